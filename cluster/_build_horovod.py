@@ -1,0 +1,154 @@
+"""Builds Horovod's last release against the installed TensorFlow, and installs it.
+
+Runs as a script too (scripts/install-horovod), so it uses the standard library alone.
+"""
+
+import argparse
+import hashlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+RELEASE = "0.28.1"
+SDIST_SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
+BUILD_TOOLS = ["cmake<4", "setuptools", "wheel", "packaging", "cloudpickle"]
+
+# TensorFlow no longer exports this function, which Horovod's GPU code declares and calls.
+STREAM_DECLARATION = "GpuStreamHandle AsGpuStreamValue(Stream* stream);"
+STREAM_DEFINITION = """template <typename S> inline GpuStreamHandle AsGpuStreamValue(S* stream) {
+  return static_cast<GpuStreamHandle>(stream->platform_specific_handle().stream);
+}"""
+
+
+class BuildError(Exception):
+    """The build cannot go on; the message says what to do."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--mpi", action="store_true", help="add the MPI back end (needs mpicxx)")
+    parser.add_argument("--nccl", action="store_true", help="add NCCL, for GPUs (needs nvcc and NCCL)")
+
+
+def install(mpi: bool, nccl: bool) -> None:
+    """Installs Horovod with at least the back ends asked for. Those already installed are kept."""
+    stamp = Path(sys.prefix, ".horovod-build.json")
+    present = importlib.util.find_spec("horovod") is not None and stamp.exists()
+    installed = json.loads(stamp.read_text()) if present else {}
+    wanted = {
+        "release": RELEASE,
+        "tensorflow": importlib.metadata.version("tensorflow"),
+        "python": f"{sys.implementation.cache_tag}-{platform.machine()}",
+        "mpi": mpi or installed.get("mpi", False),
+        "nccl": nccl or installed.get("nccl", False),
+    }
+    if wanted != installed:
+        key = hashlib.sha256(json.dumps(wanted).encode()).hexdigest()[:16]
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cyclegan-runner", "horovod", key)
+        wheel = next(cache.glob("*.whl"), None) or _build(cache, wanted["mpi"], wanted["nccl"])
+        _pip("install", "--force-reinstall", "--no-deps", str(wheel))
+        _pip("install", "cloudpickle")
+        stamp.write_text(json.dumps(wanted))
+    back_ends = ["Gloo", *(name.upper() for name in ("mpi", "nccl") if wanted[name])]
+    print(f"Horovod {RELEASE} is installed, with {', '.join(back_ends)}.")
+
+
+def _build(cache: Path, mpi: bool, nccl: bool) -> Path:
+    _require(os.environ.get("CXX", "c++"), "a C++ compiler", "apt install build-essential")
+    _require("make", "make", "apt install build-essential")
+    if mpi:
+        _require("mpicxx", "MPI", "apt install openmpi-bin libopenmpi-dev, or load your cluster's MPI module")
+    if nccl and "HOROVOD_CUDA_HOME" not in os.environ:
+        _require("nvcc", "the CUDA toolkit", "put nvcc on the PATH, or set HOROVOD_CUDA_HOME")
+    print(f"Building Horovod {RELEASE}. This takes a few minutes, once.", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        _pip("install", "--target", str(work / "tools"), *BUILD_TOOLS)
+        env = _build_environment(work, mpi, nccl)
+        source = _fetch_source(work, env)
+        _patch(source)
+        _pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", str(work / "dist"), str(source), env=env)
+        [wheel] = (work / "dist").glob("*.whl")
+        cache.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.copy(wheel, cache / f"{os.getpid()}.part")).rename(cache / wheel.name)
+
+
+def _build_environment(work: Path, mpi: bool, nccl: bool) -> dict[str, str]:
+    env = {
+        "MAKEFLAGS": f"-j{min(len(os.sched_getaffinity(0)), 8)}",
+        **os.environ,
+        "PYTHONPATH": str(work / "tools"),
+        "HOROVOD_CMAKE": str(work / "tools/cmake/data/bin/cmake"),
+        "HOROVOD_WITH_TENSORFLOW": "1",
+        "HOROVOD_WITH_GLOO": "1",
+        "HOROVOD_WITHOUT_PYTORCH": "1",
+        "HOROVOD_WITHOUT_MXNET": "1",
+        "HOROVOD_WITH_MPI" if mpi else "HOROVOD_WITHOUT_MPI": "1",
+    }
+    if nccl:
+        env |= {"HOROVOD_GPU_OPERATIONS": "NCCL", "HOROVOD_NCCL_LINK": "SHARED"}
+        if "HOROVOD_NCCL_HOME" not in env and (home := _nccl_from_pip(work / "nccl")):
+            env["HOROVOD_NCCL_HOME"] = str(home)
+    return env
+
+
+def _nccl_from_pip(home: Path) -> Path | None:
+    """The NCCL that the `gpu` extra brings, with the unversioned name that the linker looks for."""
+    for folder in sys.path:
+        library = Path(folder, "nvidia/nccl/lib/libnccl.so.2")
+        if library.exists():
+            (home / "lib").mkdir(parents=True)
+            (home / "lib/libnccl.so").symlink_to(library)
+            (home / "include").symlink_to(library.parent.parent / "include")
+            return home
+    return None
+
+
+def _fetch_source(work: Path, env: dict[str, str]) -> Path:
+    pinned = work / "horovod.txt"
+    pinned.write_text(f"horovod=={RELEASE} --hash=sha256:{SDIST_SHA256}\n")
+    flags = ["--no-deps", "--no-build-isolation", "--no-binary=horovod", "--require-hashes"]
+    _pip("download", *flags, "--dest", str(work), "-r", str(pinned), env=env)
+    with tarfile.open(work / f"horovod-{RELEASE}.tar.gz") as archive:
+        archive.extractall(work)  # The hash has vouched for its contents.
+    return work / f"horovod-{RELEASE}"
+
+
+def _patch(source: Path) -> None:
+    # The XLA ops don't compile against current TensorFlow. Our all-reduce stays outside XLA.
+    (source / "horovod/tensorflow/xla_mpi_ops.cc").write_text("")
+    ops = source / "horovod/tensorflow/mpi_ops.cc"
+    ops.write_text(ops.read_text().replace(STREAM_DECLARATION, STREAM_DEFINITION))
+
+
+def _require(program: str, what: str, fix: str) -> None:
+    if shutil.which(program) is None:
+        raise BuildError(f"building Horovod needs {what}, and {program} was not found. Fix: {fix}.")
+
+
+def _pip(*arguments: str, env: dict[str, str] | None = None) -> None:
+    if importlib.util.find_spec("pip") is None:
+        raise BuildError("this environment has no pip. Add it with: python -m ensurepip")
+    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments]
+    result = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode:
+        with tempfile.NamedTemporaryFile("w", prefix="horovod-build-", suffix=".log", delete=False) as log:
+            log.write(result.stdout)
+        end = "\n".join(result.stdout.splitlines()[-25:])
+        raise BuildError(f"pip {arguments[0]} failed. The whole log is in {log.name}; it ends:\n{end}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="install-horovod", description="Build and install Horovod.")
+    add_arguments(parser)
+    try:
+        install(**vars(parser.parse_args()))
+    except BuildError as error:
+        parser.exit(2, f"error: {error}\n")
