@@ -1,0 +1,1 @@
+"""Files: run folders, checkpoints and images. Never imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Configuration, errors and notification channels. Never imports TensorFlow."""

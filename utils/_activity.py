@@ -1,0 +1,16 @@
+"""What a rank is doing, as the watchdog is told."""
+
+from typing import NamedTuple
+
+
+class Activity(NamedTuple):
+    doing: str
+    slow: bool = False  # It may rightly take longer than `trainer.stall_minutes`.
+
+
+SETTING_UP = Activity("setting up", slow=True)
+READING = Activity("reading images")
+FIRST_STEP = Activity("compiling the first step", slow=True)
+STEP = Activity("in a training step")
+CALLBACKS = Activity("in a callback")
+WAITING = Activity("waiting for the other ranks")

@@ -1,0 +1,89 @@
+"""The program's log: on the terminal at once, and in the run's files when there are some."""
+
+import contextlib
+import logging
+import logging.handlers
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from utils._secrets import redact
+
+log = logging.getLogger("runner")
+
+FILE_ONLY = {"file_only": True}  # As `extra=`, for a line that the terminal shows in another way.
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        record.label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return redact(super().format(record))
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The streams are looked up each time because the progress bar replaces them.
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        if not getattr(record, "file_only", False):
+            with contextlib.suppress(OSError):  # A dead launcher or a closed terminal must not end the run.
+                text = self.format(record).encode(stream.encoding or "utf-8", "replace")
+                print(text.decode(stream.encoding or "utf-8"), file=stream, flush=True)
+
+
+_terminal = _Terminal()
+_terminal.setFormatter(_Formatter("%(label)s%(message)s"))
+_early_lines = logging.handlers.BufferingHandler(capacity=10_000)
+
+
+def log_to_terminal(progress: bool = True) -> None:
+    """Without `progress`, only warnings and errors are shown."""
+    _terminal.setLevel(logging.INFO if progress else logging.WARNING)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(_terminal)
+    log.addHandler(_early_lines)
+
+
+def log_to_files(*paths: Path) -> None:
+    """From now on, append to these files and no others. They also get the lines so far."""
+    logging.raiseExceptions = False  # A full disk is reported once, by the save that fails.
+    for handler in list(log.handlers):
+        if isinstance(handler, logging.FileHandler):
+            log.removeHandler(handler)
+            with contextlib.suppress(OSError):
+                handler.close()
+    for path in paths:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="replace")
+        handler.setFormatter(_Formatter("%(asctime)s %(label)s%(message)s", "%Y-%m-%d %H:%M:%S"))
+        for record in _early_lines.buffer:
+            handler.handle(record)
+        log.addHandler(handler)
+    _early_lines.flush()
+    log.removeHandler(_early_lines)
+
+
+@contextlib.contextmanager
+def native_stderr_hidden() -> Iterator[None]:
+    """For libraries that write to the descriptor before their log level can be set."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """A path as short as it can be from the working folder, without going up."""
+    relative = os.path.relpath(path)
+    return os.path.abspath(path) if relative.startswith("..") else relative

@@ -1,0 +1,26 @@
+"""Errors whose message is all that a person needs, so no traceback is shown."""
+
+import difflib
+from collections.abc import Iterable
+
+__all__ = ["RunError", "UsageError"]
+
+
+class UsageError(ValueError):
+    """A mistake in flags, config or data. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, for a reason that the message explains."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence with a leading space that names the nearest known word, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def some_of(names: Iterable[object], limit: int = 5) -> str:
+    """`a, b, c and 12 more`."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")

@@ -1,0 +1,310 @@
+"""Every config key: its type, default and description. docs/configuration.md is generated from this file."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip() or name.startswith(".") or set(name) & set("/\\") or not name.isprintable():
+        raise ValueError("expected a folder's name: no slashes or control characters, and no dot in front")
+    if len(name.encode()) > 200:
+        raise ValueError("expected at most 200 bytes")
+    return name
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("expected [low, high], with low below high")
+    return bounds
+
+
+def _expand_home(path: Any) -> Any:
+    return os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path
+
+
+_NUMBER = BeforeValidator(_not_a_flag)
+Count = Annotated[int, Field(ge=1), _NUMBER]
+Whole = Annotated[int, Field(ge=0), _NUMBER]
+Positive = Annotated[float, Field(gt=0), _NUMBER]
+Amount = Annotated[float, Field(ge=0), _NUMBER]
+Fraction = Annotated[float, Field(ge=0, lt=1), _NUMBER]
+FilePath = Annotated[str, Field(min_length=1), BeforeValidator(_expand_home)]
+ValueRange = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Options = dict[str, Any]
+
+
+class Section(BaseModel):
+    """A frozen part of the config that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
+
+
+class Plugin(Section):
+    use: str
+    """`file.py:name`."""
+    options: Options = {}
+    """Passed to it as keyword arguments."""
+
+
+class WeightedPlugin(Plugin):
+    weight: Amount = 1
+    """Multiplies the loss."""
+
+
+class ExpConfig(Section):
+    name: Annotated[str, AfterValidator(_folder_name)]
+    """The run folder is `<experiment_dir>/<name>`."""
+    experiment_dir: FilePath = "experiments"
+    """Holds the run folders."""
+    seed: Annotated[Whole, Field(lt=2**32)] = 0
+    """Seeds weights, data order, augmentation and every other random draw."""
+    if_exists: Literal["refuse", "archive"] = "refuse"
+    """What a fresh start does in a used folder. `archive` renames it to `<name>.<time>`."""
+    source_dir: str | None = None
+    """Filled in by the program: this launch's copy of the code."""
+
+
+class LoaderConfig(Section):
+    type: str = "cyclegan"
+    """`cyclegan` (unpaired), `paired`, or `file.py:Class`."""
+    num_proc: Count | Literal["auto"] = "auto"
+    """Parallel decoders. Never changes the result."""
+    fit_resize: bool = True
+    """Scale, keeping the aspect, until the image covers crop × ratio. Off: crop at native resolution."""
+    random_fit: bool = False
+    """Draw the ratio for each image, from 1 up to `random_fit_max_ratio`."""
+    random_fit_max_ratio: Annotated[float, Field(ge=1, le=16), _NUMBER] = 1.117
+    """The ratio: 1.117 scales to 286 for a crop of 256."""
+    random_flip: bool = True
+    """Flip left to right, half of the time."""
+    random_brightness: bool = False
+    """Shift by up to ±5 % of the range."""
+    random_contrast: bool = False
+    """Stretch by up to ±10 %."""
+    pair_order: Literal["ab", "ba"] = "ab"
+    """In side-by-side images, `ab` has the input on the left and `ba` on the right."""
+    options: Options = {}
+    """Free-form settings for your own loader."""
+
+
+class DatasetConfig(Section):
+    name: str | None = None
+    """A folder in `datasets/`. Setting it clears an inherited `path`."""
+    path: FilePath | None = None
+    """The data set's folder; by default `datasets/<name>`. Setting it clears an inherited `name`."""
+    train_a: FilePath | None = None
+    """Domain A's training images, in place of `<path>/trainA`."""
+    train_b: FilePath | None = None
+    """In place of `<path>/trainB`."""
+    test_a: FilePath | None = None
+    """In place of `<path>/testA`."""
+    test_b: FilePath | None = None
+    """In place of `<path>/testB`."""
+    val_a: FilePath | None = None
+    """In place of `<path>/valA`."""
+    val_b: FilePath | None = None
+    """In place of `<path>/valB`."""
+    image_size: Count | tuple[Count, Count] = 256
+    """The training crop: a number, or `[height, width]`."""
+    channels: Count | tuple[Count, Count] = 3
+    """A number, or `[A, B]`."""
+    value_range: ValueRange | tuple[ValueRange | None, ValueRange | None] | None = None
+    """`[low, high]`, or one such pair per domain. By default the pixel type's range, and 0 to 1 for floats."""
+    max_megapixels: Positive = 250
+    """Larger images are refused before they are decoded."""
+    data_loader: LoaderConfig = LoaderConfig()
+
+    @property
+    def crop(self) -> tuple[int, int]:
+        """Height and width."""
+        return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
+
+    def channels_of(self, domain: str) -> int:
+        return self.channels if isinstance(self.channels, int) else self.channels["ab".index(domain)]
+
+    def range_of(self, domain: str) -> tuple[float, float] | None:
+        ranges: Any = self.value_range
+        return ranges if ranges is None or isinstance(ranges[0], float) else ranges["ab".index(domain)]
+
+
+class OptimizerConfig(Section):
+    optimizer: str = "adam"
+    """Any Keras optimizer, by name."""
+    lr: Amount = 0.0002
+    """The learning rate, before the schedule."""
+    beta1: Fraction = 0.5
+    """The first moment's decay, for optimizers that have a `beta_1`."""
+    clipvalue: Amount = 0
+    """Clip each averaged gradient value to ± this. 0 is off."""
+    clipnorm: Amount = 0
+    """Clip each variable's averaged gradient to this norm. 0 is off."""
+
+
+class NetworkConfig(OptimizerConfig):
+    filters: Count = 64
+    """Width of the first convolution."""
+    downsample: Literal["stride", "blur"] = "stride"
+    """Strided convolutions, or CUT's blur filter."""
+    init: Literal["normal", "xavier"] = "normal"
+    """Weights from N(0, 0.02), or Xavier's with gain 0.02."""
+    options: Options = {}
+    """Free-form settings for your own network."""
+
+
+class GeneratorConfig(NetworkConfig):
+    model: str = "resnet"
+    """`resnet`, `light` (small kernels and a skip from input to output), `unet`, or `file.py:function`."""
+    blocks: Whole = 9
+    """Residual blocks: 9, or 6 below 256 px. For `unet`, how often it halves the image: as often as fits, up to 8."""
+    dropout: bool = False
+    """Dropout of 0.5, in training only."""
+    upsample: Literal["transpose", "resize", "blur"] = "transpose"
+    """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
+    recons_weight: Amount = 10
+    """CycleGAN: weight of the cycle loss. At 0 its passes are skipped."""
+    identity_weight: Amount = 5
+    """CycleGAN: absolute weight of the identity loss. At 0 its passes are skipped."""
+    nce_weight: Amount = 1
+    """CUT and FastCUT: weight of the PatchNCE loss."""
+    l1_weight: Amount = 100
+    """pix2pix: weight of the L1 loss."""
+
+
+class DiscriminatorConfig(NetworkConfig):
+    model: str = "patchgan"
+    """`patchgan`, or `file.py:function`."""
+    layers: Count = 3
+    """How many convolutions halve the image."""
+    spectral_norm: bool = False
+    """Spectral normalisation of each kernel, in place of instance norm."""
+
+
+class ModelConfig(Section):
+    structure: str = "cyclegan"
+    """`cyclegan`, `cut`, `fastcut`, `pix2pix`, or `file.py:function`. Each brings its paper's defaults."""
+    pretrained: FilePath | dict[str, FilePath] | None = None
+    """Start from a run's or checkpoint's weights, or from `{a2b: FILE, b2a: FILE}`. A resume ignores it."""
+    gan_loss: Literal["lsgan", "hinge", "cross_entropy"] = "lsgan"
+    """The adversarial loss."""
+    diffaugment: tuple[Literal["color", "translation", "cutout"], ...] = ()
+    """Differentiable augmentations of all that a discriminator sees, for small data sets."""
+    losses: dict[str, WeightedPlugin] = {}
+    """Your own generator losses, by name: `{use: file.py:function, weight: 1, options: {}}`."""
+    options: Options = {}
+    """Free-form settings for your own method."""
+    generator: GeneratorConfig = GeneratorConfig()
+    discriminator: DiscriminatorConfig = DiscriminatorConfig()
+
+
+class TrainerConfig(Section):
+    num_epochs: Count = 200
+    """An epoch is one pass over the larger domain, whatever the number of devices."""
+    steps_per_epoch: Count | Literal["auto"] = "auto"
+    """Make an epoch this many updates instead."""
+    max_steps: Count | None = None
+    """Save and stop at this step of the run. Never taken from a checkpoint."""
+    max_minutes: Positive | None = None
+    """Save and stop after this long in this launch. Never taken from a checkpoint."""
+    batch_size: Count = 1
+    """Per device. The global batch is this × devices."""
+    use_lr_decay: bool = True
+    """Off: the learning rate stays constant."""
+    decay_start_epoch: Amount = 100
+    """The learning rate is constant for this many epochs: half of them, by default."""
+    lr_schedule: Literal["linear", "cosine", "step"] = "linear"
+    """How it then falls. `linear` and `cosine` reach zero at the end."""
+    lr_step_epochs: Positive = 50
+    """`step` lowers the rate when the decay starts, and then every so many epochs."""
+    lr_step_factor: Fraction = 0.1
+    """What `step` multiplies the rate by."""
+    warmup_epochs: Amount = 0
+    """Raise the rate linearly from zero over this many epochs."""
+    scale_lr: Literal["none", "linear", "sqrt"] = "none"
+    """Multiply the rate by the global batch, or by its square root."""
+    gen_steps: Count = 1
+    """Generator updates on each batch."""
+    dis_steps: Count = 1
+    """Discriminator updates on each batch."""
+    fake_pool_size: Whole = 50
+    """CycleGAN: earlier fakes kept for each discriminator. 0 is off."""
+    label_smoothing: bool = False
+    """Draw the discriminator's targets from 0.8–1 and 0–0.2."""
+    average: Literal["none", "ema", "swa"] = "none"
+    """Use averaged weights for samples, scores and saved models: an exponential or an equal average."""
+    average_decay: Fraction = 0.999
+    """The decay of `ema`, per step."""
+    average_start_epoch: Amount = 0
+    """Averaging begins after this many epochs."""
+    save_checkpoint_freq: Count = 1
+    """In epochs. The last epoch is always saved."""
+    keep_checkpoint_freq: Count = 10
+    """Keep every so many epochs' checkpoint, besides the newest two and the best."""
+    save_checkpoint_minutes: Positive = 15
+    """Also save mid-epoch when the last save is this old."""
+    predict_freq: Count = 1
+    """Write a sample sheet every so many epochs, and after the last."""
+    log_every: Count = 50
+    """Write metrics every so many steps, and at the last."""
+    stall_minutes: Positive = 30
+    """No progress for this long is a hang."""
+    detect_anomaly: bool = False
+    """Fail at the first op that makes a NaN or an infinity, and name it. Slow."""
+    fast_kernels: bool = True
+    """Use faster forms of the same layers where they win, which is on the CPU."""
+    jit: bool | Literal["auto"] = "auto"
+    """Compile with XLA. `auto`: on a GPU only."""
+    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
+    """Mixed: convolutions and dense layers in 16 bits; weights, norms and losses in float32."""
+    deterministic: bool = False
+    """Make a GPU repeat bit for bit, as the CPU always does. Off lets cuDNN autotune."""
+    profile: bool = False
+    """Capture a TensorBoard trace of this launch's steps 3 to 5."""
+    callbacks: dict[str, Plugin] = {}
+    """Your own callbacks, by name: `{use: file.py:Class, options: {}}`."""
+    use_horovod: bool = False
+    """Filled in by the program, from `--horovod`."""
+    n_gpus: Count = 1
+    """Filled in by the program: the number of devices."""
+
+
+class EvaluationConfig(Section):
+    freq: Whole = 0
+    """Score every so many epochs, and after the last. 0 is off."""
+    begin_epoch: Count = 1
+    """The first epoch that may be scored."""
+    metric: str = "kid_dinov2"
+    """The score that picks `models/best`."""
+    mode: Literal["auto", "min", "max"] = "auto"
+    """Which end of it is better. `auto`: the highest content, psnr, ssim or accuracy, and the lowest of others."""
+    features: FilePath = "facebook/dinov2-small"
+    """DINOv2's weights: a name on the Hugging Face Hub, or a local folder."""
+    max_images: Annotated[Count, Field(ge=2)] = 500
+    """Score at most this many images of each domain."""
+    metrics: dict[str, Plugin] = {}
+    """Your own scores of translations, by name: `{use: file.py:function, options: {}}`."""
+
+
+class NotifyConfig(Section):
+    freq: Whole = 0
+    """Send a progress message with the sample sheet every so many epochs. 0 is off."""
+
+
+class Config(Section):
+    """The whole config, as the code below the builder receives it."""
+
+    exp: ExpConfig
+    dataset: DatasetConfig = DatasetConfig()
+    model: ModelConfig = ModelConfig()
+    trainer: TrainerConfig = TrainerConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    notify: NotifyConfig = NotifyConfig()
