@@ -1,0 +1,113 @@
+"""One optimizer's update: gradients, average, finite check, clip, apply."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from base.base_model import Losses
+from cluster.cluster import Cluster
+from kernels._adam import FusedAdam
+from utils.errors import UsageError, did_you_mean
+from utils.schema import OptimizerConfig
+
+_FIRST_LOSS_SCALE = 2.0**15
+_STEPS_BEFORE_DOUBLING = 2000
+
+
+@dataclass
+class Update:
+    losses: Losses  # Averaged over the replicas.
+    outputs: Any
+    gradients_finite: tf.Tensor
+
+
+class LossScale:
+    """Keeps float16 gradients in range. It follows averaged gradients, so all replicas agree on it."""
+
+    def __init__(self) -> None:
+        self.scale = keras.Variable(_FIRST_LOSS_SCALE, trainable=False, name="loss_scale")
+        self.calm_steps = keras.Variable(0.0, trainable=False, name="calm_steps")
+
+    def adjust(self, finite: tf.Tensor) -> tf.Tensor:
+        """Returns whether all is well: the gradients were finite, or a lower scale may yet make them so."""
+        scale = tf.convert_to_tensor(self.scale)
+        calm_steps = tf.where(finite, self.calm_steps + 1, 0)
+        grow = calm_steps >= _STEPS_BEFORE_DOUBLING
+        self.scale.assign(tf.where(finite, tf.where(grow, scale * 2, scale), tf.maximum(scale / 2, 1)))
+        self.calm_steps.assign(tf.where(grow, 0.0, calm_steps))
+        return finite | (scale > 1)
+
+
+class Group:
+    def __init__(
+        self, name: str, settings: OptimizerConfig, networks: list[keras.Model], cluster: Cluster, scale_loss: bool
+    ) -> None:
+        self.settings = settings
+        self._cluster = cluster
+        self._variables = list({id(v): v for network in networks for v in network.trainable_weights}.values())
+        self._statistics = [v for network in networks for v in network.non_trainable_weights if v.dtype == "float32"]
+        self.optimizer = _build_optimizer(name, settings)
+        self.optimizer.build(self._variables)
+        self.loss_scale = LossScale() if scale_loss else None
+
+    def update(self, compute_losses: Callable[[], tuple[Losses, Any]], jit: bool) -> Update:
+        def differentiate() -> tuple[Losses, Any, list[tf.Tensor]]:
+            return self._differentiate(compute_losses)
+
+        # XLA gets the passes alone: the all-reduce has to stay outside it.
+        losses, outputs, gradients = tf.function(differentiate, jit_compile=True)() if jit else differentiate()
+        averaged = self._cluster.average([*gradients, *losses.values()])
+        gradients, values = averaged[: len(gradients)], averaged[len(gradients) :]
+        gradients_finite = _all_finite(gradients)
+        clipped = [self._clip(gradient) for gradient in gradients]
+        self._cluster.apply(self.optimizer, clipped, self._variables, when=gradients_finite & _all_finite(values))
+        self._cluster.average_variables(self._statistics)
+        return Update(dict(zip(losses, values, strict=True)), outputs, gradients_finite)
+
+    def _differentiate(self, compute_losses: Callable[[], tuple[Losses, Any]]) -> tuple[Losses, Any, list[tf.Tensor]]:
+        variables = [variable.value for variable in self._variables]
+        scale = tf.convert_to_tensor(self.loss_scale.scale) if self.loss_scale else None
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(variables)
+            losses, outputs = compute_losses()
+            losses = {name: tf.reduce_mean(tf.cast(loss, tf.float32)) for name, loss in losses.items()}
+            total = tf.add_n(list(losses.values()))
+        gradients = tape.gradient(total, variables, output_gradients=scale, unconnected_gradients="zero")
+        dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        return losses, outputs, dense if scale is None else [gradient / scale for gradient in dense]
+
+    def _clip(self, gradient: tf.Tensor) -> tf.Tensor:
+        if limit := self.settings.clipvalue:
+            gradient = tf.clip_by_value(gradient, -limit, limit)
+        return tf.clip_by_norm(gradient, self.settings.clipnorm) if self.settings.clipnorm else gradient
+
+
+def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
+    # A NaN or an infinity survives a sum, which is the cheapest pass over the values.
+    return tf.math.is_finite(tf.add_n([tf.reduce_sum(tensor) for tensor in tensors]))
+
+
+def _build_optimizer(group: str, settings: OptimizerConfig) -> keras.Optimizer:
+    name = settings.optimizer.lower()
+    if name == "adam":
+        return FusedAdam(settings.lr, settings.beta1)
+    known = {
+        kind.__name__.lower(): kind
+        for kind in vars(keras.optimizers).values()
+        if inspect.isclass(kind) and "learning_rate" in inspect.signature(kind.__init__).parameters
+    }
+    known.pop("optimizer", None)
+    if name not in known:
+        raise UsageError(
+            f"the {group} optimizer is {settings.optimizer!r}.{did_you_mean(name, known)} "
+            f"Keras has {', '.join(sorted(known))}."
+        )
+    if "beta_1" in inspect.signature(known[name].__init__).parameters:
+        return known[name](learning_rate=settings.lr, beta_1=settings.beta1)
+    if settings.beta1 != OptimizerConfig().beta1:
+        raise UsageError(f"the {group} optimizer, {name}, has no beta1. Remove that key.")
+    return known[name](learning_rate=settings.lr)

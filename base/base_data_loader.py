@@ -1,0 +1,65 @@
+"""What a data loader provides. Order, threads, batches and devices are the trainer's concern."""
+
+import functools
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from utils.schema import Config
+
+__all__ = ["BaseDataLoader", "Columns", "Sample"]
+
+Sample = dict[str, np.ndarray]
+Columns = Mapping[str, Sequence[np.ndarray]]
+
+
+class BaseDataLoader(ABC):
+    """The run is one endless stream of samples, and `sample(index)` is a pure function of the index."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @property
+    @abstractmethod
+    def epoch_size(self) -> int:
+        """Samples in one pass over the data."""
+
+    @abstractmethod
+    def sample(self, index: int) -> Sample:
+        """The run's sample at this index, as named arrays of fixed shapes. Called from several threads."""
+
+    def describe(self, index: int) -> list[str]:
+        """The files behind that sample, for error messages."""
+        return [f"sample {index}"]
+
+    def held_out(self, split: str) -> Columns:
+        """The `train`, `val` or `test` data without augmentation, by a sample's names. Empty if there is none."""
+        return {}
+
+    def fingerprint(self) -> str:
+        """Changes when the data does, so that a resume can warn."""
+        return str(self.epoch_size)
+
+    def model_card(self, export: str) -> dict[str, Any]:
+        """What to record in that saved model about its inputs and outputs."""
+        return {}
+
+    def rng(self, index: int, purpose: str = "") -> np.random.Generator:
+        """Random numbers that depend on the seed, the index and the purpose alone."""
+        return _generator(self.config.exp.seed, index, purpose)
+
+    def shuffled(self, index: int, count: int, purpose: str = "") -> int:
+        """Which of `count` items stands at this index, when each pass is shuffled anew."""
+        return int(_order(self.config.exp.seed, index // count, count, purpose)[index % count])
+
+
+def _generator(seed: int, index: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), index])
+
+
+@functools.lru_cache(maxsize=8)
+def _order(seed: int, pass_number: int, count: int, purpose: str) -> np.ndarray:
+    return _generator(seed, pass_number, f"order of {purpose}").permutation(count)

@@ -1,0 +1,203 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from base import _state
+from base._average import WeightAverage
+from base._finite import LossRecord
+from base._group import Group, Update
+from base._network import training
+from base._numerics import choose_numerics
+from base._prefetch import KEYS, batches
+from base._schedule import lr_factor
+from base.base_data_loader import BaseDataLoader
+from base.base_model import BaseModel, Batch, Losses
+from base.callback import Callback, State
+from base.progress import Progress
+from base.rng import Rng
+from cluster.cluster import Cluster
+from utils._activity import CALLBACKS, FIRST_STEP, READING, SETTING_UP, STEP, Activity
+
+__all__ = ["BaseTrainer"]
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class BaseTrainer(ABC, Generic[Model]):
+    """A subclass overrides `step`, and calls `update` there once for each group of networks."""
+
+    def __init__(self, model: Model, data_loader: BaseDataLoader, cluster: Cluster) -> None:
+        self.model = model
+        self.data_loader = data_loader
+        self.cluster = cluster
+        self.config = model.config
+        settings = self.config.trainer
+        self.global_batch = settings.batch_size * cluster.replicas
+        steps = settings.steps_per_epoch
+        self.progress = Progress(epoch_size=data_loader.epoch_size if steps == "auto" else steps * self.global_batch)
+        self.callbacks: list[Callback] = []
+        self.scores: dict[str, float] = {}
+        """What callbacks have measured after this step. It is logged under `eval/`."""
+        self.stop_reason: str | None = None
+        """Set on all ranks at once when they have agreed to stop."""
+
+        self._stop_wish: str | None = None
+        self._activity = SETTING_UP
+        self._lr_factor = 1.0
+        self._record = LossRecord(data_loader, self.global_batch)
+        self._tracing = threading.local()  # Mirrored replicas are traced in threads.
+        self._jit = choose_numerics(model, cluster)
+        with cluster.scope():
+            scale_loss = settings.precision == "mixed_float16"
+            self._groups = {name: Group(name, *group, cluster, scale_loss) for name, group in model._groups.items()}
+            averaged = settings.average != "none"
+            self._average = WeightAverage(settings, _state.weights_of(model.exports)) if averaged else None
+        self._compiled_step = tf.function(self._step_everywhere, autograph=False)
+
+    def train(self) -> None:
+        """Trains until the last epoch ends, or until asked to stop."""
+        share = self.config.trainer.batch_size * self.cluster.local_replicas
+        first = self.progress.images_seen + self.cluster.rank * share
+        stream = batches(self.data_loader, first, share, stride=self.global_batch)
+        try:
+            self._tell(lambda callback: callback.on_start(self))
+            first_step = self.progress.step
+            while not (self.finished or self.stop_reason):
+                self._activity = READING
+                batch = next(stream)
+                self._activity = FIRST_STEP if self.progress.step == first_step else STEP
+                self._take_step(batch)
+                self._activity = CALLBACKS
+                self._tell(lambda callback: callback.on_step(self))
+                if self.progress.epoch_ended:
+                    self._tell(lambda callback: callback.on_epoch_end(self))
+            with self.busy("finishing"):
+                self._tell(lambda callback: callback.on_end(self))
+        except BaseException as error:
+            for callback in self.callbacks:
+                callback.on_failure(self, error)
+            raise
+        finally:
+            stream.close()
+
+    @abstractmethod
+    def step(self, batch: Batch, rng: Rng) -> None:
+        """One training step on one device's batch. It is traced once, and then runs as a graph."""
+
+    def update(self, group: str, loss_fn: Callable[[Batch, Rng], tuple[Losses, Any]], batch: Batch, rng: Rng) -> Any:
+        """Takes one optimizer step on the sum of `loss_fn`'s losses, and returns its outputs."""
+        rng = rng.fork()
+
+        def compute_losses() -> tuple[Losses, Any]:
+            with training(rng.fork()):
+                return loss_fn(batch, rng)
+
+        update = self._groups[group].update(compute_losses, self._jit)
+        self._tracing.updates.append((group, update))
+        return update.outputs
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.epochs_done >= self.config.trainer.num_epochs
+
+    @property
+    def learning_rates(self) -> dict[str, float]:
+        """Those of the last step, by group."""
+        return {name: group.settings.lr * self._lr_factor for name, group in self._groups.items()}
+
+    def losses(self) -> dict[str, float]:
+        """The last step's, averaged over all devices. Waits for the device, and raises if a step was not finite."""
+        return self._record.latest()
+
+    def request_stop(self, reason: str) -> None:
+        """Asks all ranks to save and stop after the next step. Any rank or thread may call it."""
+        self._stop_wish = self._stop_wish or reason
+
+    def averaged_weights(self) -> contextlib.AbstractContextManager[None]:
+        """In this block the exported networks hold their averaged weights, if `trainer.average` is on."""
+        return self._average.swapped_in() if self._average else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        """Marks slow work in a callback, so that it is not taken for a hang."""
+        before, self._activity = self._activity, Activity(doing, slow=True)
+        yield
+        self._activity = before
+
+    def state(self) -> State:
+        """Every array that a resume needs, as `part/name`. All ranks call it together."""
+        state = {key: np.asarray(variable.numpy()) for key, variable in self._variables().items()}
+        return state | _state.prefixed("progress", {k: np.array(v) for k, v in vars(self.progress).items()})
+
+    def load_state(self, state: State) -> None:
+        variables = self._variables()
+        for part in ("weights", "optimizers"):
+            _state.assign_all(_state.under(part, variables), _state.under(part, state), f"the checkpoint's {part}")
+        for key in variables.keys() & state.keys():  # The rest may have been switched on or off since.
+            if not key.startswith(("weights/", "optimizers/")):
+                variables[key].assign(state[key])
+        counters = {name: int(value) for name, value in _state.under("progress", state).items()}
+        self.progress = dataclasses.replace(self.progress, **counters).resized(self.progress.epoch_size)
+
+    @property
+    def _base_lr(self) -> float:
+        return next(iter(self._groups.values())).settings.lr
+
+    def _variables(self) -> _state.Variables:
+        variables = _state.prefixed("weights", _state.weights_of(self.model.networks))
+        for name, group in self._groups.items():
+            variables |= _state.numbered(f"optimizers/{name}", group.optimizer.variables)
+            if group.loss_scale:
+                variables |= _state.prefixed(f"loss_scale/{name}", vars(group.loss_scale))
+        if self._average:
+            variables |= _state.prefixed("average", self._average.means | {"count": self._average.count})
+        return variables
+
+    def _tell(self, event: Callable[[Callback], None]) -> None:
+        for callback in self.callbacks:
+            event(callback)
+
+    def _take_step(self, batch: Batch) -> None:
+        self._lr_factor = lr_factor(self.config.trainer, self.progress, self.global_batch)
+        averaging = self.progress.epochs_done >= self.config.trainer.average_start_epoch
+        packed = self._compiled_step(
+            self.cluster.distribute(batch), np.array(self._lr_factor, np.float32), np.array(averaging)
+        )
+        self.progress = self.progress.advanced(self.global_batch)
+        self._record.add(self.progress, packed)
+        self.scores = {}
+
+    def _step_everywhere(self, batch: Any, lr_factor: tf.Tensor, averaging: tf.Tensor) -> tf.Tensor:
+        for group in self._groups.values():
+            group.optimizer.learning_rate.assign(group.settings.lr * lr_factor)
+        losses, finite = self.cluster.run(self._step_on_replica, batch)
+        for name, group in self._groups.items():
+            if group.loss_scale and name in finite:
+                finite[name] = group.loss_scale.adjust(finite[name])
+        if self._average:
+            self._average.update(averaging)
+        return self._record.pack(losses, finite)
+
+    def _step_on_replica(self, batch: Batch) -> tuple[Losses, dict[str, tf.Tensor]]:
+        updates: list[tuple[str, Update]] = []
+        self._tracing.updates = updates
+        self.step({name: value for name, value in batch.items() if name != KEYS}, Rng(batch[KEYS]))
+        losses: dict[str, list[tf.Tensor]] = {}
+        finite: dict[str, list[tf.Tensor]] = {}
+        for group, update in updates:  # A group may be updated more than once in a step.
+            finite.setdefault(group, []).append(update.gradients_finite)
+            for name, loss in update.losses.items():
+                losses.setdefault(name, []).append(loss)
+        return (
+            {name: tf.reduce_mean(values) for name, values in losses.items()},
+            {name: functools.reduce(tf.logical_and, flags) for name, flags in finite.items()},
+        )

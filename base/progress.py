@@ -1,0 +1,46 @@
+"""The one counter behind every schedule."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+__all__ = ["Progress"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """Counted in images, so that it means the same on any number of devices."""
+
+    epoch_size: int
+    step: int = 0
+    """Steps done."""
+    images_seen: int = 0
+    epoch: int = 1
+    """The epoch that the last step belongs to, from 1."""
+    images_in_epoch: int = 0
+
+    @property
+    def epoch_ended(self) -> bool:
+        return self.images_in_epoch >= self.epoch_size
+
+    @property
+    def epochs_done(self) -> float:
+        return self.epoch - 1 + min(1, self.images_in_epoch / self.epoch_size)
+
+    def advanced(self, images: int) -> "Progress":
+        return Progress(
+            epoch_size=self.epoch_size,
+            step=self.step + 1,
+            images_seen=self.images_seen + images,
+            epoch=self.epoch + self.epoch_ended,
+            images_in_epoch=images + (0 if self.epoch_ended else self.images_in_epoch),
+        )
+
+    def resized(self, epoch_size: int) -> "Progress":
+        """As far through the epoch, now that an epoch holds another number of images."""
+        images_in_epoch = self.images_in_epoch * epoch_size // self.epoch_size
+        return dataclasses.replace(self, epoch_size=epoch_size, images_in_epoch=images_in_epoch)
+
+    def steps_left(self, num_epochs: int, batch: int) -> int:
+        in_this_epoch = math.ceil(max(0, self.epoch_size - self.images_in_epoch) / batch)
+        return max(0, in_this_epoch + (num_epochs - self.epoch) * math.ceil(self.epoch_size / batch))

@@ -1,0 +1,44 @@
+"""Randomness inside a step, as a function of each sample's position in the run."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+__all__ = ["Rng"]
+
+
+class Rng:
+    """Each draw has one row per sample, made from that sample's key and the number of draws before it.
+
+    So it depends on neither the device nor the batch that the sample falls in, and a resume has nothing to restore.
+    """
+
+    def __init__(self, keys: tf.Tensor | np.ndarray, branch: tuple[int, ...] = ()) -> None:
+        """`keys` is (batch, 2) int32."""
+        self._keys = keys
+        self._branch = branch
+        self._draws = 0
+
+    def uniform(self, shape: Sequence[int] = (), low: float = 0, high: float = 1) -> tf.Tensor:
+        """(batch, *shape) floats from `low` up to `high`."""
+        return low + (high - low) * self._draw(tf.random.stateless_uniform, shape)
+
+    def normal(self, shape: Sequence[int] = ()) -> tf.Tensor:
+        return self._draw(tf.random.stateless_normal, shape)
+
+    def integers(self, count: Any, shape: Sequence[int] = ()) -> tf.Tensor:
+        """(batch, *shape) integers from 0 to `count` − 1."""
+        return tf.cast(self.uniform(shape) * count, tf.int32)
+
+    def fork(self) -> "Rng":
+        """An independent stream."""
+        self._draws += 1
+        return Rng(self._keys, (*self._branch, self._draws))
+
+    def _draw(self, distribution: Callable[..., tf.Tensor], shape: Sequence[int]) -> tf.Tensor:
+        salt = np.frombuffer(hashlib.sha256(repr(self.fork()._branch).encode()).digest()[:8], "<i4")
+        seeds = tf.unstack(tf.bitwise.bitwise_xor(self._keys, salt))
+        return tf.stack([distribution(tf.TensorShape(shape).as_list(), seed, alg="philox") for seed in seeds])

@@ -1,0 +1,83 @@
+"""One process per device, on any number of hosts."""
+
+import os
+import socket
+from collections import Counter
+from collections.abc import Sequence
+
+import horovod.tensorflow as hvd
+import keras
+import tensorflow as tf
+
+from cluster._devices import pci_address
+from cluster._launcher import Place
+from cluster.cluster import Cluster, T
+from utils._console import log
+from utils._project import horovod_installer
+from utils.errors import UsageError
+
+_ENVIRONMENT = {
+    "HOROVOD_FUSION_THRESHOLD": "0",  # Fusion groups tensors by timing, and so changes the rounding from run to run.
+    # Finding a hung rank is the watchdog's job; these limits would take a slow first step for one.
+    "HOROVOD_GLOO_TIMEOUT_SECONDS": "604800",
+    "HOROVOD_STALL_CHECK_DISABLE": "1",
+    "HOROVOD_LOG_LEVEL": "fatal",
+}
+
+
+def back_ends() -> list[str]:
+    built = {"Gloo": hvd.gloo_built(), "MPI": hvd.mpi_built(), "NCCL": hvd.nccl_built()}
+    return [name for name, present in built.items() if present]
+
+
+class Horovod(Cluster):
+    def __init__(self, place: Place, gpus: list[int], device: str) -> None:
+        fix = f"Launch with horovodrun --gloo, or add MPI with: {horovod_installer()} --mpi"
+        if place.size > 1 and place.launcher != "gloo" and not hvd.mpi_built():
+            raise UsageError(f"this Horovod has no MPI, so each of the {place.size} ranks would train alone. {fix}")
+        for name, value in _ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        hvd.init()
+        self.rank, self.size = hvd.rank(), hvd.size()
+        if self.size != place.size:
+            raise UsageError(
+                f"the launcher started {place.size} rank(s), but Horovod sees {self.size}. "
+                "Launch with horovodrun, Open MPI's mpirun, or srun --mpi=pmix."
+            )
+        host = socket.gethostname()
+        identity = gpus and (pci_address(gpus[0]) or f"{gpus[0]} of {os.environ.get('CUDA_VISIBLE_DEVICES')}")
+        ranks = self.gather((host, device, identity or None))
+        if len({identity is None for _, _, identity in ranks}) > 1:
+            without = [rank for rank, (_, _, identity) in enumerate(ranks) if identity is None]
+            raise UsageError(f"ranks {without} have no GPU, and the others do. Run the `check` command on their host.")
+        for (host, _, identity), count in Counter(ranks).items():
+            if identity and count > 1 and self.is_master:
+                log.warning("%d ranks share one GPU on %s.", count, host)
+        places = ", ".join(f"{device} of {host}" for host, device in dict.fromkeys(rank[:2] for rank in ranks))
+        super().__init__(bool(gpus), f"{self.size} Horovod rank(s), on {places}")
+
+    def gather(self, value: T) -> list[T]:
+        with tf.device("CPU:0"):
+            return list(hvd.allgather_object(value, name="gather"))
+
+    def broadcast(self, value: T) -> T:
+        with tf.device("CPU:0"):
+            result: T = hvd.broadcast_object(value, name="broadcast")
+        return result
+
+    def maximum(self, numbers: Sequence[int]) -> list[int]:
+        with tf.device("CPU:0"):  # So that it never waits for the GPU's queue.
+            votes = hvd.allreduce(tf.constant(numbers, tf.int32), op=hvd.Max, name=f"maximum{len(numbers)}")
+        return [int(vote) for vote in votes.numpy()]
+
+    def average(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        # One flat buffer: with fusion off, it is several times faster than a tensor at a time.
+        total = hvd.allreduce(tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0), op=hvd.Sum)
+        pieces = tf.split(total / self.size, [tensor.shape.num_elements() for tensor in tensors])
+        return [tf.reshape(piece, tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+
+    def average_variables(self, variables: Sequence[keras.Variable]) -> None:
+        if variables:
+            means = self.average([tf.convert_to_tensor(variable) for variable in variables])
+            for variable, mean in zip(variables, means, strict=True):
+                variable.assign(mean)

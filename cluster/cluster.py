@@ -1,0 +1,82 @@
+"""The interface to the devices, and its plainest back end: one device."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+__all__ = ["Cluster"]
+
+T = TypeVar("T")
+
+
+class Cluster:
+    """A *rank* is a process; a *replica* is a device with a copy of the weights.
+
+    `gather`, `broadcast`, `maximum` and `average` are collectives: every rank must call them, in the same order.
+    """
+
+    rank = 0
+    size = 1
+    local_replicas = 1
+
+    def __init__(self, on_gpu: bool = False, description: str = "the CPU") -> None:
+        self.on_gpu = on_gpu
+        self.description = description
+
+    @property
+    def is_master(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def replicas(self) -> int:
+        return self.size * self.local_replicas
+
+    # Between steps.
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Variables made in it are replicated."""
+        return contextlib.nullcontext()
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        return [value]
+
+    def broadcast(self, value: T) -> T:
+        """The master's value."""
+        return value
+
+    def maximum(self, numbers: Sequence[int]) -> list[int]:
+        """Element by element, over the ranks: a vote that any rank can carry."""
+        return list(numbers)
+
+    def distribute(self, batch: dict[str, np.ndarray]) -> Any:
+        """Splits this rank's samples among its replicas."""
+        return batch
+
+    def local_variables(self, initial: np.ndarray) -> list[tf.Variable]:
+        """One separate variable on each of this rank's replicas."""
+        return [tf.Variable(initial, trainable=False)]
+
+    def run(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Runs `step` on each of this rank's replicas, and returns the first one's result."""
+        return step(*arguments)
+
+    # Inside a step.
+
+    def local_replica(self) -> int:
+        return 0
+
+    def average(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        """The mean of each float32 tensor over all replicas."""
+        return tensors
+
+    def average_variables(self, variables: Sequence[keras.Variable]) -> None:
+        """Makes state that replicas update apart, such as a batch norm's, the same on all."""
+
+    def apply(self, optimizer: keras.Optimizer, gradients: list[tf.Tensor], variables: list[Any], when: Any) -> None:
+        """Applies averaged gradients, if the boolean tensor `when` is true."""
+        tf.cond(when, lambda: optimizer.apply(gradients, variables), lambda: None)

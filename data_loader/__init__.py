@@ -1,0 +1,1 @@
+"""Image loaders: finding files, their order, and augmentation."""

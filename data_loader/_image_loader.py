@@ -1,0 +1,101 @@
+"""What the paired and the unpaired loader share."""
+
+import dataclasses
+import hashlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from base.base_data_loader import BaseDataLoader, Columns, Sample
+from data_loader._augment import centre_crop, random_crop
+from data_loader._layout import SPLITS, find_folder, missing_folder
+from data_loader._source import Source
+from data_loader._survey import survey
+from utils._console import log
+from utils.schema import Config
+
+
+class ImageLoader(BaseDataLoader):
+    """A sample is {"a": image, "b": image}, each (height, width, channels) in −1…1. Only names stay in memory."""
+
+    paired = False
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        # By the domains that each serves: "a" and "b", or "ab" for pairs.
+        self._sources = {split: self._find_sources(split) for split in SPLITS}
+        self._train = self._sources["train"]
+        self._surveys = {domain: survey(source, domain) for key, source in self._train.items() for domain in key}
+        for found in self._surveys.values():
+            for warning in found.warnings:
+                log.warning("%s", warning)
+
+    @abstractmethod
+    def _find_sources(self, split: str) -> dict[str, Source]: ...
+
+    def _domain_folders(self, split: str) -> dict[str, Path]:
+        """Both domains' folders, or neither if the split is not needed."""
+        folders = {domain: find_folder(self.config.dataset, split, domain) for domain in "ab"}
+        missing = [domain for domain, folder in folders.items() if folder is None]
+        if missing and split == "train":
+            raise missing_folder(self.config.dataset, split, missing[0])
+        if len(missing) == 1:
+            log.warning("%s The %s images go unused.", missing_folder(self.config.dataset, split, missing[0]), split)
+        return {domain: folder for domain, folder in folders.items() if folder and not missing}
+
+    @property
+    def epoch_size(self) -> int:
+        return max(map(len, self._train.values()))
+
+    def sample(self, index: int) -> Sample:
+        sample = {}
+        for key, source in self._train.items():
+            _, pictures = source.read_or_replace(self.shuffled(index, len(source), key))
+            for domain, pixels in pictures.items():  # The halves of a pair get the same draws.
+                pixel_format = self._surveys[domain].pixel_format
+                sample[domain] = random_crop(pixels, pixel_format, self.config.dataset, self.rng(index, key))
+        return sample
+
+    def describe(self, index: int) -> list[str]:
+        return [
+            path
+            for key, source in self._train.items()
+            for path in source.paths(source.read_or_replace(self.shuffled(index, len(source), key))[0]).values()
+        ]
+
+    def held_out(self, split: str) -> Columns:
+        return {domain: _Column(self, source, domain) for key, source in self._sources[split].items() for domain in key}
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256("".join(source.fingerprint() for source in self._train.values()).encode()).hexdigest()
+
+    def model_card(self, export: str) -> dict[str, Any]:
+        if export not in ("a2b", "b2a"):
+            return {}
+        source, target = (self._surveys[domain] for domain in export.split("2"))
+        return {
+            "direction": export,
+            "crop": self.config.dataset.crop,
+            "size_rule": "cover" if self.config.dataset.data_loader.fit_resize else "native",
+            "scale": source.scale,
+            "source": dataclasses.asdict(source.pixel_format),
+            "target": dataclasses.asdict(target.pixel_format),
+        }
+
+
+class _Column(Sequence[np.ndarray]):
+    """One domain's held-out images, read when asked for."""
+
+    def __init__(self, loader: ImageLoader, source: Source, domain: str) -> None:
+        self._source, self._domain = source, domain
+        self._pixel_format = loader._surveys[domain].pixel_format
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, item: Any) -> Any:
+        _, pictures = self._source.read_or_replace(range(len(self))[item])
+        return centre_crop(pictures[self._domain], self._pixel_format, self._source.settings)

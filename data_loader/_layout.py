@@ -1,0 +1,69 @@
+"""Finds a data set's folders: `trainA`, `train/A` or `train_A`, in any letter case, or wherever the config says."""
+
+import re
+from pathlib import Path
+
+from storage._public_datasets import PUBLIC_DATASETS
+from utils._project import DEMO_DATA, program
+from utils.errors import UsageError, some_of
+from utils.schema import DatasetConfig
+
+SPLITS = ("train", "val", "test")
+
+
+def find_folder(settings: DatasetConfig, split: str, domain: str = "") -> Path | None:
+    """One domain's folder for a split. Without a domain, the split's own folder."""
+    if domain and (explicit := getattr(settings, f"{split}_{domain}")):
+        if not Path(explicit).is_dir():
+            raise UsageError(f"dataset.{split}_{domain} is {explicit}, which is not a folder.")
+        return Path(explicit)
+    if settings.path is None and settings.train_a and settings.train_b:
+        return None
+    root = dataset_root(settings)
+    found = _named(root, split + domain)
+    if domain:
+        found += [folder for parent in _named(root, split) for folder in _named(parent, domain)]
+    if len(found) > 1:
+        raise UsageError(f"{found[0]} and {found[1]} could each be meant. Keep one, or set dataset.{split}_{domain}.")
+    return found[0] if found else None
+
+
+def dataset_root(settings: DatasetConfig) -> Path:
+    if settings.path is None:
+        raise UsageError("no data set is named. Set dataset.name or dataset.path, or dataset.train_a and train_b.")
+    root = Path(settings.path)
+    if root.is_dir():
+        return root
+    if settings.path == "datasets/demo" and DEMO_DATA.is_dir():  # From another working folder.
+        return DEMO_DATA
+    if root.name in PUBLIC_DATASETS:
+        raise UsageError(f"the data set {root} is missing. Get it with: {program()} download {root.name}")
+    raise UsageError(
+        f"the data set {root} is not a folder. {_contents(root.parent)} "
+        f"Set dataset.path, or get a public set with: {program()} download NAME"
+    )
+
+
+def missing_folder(settings: DatasetConfig, split: str, domain: str) -> UsageError:
+    root, letter = Path(settings.path or "."), domain.upper()
+    return UsageError(
+        f"{root} has no {split}{letter}, {split}/{letter} or {split}_{letter}. {_contents(root)} "
+        f"Rename a folder, or set dataset.{split}_{domain}."
+    )
+
+
+def empty_folder(folder: Path) -> UsageError:
+    return UsageError(f"{folder} has no images. {_contents(folder)}")
+
+
+def _named(parent: Path, name: str) -> list[Path]:
+    return [
+        path for path in sorted(parent.glob("*")) if re.sub(r"[-_ ]", "", path.name.lower()) == name and path.is_dir()
+    ]
+
+
+def _contents(folder: Path) -> str:
+    if not folder.is_dir():
+        return f"There is no {folder} either."
+    names = [path.name + "/" * path.is_dir() for path in sorted(folder.glob("*"))]
+    return f"{folder} holds: {some_of(names, limit=12)}." if names else f"{folder} is empty."

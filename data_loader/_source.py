@@ -1,0 +1,138 @@
+"""The files of one split: reading them, and standing in for those that cannot be read."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from data_loader._layout import empty_folder
+from storage._image_files import list_images
+from storage.images import ImageError, read_image
+from utils._console import log
+from utils.errors import UsageError, some_of
+from utils.schema import DatasetConfig
+
+MAX_BAD_SHARE = 0.05
+Pictures = dict[str, np.ndarray]  # By domain.
+
+
+class Source:
+    """Numbered items that each hold a picture for one domain, or a pair for both."""
+
+    def __init__(self, settings: DatasetConfig, folders: dict[str, Path], strict: bool) -> None:
+        """`strict`: too many bad files are an error, as they are for training images."""
+        self.settings = settings
+        self.folders = folders
+        self.names = {domain: self._list(folder) for domain, folder in folders.items()}
+        self.bad: dict[int, str] = {}
+        self._strict = strict
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.names.values())))
+
+    def paths(self, item: int) -> dict[str, str]:
+        return {domain: os.path.join(self.folders[domain], names[item]) for domain, names in self.names.items()}
+
+    def read(self, item: int) -> Pictures:
+        """Raises an ImageError that names the file."""
+        return {
+            domain: self._read_file(path, self.settings.channels_of(domain))
+            for domain, path in self.paths(item).items()
+        }
+
+    def read_or_replace(self, item: int) -> tuple[int, Pictures]:
+        """The item, or its stand-in, which is the same on every run."""
+        for candidate in self._candidates(item):
+            try:
+                return candidate, self.read(candidate)
+            except ImageError as error:
+                self._note_bad(candidate, str(error))
+        raise self._too_many_bad()
+
+    def fingerprint(self) -> str:
+        """Of names and sizes, which survive a copy to another machine as times do not."""
+        digest = hashlib.sha256()
+        for domain, names in self.names.items():
+            for name in names:
+                with contextlib.suppress(OSError):
+                    digest.update(os.fsencode(f"{name}:{os.stat(os.path.join(self.folders[domain], name)).st_size}"))
+        return digest.hexdigest()
+
+    def _read_file(self, path: str, channels: int) -> np.ndarray:
+        try:
+            return read_image(path, channels, self.settings.max_megapixels)
+        except ImageError as error:
+            raise ImageError(f"{path}: {error}") from None
+
+    def _candidates(self, item: int) -> Iterator[int]:
+        yield item
+        yield from map(int, np.random.default_rng(item).permutation(len(self)))
+
+    def _note_bad(self, item: int, problem: str) -> None:
+        with self._lock:
+            if item not in self.bad:
+                self.bad[item] = problem
+                log.warning("%s. Another image takes its place.", problem)
+            if self._strict and len(self.bad) > MAX_BAD_SHARE * len(self):
+                raise self._too_many_bad()
+
+    def _too_many_bad(self) -> UsageError:
+        return UsageError(
+            f"over {MAX_BAD_SHARE:.0%} of the {len(self)} images in {some_of(self.folders.values())} cannot be used: "
+            f"{some_of(self.bad.values(), limit=3)}. Repair or remove them; the `check` command lists them all."
+        )
+
+    @staticmethod
+    def _list(folder: Path) -> list[str]:
+        listing = list_images(folder)
+        listing.warn_of_unsupported()
+        if not listing.images:
+            raise empty_folder(folder)
+        return listing.images
+
+
+class MatchedFolders(Source):
+    """Pairs, as files of the same name in two folders. The extensions may differ."""
+
+    def __init__(self, settings: DatasetConfig, folders: dict[str, Path], strict: bool) -> None:
+        super().__init__(settings, folders, strict)
+        by_stem = {domain: {os.path.splitext(name)[0]: name for name in names} for domain, names in self.names.items()}
+        alone = [
+            os.path.join(folders[domain], name)
+            for domain, other in ("ab", "ba")
+            for name in self.names[domain]
+            if (stem := os.path.splitext(name)[0]) not in by_stem[other] or by_stem[domain][stem] != name
+        ]
+        if alone:
+            raise UsageError(f"{len(alone)} image(s) have no partner of the same name: {some_of(alone)}.")
+        self.names = {domain: [names[stem] for stem in sorted(names)] for domain, names in by_stem.items()}
+
+    def read(self, item: int) -> Pictures:
+        pair = super().read(item)
+        if pair["a"].shape[:2] != pair["b"].shape[:2]:
+            raise ImageError(f"{self.paths(item)['a']}: is {pair['a'].shape[:2]}, its partner {pair['b'].shape[:2]}")
+        return pair
+
+
+class SideBySide(Source):
+    """Pairs, as the two halves of one image."""
+
+    def __init__(self, settings: DatasetConfig, folder: Path, strict: bool) -> None:
+        super().__init__(settings, {"ab": folder}, strict)
+
+    def read(self, item: int) -> Pictures:
+        path = self.paths(item)["ab"]
+        whole = {count: self._read_file(path, count) for count in set(map(self.settings.channels_of, "ab"))}
+        pair = {}
+        for side, domain in enumerate(self.settings.data_loader.pair_order):
+            image = whole[self.settings.channels_of(domain)]
+            half = image.shape[1] // 2
+            if not half:
+                raise ImageError(f"{path}: is too narrow to hold two images")
+            pair[domain] = image[:, -half:] if side else image[:, :half]
+        return pair

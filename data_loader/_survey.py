@@ -1,0 +1,54 @@
+"""A look at a few training images, for their pixel type and for settings that do not suit them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_loader._source import Source
+from storage._pixels import PixelFormat, cover_scale
+from storage.images import type_range
+
+_IMAGES, _VALUES = 16, 3e8  # Stops at either, so that start-up stays quick.
+
+
+@dataclass(frozen=True)
+class Survey:
+    pixel_format: PixelFormat
+    scale: float  # The typical factor from file to network.
+    warnings: list[str]
+
+
+def survey(source: Source, domain: str) -> Survey:
+    settings = source.settings
+    types, lows, highs, scales, values = [], [], [], [], 0
+    for item in np.unique(np.linspace(0, len(source) - 1, _IMAGES).astype(int)):
+        pixels = source.read_or_replace(int(item))[1][domain]
+        types.append(pixels.dtype.name)
+        lows.append(float(pixels.min()))
+        highs.append(float(pixels.max()))
+        scales.append(cover_scale(pixels.shape, settings.crop) if settings.data_loader.fit_resize else 1)
+        if (values := values + pixels.size) > _VALUES:
+            break
+
+    dtype = Counter(types).most_common(1)[0][0]
+    pixel_format = PixelFormat(settings.channels_of(domain), dtype, settings.range_of(domain))
+    scale = float(np.median(scales))
+    name, warnings = f"Domain {domain.upper()}", []
+    if scale * settings.data_loader.random_fit_max_ratio < 1 / 4:
+        warnings.append(
+            f"{name}'s images are shrunk {1 / scale:.1f}× to reach the crop, which loses fine detail. "
+            "dataset.data_loader.fit_resize=false crops them at their own resolution."
+        )
+    low, high = pixel_format.value_range or type_range(dtype)
+    least = min(value for value, kind in zip(lows, types, strict=True) if kind == dtype)
+    most = max(value for value, kind in zip(highs, types, strict=True) if kind == dtype)
+    found = f"{name}'s {dtype} values run from {least:g} to {most:g} in the images looked at"
+    fix = "Set dataset.value_range: [low, high] to the range of your data."
+    if most - least < (high - low) / 10:
+        warnings.append(f"{found}, a sliver of the range {low:g} to {high:g}. {fix}")
+    elif max(low - least, most - high) > (high - low) / 10:
+        warnings.append(f"{found}, and are clipped to the range {low:g} to {high:g}. {fix}")
+    if len(set(types)) > 1 and pixel_format.value_range:
+        warnings.append(f"{name} mixes {' and '.join(sorted(set(types)))} images, but has one dataset.value_range.")
+    return Survey(pixel_format, scale, warnings)

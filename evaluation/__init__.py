@@ -1,0 +1,1 @@
+"""Image features, and the scores computed from them."""

@@ -1,0 +1,1 @@
+"""What happens around the loop: starting, saving, reporting and watching a run."""

@@ -1,0 +1,68 @@
+"""Sample sheets: the same few held-out images, after each epoch."""
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageDraw, ImageFont
+
+from base.base_trainer import BaseTrainer
+from base.callback import Callback
+from experiment._after_step import epoch_is_due
+from experiment._tensorboard import Board
+from storage._atomic import atomically
+from storage._pixels import PixelFormat, as_rgb
+from storage._run_folder import RunFolder
+
+_SHEET_WIDTH, _LABEL_WIDTH, _GAP = 1024, 84, 2
+
+
+class Samples(Callback):
+    def __init__(self, run: RunFolder, board: Board) -> None:
+        self._run, self._board = run, board
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        loader = trainer.data_loader
+        columns = loader.held_out("test") or loader.held_out("val") or loader.held_out("train")
+        wanted = int(np.clip(_SHEET_WIDTH // trainer.config.dataset.crop[1], 2, 10))
+        if columns:
+            count = min(wanted, *map(len, columns.values()))
+            self._samples = [
+                {name: column[index * len(column) // count] for name, column in columns.items()}
+                for index in range(count)
+            ]
+        else:
+            self._samples = [loader.sample(index) for index in range(wanted)]
+        # Kept apart, since a compiled function would return a dict sorted by key.
+        self._labels: list[str] = []
+        self._previews = tf.function(lambda batch: self._rows(trainer, batch), autograph=False)
+
+    def on_epoch_end(self, trainer: BaseTrainer) -> None:
+        if not epoch_is_due(trainer, trainer.config.trainer.predict_freq):
+            return
+        trainer.losses()  # A sheet of NaNs helps nobody.
+        with trainer.busy("drawing samples"), trainer.averaged_weights():
+            # One at a time, to need no more memory than a step.
+            columns = [self._previews({k: np.asarray(v)[None] for k, v in sample.items()}) for sample in self._samples]
+            if self._labels:
+                rows = {label: np.concatenate(row) for label, *row in zip(self._labels, *columns, strict=True)}
+                path = self._run.sample_sheet(trainer.progress.epoch)
+                with atomically(path) as partial:
+                    draw_sheet(rows).save(partial, "PNG", compress_level=3)
+                self._board.add_sheet(trainer.progress.epoch, path)
+
+    def _rows(self, trainer: BaseTrainer, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
+        previews = trainer.model.previews(batch)
+        self._labels = list(previews)
+        return list(previews.values())
+
+
+def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
+    """Each row is (count, height, width, channels) in −1…1, with its label on the left."""
+    count, height, width, _ = np.max([row.shape for row in rows.values()], axis=0).tolist()
+    sheet = Image.new("RGB", (_LABEL_WIDTH + count * (width + _GAP), len(rows) * (height + _GAP)), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    for number, (label, images) in enumerate(rows.items()):
+        top = number * (height + _GAP)
+        draw.text((6, top + height // 2), label, fill="black", font=font, anchor="lm")
+        for column, pixels in enumerate(PixelFormat().from_network(as_rgb(np.nan_to_num(images)))):
+            sheet.paste(Image.fromarray(pixels), (_LABEL_WIDTH + column * (width + _GAP), top))
+    return sheet

@@ -1,0 +1,1 @@
+"""The process that outlives a run to say how it ended. Never imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Using a trained generator: translating, tiling, export and import."""

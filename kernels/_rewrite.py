@@ -1,0 +1,118 @@
+"""Runs a Functional model with some of its layers swapped for other code, on the same variables.
+
+Networks stay plain models of built-in layers, and are saved as such. Keyed dropout, fast kernels, mixed
+precision and frozen norm statistics are all *rules* applied here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+
+
+@dataclass(eq=False)
+class Node:
+    """One call of a layer or op. `arguments` holds the symbolic tensors that it was called with."""
+
+    op: Any
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    output: Any
+    source: "Node | None" = None  # What made its input, if it has just one.
+    readers: "list[Node | None]" = field(default_factory=list)  # None stands for the model's output.
+
+    @property
+    def inputs(self) -> list[keras.KerasTensor]:
+        return _tensors(self.arguments)
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Computes a node's output as `compute(x)`, where x is the input of `start`: that node, or one before it."""
+
+    start: Node
+    compute: Callable[[Any], Any]
+
+
+Rule = Callable[[Node], Swap | None]
+
+
+class Rewritten:
+    """The first rule that offers a swap for a node wins. Nodes that nothing reads any more are skipped."""
+
+    def __init__(self, model: keras.Model, rules: Sequence[Rule]) -> None:
+        self._model = model
+        self._rules = rules
+        self._steps: list[tuple[Node, Swap | None]] = []
+        self._graph: Any = None
+        if isinstance(model, keras.Sequential) and model.built:
+            model = keras.Model(model.inputs[0], model.outputs[0])
+        if isinstance(model, keras.Function):  # A subclassed model has no graph to rewrite.
+            self._graph, nodes = _trace(model)
+            self._plan(nodes)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for node, _ in self._steps]
+
+    def __call__(self, inputs: Any, training: bool = False) -> Any:
+        if self._graph is None:
+            return self._model(inputs, training=training)
+        values: dict[int, Any] = {}
+
+        def store(symbols: Any, tensors: Any) -> None:
+            values.update(zip(map(id, keras.tree.flatten(symbols)), keras.tree.flatten(tensors), strict=True))
+
+        def load(symbols: Any) -> Any:
+            return keras.tree.map_structure(lambda x: values[id(x)] if isinstance(x, keras.KerasTensor) else x, symbols)
+
+        store(self._graph.inputs, keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
+        for node, swap in self._steps:
+            if swap:
+                store(node.output, swap.compute(load(swap.start.inputs[0])))
+                continue
+            args, kwargs = load(node.arguments)
+            if isinstance(node.op, keras.Layer) and kwargs.get("training") is None:
+                kwargs["training"] = training
+            store(node.output, node.op(*args, **kwargs))
+        return load(self._graph.output)
+
+    def _plan(self, nodes: list[Node]) -> None:
+        needed = set(map(id, self._graph.outputs))
+        for node in reversed(nodes):
+            if needed & set(map(id, _tensors(node.output))):
+                swaps = (rule(node) for rule in self._rules if len(node.inputs) == 1)
+                swap = next(filter(None, swaps), None)
+                needed |= set(map(id, (swap.start if swap else node).inputs))
+                self._steps.insert(0, (node, swap))
+
+
+def _trace(model: keras.Model) -> tuple[keras.Model, list[Node]]:
+    """A twin of the model that shares its layers, and its nodes in order. Nested models are laid flat."""
+    nodes: list[Node] = []
+
+    def record(op: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(op, keras.Sequential):
+            x = args[0]
+            for layer in op.layers:
+                x = record(layer, x)
+            return x
+        if isinstance(op, keras.Function):
+            return op._run_through_graph(args[0], call_fn=record)
+        kwargs = {name: value for name, value in kwargs.items() if name != "training" or value}
+        nodes.append(Node(op, (args, kwargs), op(*args, **kwargs)))
+        return nodes[-1].output
+
+    twin = keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=record)
+    makers = {id(tensor): node for node in nodes for tensor in _tensors(node.output)}
+    for reader in (*nodes, None):
+        for tensor in reader.inputs if reader else twin.outputs:
+            if maker := makers.get(id(tensor)):
+                maker.readers.append(reader)
+                if reader and len(reader.inputs) == 1:
+                    reader.source = maker
+    return twin, nodes
+
+
+def _tensors(structure: Any) -> list[keras.KerasTensor]:
+    return [leaf for leaf in keras.tree.flatten(structure) if isinstance(leaf, keras.KerasTensor)]

@@ -1,0 +1,1 @@
+"""Networks, and one file per method with its losses. No I/O, no ranks."""

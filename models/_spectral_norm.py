@@ -1,0 +1,38 @@
+"""Spectral normalisation (Miyato et al. 2018).
+
+Keras's wrapper overwrites the kernel during the pass, so no gradient flows through σ, and replicas collide.
+"""
+
+import keras
+from keras import ops
+
+from base.base_model import Tensor
+
+
+class SpectralConv2D(keras.layers.Conv2D):
+    """Convolves with W / σ(W), where σ is the largest singular value, estimated by power iteration."""
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        super().build(input_shape)
+        self.direction = self.add_weight(
+            shape=(self.filters, 1), initializer="random_normal", trainable=False, aggregation="only_first_replica"
+        )
+        for _ in range(15):
+            self.iterate()
+
+    @property
+    def kernel(self) -> Tensor:
+        left, right = self._singular_vectors()
+        return self._kernel / ops.sum(left * (self._matrix() @ right))
+
+    def iterate(self) -> None:
+        """Follows the weights; called once after each update."""
+        self.direction.assign(self._singular_vectors()[1])
+
+    def _matrix(self) -> Tensor:
+        return ops.reshape(self._kernel, (-1, self.filters))
+
+    def _singular_vectors(self) -> tuple[Tensor, Tensor]:
+        matrix = ops.stop_gradient(self._matrix())
+        left = ops.normalize(matrix @ self.direction, axis=0, epsilon=1e-12)
+        return left, ops.normalize(ops.transpose(matrix) @ left, axis=0, epsilon=1e-12)

@@ -1,0 +1,50 @@
+"""CycleGAN (Zhu et al. 2017). In the paper's symbols, G is a2b, F is b2a, and D_X, D_Y are the judges."""
+
+from base.base_model import Batch, Losses, Tensor
+from base.rng import Rng
+from models.translator import Parts, Translator, l1
+from utils.schema import Config
+
+__all__ = ["CycleGan"]
+
+
+class CycleGan(Translator):
+    def __init__(self, config: Config, parts: Parts) -> None:
+        super().__init__(config, parts)
+        channels_a, channels_b = map(config.dataset.channels_of, "ab")
+        self.a2b = self.add_generator("a2b")
+        self.b2a = self.add_generator("b2a")
+        self.judge_a = self.add_discriminator("judge_a", channels_a)
+        self.judge_b = self.add_discriminator("judge_b", channels_b)
+        self.cycle_weight = config.model.generator.recons_weight
+        self.identity_weight = config.model.generator.identity_weight if channels_a == channels_b else 0
+
+    def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
+        a, b = batch["a"], batch["b"]
+        fake_b, fake_a = self.a2b(a), self.b2a(b)
+        # (D_Y(G(x)) − 1)² + (D_X(F(y)) − 1)²
+        losses = {
+            "adversarial": self.fooling_loss(self.judge_b, fake_b, rng) + self.fooling_loss(self.judge_a, fake_a, rng)
+        }
+        if self.cycle_weight:  # ‖F(G(x)) − x‖₁ + ‖G(F(y)) − y‖₁
+            losses["cycle"] = self.cycle_weight * (l1(self.b2a(fake_b), a) + l1(self.a2b(fake_a), b))
+        if self.identity_weight:  # ‖G(y) − y‖₁ + ‖F(x) − x‖₁
+            losses["identity"] = self.identity_weight * (l1(self.a2b(b), b) + l1(self.b2a(a), a))
+        return losses | self.extra_losses((a, fake_b), (b, fake_a)), {"fake_a": fake_a, "fake_b": fake_b}
+
+    def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        # ½ ((D(real) − 1)² + D(fake)²), for each domain
+        loss_a = self.judging_loss(self.judge_a, batch["a"], batch["fake_a"], rng)
+        loss_b = self.judging_loss(self.judge_b, batch["b"], batch["fake_b"], rng)
+        return {"discriminator": loss_a + loss_b}, None
+
+    def previews(self, batch: Batch) -> dict[str, Tensor]:
+        fake_b, fake_a = self.a2b(batch["a"]), self.b2a(batch["b"])
+        return {
+            "A": batch["a"],
+            "A to B": fake_b,
+            "back to A": self.b2a(fake_b),
+            "B": batch["b"],
+            "B to A": fake_a,
+            "back to B": self.a2b(fake_a),
+        }

@@ -1,0 +1,103 @@
+"""Generators and discriminators. Each takes and returns (batch, height, width, channels), of any height and width."""
+
+import keras
+from keras import layers
+
+from base.base_model import Tensor
+from models._layers import (
+    blur_down,
+    conv,
+    initializer,
+    instance_norm,
+    norm_relu,
+    reflect_pad,
+    transposed_conv,
+    zero_pad,
+)
+from models._spectral_norm import SpectralConv2D
+from utils.schema import DiscriminatorConfig, GeneratorConfig
+
+__all__ = ["light", "patchgan", "resnet", "unet"]
+
+
+def resnet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+    """The generator of Zhu et al. (2017). Height and width are multiples of 4."""
+    image = keras.Input((None, None, in_channels))
+    x = _resnet_body(settings, image, out_channels, outer_size=7)
+    return keras.Model(image, layers.Activation("tanh")(x), name="resnet")
+
+
+def light(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+    """A ResNet that starts near the identity and learns only the change, which suits short runs."""
+    image = keras.Input((None, None, in_channels))
+    x = _resnet_body(settings, image, out_channels, outer_size=3)
+    if in_channels == out_channels:
+        x = layers.Add()([x, layers.Rescaling(1.5)(image)])
+    return keras.Model(image, layers.Activation("tanh")(x), name="light")
+
+
+def unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+    """The generator of Isola et al. (2017). Height and width are multiples of 2 ** `blocks`."""
+    x = image = keras.Input((None, None, in_channels))
+    widths = [settings.filters * min(2**level, 8) for level in range(settings.blocks)]
+    skips = []
+    for level, width in enumerate(widths):
+        x = conv(settings, zero_pad(layers.LeakyReLU(0.2)(x) if level else x), width, 4, stride=2)
+        if 0 < level < len(widths) - 1:
+            x = instance_norm(x, affine=True)  # The paper's batch norm, at its batch size of 1.
+        skips.append(x)
+    for level in reversed(range(len(widths) - 1)):
+        x = instance_norm(_double(settings, layers.ReLU()(x), widths[level], size=4), affine=True)
+        if settings.dropout and level >= len(widths) - 4:  # The three innermost.
+            x = layers.Dropout(0.5)(x)
+        x = layers.Concatenate()([skips[level], x])
+    x = _double(settings, layers.ReLU()(x), out_channels, size=4)
+    return keras.Model(image, layers.Activation("tanh")(x), name="unet")
+
+
+def patchgan(settings: DiscriminatorConfig, channels: int) -> keras.Model:
+    """One score for each overlapping patch: 30×30 for 256 px, with 3 layers."""
+    kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
+    x = image = keras.Input((None, None, channels))
+    for level in range(settings.layers + 1):
+        halves, blurs = level < settings.layers, settings.downsample == "blur"
+        width, stride = settings.filters * min(2**level, 8), 2 if halves and not blurs else 1
+        x = kind(width, 4, stride, kernel_initializer=initializer(settings))(zero_pad(x))
+        x = layers.LeakyReLU(0.2)(instance_norm(x) if level and not settings.spectral_norm else x)
+        if halves and blurs:
+            x = blur_down(x)
+    return keras.Model(image, kind(1, 4, kernel_initializer=initializer(settings))(zero_pad(x)), name="patchgan")
+
+
+def _resnet_body(settings: GeneratorConfig, x: Tensor, out_channels: int, outer_size: int) -> Tensor:
+    width = settings.filters
+    x = norm_relu(conv(settings, reflect_pad(x, outer_size // 2), width, outer_size, name="stem"))
+    x = _halve(settings, x, 2 * width, name="down1")
+    x = _halve(settings, x, 4 * width, name="down2")
+    for number in range(1, settings.blocks + 1):
+        x = _residual_block(settings, x, name=f"block{number}")
+    x = norm_relu(_double(settings, x, 2 * width, size=3))
+    x = norm_relu(_double(settings, x, width, size=3))
+    return conv(settings, reflect_pad(x, outer_size // 2), out_channels, outer_size)
+
+
+def _residual_block(settings: GeneratorConfig, x: Tensor, name: str) -> Tensor:
+    y = norm_relu(conv(settings, reflect_pad(x), x.shape[-1], 3))
+    if settings.dropout:
+        y = layers.Dropout(0.5)(y)
+    y = instance_norm(conv(settings, reflect_pad(y), x.shape[-1], 3))
+    return layers.Add(name=name)([x, y])
+
+
+def _halve(settings: GeneratorConfig, x: Tensor, filters: int, name: str) -> Tensor:
+    if settings.downsample == "blur":
+        return blur_down(norm_relu(conv(settings, zero_pad(x), filters, 3, name=name)))
+    return norm_relu(conv(settings, zero_pad(x), filters, 3, stride=2, name=name))
+
+
+def _double(settings: GeneratorConfig, x: Tensor, filters: int, size: int) -> Tensor:
+    if settings.upsample == "transpose":
+        return transposed_conv(settings, x, filters, size)
+    if settings.upsample == "blur":  # CUT's blurred upsampling works out to be bilinear.
+        return conv(settings, zero_pad(layers.UpSampling2D(interpolation="bilinear")(x)), filters, 3)
+    return conv(settings, reflect_pad(layers.UpSampling2D()(x)), filters, 3)

@@ -1,0 +1,38 @@
+"""pix2pix (Isola et al. 2017): paired images, and a discriminator that sees input and output together."""
+
+from keras import ops
+
+from base.base_model import Batch, Losses, Tensor
+from base.rng import Rng
+from models.translator import Parts, Translator, l1
+from utils.schema import Config
+
+__all__ = ["Pix2Pix"]
+
+
+class Pix2Pix(Translator):
+    def __init__(self, config: Config, parts: Parts) -> None:
+        super().__init__(config, parts)
+        self.a2b = self.add_generator("a2b")
+        self.judge = self.add_discriminator("judge", sum(map(config.dataset.channels_of, "ab")))
+
+    def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        a, b = batch["a"], batch["b"]
+        fake_b = self.a2b(a)
+        losses = {
+            "adversarial": self.fooling_loss(self.judge, _pair(a, fake_b), rng),  # −log D(x, G(x))
+            "l1": self.config.model.generator.l1_weight * l1(fake_b, b),  # λ ‖y − G(x)‖₁
+        }
+        return losses | self.extra_losses((a, fake_b)), None
+
+    def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        a, b = batch["a"], batch["b"]
+        # −½ (log D(x, y) + log(1 − D(x, G(x))))
+        return {"discriminator": self.judging_loss(self.judge, _pair(a, b), _pair(a, self.a2b(a)), rng)}, None
+
+    def previews(self, batch: Batch) -> dict[str, Tensor]:
+        return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "true B": batch["b"]}
+
+
+def _pair(source: Tensor, target: Tensor) -> Tensor:
+    return ops.concatenate([source, target], axis=-1)

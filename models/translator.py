@@ -1,0 +1,103 @@
+"""What the image-to-image methods share: the adversarial losses, and the user's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import keras
+from keras import ops
+
+from base.base_model import BaseModel, Losses, Tensor
+from base.rng import Rng
+from models._diffaugment import diffaugment
+from utils.errors import UsageError
+from utils.schema import Config
+
+__all__ = ["Parts", "Translator", "l1"]
+
+Net = Callable[[Tensor], Tensor]
+REAL, FAKE = 1.0, 0.0
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What the config names, resolved by the builder."""
+
+    generator: Callable[[int, int], keras.Model]
+    """(input channels, output channels) → a new network."""
+    discriminator: Callable[[int], keras.Model]
+    losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = field(default_factory=dict)
+    """Each is (input, translation) → loss."""
+
+
+def l1(x: Tensor, y: Tensor) -> Tensor:
+    return ops.mean(ops.abs(x - y))
+
+
+class Translator(BaseModel):
+    """Its exports are named `a2b` and `b2a`, and its groups `generator` and `discriminator`."""
+
+    def __init__(self, config: Config, parts: Parts) -> None:
+        super().__init__(config)
+        self.generators: dict[str, Net] = {}
+        self._parts = parts
+        self.add_group("generator", config.model.generator)
+        self.add_group("discriminator", config.model.discriminator)
+
+    def add_generator(self, direction: str) -> Net:
+        source, target = (self.config.dataset.channels_of(domain) for domain in direction.split("2"))
+        network = self._parts.generator(source, target)
+        crop = self.config.dataset.crop
+        if (found := _output_shape(network, (*crop, source))) != (*crop, target):
+            raise UsageError(
+                f"the generator turns {(*crop, source)} into {found or 'an error'}, but should give {(*crop, target)}. "
+                "dataset.image_size must be a multiple of 4 and at least 8, or for unet a multiple of 2 ** blocks."
+            )
+        self.generators[direction] = self.add_network(direction, network, "generator", export=True)
+        return self.generators[direction]
+
+    def add_discriminator(self, name: str, channels: int) -> Net:
+        network = self._parts.discriminator(channels)
+        if _output_shape(network, (*self.config.dataset.crop, channels)) is None:
+            raise UsageError(
+                f"dataset.image_size {self.config.dataset.image_size} is too small for the discriminator. "
+                "Raise it, or lower model.discriminator.layers."
+            )
+        return self.add_network(name, network, "discriminator")
+
+    def fooling_loss(self, judge: Net, fake: Tensor, rng: Rng) -> Tensor:
+        """The generator's adversarial loss."""
+        scores = self._scores(judge, fake, rng)
+        return -ops.mean(scores) if self.config.model.gan_loss == "hinge" else self._distance(scores, REAL)
+
+    def judging_loss(self, judge: Net, real: Tensor, fake: Tensor, rng: Rng) -> Tensor:
+        """The discriminator's loss, halved so that it learns more slowly than the generator."""
+        on_real, on_fake = self._scores(judge, real, rng), self._scores(judge, fake, rng)
+        if self.config.model.gan_loss == "hinge":
+            return (ops.mean(ops.relu(1 - on_real)) + ops.mean(ops.relu(1 + on_fake))) / 2
+        real_target, fake_target = REAL, FAKE
+        if self.config.trainer.label_smoothing:
+            real_target, fake_target = rng.uniform(on_real.shape[1:], 0.8, 1), rng.uniform(on_fake.shape[1:], 0, 0.2)
+        return (self._distance(on_real, real_target) + self._distance(on_fake, fake_target)) / 2
+
+    def extra_losses(self, *translations: tuple[Tensor, Tensor]) -> Losses:
+        """`model.losses`, weighted, and summed over the (input, translation) pairs."""
+        return {
+            name: self.config.model.losses[name].weight * sum(ops.mean(loss(*pair)) for pair in translations)
+            for name, loss in self._parts.losses.items()
+        }
+
+    def _scores(self, judge: Net, images: Tensor, rng: Rng) -> Tensor:
+        return judge(diffaugment(images, self.config.model.diffaugment, rng))
+
+    def _distance(self, scores: Tensor, target: Tensor) -> Tensor:
+        if self.config.model.gan_loss == "lsgan":
+            return ops.mean(ops.square(scores - target))
+        return ops.mean(ops.softplus(scores) - target * scores)  # Cross-entropy, from logits.
+
+
+def _output_shape(network: keras.Model, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    try:
+        found = tuple(network(keras.KerasTensor((1, *shape))).shape[1:])
+    except ValueError:
+        return None
+    return None if 0 in found else found

@@ -1,0 +1,1 @@
+"""Which networks update, and in what order."""

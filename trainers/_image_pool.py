@@ -1,0 +1,55 @@
+"""A history of fakes for the discriminator (Shrivastava et al. 2017), kept on the device."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from base.callback import State
+from base.rng import Rng
+from cluster.cluster import Cluster
+
+
+class ImagePool:
+    """Each slot of the global batch owns its share of the pool, so the split among devices changes nothing."""
+
+    def __init__(self, size: int, batch_size: int, shape: tuple[int, ...], cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._slots = batch_size * cluster.replicas
+        self._depth = math.ceil(size / self._slots)
+        self._shape = shape
+        self._images = cluster.local_variables(np.zeros((batch_size, self._depth, *shape), np.float32))
+        self._filled = cluster.local_variables(np.zeros(batch_size, np.int64))
+
+    def exchange(self, fakes: tf.Tensor, rng: Rng) -> tf.Tensor:
+        """While filling, stores each fake and returns it. Once full, swaps it for a stored one half of the time."""
+        images, filled = (variables[self._cluster.local_replica()] for variables in (self._images, self._filled))
+        count = filled.read_value()
+        filling = count < self._depth
+        swapping = ~filling & (rng.uniform() < 0.5)
+        depth = tf.where(filling, count, tf.cast(rng.integers(self._depth), tf.int64))
+        places = tf.stack([tf.range(fakes.shape[0], dtype=tf.int64), depth], axis=1)
+        stored = images.gather_nd(places)
+        images.scatter_nd_update(places, tf.where((filling | swapping)[:, None, None, None], fakes, stored))
+        filled.assign(tf.minimum(count + 1, self._depth))
+        return tf.where(swapping[:, None, None, None], stored, fakes)
+
+    def state(self) -> State:
+        """The stored images as (count, height, width, channels): each slot's first, then each slot's second, …"""
+        filled = int(self._filled[0].numpy().min())
+        local = np.concatenate([images[:, :filled].numpy() for images in self._images])
+        by_slot = np.concatenate(self._cluster.gather(local))
+        return {"images": by_slot.swapaxes(0, 1).reshape(-1, *self._shape)}
+
+    def load_state(self, state: State) -> None:
+        """Deals the images out again, to however many slots there now are."""
+        stored = state.get("images")
+        if stored is None or stored.shape[1:] != self._shape:  # The pool was off, or the crop has changed.
+            return
+        filled = min(len(stored) // self._slots, self._depth)
+        by_slot = np.zeros((self._slots, self._depth, *self._shape), np.float32)
+        by_slot[:, :filled] = stored[: filled * self._slots].reshape(filled, self._slots, *self._shape).swapaxes(0, 1)
+        shares = np.split(np.split(by_slot, self._cluster.size)[self._cluster.rank], self._cluster.local_replicas)
+        for images, counts, share in zip(self._images, self._filled, shares, strict=True):
+            images.assign(share)
+            counts.assign(np.full(len(share), filled))

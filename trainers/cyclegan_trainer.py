@@ -1,0 +1,42 @@
+"""CycleGAN: the generators first; then the discriminators, on the fakes made before that update."""
+
+from base._state import prefixed, under
+from base.base_data_loader import BaseDataLoader
+from base.base_model import Batch
+from base.callback import State
+from base.rng import Rng
+from cluster.cluster import Cluster
+from models.cyclegan import CycleGan
+from trainers._gan_trainer import GanTrainer
+from trainers._image_pool import ImagePool
+
+__all__ = ["CycleGanTrainer"]
+
+
+class CycleGanTrainer(GanTrainer[CycleGan]):
+    def __init__(self, model: CycleGan, data_loader: BaseDataLoader, cluster: Cluster) -> None:
+        super().__init__(model, data_loader, cluster)
+        dataset, settings = self.config.dataset, self.config.trainer
+        self._pools = {
+            f"fake_{domain}": ImagePool(
+                settings.fake_pool_size, settings.batch_size, (*dataset.crop, dataset.channels_of(domain)), cluster
+            )
+            for domain in "ab"
+            if settings.fake_pool_size
+        }
+
+    def step(self, batch: Batch, rng: Rng) -> None:
+        fakes = self.update_generators(batch, rng)
+        pooled = {name: pool.exchange(fakes[name], rng) for name, pool in self._pools.items()}
+        self.update_discriminators(batch | fakes | pooled, rng)
+
+    def state(self) -> State:
+        state = super().state()
+        for name, pool in self._pools.items():
+            state |= prefixed(f"pool/{name}", pool.state())
+        return state
+
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        for name, pool in self._pools.items():
+            pool.load_state(under(f"pool/{name}", state))
