@@ -43,8 +43,7 @@ class Network:
 
     @functools.cached_property
     def _rewritten(self) -> Rewritten:
-        with tf.init_scope():
-            return Rewritten(self.model, [_keyed_dropout, *self._rules])
+        return Rewritten(self.model, [_keyed_dropout, *self._rules])
 
 
 def _keyed_dropout(node: Node) -> Swap | None:

@@ -22,7 +22,8 @@ def choose_numerics(model: BaseModel, cluster: Cluster) -> bool:
         model._rules[:] = [in_half_precision(settings.precision.removeprefix("mixed_"))]
     elif settings.fast_kernels and not (cluster.on_gpu or jit or settings.detect_anomaly):
         model._rules[:] = _fast.RULES
-        _fast.tune_process()
+        # The graph is already as it should run; rewriting it again only delays the first step.
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     if settings.deterministic:
         tf.config.experimental.enable_op_determinism()
     if settings.detect_anomaly:

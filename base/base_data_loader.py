@@ -19,6 +19,9 @@ Columns = Mapping[str, Sequence[np.ndarray]]
 class BaseDataLoader(ABC):
     """The run is one endless stream of samples, and `sample(index)` is a pure function of the index."""
 
+    paired = False
+    """Whether a sample's `b` is the true translation of its `a`."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
 

@@ -55,6 +55,7 @@ def install(mpi: bool, nccl: bool) -> None:
         wheel = next(cache.glob("*.whl"), None) or _build(cache, wanted["mpi"], wanted["nccl"])
         _pip("install", "--force-reinstall", "--no-deps", str(wheel))
         _pip("install", "cloudpickle")
+        _record_back_ends(wanted["mpi"])
         stamp.write_text(json.dumps(wanted))
     back_ends = ["Gloo", *(name.upper() for name in ("mpi", "nccl") if wanted[name])]
     print(f"Horovod {RELEASE} is installed, with {', '.join(back_ends)}.")
@@ -126,6 +127,14 @@ def _patch(source: Path) -> None:
     (source / "horovod/tensorflow/xla_mpi_ops.cc").write_text("")
     ops = source / "horovod/tensorflow/mpi_ops.cc"
     ops.write_text(ops.read_text().replace(STREAM_DECLARATION, STREAM_DEFINITION))
+
+
+def _record_back_ends(mpi: bool) -> None:
+    """Otherwise each `horovodrun` loads TensorFlow twice to find them out, which is slow and noisy."""
+    importlib.invalidate_caches()
+    util = Path(str(importlib.metadata.distribution("horovod").locate_file("horovod/common/util.py")))
+    with util.open("a") as file:
+        file.write(f"\n\ngloo_built = lambda verbose=False: True\nmpi_built = lambda verbose=False: {mpi}\n")
 
 
 def _require(program: str, what: str, fix: str) -> None:

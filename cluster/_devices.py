@@ -1,9 +1,12 @@
 """Loads TensorFlow quietly, and gives it its devices and threads before it touches any."""
 
+import contextlib
 import ctypes
 import os
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from cluster._launcher import Place
 from utils._console import log, native_stderr_hidden
@@ -58,6 +61,9 @@ def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int
     config = load_tensorflow().config
     gpus = [] if cpu else visible_gpus()
     chosen = [] if cpu else choose_gpus(len(gpus), wanted, rank)
+    if not chosen:  # A pool of freed memory. Otherwise every step faults its large tensors' pages in again.
+        os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+        os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(psutil.virtual_memory().total >> 19))
     try:
         config.set_visible_devices([gpus[index] for index in chosen], "GPU")
         for index in chosen:
@@ -73,6 +79,14 @@ def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int
             "Build the trainer before any other use of TensorFlow, or in a new process."
         ) from None
     return chosen
+
+
+def run_passes_side_by_side(count: int) -> None:
+    """Gives each op a share of the cores, for a step with that many independent passes. Less time goes on waiting."""
+    threading = load_tensorflow().config.threading
+    if not threading.get_intra_op_parallelism_threads() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):  # TensorFlow has started already.
+            threading.set_intra_op_parallelism_threads(max(1, len(os.sched_getaffinity(0)) // count))
 
 
 def describe_gpu(index: int) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 
 @dataclass(eq=False)
@@ -35,29 +36,28 @@ class Swap:
 
 
 Rule = Callable[[Node], Swap | None]
+_Specs = tuple[tuple[tuple[int | None, ...], str], ...]  # Each input's shape and type.
+_Plan = tuple[keras.Model, list[tuple[Node, Swap | None]]]
 
 
 class Rewritten:
-    """The first rule that offers a swap for a node wins. Nodes that nothing reads any more are skipped."""
+    """The first rule that offers a swap for a node wins. Nodes that nothing reads any more are skipped.
+
+    Rules see the shapes of the call, so they can choose by size.
+    """
 
     def __init__(self, model: keras.Model, rules: Sequence[Rule]) -> None:
-        self._model = model
-        self._rules = rules
-        self._steps: list[tuple[Node, Swap | None]] = []
-        self._graph: Any = None
         if isinstance(model, keras.Sequential) and model.built:
             model = keras.Model(model.inputs[0], model.outputs[0])
-        if isinstance(model, keras.Function):  # A subclassed model has no graph to rewrite.
-            self._graph, nodes = _trace(model)
-            self._plan(nodes)
-
-    @property
-    def nodes(self) -> list[Node]:
-        return [node for node, _ in self._steps]
+        self._model = model
+        self._rules = rules
+        self._plans: dict[object, _Plan] = {}
 
     def __call__(self, inputs: Any, training: bool = False) -> Any:
-        if self._graph is None:
+        if not isinstance(self._model, keras.Function):  # A subclassed model has no graph to rewrite.
             return self._model(inputs, training=training)
+        tensors = [keras.ops.convert_to_tensor(tensor) for tensor in keras.tree.flatten(inputs)]
+        twin, steps = self._plan(tuple((tuple(x.shape), x.dtype.name) for x in tensors))
         values: dict[int, Any] = {}
 
         def store(symbols: Any, tensors: Any) -> None:
@@ -66,28 +66,33 @@ class Rewritten:
         def load(symbols: Any) -> Any:
             return keras.tree.map_structure(lambda x: values[id(x)] if isinstance(x, keras.KerasTensor) else x, symbols)
 
-        store(self._graph.inputs, keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
-        for node, swap in self._steps:
+        store(twin.inputs, tensors)
+        for node, swap in steps:
             if swap:
-                store(node.output, swap.compute(load(swap.start.inputs[0])))
+                store(node.output, swap.compute(values[id(swap.start.inputs[0])]))
                 continue
             args, kwargs = load(node.arguments)
             if isinstance(node.op, keras.Layer) and kwargs.get("training") is None:
                 kwargs["training"] = training
             store(node.output, node.op(*args, **kwargs))
-        return load(self._graph.output)
+        return load(twin.output)
 
-    def _plan(self, nodes: list[Node]) -> None:
-        needed = set(map(id, self._graph.outputs))
-        for node in reversed(nodes):
-            if needed & set(map(id, _tensors(node.output))):
-                swaps = (rule(node) for rule in self._rules if len(node.inputs) == 1)
-                swap = next(filter(None, swaps), None)
-                needed |= set(map(id, (swap.start if swap else node).inputs))
-                self._steps.insert(0, (node, swap))
+    def _plan(self, specs: _Specs) -> _Plan:
+        if specs not in self._plans:
+            with tf.init_scope():
+                twin, nodes = trace(self._model, specs)
+            steps: list[tuple[Node, Swap | None]] = []
+            needed = set(map(id, twin.outputs))
+            for node in reversed(nodes):
+                if needed & set(map(id, _tensors(node.output))):
+                    swap = next(filter(None, (rule(node) for rule in self._rules if len(node.inputs) == 1)), None)
+                    needed |= set(map(id, (swap.start if swap else node).inputs))
+                    steps.insert(0, (node, swap))
+            self._plans[specs] = twin, steps
+        return self._plans[specs]
 
 
-def _trace(model: keras.Model) -> tuple[keras.Model, list[Node]]:
+def trace(model: keras.Model, specs: _Specs) -> tuple[keras.Model, list[Node]]:
     """A twin of the model that shares its layers, and its nodes in order. Nested models are laid flat."""
     nodes: list[Node] = []
 
@@ -103,7 +108,10 @@ def _trace(model: keras.Model) -> tuple[keras.Model, list[Node]]:
         nodes.append(Node(op, (args, kwargs), op(*args, **kwargs)))
         return nodes[-1].output
 
-    twin = keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=record)
+    inputs = keras.tree.pack_sequence_as(
+        model.input, [keras.Input(batch_shape=shape, dtype=kind) for shape, kind in specs]
+    )
+    twin = keras.models.clone_model(model, inputs, clone_function=lambda layer: layer, call_function=record)
     makers = {id(tensor): node for node in nodes for tensor in _tensors(node.output)}
     for reader in (*nodes, None):
         for tensor in reader.inputs if reader else twin.outputs:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -87,23 +86,21 @@ class Checkpoint:
 
     def write(self, counters: dict[str, int], arrays: Arrays, documents: dict[str, Any]) -> None:
         """Arrays are named `part/name`, and each part gets a file."""
-        from safetensors.numpy import save
+        from safetensors.numpy import save_file
 
         parts: dict[str, Arrays] = {}
         for key, array in arrays.items():
             part, _, name = key.partition("/")
             parts.setdefault(part, {})[name] = array if array.flags.c_contiguous else array.copy()
 
-        def files() -> Iterator[tuple[str, bytes]]:
-            yield from ((f"{part}.safetensors", save(content)) for part, content in parts.items())
-            yield from ((f"{name}.json", json.dumps(value, indent=1).encode()) for name, value in documents.items())
-
         with atomically(self.path) as folder:
             folder.mkdir()
-            checksums = {}
-            for name, data in files():
-                (folder / name).write_bytes(data)
-                checksums[name] = hashlib.sha256(data).hexdigest()
+            for name, value in documents.items():
+                (folder / f"{name}.json").write_text(json.dumps(value, indent=1))
+            for part, content in parts.items():
+                save_file(content, file := folder / f"{part}.safetensors")
+                file.chmod(folder.stat().st_mode & 0o666)  # As the umask says; the library makes it private.
+            checksums = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
             manifest: dict[str, Any] = {"format": FORMAT, **counters, "files": checksums}
             manifest["checksum"] = _manifest_checksum(manifest)
             (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")

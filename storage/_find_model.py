@@ -42,6 +42,20 @@ def find_model(model: str, direction: str | None) -> tuple[Path, str]:
     return found[name], name
 
 
+def find_way_back(source: Path, direction: str) -> Path | None:
+    """The generator that was trained with this one: of the same epoch if that is kept, since the best may differ."""
+    if source.is_dir():
+        return source if direction[::-1] in Checkpoint(source).document("exports") else None
+    sibling = source.with_name(f"{direction[::-1]}.keras")
+    if sibling == source or not sibling.exists():
+        return None
+    card, run = read_card(source), run_of(source)
+    if run and read_card(sibling).get("step") != card.get("step"):
+        same_epoch = Checkpoint.after_epoch(run, card["epoch"])
+        return same_epoch.path if same_epoch.step == card["step"] else sibling
+    return sibling
+
+
 def run_of(source: Path) -> RunFolder | None:
     """The run that a model or checkpoint lies in."""
     return next((run for run in map(RunFolder, source.resolve().parents[:3]) if run.is_run()), None)

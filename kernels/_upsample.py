@@ -1,0 +1,23 @@
+"""Nearest-neighbour upsampling, reflection and a 3×3 convolution, at the low resolution: 4/9 of the work."""
+
+import numpy as np
+import tensorflow as tf
+
+# For each phase of the output, which of the three taps fall on each of two low-resolution pixels.
+_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
+_MERGE = np.einsum("pai,qbj->abpqij", _TAPS, _TAPS).reshape(16, 9)
+
+
+def merge_kernel(kernel: tf.Tensor) -> tf.Tensor:
+    """(3, 3, in, out) → (2, 2, in, 4 phases × out)."""
+    _, _, inputs, outputs = kernel.shape
+    merged = tf.reshape(tf.matmul(_MERGE, tf.reshape(kernel, (9, -1))), (2, 2, 4, inputs, outputs))
+    return tf.reshape(tf.transpose(merged, (0, 1, 3, 2, 4)), (2, 2, inputs, 4 * outputs))
+
+
+def upsample_and_convolve(x: tf.Tensor, merged: tf.Tensor) -> tf.Tensor:
+    # Reflecting a doubled image repeats its edge.
+    phases = tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC"), merged, 1, "VALID")
+    doubled = tf.nn.depth_to_space(phases, 2)
+    height, width = tf.unstack(2 * tf.shape(x)[1:3]) if None in x.shape[1:3] else (2 * side for side in x.shape[1:3])
+    return tf.slice(doubled, [0, 1, 1, 0], [-1, height, width, -1])  # Its gradient is faster than a subscript's.
