@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dotmap import DotMap
 
 from cluster._connect import connect
+from cluster._devices import run_passes_side_by_side
 from experiment._start import Start, folder_of, settle
 from utils._plugins import is_plugin, load_plugin
 from utils.config import typed
@@ -53,6 +54,8 @@ def build_model_and_trainer(config: DotMap, data_loader: "BaseDataLoader") -> tu
     start = settle(config)
     settings = typed(config)
     cluster = _connect(settings, start.request.cpu)
+    if settings.model.structure == "cyclegan" and not cluster.on_gpu:
+        run_passes_side_by_side(2)  # One for each direction.
     with cluster.scope():
         model, trainer_class = _build_model(settings, data_loader)
     trainer = trainer_class(model, data_loader, cluster)
@@ -127,16 +130,19 @@ def _parts(config: Config) -> "Parts":
     )
 
 
-def _scorer(config: Config, cluster: Any, data_loader: "BaseDataLoader", model: "BaseModel") -> "Scorer":
-    from evaluation._scorer import TranslationScorer, ValidationScorer
+def _scorer(trainer: "BaseTrainer[Any]") -> "Scorer":
+    from evaluation._scorer import Direction, TranslationScorer, ValidationScorer
     from models.translator import Translator
 
-    columns = data_loader.held_out("val") or data_loader.held_out("test")
-    if isinstance(model, Translator):
-        metrics = _plugins("evaluation.metrics", config.evaluation.metrics)
-        paired = getattr(data_loader, "paired", False)
-        return TranslationScorer(config.evaluation, cluster, columns, model.generators, paired, metrics)
-    return ValidationScorer(config, cluster, columns, model.validate)
+    config, model, loader = trainer.config, trainer.model, trainer.data_loader
+    columns = loader.held_out("val") or loader.held_out("test")
+    metrics = _plugins("evaluation.metrics", config.evaluation.metrics)
+    if not isinstance(model, Translator):
+        if metrics:
+            raise UsageError("evaluation.metrics scores translations. Return this model's scores from its validate().")
+        return ValidationScorer(config, trainer.cluster, columns, model.validate)
+    directions = {name: Direction(net, model.generators.get(name[::-1])) for name, net in model.generators.items()}
+    return TranslationScorer(config.evaluation, trainer.cluster, columns, directions, loader.paired, metrics)
 
 
 def _prepare(trainer: "BaseTrainer[Any]", start: Start) -> None:
@@ -161,18 +167,13 @@ def _prepare(trainer: "BaseTrainer[Any]", start: Start) -> None:
         return
 
     opening, votes, board = ours.OpenRun(start), ours.Votes(run), ours.Board(run)
-    scoring = (
-        [ours.Scores(run, _scorer(config, cluster, trainer.data_loader, trainer.model))]
-        if config.evaluation.freq
-        else []
-    )
     callbacks = [
         opening,
         *users.values(),
         votes,
         *([ours.Profile(run)] if config.trainer.profile else []),
         ours.Samples(run, board),
-        *scoring,
+        *([ours.Scores(run, _scorer(trainer), trainer)] if config.evaluation.freq else []),
         ours.Metrics(run, board),
         ours.Checkpoints(run, start, votes, users, data),
         ours.Display(run),

@@ -15,35 +15,35 @@ from data_loader._layout import SPLITS, find_folder, missing_folder
 from data_loader._source import Source
 from data_loader._survey import survey
 from utils._console import log
-from utils.schema import Config
+from utils.schema import Config, DatasetConfig
 
 
 class ImageLoader(BaseDataLoader):
     """A sample is {"a": image, "b": image}, each (height, width, channels) in −1…1. Only names stay in memory."""
 
-    paired = False
-
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         # By the domains that each serves: "a" and "b", or "ab" for pairs.
-        self._sources = {split: self._find_sources(split) for split in SPLITS}
+        self._sources = {split: self._find_sources(config.dataset, split) for split in SPLITS}
         self._train = self._sources["train"]
         self._surveys = {domain: survey(source, domain) for key, source in self._train.items() for domain in key}
         for found in self._surveys.values():
             for warning in found.warnings:
                 log.warning("%s", warning)
 
+    @classmethod
     @abstractmethod
-    def _find_sources(self, split: str) -> dict[str, Source]: ...
+    def _find_sources(cls, settings: DatasetConfig, split: str) -> dict[str, Source]: ...
 
-    def _domain_folders(self, split: str) -> dict[str, Path]:
+    @staticmethod
+    def _domain_folders(settings: DatasetConfig, split: str) -> dict[str, Path]:
         """Both domains' folders, or neither if the split is not needed."""
-        folders = {domain: find_folder(self.config.dataset, split, domain) for domain in "ab"}
+        folders = {domain: find_folder(settings, split, domain) for domain in "ab"}
         missing = [domain for domain, folder in folders.items() if folder is None]
         if missing and split == "train":
-            raise missing_folder(self.config.dataset, split, missing[0])
+            raise missing_folder(settings, split, missing[0])
         if len(missing) == 1:
-            log.warning("%s The %s images go unused.", missing_folder(self.config.dataset, split, missing[0]), split)
+            log.warning("%s The %s images go unused.", missing_folder(settings, split, missing[0]), split)
         return {domain: folder for domain, folder in folders.items() if folder and not missing}
 
     @property

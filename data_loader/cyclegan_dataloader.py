@@ -2,13 +2,15 @@
 
 from data_loader._image_loader import ImageLoader
 from data_loader._source import Source
+from utils.schema import DatasetConfig
 
 __all__ = ["CycleGanDataLoader"]
 
 
 class CycleGanDataLoader(ImageLoader):
-    def _find_sources(self, split: str) -> dict[str, Source]:
+    @classmethod
+    def _find_sources(cls, settings: DatasetConfig, split: str) -> dict[str, Source]:
         return {
-            domain: Source(self.config.dataset, {domain: folder}, strict=split == "train")
-            for domain, folder in self._domain_folders(split).items()
+            domain: Source(settings, {domain: folder}, strict=split == "train")
+            for domain, folder in cls._domain_folders(settings, split).items()
         }

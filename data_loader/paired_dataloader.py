@@ -3,6 +3,7 @@
 from data_loader._image_loader import ImageLoader
 from data_loader._layout import find_folder
 from data_loader._source import MatchedFolders, SideBySide, Source
+from utils.schema import DatasetConfig
 
 __all__ = ["PairedDataLoader"]
 
@@ -10,9 +11,10 @@ __all__ = ["PairedDataLoader"]
 class PairedDataLoader(ImageLoader):
     paired = True
 
-    def _find_sources(self, split: str) -> dict[str, Source]:
-        settings, strict = self.config.dataset, split == "train"
+    @classmethod
+    def _find_sources(cls, settings: DatasetConfig, split: str) -> dict[str, Source]:
+        strict = split == "train"
         if find_folder(settings, split, "a") is None and (folder := find_folder(settings, split)):
             return {"ab": SideBySide(settings, folder, strict)}
-        folders = self._domain_folders(split)
+        folders = cls._domain_folders(settings, split)
         return {"ab": MatchedFolders(settings, folders, strict)} if folders else {}

@@ -20,3 +20,10 @@ class AfterStep(Callback):
 def epoch_is_due(trainer: BaseTrainer, every: int) -> bool:
     """At the end of every so many epochs, and of the last."""
     return trainer.progress.epoch_ended and (trainer.progress.epoch % every == 0 or trainer.finished)
+
+
+def epoch_is_scored(trainer: BaseTrainer) -> bool:
+    settings = trainer.config.evaluation
+    return (
+        bool(settings.freq) and trainer.progress.epoch >= settings.begin_epoch and epoch_is_due(trainer, settings.freq)
+    )

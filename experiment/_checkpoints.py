@@ -8,7 +8,7 @@ import numpy as np
 from base import _state
 from base.base_trainer import BaseTrainer
 from base.callback import Callback, State
-from experiment._after_step import AfterStep, epoch_is_due
+from experiment._after_step import AfterStep, epoch_is_due, epoch_is_scored
 from experiment._start import Start
 from experiment._votes import Votes
 from inference._saved import describe_exports
@@ -29,7 +29,8 @@ class Checkpoints(AfterStep):
 
     def after_step(self, trainer: BaseTrainer) -> None:
         scheduled = epoch_is_due(trainer, trainer.config.trainer.save_checkpoint_freq)
-        if scheduled or self._votes.save_is_due or trainer.stop_reason or _is_scored(trainer):
+        # A scored epoch may be the best one, whose checkpoint is kept.
+        if scheduled or self._votes.save_is_due or trainer.stop_reason or epoch_is_scored(trainer):
             trainer.losses()  # Raises if a step since the last look was not finite.
             with trainer.busy("saving a checkpoint"):
                 state = trainer.state()
@@ -67,14 +68,6 @@ class Checkpoints(AfterStep):
             is_milestone = checkpoint.ended_epoch and checkpoint.ended_epoch % keep_every == 0
             if not (is_milestone or checkpoint.step in best_steps or checkpoint in of_epochs[-1:]):
                 discard(checkpoint.path)
-
-
-def _is_scored(trainer: BaseTrainer) -> bool:
-    """A scored epoch may be the best one, whose checkpoint is kept."""
-    settings = trainer.config.evaluation
-    return (
-        bool(settings.freq) and trainer.progress.epoch >= settings.begin_epoch and epoch_is_due(trainer, settings.freq)
-    )
 
 
 def restore(trainer: BaseTrainer, checkpoint: Checkpoint, users: dict[str, Callback], data: str) -> None:

@@ -16,7 +16,8 @@ _KERNEL = re.compile(r"model\.(\d+)(?:\.conv_block\.(\d+))?\.weight")
 _OUTER_CONVS = 6  # Three on the way down, and three on the way up.
 
 
-def import_generator(path: Path) -> Saved:
+def import_generator(path: Path, crop: int = 256) -> Saved:
+    """`crop` is the size that it was trained on, which the file does not say."""
     # DataParallel and torch.compile add prefixes. Old instance norms saved statistics that they never used.
     state = {
         re.sub(r"^(module\.|_orig_mod\.)+", "", key): array
@@ -45,7 +46,7 @@ def import_generator(path: Path) -> Saved:
         raise UsageError(f"{problem}: its layers have other shapes.") from None
     card = {
         "version": VERSION,
-        "crop": [256, 256],  # The file does not say; this is the official code's default.
+        "crop": [crop, crop],
         "size_rule": "cover",
         "source": dataclasses.asdict(PixelFormat(in_channels)),
         "target": dataclasses.asdict(PixelFormat(out_channels)),
