@@ -5,6 +5,8 @@ from argparse import Namespace
 
 from commands._cli import run_command
 
+__all__ = ["main"]
+
 
 def train(flags: Namespace) -> None:
     # Imported here, so that --help and the small commands start at once.

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from base.base_model import Losses
 from cluster.cluster import Cluster
-from kernels._adam import FusedAdam
+from rewrites._adam import FusedAdam
 from utils.errors import UsageError, did_you_mean
 from utils.schema import OptimizerConfig
 

@@ -10,8 +10,8 @@ import keras
 import tensorflow as tf
 
 from base.rng import Rng
-from kernels._fast import shared_kernels
-from kernels._rewrite import Node, Rewritten, Rule, Swap
+from rewrites._fast import shared_kernels
+from rewrites._rewrite import Node, Rewritten, Rule, Swap
 
 
 class _Update(threading.local):  # Mirrored replicas are traced in threads.

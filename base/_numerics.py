@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from base.base_model import BaseModel
 from cluster.cluster import Cluster
-from kernels import _fast
-from kernels._precision import in_half_precision
+from rewrites import _fast
+from rewrites._precision import in_half_precision
 from utils.errors import UsageError
 
 

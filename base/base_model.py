@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from base._network import Network
-from kernels._rewrite import Rule
+from rewrites._rewrite import Rule
 from utils.schema import Config, OptimizerConfig
 
 __all__ = ["BaseModel", "Batch", "Losses", "Tensor"]

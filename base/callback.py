@@ -25,6 +25,9 @@ class Callback:
     def on_epoch_end(self, trainer: "BaseTrainer") -> None:
         """After `on_step`, if the step ended an epoch."""
 
+    def on_scores(self, trainer: "BaseTrainer") -> None:
+        """When an epoch has been scored, and `trainer.scores` holds the results."""
+
     def on_end(self, trainer: "BaseTrainer") -> None:
         """When the run has finished, or stops on request."""
 

@@ -8,6 +8,7 @@ import itertools
 import json
 import random
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -123,9 +124,17 @@ def _crop(path: Path, size: int) -> Tensor:
     return torch.from_numpy(pixels[top : top + size, left : left + size]).permute(2, 0, 1) / 127.5 - 1
 
 
+def _print_limit(device: torch.device) -> None:
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.rand(side, side, device=device)
+    seconds = min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=8))
+    name = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    print(f"{name}: {2 * side**3 / seconds / 1e9:.0f} GFLOP/s in a matrix product. PyTorch {torch.__version__}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["train", "translate"])
+    parser.add_argument("task", choices=["train", "translate", "limit"])
     parser.add_argument("data", type=Path)
     for name in ("size", "batch", "blocks", "steps"):
         parser.add_argument(f"--{name}", type=int, default=1)
@@ -143,6 +152,8 @@ def main() -> None:
             network.compile()
         return network
 
+    if flags.task == "limit":
+        return _print_limit(device)
     if flags.task == "translate":
         generator = ready(Generator(64, flags.blocks).eval())
         for path in sorted(flags.data.iterdir()):
@@ -152,7 +163,7 @@ def main() -> None:
             Image.fromarray(((result + 1) * 127.5).byte().cpu().numpy()).save(
                 flags.out / f"{path.stem}.png", compress_level=3
             )
-        return
+        return None
 
     model = CycleGan([ready(Generator(64, flags.blocks)) for _ in "ab"], [ready(discriminator(64)) for _ in "ab"])
     files = [itertools.cycle(sorted((flags.data / name).iterdir())) for name in ("trainA", "trainB")]

@@ -1,4 +1,4 @@
-"""Scores during training, and `models/best`. Each best model records its own score, so a resume needs no other state."""
+"""Scores during training, and `models/best`. Each best model records its score, so a resume needs no other state."""
 
 import math
 
@@ -62,6 +62,8 @@ class Scores(Callback):
             for name, key in self._keys.items():
                 if trainer.cluster.is_master and self._is_best(name, trainer.scores[key]):
                     self._keep(name, trainer.scores[key], Saved(trainer.model.exports[name], card_of(trainer, name)))
+        for callback in trainer.callbacks:
+            callback.on_scores(trainer)
 
     def _recover(self, name: str, score: float, checkpoint: Checkpoint) -> None:
         if self._is_best(name, score):

@@ -16,7 +16,7 @@ Summary = tf.compat.v1.Summary
 
 
 class Board(Callback):
-    """Event files cannot be cut back to a checkpoint, so each launch writes its file anew from the run's own records."""
+    """Event files cannot be cut back to a checkpoint, so each launch writes its file anew from the run's records."""
 
     def __init__(self, run: RunFolder) -> None:
         self._run = run

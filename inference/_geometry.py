@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from kernels._rewrite import trace
+from rewrites._rewrite import trace
 
 
 @dataclass(frozen=True)

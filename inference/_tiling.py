@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from inference._geometry import Geometry, round_up
-from kernels._patterns import is_instance_norm
-from kernels._rewrite import Node, Rewritten, Rule, Swap
+from rewrites._patterns import is_instance_norm
+from rewrites._rewrite import Node, Rewritten, Rule, Swap
 
 _PATCH = 96
 _SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The least and the most that the statistics come from.

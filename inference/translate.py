@@ -10,8 +10,8 @@ import tensorflow as tf
 from inference._geometry import Geometry
 from inference._saved import Saved, load_model
 from inference._tiling import Tiler
-from kernels import _fast
-from kernels._rewrite import Rewritten
+from rewrites import _fast
+from rewrites._rewrite import Rewritten
 from storage._find_model import find_model
 from storage._pixels import PixelFormat, cover_scale, resize
 from utils.errors import UsageError

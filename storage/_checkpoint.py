@@ -96,7 +96,7 @@ class Checkpoint:
         with atomically(self.path) as folder:
             folder.mkdir()
             for name, value in documents.items():
-                (folder / f"{name}.json").write_text(json.dumps(value, indent=1))
+                (folder / f"{name}.json").write_text(json.dumps(value))
             for part, content in parts.items():
                 save_file(content, file := folder / f"{part}.safetensors")
                 file.chmod(folder.stat().st_mode & 0o666)  # As the umask says; the library makes it private.

@@ -10,7 +10,7 @@ from utils.errors import UsageError, some_of
 FORMATS = "PNG, JPEG, TIFF, BMP, WebP, GIF and PNM"
 _IMAGE_SUFFIXES = frozenset(".png .jpg .jpeg .jpe .jfif .tif .tiff .bmp .webp .gif .ppm .pgm .pbm .pnm".split())
 _TEXT_SUFFIXES = frozenset(".txt .md .csv .tsv .json .xml .yml .yaml .ini .log .html .py .ipynb .sh".split())
-_TEXT_IMAGE_SUFFIXES = frozenset({".svg", ".eps", ".xpm"})
+_OTHER_IMAGE_SUFFIXES = frozenset(".svg .eps .xpm .heic .heif .avif .jxl .jp2 .dcm .nii .exr .hdr .psd .fits".split())
 _CLUTTER = frozenset({"thumbs.db", "ehthumbs.db", "__macosx", "@eadir", "icon\r"})
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8")
@@ -72,7 +72,5 @@ def _sort_by_content(listing: Listing, name: str, suffix: str) -> None:
     is_bmp = start.startswith(b"BM") and start[6:10] == bytes(4)
     if is_tiff or is_bmp or start.startswith(_SIGNATURES) or start[8:12] == b"WEBP":
         listing.images.append(name)
-    elif b"\0" in start or suffix in _TEXT_IMAGE_SUFFIXES or any(byte < 7 for byte in start):
-        listing.unsupported.append(name)
-    elif suffix in (".heic", ".heif", ".avif", ".jxl", ".dcm", ".nii", ".exr", ".hdr", ".psd", ".jp2"):
+    elif suffix in _OTHER_IMAGE_SUFFIXES or any(byte < 7 for byte in start):  # Any binary file may be an image.
         listing.unsupported.append(name)

@@ -5,6 +5,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+__all__ = [
+    "Config",
+    "DatasetConfig",
+    "DiscriminatorConfig",
+    "EvaluationConfig",
+    "ExpConfig",
+    "GeneratorConfig",
+    "LoaderConfig",
+    "ModelConfig",
+    "NotifyConfig",
+    "OptimizerConfig",
+    "TrainerConfig",
+]
+
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from kernels._rewrite import Node, Rule, Swap
+from rewrites._rewrite import Node, Rule, Swap
 
 
 def in_half_precision(dtype: str) -> Rule:

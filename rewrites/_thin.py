@@ -8,7 +8,7 @@ import functools
 
 import tensorflow as tf
 
-from kernels._fused import Padding, fused
+from rewrites._fused import Padding, fused
 
 
 def convolve_to_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from kernels._fused import Padding, fused
+from rewrites._fused import Padding, fused
 
 TILE = 6
 _POINTS = np.array([0, 1, -1, 2, -2], np.float64)  # And infinity.

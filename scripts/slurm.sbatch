@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Trains under SLURM, over as many time limits as it takes. From the project's folder, with .venv active:
+#
+#   sbatch --ntasks=4 --gres=gpu:4 scripts/slurm.sbatch --config horse2zebra
+#
+# Each task is a Horovod rank. Set RUNNER=cyclegan-runner for an installed wheel, and LAUNCHER to start ranks
+# in your site's way. The warning must come early enough for one step, any scoring under way, and a save.
+#SBATCH --job-name=cyclegan
+#SBATCH --time=24:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -uo pipefail
+
+read -ra runner <<<"${RUNNER:-python main.py}"
+tasks="${SLURM_NTASKS:-1}"
+if ((tasks == 1)); then
+  command=("${runner[@]}")
+else
+  ((SLURM_JOB_NUM_NODES == 1)) && usual="horovodrun --gloo -np $tasks" || usual="srun --mpi=pmix"
+  read -ra launcher <<<"${LAUNCHER:-$usual}"
+  command=("${launcher[@]}" "${runner[@]}" --horovod)
+fi
+
+warned=false
+trap 'warned=true' USR1
+
+run="$("${runner[@]}" --print-config "$@" |
+  python -c 'import sys, yaml; exp = yaml.safe_load(sys.stdin)["exp"]; print(exp["experiment_dir"] + "/" + exp["name"])')" || exit 2
+
+status() {
+  python -c 'import json, sys; print(json.load(open(sys.argv[1]))[sys.argv[2]])' "$run/status.json" "$1" 2>/dev/null
+}
+
+earlier_launch="$(status launch)"
+"${command[@]}" "$@" --chkpt auto &
+training=$!
+while kill -0 "$training" 2>/dev/null; do
+  # A request that is already there is the user's, and stands.
+  if $warned && [[ "$(status launch)" != "$earlier_launch" && ! -e "$run/.stop" ]]; then
+    "${runner[@]}" stop "$run" --wait --reason "time limit"
+  fi
+  sleep 1
+done
+wait "$training"
+exit_status=$?
+
+# A launcher hides exit statuses, so status.json decides. A finished, failed or user-stopped run stays down.
+if [[ "$(status launch)" != "$earlier_launch" && "$(status state)" == stopped ]]; then
+  case "$(status stop_reason)" in
+    "time limit" | max_minutes) exec scontrol requeue "$SLURM_JOB_ID" ;;
+  esac
+fi
+exit "$exit_status"

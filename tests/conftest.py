@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.bot import Bot
+from support.launch import Launch
+
+from cluster._connect import connect
+from utils._console import log_to_terminal
+
+for name in ("TELEGRAM_TOKEN", "TELEGRAM_CHAT_ID", "SLACK_WEBHOOK_URL", "NOTIFY_URLS", "HEARTBEAT_URL"):
+    os.environ[name] = ""  # Empty wins over a developer's own .env, so no test reaches a real service.
+connect(False, 1, True)
+log_to_terminal()
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow checks")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    Launch.end_all()
+
+
+@pytest.fixture
+def bot(monkeypatch):
+    with Bot() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server

@@ -1,0 +1,80 @@
+"""The manual's commands and code run, and its keys and links exist."""
+
+import importlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support.launch import ROOT, TINY, command, train
+
+from commands._cli import COMMANDS, _train_parser
+from utils._validation import all_keys
+from utils.config import process_config
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    found = (re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES)
+    return [block for page in found for block in page]
+
+
+def commands():
+    """The words after main.py, wherever it is started."""
+    lines = (line for block in blocks("bash") for line in block.splitlines() if "python main.py" in line)
+    return [shlex.split(line.partition("python main.py")[2], comments=True) for line in lines]
+
+
+def test_training_commands_and_configs_are_valid():
+    shutil.copy(TINY, "mine.yml")
+    Path("examples").symlink_to(ROOT / "examples")
+    launches = [_train_parser().parse_intermixed_args(words) for words in commands() if words[0] not in COMMANDS]
+    assert len(launches) > 10
+    for flags in launches:
+        assert process_config(flags.config, flags.horovod, flags.gpus, flags.chkpt, overrides=flags.rest).exp.name
+    for block in blocks("yaml"):
+        Path("block.yml").write_text(block)
+        assert process_config("block.yml").exp.name
+
+
+def test_the_other_commands_and_the_code_run(bot):
+    Path("mine.yml").write_text(
+        f"extends: {TINY}\nexp: {{name: mine}}\nevaluation: {{max_images: 2}}\ntrainer: {{num_epochs: 1}}"
+    )
+    train(config="mine.yml")
+    Path("photos").mkdir()
+    shutil.copy(next((ROOT / "datasets/demo/testA").iterdir()), "photos/cat.png")
+    shutil.copy(ROOT / "tests/reference/zip.pth", "latest_net_G_A.pth")
+    stand_ins = {
+        "experiments/*": "experiments/mine",
+        "~/data/mine/testA": "photos",
+        "evaluation.max_images=100": "evaluation.max_images=2",
+    }
+    for words in commands():
+        if words[0] in COMMANDS and "--watch" not in words:  # Which never returns.
+            assert command(*(stand_ins.get(word, word) for word in words)) == 0, words
+    for block in blocks("python"):
+        exec(block, {})
+    assert bot.last.startswith("Last losses")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_keys_and_links_exist(page):
+    text, keys = page.read_text(), [key for key, _ in all_keys()]
+    for key in re.findall(r"`((?:exp|dataset|model|trainer|evaluation|notify)\.[a-z_.0-9]+)(?=[`:=])", text):
+        assert any(known == key or known.startswith(f"{key}.") for known in keys) or key in (
+            "trainer.progress",
+            "trainer.cluster",
+        )
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_public_api_is_what_the_manual_lists():
+    listed = set(re.findall(r"`([a-z_.0-9]+)`", (ROOT / "docs/architecture.md").read_text().partition("| Module |")[2]))
+    packages = [path.parent for path in ROOT.glob("*/__init__.py")]
+    for path in (path for package in packages for path in package.glob("[!_]*.py")):
+        name = f"{path.parent.name}.{path.stem}"
+        assert name in listed and importlib.import_module(name).__all__

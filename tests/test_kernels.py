@@ -1,0 +1,101 @@
+"""The fast kernels compute what the plain layers do: outputs and gradients, over random shapes."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from keras import layers
+from support.launch import assert_identical, train
+from support.seeded import seeded, seeded_weights
+
+from models.networks import light, patchgan, resnet
+from rewrites import _fast, _thin, _winograd
+from rewrites._fused import Padding
+from rewrites._rewrite import Rewritten
+from utils.schema import DiscriminatorConfig, GeneratorConfig
+
+shapes = st.tuples(st.integers(1, 3), st.integers(7, 23), st.integers(7, 23), st.integers(1, 9))
+CONVOLUTIONS = {
+    "winograd": (lambda x, k, padding: _winograd.convolve(x, k, _winograd.transform_kernel(k), padding), [3, 4]),
+    "to few": (_thin.convolve_to_few, [3, 4, 7]),
+    "from few": (_thin.convolve_from_few, [3, 4, 7]),
+}
+
+
+def assert_same(fast, plain, x, variables):
+    """Within 1e-4 of the largest value. A bias before a norm has no true gradient, so biases share a scale."""
+    x, results = tf.constant(x), []
+    for function in (fast, plain):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        sources = [x, *variables]
+        results.append([y, *tape.gradient(y, sources, tf.constant(seeded(y.shape, 9)), unconnected_gradients="zero")])
+    largest = max(np.abs(each).max() for each in results[1])
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * (largest if theirs.ndim == 1 else np.abs(theirs).max()))
+
+
+@pytest.fixture
+def always_fast(monkeypatch):
+    for name in ("MIN_VALUES", "MIN_WINOGRAD_CHANNELS", "MIN_WINOGRAD_PIXELS"):
+        monkeypatch.setattr(_fast, name, 0)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@settings(max_examples=5)
+@given(shape=shapes, filters=st.integers(1, 9), width=st.integers(0, 3), reflect=st.booleans(), data=st.data())
+def test_convolutions(name, shape, filters, width, reflect, data):
+    convolve, sizes = CONVOLUTIONS[name]
+    size = data.draw(st.sampled_from(sizes))
+    kernel = tf.Variable(seeded((size, size, shape[3], filters), 1))
+    sides = [[0, 0], [width, width], [width, width], [0, 0]]
+
+    def plain(x):
+        return keras.ops.conv(keras.ops.pad(x, sides, "reflect" if reflect else "constant"), kernel)
+
+    assert_same(lambda x: convolve(x, kernel.value(), Padding(width, reflect)), plain, seeded(shape, 0), [kernel])
+
+
+@settings(max_examples=6)
+@given(shape=shapes, slope=st.sampled_from([0, 0.2, 1]))
+def test_norms(always_fast, shape, slope):
+    x = keras.Input((None, None, shape[3]))
+    y = layers.GroupNormalization(groups=-1, epsilon=1e-5, center=False, scale=False)(x)
+    network = keras.Model(x, y if slope == 1 else layers.ReLU(negative_slope=slope)(y))
+    assert_same(Rewritten(network, _fast.RULES), network, seeded(shape, 0) * 3 + 1, [])
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: resnet(GeneratorConfig(filters=5, blocks=1), 3, 2), (2, 12, 20, 3)),
+        (lambda: light(GeneratorConfig(filters=5, blocks=0, upsample="resize"), 1, 1), (1, 12, 8, 1)),
+        (lambda: patchgan(DiscriminatorConfig(filters=5, layers=1), 3), (1, 13, 18, 3)),
+    ],
+)
+def test_whole_networks(always_fast, make, shape):
+    network = make()
+    network.set_weights(seeded_weights([weight.shape for weight in network.weights], 0))
+    fast = Rewritten(network, _fast.RULES)
+    assert_same(fast, network, seeded(shape, 0), [weight.value for weight in network.weights])
+    [(_, steps)] = fast._plans.values()
+    assert all(swap for node, swap in steps if isinstance(node.op, layers.Conv2D | layers.GroupNormalization))
+
+
+def test_nested_models_are_rewritten_too(always_fast):
+    x = keras.Input((None, None, 3))
+    block = keras.Model(x, layers.Conv2D(3, 3)(layers.ZeroPadding2D()(x)))
+    network = keras.Model(x, keras.Sequential([layers.Conv2D(2, 1), layers.Dropout(0.5)])(block(block(x))))
+    assert_same(Rewritten(network, _fast.RULES), network, seeded((1, 9, 9, 3), 0), [w.value for w in network.weights])
+
+
+def test_resume_is_exact_on_the_fast_path_and_checkpoints_move_between_paths(always_fast):
+    run = train("model.generator.identity_weight=0", "model.generator.filters=5")
+    fast, losses = run.arrays("epoch-0002"), run.losses
+    train(checkpoint=1)
+    assert_identical(run.arrays("epoch-0002"), fast)
+    train("trainer.fast_kernels=false", checkpoint=1)
+    np.testing.assert_allclose(run.losses[4], losses[4], rtol=1e-4)
