@@ -13,12 +13,12 @@ class WeightAverage:
     def __init__(self, settings: TrainerConfig, weights: dict[str, keras.Variable]) -> None:
         self._least_share = 1 - settings.average_decay if settings.average == "ema" else 0
         self._weights = {name: weight for name, weight in weights.items() if weight.dtype == "float32"}
-        self.count = keras.Variable(0, dtype="int32", trainable=False)
+        self.count = keras.Variable(0, dtype="int64", trainable=False)
         self.means = {name: keras.Variable(weight.numpy(), trainable=False) for name, weight in self._weights.items()}
 
     def update(self, begun: tf.Tensor) -> None:
         """Until it has begun, the average is a copy. `ema` starts as an equal average, to forget the random start."""
-        count = tf.where(begun, self.count + 1, 0)
+        count = (self.count + 1) * tf.cast(begun, tf.int64)
         share = tf.maximum(1 / tf.cast(tf.maximum(count, 1), tf.float32), self._least_share)
         for name, mean in self.means.items():
             mean.assign((1 - share) * mean + share * self._weights[name])

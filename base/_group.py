@@ -64,7 +64,7 @@ class Group:
         gradients, values = averaged[: len(gradients)], averaged[len(gradients) :]
         gradients_finite = _all_finite(gradients)
         clipped = [self._clip(gradient) for gradient in gradients]
-        self._cluster.apply(self.optimizer, clipped, self._variables, when=gradients_finite & _all_finite(values))
+        self._apply(clipped, when=gradients_finite & _all_finite(values))
         self._cluster.average_variables(self._statistics)
         return Update(dict(zip(losses, values, strict=True)), outputs, gradients_finite)
 
@@ -79,6 +79,11 @@ class Group:
         gradients = tape.gradient(total, variables, output_gradients=scale, unconnected_gradients="zero")
         dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
         return losses, outputs, dense if scale is None else [gradient / scale for gradient in dense]
+
+    def _apply(self, gradients: list[tf.Tensor], when: tf.Tensor) -> None:
+        if isinstance(self.optimizer, FusedAdam):
+            self.optimizer.enabled, when = when, None
+        self._cluster.apply(self.optimizer, gradients, self._variables, when)
 
     def _clip(self, gradient: tf.Tensor) -> tf.Tensor:
         if limit := self.settings.clipvalue:
@@ -95,7 +100,7 @@ def _build_optimizer(group: str, settings: OptimizerConfig) -> keras.Optimizer:
     name = settings.optimizer.lower()
     if name == "adam":
         return FusedAdam(settings.lr, settings.beta1)
-    known = {
+    known: dict[str, Any] = {
         kind.__name__.lower(): kind
         for kind in vars(keras.optimizers).values()
         if inspect.isclass(kind) and "learning_rate" in inspect.signature(kind.__init__).parameters

@@ -26,8 +26,6 @@ def choose_numerics(model: BaseModel, cluster: Cluster) -> bool:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     if settings.deterministic:
         tf.config.experimental.enable_op_determinism()
-    if settings.detect_anomaly:
-        tf.debugging.enable_check_numerics()
     return jit
 
 

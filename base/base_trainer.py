@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from base import _state
+from base._anomaly import each_op_checked
 from base._average import WeightAverage
 from base._finite import LossRecord
 from base._group import Group, Update
@@ -101,7 +102,8 @@ class BaseTrainer(ABC, Generic[Model]):
             with training(rng.fork()):
                 return loss_fn(batch, rng)
 
-        update = self._groups[group].update(compute_losses, self._jit)
+        with each_op_checked() if self.config.trainer.detect_anomaly else contextlib.nullcontext():
+            update = self._groups[group].update(compute_losses, self._jit)
         self._tracing.updates.append((group, update))
         return update.outputs
 

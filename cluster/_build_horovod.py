@@ -16,6 +16,7 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import Any
 
 RELEASE = "0.28.1"
 SDIST_SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
@@ -42,7 +43,7 @@ def install(mpi: bool, nccl: bool) -> None:
     stamp = Path(sys.prefix, ".horovod-build.json")
     present = importlib.util.find_spec("horovod") is not None and stamp.exists()
     installed = json.loads(stamp.read_text()) if present else {}
-    wanted = {
+    wanted: dict[str, Any] = {
         "release": RELEASE,
         "tensorflow": importlib.metadata.version("tensorflow"),
         "python": f"{sys.implementation.cache_tag}-{platform.machine()}",

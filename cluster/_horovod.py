@@ -30,6 +30,10 @@ def back_ends() -> list[str]:
     return [name for name, present in built.items() if present]
 
 
+def _gpu_identity(index: int) -> str:
+    return pci_address(index) or f"{index} of {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+
+
 class Horovod(Cluster):
     def __init__(self, place: Place, gpus: list[int], device: str) -> None:
         fix = f"Launch with horovodrun --gloo, or add MPI with: {horovod_installer()} --mpi"
@@ -44,17 +48,19 @@ class Horovod(Cluster):
                 f"the launcher started {place.size} rank(s), but Horovod sees {self.size}. "
                 "Launch with horovodrun, Open MPI's mpirun, or srun --mpi=pmix."
             )
-        host = socket.gethostname()
-        identity = gpus and (pci_address(gpus[0]) or f"{gpus[0]} of {os.environ.get('CUDA_VISIBLE_DEVICES')}")
-        ranks = self.gather((host, device, identity or None))
-        if len({identity is None for _, _, identity in ranks}) > 1:
-            without = [rank for rank, (_, _, identity) in enumerate(ranks) if identity is None]
+        super().__init__(bool(gpus), self._survey(device, _gpu_identity(gpus[0]) if gpus else None))
+
+    def _survey(self, device: str, gpu: str | None) -> str:
+        """Checks that the ranks' devices go together, and describes them."""
+        ranks = self.gather((socket.gethostname(), device, gpu))
+        without = [rank for rank, (_, _, gpu) in enumerate(ranks) if gpu is None]
+        if 0 < len(without) < self.size:
             raise UsageError(f"ranks {without} have no GPU, and the others do. Run the `check` command on their host.")
-        for (host, _, identity), count in Counter(ranks).items():
-            if identity and count > 1 and self.is_master:
+        for (host, _, gpu), count in Counter(ranks).items():
+            if gpu and count > 1:
                 log.warning("%d ranks share one GPU on %s.", count, host)
         places = ", ".join(f"{device} of {host}" for host, device in dict.fromkeys(rank[:2] for rank in ranks))
-        super().__init__(bool(gpus), f"{self.size} Horovod rank(s), on {places}")
+        return f"{self.size} Horovod rank(s), on {places}"
 
     def gather(self, value: T) -> list[T]:
         with tf.device("CPU:0"):

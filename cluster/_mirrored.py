@@ -60,4 +60,6 @@ class Mirrored(Cluster):
 
         # A Keras optimizer sums over the replicas once more, so each hands in its share.
         shares = [gradient / self.local_replicas for gradient in gradients]
+        if when is None:
+            return on_each(shares)
         tf.distribute.get_replica_context().merge_call(on_all, args=(shares, when))

@@ -78,5 +78,7 @@ class Cluster:
         """Makes state that replicas update apart, such as a batch norm's, the same on all."""
 
     def apply(self, optimizer: keras.Optimizer, gradients: list[tf.Tensor], variables: list[Any], when: Any) -> None:
-        """Applies averaged gradients, if the boolean tensor `when` is true."""
+        """Applies averaged gradients, if the boolean tensor `when` is true. None means always."""
+        if when is None:
+            return optimizer.apply(gradients, variables)
         tf.cond(when, lambda: optimizer.apply(gradients, variables), lambda: None)

@@ -44,7 +44,7 @@ def run(flags: argparse.Namespace) -> None:
         there, way_back = load_model(source, name), find_way_back(source, name)
         if (channels := there.network.input_shape[-1]) != config.dataset.channels_of(name[0]):
             raise UsageError(f"{name} takes {channels} channel(s), but dataset.channels is {config.dataset.channels}.")
-        directions[name] = Direction(there.network, way_back and load_model(way_back, name[::-1]).network)
+        directions[name] = Direction(there.network, load_model(way_back, name[::-1]).network if way_back else None)
         results[name] = {"epoch": there.card.get("epoch")}
     metrics = _plugins("evaluation.metrics", config.evaluation.metrics)
     scorer = TranslationScorer(config.evaluation, cluster, loader.held_out("test"), directions, loader.paired, metrics)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from typing import Any
 
 import numpy as np
 
@@ -73,8 +74,8 @@ class Checkpoints(AfterStep):
 def restore(trainer: BaseTrainer, checkpoint: Checkpoint, users: dict[str, Callback], data: str) -> None:
     """The master reads and broadcasts, so the other ranks need no shared disk."""
     is_master = trainer.cluster.is_master
-    stored = checkpoint.arrays() if is_master else {}
-    state = {key: trainer.cluster.broadcast(stored.get(key)) for key in trainer.cluster.broadcast(list(stored))}
+    stored: dict[str, Any] = checkpoint.arrays() if is_master else {}
+    state = {key: trainer.cluster.broadcast(stored.pop(key, None)) for key in trainer.cluster.broadcast(list(stored))}
     trainer.load_state(state)
     for name, callback in users.items():
         if own := _state.under(f"callbacks/{name}", state):

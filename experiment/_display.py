@@ -42,7 +42,7 @@ class Display(AfterStep):
                 *columns, console=Console(markup=False, highlight=False), transient=True, refresh_per_second=2
             )
             epochs = trainer.config.trainer.num_epochs
-            self._bar.add_task("Compiling", total=epochs, completed=trainer.progress.epochs_done, figures="")
+            self._bar.add_task("Compiling", total=epochs, completed=int(trainer.progress.epochs_done), figures="")
             self._bar.start()
 
     def after_step(self, trainer: BaseTrainer) -> None:

@@ -47,9 +47,11 @@ class OpenRun(Callback):
         link.join_hosts(cluster)
         ranks = cluster.gather({"rank": cluster.rank, "host": socket.gethostname(), "pid": os.getpid()})
         opening = self._open(trainer, run, ranks) if cluster.is_master else None
-        status, commands, summary = cluster.broadcast(opening)
-        if not cluster.is_master and run.rank_log(0).exists():  # Another host may not see the folder.
-            log_to_files(run.rank_log(cluster.rank))
+        opening = cluster.broadcast(opening)
+        assert opening is not None
+        status, commands, summary = opening
+        if not cluster.is_master:
+            log_to_files(*[run.rank_log(cluster.rank)] * run.rank_log(0).exists())  # Its host may not see the folder.
             log.info("Rank %(rank)d: host %(host)s, pid %(pid)d", ranks[cluster.rank])
         link.opened(trainer, run, dataclasses.asdict(status), commands, summary)
 

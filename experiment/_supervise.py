@@ -43,7 +43,7 @@ def supervised(config: DotMap) -> Iterator[None]:
                 print_error(redact(f"Continue with:\n  {link.resume_now()}"))
         link.exit(2 if isinstance(error, UsageError) and not link.was_opened else 1)
 
-    link.end("idle")  # Only if the run had already finished; training reports its own end.
+    link.end("idle", "already finished")  # Only if the run had already finished; training reports its own end.
     status = exit_status(link.stop_reason)
     if stand_in:
         stand_in.exit_with(status)

@@ -9,23 +9,29 @@ EPSILON = 1e-8
 
 
 class FusedAdam(keras.optimizers.Adam):
+    """It can also skip an update without a branch, for which the host would have to wait for the GPU."""
+
     def __init__(self, learning_rate: float, beta_1: float) -> None:
         super().__init__(learning_rate, beta_1=beta_1, epsilon=EPSILON, name="adam")
+        self.enabled: Any = True  # A boolean tensor, set before `apply`.
+        self._scalars: dict[str, Any] = {}
+
+    def apply(self, grads: list[tf.Tensor], trainable_variables: Any = None) -> None:
+        enabled = self.enabled
+        step = tf.cast(self.iterations + 1, tf.float32)
+        self._scalars = {
+            "beta1_power": self.beta_1**step,
+            "beta2_power": self.beta_2**step,
+            "lr": tf.where(enabled, self.learning_rate, 0.0),
+            "beta1": tf.where(enabled, self.beta_1, 1.0),  # At 1, a moment stays as it is.
+            "beta2": tf.where(enabled, self.beta_2, 1.0),
+            # The op adds ε before the bias correction, and the paper after it.
+            "epsilon": self.epsilon * tf.sqrt(1 - self.beta_2**step),
+        }
+        super().apply([tf.where(enabled, gradient, 0.0) for gradient in grads], trainable_variables)
+        self._iterations.assign_sub(1 - tf.cast(enabled, self._iterations.dtype))
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
-        step = tf.cast(self.iterations + 1, tf.float32)
-        beta_2_power = self.beta_2**step
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._momentums[index].value.handle,
-            v=self._velocities[index].value.handle,
-            beta1_power=self.beta_1**step,
-            beta2_power=beta_2_power,
-            lr=tf.convert_to_tensor(learning_rate),
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            # The op adds ε before the bias correction, and the paper after it.
-            epsilon=self.epsilon * tf.sqrt(1 - beta_2_power),
-            grad=gradient,
-        )
+        m, v = self._momentums[index].value, self._velocities[index].value
+        tf.raw_ops.ResourceApplyAdam(var=variable.handle, m=m.handle, v=v.handle, grad=gradient, **self._scalars)

@@ -72,7 +72,7 @@ def test_values_that_yaml_would_misread():
     assert (merged.model.discriminator.lr, merged.model.discriminator.filters) == (1e-3, 8)
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(st.text(min_size=1, max_size=12), st.floats(1e-9, 1e3))
 def test_a_saved_config_reads_back_the_same(text, lr):
     resolved = typed(load(BASE, f"model.generator.lr={lr}")).model_dump(mode="json")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from support.launch import FIXTURE_RUN, PLUGINS, ROOT, TOY, Run, assert_identical, build, command, train
 
 from experiment import _report_updates
@@ -149,15 +150,10 @@ def test_a_nan_skips_the_update_and_is_never_saved():
 
 
 def test_an_infinite_gradient_and_the_op_that_made_it():
-    import tensorflow as tf
-
     with pytest.raises(RunError, match="the toy gradient is not finite"):
         toy("model.options.kink=true")
-    try:
-        with pytest.raises(tf.errors.InvalidArgumentError, match="SqrtGrad"):
-            toy("trainer.detect_anomaly=true", "model.options.kink=true", checkpoint="auto")
-    finally:
-        tf.debugging.disable_check_numerics()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="The first op with a NaN or an infinity is SqrtGrad"):
+        toy("trainer.detect_anomaly=true", "model.options.kink=true", checkpoint="auto")
 
 
 def test_float16_overflow_only_lowers_the_scale_which_survives_a_resume():

@@ -43,7 +43,9 @@ def parse_json(text: str, source: str) -> Any:
 def _as_yaml(match: re.Match[str]) -> str:
     if not match[1]:
         return " "
+    # YAML neither joins surrogate pairs nor takes every character unescaped.
     string = json.dumps(json.loads(match[1]), ensure_ascii=False)
+    string = re.sub(r"[^ -~]", lambda character: f"\\U{ord(character[0]):08x}", string)
     return f"{string}: " + "\n" * match[2].count("\n") if match[2] else string
 
 

@@ -37,8 +37,8 @@ _early_lines = logging.handlers.BufferingHandler(capacity=10_000)
 
 
 def log_to_terminal(progress: bool = True) -> None:
-    """Without `progress`, only warnings and errors are shown."""
-    _terminal.setLevel(logging.INFO if progress else logging.WARNING)
+    """Other ranks than the master show no `progress`, and no warnings until their set-up, the same on all, is over."""
+    _terminal.setLevel(logging.INFO if progress else logging.ERROR)
     log.setLevel(logging.INFO)
     log.propagate = False
     log.addHandler(_terminal)
@@ -47,6 +47,7 @@ def log_to_terminal(progress: bool = True) -> None:
 
 def log_to_files(*paths: Path) -> None:
     """From now on, append to these files and no others. They also get the lines so far."""
+    _terminal.setLevel(min(_terminal.level, logging.WARNING))
     logging.raiseExceptions = False  # A full disk is reported once, by the save that fails.
     for handler in list(log.handlers):
         if isinstance(handler, logging.FileHandler):

@@ -53,7 +53,12 @@ def main_stack(dump: str) -> str:
     threads = [block.splitlines()[1:] for block in re.findall(r"(?:Current t|T)hread 0x.*\n(?:  .*\n?)*", dump)]
     loaders = [frames for frames in threads[:-1] if any("_prefetch.py" in frame for frame in frames)]
     named = [*(("A loader thread", frames) for frames in loaders[:1]), *(("Main thread", t) for t in threads[-1:])]
-    return "\n".join(f"{name}:\n" + "\n".join(reversed(frames[:8])) for name, frames in named)
+    return "\n".join(f"{name}:\n" + "\n".join(reversed(_telling(frames))) for name, frames in named)
+
+
+def _telling(frames: list[str]) -> list[str]:
+    """The innermost few, and then those outside the libraries."""
+    return [*frames[:3], *(frame for frame in frames[3:] if not re.search(r"/(tensorflow|keras|horovod)/", frame))][:8]
 
 
 def out_of_memory_kills() -> int:

@@ -53,8 +53,8 @@ def closing_message(ledger: Ledger, verdict: Verdict) -> tuple[str, str | None]:
         with contextlib.suppress(OSError):
             for name, card in best_cards(run).items() if run else ():
                 lines.append(f"Best {name}: epoch {card['epoch']}, {card['metric']} {card['score']:.4g}")
-        sheet = run and run.last_sample_sheet()
-        return "\n".join(lines), sheet and str(sheet)
+        sheet = run.last_sample_sheet() if run else None
+        return "\n".join(lines), str(sheet) if sheet else None
 
     lines.append(verdict.cause or f"Reason: {verdict.reason}.")
     lines.append(f"Host {rank.host}, rank {rank.number} of {ledger.size}, {place}.")

@@ -100,7 +100,7 @@ class Link:
 
     def beat(self) -> None:
         trainer = self._trainer
-        place = {"step": trainer.progress.step, "epoch": trainer.progress.epoch} if trainer else {}
+        place: dict[str, Any] = {"step": trainer.progress.step, "epoch": trainer.progress.epoch} if trainer else {}
         activity = trainer._activity if trainer else SETTING_UP
         self._send("beat", **place, **activity._asdict(), seconds_left=self.seconds_left)
 
@@ -150,7 +150,7 @@ class Link:
             faulthandler.enable(sys.__stderr__)
 
     def _listen(self) -> None:
-        pipes = [self._signals, *([self._stand_in.signals] if self._stand_in else [])]
+        pipes: list[Any] = [self._signals, *([self._stand_in.signals] if self._stand_in else [])]
         received, replacements = b"", 0
         while not self._dismissed.is_set():
             for source in select.select([self._socket, *pipes], [], [], BEAT_SECONDS)[0]:
@@ -239,7 +239,7 @@ class Link:
 def exit_status(stop_reason: str | None) -> int:
     if stop_reason == LAUNCHER_DIED:
         return 128 + signal.SIGTERM
-    return 128 + signal.Signals[stop_reason] if stop_reason in signal.Signals.__members__ else 0
+    return 128 + signal.Signals[stop_reason] if stop_reason and stop_reason in signal.Signals.__members__ else 0
 
 
 def print_error(text: str) -> None:

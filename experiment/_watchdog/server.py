@@ -191,7 +191,7 @@ class Watchdog:
         failed_early = verdict.is_mistake and self._ledger.opening is None
         self._farewell = {
             "kind": "farewell",
-            "orderly": verdict.orderly and self._ledger.opening is not None,
+            "orderly": verdict.orderly and bool(self._ledger.opening or verdict.reason),
             "exit_status": 2 if failed_early else 1 if verdict.state == "failed" else exit_status(verdict.reason),
             "cause_rank": verdict.rank.number,
             "error": redact(text.partition("\n")[2]) if verdict.state == "failed" else None,
