@@ -12,7 +12,7 @@ model:
   generator: {model: light, filters: 24, blocks: 2, lr: 0.0006}
   discriminator: {filters: 24, layers: 2, lr: 0.0006}
 trainer:
-  num_epochs: 6
+  num_epochs: 8
   keep_checkpoint_freq: 1
   average: ema
   average_decay: 0.98

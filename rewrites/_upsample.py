@@ -19,5 +19,7 @@ def upsample_and_convolve(x: tf.Tensor, merged: tf.Tensor) -> tf.Tensor:
     # Reflecting a doubled image repeats its edge.
     phases = tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC"), merged, 1, "VALID")
     doubled = tf.nn.depth_to_space(phases, 2)
-    height, width = tf.unstack(2 * tf.shape(x)[1:3]) if None in x.shape[1:3] else (2 * side for side in x.shape[1:3])
-    return tf.slice(doubled, [0, 1, 1, 0], [-1, height, width, -1])  # Its gradient is faster than a subscript's.
+    if None in x.shape:
+        return doubled[:, 1:-1, 1:-1]
+    size = [-1, 2 * x.shape[1], 2 * x.shape[2], -1]
+    return tf.slice(doubled, [0, 1, 1, 0], size)  # Its gradient is faster than a subscript's.

@@ -6,7 +6,9 @@ from support.bot import Bot
 from support.launch import Launch
 
 from cluster._connect import connect
+from storage._dinov2_weights import DEFAULT, find_weights
 from utils._console import log_to_terminal
+from utils.errors import UsageError
 
 for name in ("TELEGRAM_TOKEN", "TELEGRAM_CHAT_ID", "SLACK_WEBHOOK_URL", "NOTIFY_URLS", "HEARTBEAT_URL"):
     os.environ[name] = ""  # Empty wins over a developer's own .env, so no test reaches a real service.
@@ -40,3 +42,11 @@ def bot(monkeypatch):
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture(scope="session")
+def weights():
+    try:
+        return find_weights(DEFAULT)
+    except UsageError:
+        pytest.skip("DINOv2's weights cannot be downloaded")

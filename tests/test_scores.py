@@ -14,19 +14,10 @@ from support.seeded import seeded
 
 from evaluation._dinov2 import Features
 from evaluation._distances import frechet_distance, kid, paired_scores
-from storage._dinov2_weights import DEFAULT, find_weights
 from storage._model_card import read_card
 from utils.errors import UsageError
 
 SCORED = ["evaluation.freq=1", "evaluation.max_images=3", "trainer.num_epochs=3", "model.generator.lr=0.01"]
-
-
-@pytest.fixture(scope="module")
-def weights():
-    try:
-        return find_weights(DEFAULT)
-    except UsageError:
-        pytest.skip("DINOv2's weights cannot be downloaded")
 
 
 @pytest.fixture(scope="module")

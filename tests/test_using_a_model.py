@@ -64,6 +64,13 @@ def test_any_size_without_retracing(translator, height, width, scale):
     assert translator._any_size.experimental_get_tracing_count() == 1
 
 
+@pytest.mark.parametrize("upsample", ["transpose", "resize", "blur"])
+def test_every_kind_of_upsampling_runs_at_any_size(upsample):
+    network = resnet(GeneratorConfig(filters=2, blocks=0, upsample=upsample), 3, 3)
+    expected = (np.asarray(network(PICTURE[None] / 127.5 - 1))[0] + 1) * 127.5
+    np.testing.assert_allclose(ImageTranslator(Saved(network, {}))(PICTURE), expected, atol=0.51)
+
+
 def test_folders_name_clashes_and_a_bad_file(capsys):
     for name in ("in/a.png", "in/a.jpg", "in/sub/b.tiff", "more/a.png"):
         save(name, (40, 33))
