@@ -1,5 +1,7 @@
 """--print-config and --print-model. Neither writes a file."""
 
+import sys
+
 from dotmap import DotMap
 
 from cluster._connect import connect
@@ -13,7 +15,7 @@ from utils.schema import Config
 
 
 def print_config(config: DotMap) -> None:
-    print(to_yaml(_resolved(config).model_dump(mode="json")), end="")
+    sys.stdout.buffer.write(to_yaml(_resolved(config).model_dump(mode="json")).encode())  # UTF-8 in any locale.
 
 
 def print_model(config: DotMap) -> None:

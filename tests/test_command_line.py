@@ -91,6 +91,13 @@ def test_a_terminal_gets_a_progress_bar():
     assert process.wait() == 0 and "━" in shown.decode() and "images/s" in shown.decode()
 
 
+def test_an_ascii_locale():
+    Path("mine.yml").write_text("exp: {name: zoë}", encoding="utf-8")
+    narrow = {"env": {"PYTHONIOENCODING": "ascii"}}
+    assert "name: zoë" in main("--config", "mine.yml", "--print-config", **narrow)
+    assert "flat emoji" in main("configs", **narrow)
+
+
 def test_print_model():
     assert "a2b: 11,378,179 parameters" in main("--config", "horse2zebra", "--print-model")
     assert not list(Path().iterdir())

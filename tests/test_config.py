@@ -100,7 +100,7 @@ def test_a_saved_config_reads_back_the_same(text, lr):
         ("extends: mine.yml", "goes in a circle"),
         ("extends: horse2zebr", "Did you mean horse2zebra?"),
         ("- a\n- b", "should hold sections"),
-        *((f"exp: {{name: '{name}'}}", "a folder's name") for name in ("../up", "/tmp/x", "..", "a\\b", " ")),
+        *((f"exp: {{name: '{name}'}}", "a folder's name") for name in ("../up", "/tmp/x", "..", "a\\b", " x")),
     ],
 )
 def test_mistakes_name_the_cause(text, message):

@@ -1,6 +1,7 @@
 """The program's log: on the terminal at once, and in the run's files when there are some."""
 
 import contextlib
+import io
 import logging
 import logging.handlers
 import os
@@ -27,8 +28,7 @@ class _Terminal(logging.Handler):
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
         if not getattr(record, "file_only", False):
             with contextlib.suppress(OSError):  # A dead launcher or a closed terminal must not end the run.
-                text = self.format(record).encode(stream.encoding or "utf-8", "replace")
-                print(text.decode(stream.encoding or "utf-8"), file=stream, flush=True)
+                print(self.format(record), file=stream, flush=True)
 
 
 _terminal = _Terminal()
@@ -39,6 +39,8 @@ _early_lines = logging.handlers.BufferingHandler(capacity=10_000)
 def log_to_terminal(progress: bool = True) -> None:
     """Other ranks than the master show no `progress`, and no warnings until their set-up, the same on all, is over."""
     _terminal.setLevel(logging.INFO if progress else logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # No name or arrow is worth a crash in a narrow locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.setLevel(logging.INFO)
     log.propagate = False
     log.addHandler(_terminal)

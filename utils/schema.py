@@ -1,6 +1,7 @@
 """Every config key: its type, default and description. docs/configuration.md is generated from this file."""
 
 import os
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -27,8 +28,8 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _folder_name(name: str) -> str:
-    if not name.strip() or name.startswith(".") or set(name) & set("/\\") or not name.isprintable():
-        raise ValueError("expected a folder's name: no slashes or control characters, and no dot in front")
+    if not name or name != name.strip() or name.startswith(".") or re.search(r"[/\\\x00-\x1f\x7f-\x9f]", name):
+        raise ValueError("expected a folder's name: no slash, control character, leading dot or outer space")
     if len(name.encode()) > 200:
         raise ValueError("expected at most 200 bytes")
     return name

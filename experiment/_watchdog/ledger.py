@@ -91,6 +91,11 @@ class Ledger:
             return self._echo[1] if now - self._echo[0] > patience else None
         return self._hang(now)
 
+    def excuse(self, seconds: float) -> None:
+        """For time in which the watchdog itself did not run, as when a scheduler suspends the job."""
+        for rank in self.ranks.values():
+            rank.since += seconds
+
     @property
     def has_only_echoes(self) -> bool:
         return self._first_cause is None

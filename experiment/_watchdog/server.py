@@ -33,6 +33,7 @@ from utils._notify import ping_heartbeat_url
 from utils._secrets import redact
 
 _PING_SECONDS = 60
+_SUSPENDED_SECONDS = 5
 _DELIVERY_SECONDS, _LAST_TRY_SECONDS = 25, 180  # With the ranks waiting, and then alone.
 _LOST = "The host stopped answering: it went down, or was cut off from the network."
 
@@ -66,7 +67,10 @@ class Watchdog:
             return
         self._tasks.append(asyncio.create_task(self._keep_watch()))
         while self._farewell is None:
+            before = time.monotonic()
             await asyncio.sleep(0.05)
+            if (pause := time.monotonic() - before) > _SUSPENDED_SECONDS:
+                self._ledger.excuse(pause)
             if self._upstream is None and (verdict := self._ledger.verdict(time.monotonic())):
                 await self._close(verdict)
         await self._dismiss(self._farewell)
