@@ -18,7 +18,7 @@ from utils.errors import UsageError
 
 __all__ = ["ImageTranslator"]
 
-DEFAULT_TILE = 768
+DEFAULT_TILE = 512
 MAX_UNTILED_PIXELS = 1200 * 1000
 _MAX_ENLARGED_PIXELS = 4e6  # A sliver of an image would otherwise become enormous.
 # Fast kernels are compiled for one size, which pays only for sizes that carry enough pixels.

@@ -53,7 +53,8 @@ def test_each_method_resumes_exactly_translates_and_exports(method):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("devices", [{"ranks": 2}, {"flags": ["--gpus", 2, "--cpu", "trainer.jit=true"]}])
 def test_each_method_on_two_devices(method, devices):
-    alone = train(*METHODS[method], "trainer.batch_size=2", "exp.name=alone", "trainer.max_steps=2")
+    jit = f"trainer.jit={'flags' in devices}"  # XLA has random streams of its own.
+    alone = train(*METHODS[method], jit, "trainer.batch_size=2", "exp.name=alone", "trainer.max_steps=2")
     main(
         "--config",
         TINY,
