@@ -70,6 +70,8 @@ def table(results: dict[tuple[Path, Path, int], list[dict[str, Any]]], datasets:
 
 def picture(data: Path, out: Path) -> Image.Image:
     """The inputs, and each recipe's translations with the first seed, cut from the last sample sheets."""
+    from experiment._sheet import LABEL_WIDTH
+
     sheets = {
         recipe.stem: Image.open(out / f"{data.name}-{recipe.stem}-0/samples/epoch-{EPOCHS:04d}.png")
         for recipe in RECIPES
@@ -78,11 +80,11 @@ def picture(data: Path, out: Path) -> Image.Image:
     rows = []
     for label, row in (("A", 0), ("B", 3)):
         rows += [(label, first, row), *((name, sheet, row + 1) for name, sheet in sheets.items())]
-    height = first.height // 6
+    left, height = LABEL_WIDTH, first.height // 6
     result = Image.new("RGB", (first.width, height * len(rows)), "white")
     draw = ImageDraw.Draw(result)
     for number, (label, sheet, row) in enumerate(rows):
-        result.paste(sheet.crop((84, row * height, sheet.width, (row + 1) * height)), (84, number * height))
+        result.paste(sheet.crop((left, row * height, sheet.width, (row + 1) * height)), (left, number * height))
         draw.text((4, (number + 0.5) * height), label, "black", ImageFont.load_default(13), anchor="lm")
     return result
 
@@ -93,6 +95,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="of training, for each run")
     parser.add_argument("--out", type=Path, default=Path("experiments/study"))
     flags = parser.parse_args()
+    sys.path.insert(0, str(HERE.parent))
     for core in os.sched_getaffinity(0):
         CORES.put(core)
 

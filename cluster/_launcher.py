@@ -74,3 +74,10 @@ def launcher_processes() -> list[psutil.Process]:
             if _LAUNCHERS & {Path(word).name for word in parent.cmdline()[:2]}:
                 found.append(parent)
     return found
+
+
+def any_is_gone(launchers: list[psutil.Process]) -> bool:
+    try:
+        return any(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in launchers)
+    except psutil.Error:
+        return True

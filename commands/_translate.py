@@ -8,6 +8,7 @@ from commands._common import add_model_arguments, path, positive, with_progress
 from storage._find_model import find_model, find_way_back
 from utils._console import log
 from utils.errors import UsageError
+from utils.schema import MAX_MEGAPIXELS
 
 _AT_ONCE = 3  # One small image does not keep the cores busy, and reading and writing take time too.
 
@@ -20,7 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scale", choices=["trained", "native"], default="trained", help="native: use every pixel (default: trained)")
     add("--tile", type=positive, metavar="N", help="work in tiles of N pixels; large images are tiled anyway")
     add("--cycle", action="store_true", help="also translate back, to <stem>_cycle.png")
-    add("--max-megapixels", type=positive, default=250, metavar="N", help="refuse larger images (default: 250)")
+    add(
+        "--max-megapixels",
+        type=positive,
+        default=MAX_MEGAPIXELS,
+        metavar="N",
+        help="largest input (default: %(default)s)",
+    )
     add("--cpu", action="store_true", help="use no GPU")
 
 

@@ -2,17 +2,16 @@
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageDraw, ImageFont
 
 from base.base_trainer import BaseTrainer
 from base.callback import Callback
 from experiment._after_step import epoch_is_due
+from experiment._sheet import draw_sheet
 from experiment._tensorboard import Board
 from storage._atomic import atomically
-from storage._pixels import PixelFormat, as_rgb
 from storage._run_folder import RunFolder
 
-_SHEET_WIDTH, _LABEL_WIDTH, _GAP = 1024, 84, 2
+_SHEET_WIDTH = 1024
 
 
 class Samples(Callback):
@@ -53,16 +52,3 @@ class Samples(Callback):
         previews = trainer.model.previews(batch)
         self._labels = list(previews)
         return list(previews.values())
-
-
-def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
-    """Each row is (count, height, width, channels) in −1…1, with its label on the left."""
-    count, height, width, _ = np.max([row.shape for row in rows.values()], axis=0).tolist()
-    sheet = Image.new("RGB", (_LABEL_WIDTH + count * (width + _GAP), len(rows) * (height + _GAP)), "white")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
-    for number, (label, images) in enumerate(rows.items()):
-        top = number * (height + _GAP)
-        draw.text((6, top + height // 2), label, fill="black", font=font, anchor="lm")
-        for column, pixels in enumerate(PixelFormat().from_network(as_rgb(np.nan_to_num(images)))):
-            sheet.paste(Image.fromarray(pixels), (_LABEL_WIDTH + column * (width + _GAP), top))
-    return sheet

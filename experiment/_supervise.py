@@ -10,9 +10,11 @@ from setproctitle import setproctitle
 
 from cluster._launcher import check_launch, find_place, launcher_processes
 from experiment._watchdog.causes import describe_error
-from experiment._watchdog.link import Link, exit_status, print_error
+from experiment._watchdog.link import Link
+from experiment._watchdog.signals import exit_status
 from experiment._watchdog.stand_in import leave_stand_in
 from storage._lock import RunInUseError
+from utils._console import print_error
 from utils._secrets import redact
 from utils.errors import UsageError
 

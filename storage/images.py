@@ -13,10 +13,10 @@ from PIL import Image
 
 from storage._atomic import atomically
 from storage._image_files import FORMATS, TIFF_SIGNATURES
+from utils.schema import MAX_MEGAPIXELS
 
 __all__ = ["ImageError", "read_image"]
 
-MAX_MEGAPIXELS = 250
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "PPM")
 _ORIENTATION_TAG = 274
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)

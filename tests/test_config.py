@@ -10,6 +10,7 @@ import yaml
 from dotmap import DotMap
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.launch import CAPPED_PYTHON, ROOT, main
 
 from model_trainer_builder import get_data_loader
 from utils._config_file import shipped_configs
@@ -124,6 +125,11 @@ def test_bombs_are_refused_quickly(text):
     with pytest.raises(UsageError, match=r"expands to|too deeply|too large"):
         load(text)
     assert time.process_time() - began < 3
+
+
+def test_an_alias_bomb_is_refused_within_a_memory_cap():
+    Path("bomb.yml").write_text(ALIASES)
+    assert "expands to" in main("--config", "bomb.yml", program=[*CAPPED_PYTHON, ROOT / "main.py"], expected=2)
 
 
 def test_a_program_s_assignments_are_checked():

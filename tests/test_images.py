@@ -12,7 +12,7 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support.launch import shared
+from support.launch import CAPPED_PYTHON, ROOT, main, shared
 
 from storage._image_files import list_images
 from storage._pixels import PixelFormat
@@ -134,8 +134,8 @@ def test_a_huge_image_is_refused_from_its_header():
     Path("bomb.png").write_bytes(data)
     tifffile.imwrite("bomb.tif", shape=(60_000, 60_000), dtype="uint8")
     for name in ("bomb.png", "bomb.tif"):
-        with pytest.raises(ImageError, match="over the limit of 250 megapixels"):
-            read_image(name)
+        script = f"from storage.images import read_image; read_image({str(Path(name).absolute())!r})"
+        assert "over the limit of 250 megapixels" in main("-c", script, program=CAPPED_PYTHON, cwd=ROOT, expected=1)
 
 
 def test_what_a_folder_s_listing_holds():

@@ -66,6 +66,12 @@ def log_to_files(*paths: Path) -> None:
     log.removeHandler(_early_lines)
 
 
+def print_error(text: str) -> None:
+    """For what the watchdog has already put in the log."""
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
 @contextlib.contextmanager
 def native_stderr_hidden() -> Iterator[None]:
     """For libraries that write to the descriptor before their log level can be set."""

@@ -20,6 +20,8 @@ __all__ = [
     "TrainerConfig",
 ]
 
+MAX_MEGAPIXELS = 250  # Also the default of `translate` and `read_image`.
+
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
@@ -135,7 +137,7 @@ class DatasetConfig(Section):
     """A number, or `[A, B]`."""
     value_range: ValueRange | tuple[ValueRange | None, ValueRange | None] | None = None
     """`[low, high]`, or one such pair per domain. By default the pixel type's range, and 0 to 1 for floats."""
-    max_megapixels: Positive = 250
+    max_megapixels: Positive = MAX_MEGAPIXELS
     """Larger images are refused before they are decoded."""
     data_loader: LoaderConfig = LoaderConfig()
 

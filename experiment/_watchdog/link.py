@@ -1,14 +1,12 @@
-"""A rank's side of the watchdog: it reports progress and its end, and turns signals into stop requests."""
+"""A rank's side of the watchdog: it reports progress, stop requests and its end, and acts on the reply."""
 
 import contextlib
-import faulthandler
 import json
 import os
 import select
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -17,13 +15,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import psutil
 
-from cluster._launcher import find_place, launcher_processes
+from cluster._launcher import any_is_gone, find_place, launcher_processes
 from experiment._watchdog.causes import LAUNCHER_DIED, describe_error
+from experiment._watchdog.signals import STOP_SIGNALS, CaughtSignals, exit_status
 from experiment._watchdog.spawn import reach_watchdog
-from experiment._watchdog.stand_in import STOP_SIGNALS, StandIn
+from experiment._watchdog.stand_in import StandIn
 from storage._run_folder import RunFolder
 from utils._activity import SETTING_UP
-from utils._console import log
+from utils._console import log, print_error
 
 if TYPE_CHECKING:
     from base.base_trainer import BaseTrainer
@@ -56,15 +55,10 @@ class Link:
         self._joined = self._ended = self._stopping = False
         self._cause_rank = self.place.rank
 
-        # Python writes a crash's stack here, and any stack on SIGUSR2. Only the watchdog can read a dead rank's.
-        self._stacks, stacks_path = tempfile.mkstemp(prefix="cyclegan-runner-stacks-")
-        self._had_faulthandler = faulthandler.is_enabled()
-        faulthandler.enable(self._stacks)
-        faulthandler.register(signal.SIGUSR2, self._stacks)
         self._socket = reach_watchdog(self._job)
-        identity = {"host": socket.gethostname(), "pid": os.getpid(), "stacks": stacks_path}
+        self._signals = CaughtSignals()
+        identity = {"host": socket.gethostname(), "pid": os.getpid(), "stacks": self._signals.stacks_path}
         self._send("hello", True, name=name, size=self.place.size, local_size=self.place.local_size, **identity)
-        self._catch_signals()
         threading.Thread(target=self._listen, name="watchdog link", daemon=True).start()
         Link.current = self
 
@@ -113,8 +107,7 @@ class Link:
         self._send("end", True, state=state, reason=reason, **details)
         if not self._dismissed.wait(FAREWELL_SECONDS):
             log.warning("the closing message has not gone out yet; it is still being tried.")
-        if threading.current_thread() is threading.main_thread():
-            self._release_signals()
+        self._signals.release()
         Link.current = None
 
     def fail(self, error: BaseException) -> bool:
@@ -129,28 +122,8 @@ class Link:
                 self._lasting.append(event)
             self._socket.sendall(json.dumps(event).encode() + b"\n")
 
-    def _catch_signals(self) -> None:
-        """Through a pipe to the listening thread, since the main thread may be deep in a step."""
-        self._signals, self._wakeup = os.pipe()
-        self._handlers: dict[int, Any] = {}
-        if threading.current_thread() is threading.main_thread():
-            os.set_blocking(self._wakeup, False)
-            self._old_wakeup = signal.set_wakeup_fd(self._wakeup)
-            for number in STOP_SIGNALS:
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
-                    self._handlers[number] = signal.signal(number, lambda *_: None)
-
-    def _release_signals(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        if self._handlers:
-            signal.set_wakeup_fd(self._old_wakeup)
-        faulthandler.unregister(signal.SIGUSR2)
-        if self._had_faulthandler and sys.__stderr__:
-            faulthandler.enable(sys.__stderr__)
-
     def _listen(self) -> None:
-        pipes: list[Any] = [self._signals, *([self._stand_in.signals] if self._stand_in else [])]
+        pipes: list[Any] = [self._signals.pipe, *([self._stand_in.signals] if self._stand_in else [])]
         received, replacements = b"", 0
         while not self._dismissed.is_set():
             for source in select.select([self._socket, *pipes], [], [], BEAT_SECONDS)[0]:
@@ -168,7 +141,7 @@ class Link:
                 else:
                     log.warning("the watchdog keeps dying, so this run's end will not be reported.")
                     self._dismissed.set()
-            if not self._stopping and self._launcher_is_gone():
+            if not self._stopping and any_is_gone(self._launchers):
                 self._stop(LAUNCHER_DIED)
             self.beat()
         self._socket.close()
@@ -184,17 +157,11 @@ class Link:
             self._socket = reach_watchdog(self._job)
             self._socket.sendall(b"".join(json.dumps(event).encode() + b"\n" for event in self._lasting))
 
-    def _launcher_is_gone(self) -> bool:
-        try:
-            return any(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in self._launchers)
-        except psutil.Error:
-            return True
-
     def _on_signal(self, number: int) -> None:
         if number not in STOP_SIGNALS:
             return
         if not self._stopping:
-            self._stop(LAUNCHER_DIED if self._launcher_is_gone() else signal.Signals(number).name)
+            self._stop(LAUNCHER_DIED if any_is_gone(self._launchers) else signal.Signals(number).name)
         elif number == signal.SIGINT and self.place.launcher is None:
             self.exit(128 + number)
 
@@ -234,15 +201,3 @@ class Link:
                 os.write(1, b"\x1b[?25h")  # The progress bar hides the cursor.
             sys.stdout.flush()
         os._exit(status)
-
-
-def exit_status(stop_reason: str | None) -> int:
-    if stop_reason == LAUNCHER_DIED:
-        return 128 + signal.SIGTERM
-    return 128 + signal.Signals[stop_reason] if stop_reason and stop_reason in signal.Signals.__members__ else 0
-
-
-def print_error(text: str) -> None:
-    """For what the watchdog has already put in the log."""
-    with contextlib.suppress(OSError):
-        print(text, file=sys.stderr, flush=True)

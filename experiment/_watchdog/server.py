@@ -23,10 +23,9 @@ from experiment._watchdog import wire
 from experiment._watchdog.closing import closing_message, run_folder, write_status
 from experiment._watchdog.courier import Courier
 from experiment._watchdog.ledger import SILENT_HOST_SECONDS, Event, Ledger, Verdict
-from experiment._watchdog.link import exit_status
 from experiment._watchdog.local import LocalRank
+from experiment._watchdog.signals import STOP_SIGNALS, exit_status
 from experiment._watchdog.spawn import is_own_user
-from experiment._watchdog.stand_in import STOP_SIGNALS
 from storage._status import HEARTBEAT_SECONDS
 from utils._console import log, log_to_files
 from utils._notify import ping_heartbeat_url

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from setproctitle import setproctitle
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+from experiment._watchdog.signals import STOP_SIGNALS
 
 
 @dataclass(frozen=True)
