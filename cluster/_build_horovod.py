@@ -22,11 +22,30 @@ RELEASE = "0.28.1"
 SDIST_SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 BUILD_TOOLS = ["cmake<4", "setuptools", "wheel", "packaging", "cloudpickle"]
 
-# TensorFlow no longer exports this function, which Horovod's GPU code declares and calls.
-STREAM_DECLARATION = "GpuStreamHandle AsGpuStreamValue(Stream* stream);"
-STREAM_DEFINITION = """template <typename S> inline GpuStreamHandle AsGpuStreamValue(S* stream) {
-  return static_cast<GpuStreamHandle>(stream->platform_specific_handle().stream);
-}"""
+_GLOO_DEVICE = """gloo_iface_;
+  device_attr.ai_family = AF_UNSPEC;
+  auto dev = CreateDevice(device_attr);
+
+  global_ctx"""
+_BUILD_FLAGS = 'string(REPLACE "-O2" "-O3" CMAKE_CXX_FLAGS_RELWITHDEBINFO'
+# Each is a file, a text in it, and what replaces that. None stands for the whole file.
+PATCHES = [
+    # The XLA ops don't compile against current TensorFlow. Our all-reduce stays outside XLA.
+    ("horovod/tensorflow/xla_mpi_ops.cc", None, ""),
+    # TensorFlow no longer exports this function, which Horovod's GPU code calls.
+    (
+        "horovod/tensorflow/mpi_ops.cc",
+        "GpuStreamHandle AsGpuStreamValue(Stream* stream);",
+        "template <typename S> inline GpuStreamHandle AsGpuStreamValue(S* stream) "
+        "{ return static_cast<GpuStreamHandle>(stream->platform_specific_handle().stream); }",
+    ),
+    # Gloo forgets the chosen interface, and listens where the host's name leads: often loopback, or nowhere.
+    ("horovod/common/gloo/gloo_context.cc", _GLOO_DEVICE, f"global_context.{_GLOO_DEVICE}"),
+    # Finds the `gpu` extra's NCCL at run time.
+    ("CMakeLists.txt", _BUILD_FLAGS, f'set(CMAKE_BUILD_RPATH "$ORIGIN/../../nvidia/nccl/lib")\n{_BUILD_FLAGS}'),
+    # Debugging symbols only slow the build.
+    ("CMakeLists.txt", _BUILD_FLAGS, _BUILD_FLAGS.replace("-O2", "-O2 -g")),
+]
 
 
 class BuildError(Exception):
@@ -45,6 +64,7 @@ def install(mpi: bool, nccl: bool) -> None:
     installed = json.loads(stamp.read_text()) if present else {}
     wanted: dict[str, Any] = {
         "release": RELEASE,
+        "patches": hashlib.sha256(repr(PATCHES).encode()).hexdigest(),
         "tensorflow": importlib.metadata.version("tensorflow"),
         "python": f"{sys.implementation.cache_tag}-{platform.machine()}",
         "mpi": mpi or installed.get("mpi", False),
@@ -124,10 +144,10 @@ def _fetch_source(work: Path, env: dict[str, str]) -> Path:
 
 
 def _patch(source: Path) -> None:
-    # The XLA ops don't compile against current TensorFlow. Our all-reduce stays outside XLA.
-    (source / "horovod/tensorflow/xla_mpi_ops.cc").write_text("")
-    ops = source / "horovod/tensorflow/mpi_ops.cc"
-    ops.write_text(ops.read_text().replace(STREAM_DECLARATION, STREAM_DEFINITION))
+    for name, old, new in PATCHES:
+        text = (source / name).read_text()
+        assert old is None or old in text, name
+        (source / name).write_text(new if old is None else text.replace(old, new))
 
 
 def _record_back_ends(mpi: bool) -> None:

@@ -12,6 +12,8 @@ from utils._project import horovod_installer
 from utils.errors import UsageError
 
 _LAUNCHERS = {"horovodrun", "mpirun", "mpiexec", "orterun", "prterun", "orted", "prted"}
+# `horovodrun --mpi` turns itself into a shell that runs this.
+HOROVODRUN_MPI = "mpirun --allow-run-as-root --tag-output"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def launcher_processes() -> list[psutil.Process]:
     found = []
     for parent in psutil.Process().parents():
         with contextlib.suppress(psutil.Error):
-            if _LAUNCHERS & {Path(word).name for word in parent.cmdline()[:2]}:
+            words = parent.cmdline()
+            if _LAUNCHERS & {Path(word).name for word in words[:2]} or "".join(words[2:3]).startswith(HOROVODRUN_MPI):
                 found.append(parent)
     return found
 

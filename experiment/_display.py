@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column
 
 from base.base_trainer import BaseTrainer
+from cluster._launcher import find_place
 from experiment._after_step import AfterStep
 from experiment._watchdog.link import Link
 from storage._run_folder import RunFolder
@@ -32,7 +33,7 @@ class Display(AfterStep):
         self._last_line = self._last_bar = 0.0
 
     def on_start(self, trainer: BaseTrainer) -> None:
-        if sys.stdout.isatty():
+        if sys.stdout.isatty() and find_place().launcher != "mpi":  # mpirun feigns a terminal, even for a log file.
             columns = (
                 bars.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
                 bars.BarColumn(),

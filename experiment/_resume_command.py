@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-from cluster._launcher import find_place, launcher_processes
+from cluster._launcher import HOROVODRUN_MPI, find_place, launcher_processes
 from experiment._start import Start
 from utils.schema import Config
 
@@ -41,6 +41,8 @@ def _launcher_words() -> list[str]:
     for launcher in reversed(launcher_processes()):
         with contextlib.suppress(psutil.Error):
             words = launcher.cmdline()
+            if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:  # Which names every variable that is set.
+                return ["horovodrun", "--mpi", "-np", str(place.size), "-H", words[words.index("-H") + 1]]
             if sys.argv[0] in words or os.path.basename(sys.argv[0]) in words:
                 words = words[: len(words) - len(sys.orig_argv) + (not sys.argv[0].endswith(".py"))]
                 return words[1:] if os.path.basename(words[0]).startswith("python") else words

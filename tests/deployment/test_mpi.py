@@ -29,7 +29,7 @@ def endless(launcher, bin):
 def test_mpirun_trains_and_saves_on_sigusr1(with_mpi, bot):
     job, run = endless(MPIRUN, with_mpi)
     job.process.send_signal(signal.SIGUSR1)
-    job.wait()
+    assert "\x1b" not in job.wait()
     assert len(run.status["ranks"]) == 2 and run.checkpoints and bot.headlines == ["toy started", "toy stopped"]
     assert "mpirun --oversubscribe -np 2" in bot.last
     assert "with Gloo, MPI" in main("check", program=[with_mpi / "python", ROOT / "main.py"])
@@ -42,6 +42,7 @@ def test_a_killed_launcher_leaves_no_worker(with_mpi, launcher, bot):
     job.wait()
     assert bot.headlines == ["toy started", f"toy {run.status['state']}"] and "launcher" in bot.last
     assert bool(run.checkpoints) or run.status["state"] == "failed"
+    assert f"&& {launcher} --" in run.status["resume"] and " -x " not in run.status["resume"]
 
 
 def test_a_gloo_only_build_under_mpirun_is_refused(needs):

@@ -16,7 +16,8 @@ PREFIX = f"cgr{os.getpid()}"
 # Stands in for ssh. The second host gets an empty disk where the first has the runs.
 SSH = f"""#!/bin/bash
 while [[ $1 == -* ]]; do shift 2; done
-shift
+shift  # The host, which has options on both sides.
+while [[ $1 == -* ]]; do shift 2; done
 exec ip netns exec {PREFIX}-second unshare --uts --mount bash -c \\
   'hostname second; mount -t tmpfs none "$1/experiments"; exec bash -c "$2"' - "{{folder}}" "$*"
 """
