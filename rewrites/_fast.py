@@ -10,9 +10,9 @@ import tensorflow as tf
 from keras import layers
 
 from rewrites import _norm, _thin, _upsample, _winograd
-from rewrites._fused import Padding
 from rewrites._patterns import is_instance_norm, is_plain_conv, negative_slope, only_feeds_norm, padding_before
 from rewrites._rewrite import Node, Rule, Swap
+from rewrites._tools import Padding
 
 # Below these, compiling a kernel or transforming its weights costs more than it saves.
 MIN_VALUES = 2**14

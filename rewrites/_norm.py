@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from rewrites._fused import fused
+from rewrites._tools import fused
 
 
 def instance_norm(x: tf.Tensor, epsilon: float, slope: float) -> tf.Tensor:

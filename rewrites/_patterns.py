@@ -4,8 +4,8 @@ from typing import Any
 
 from keras import activations, layers
 
-from rewrites._fused import Padding
 from rewrites._rewrite import Node
+from rewrites._tools import Padding
 
 
 def is_instance_norm(op: Any) -> bool:

@@ -1,33 +1,34 @@
 """Stride-1 convolutions with few channels on one side, which leave a direct convolution's products too narrow.
 
 The kernel's taps join the thin side's channels, so one wide matrix product does all the arithmetic. That side is
-kept as planes, (taps × channels, pixels), where shifting is a plain copy.
+kept as planes, (taps × channels, pixels), where shifting is a plain copy. Only going from few channels to many is
+a direct convolution faster.
 """
 
 import functools
 
 import tensorflow as tf
 
-from rewrites._fused import Padding, fused
+from rewrites._tools import Padding, fused
 
 
 def convolve_to_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
-    size, _, inputs, outputs = kernel.shape
-    x = padding.apply(x)
+    size, _, inputs, _ = kernel.shape
+    x, full = padding.apply(x), Padding(size - 1)
 
     @tf.custom_gradient
-    def operation(x: tf.Tensor, taps: tf.Tensor) -> tuple[tf.Tensor, object]:
+    def operation(x: tf.Tensor, flipped: tf.Tensor) -> tuple[tf.Tensor, object]:
         pixels = tf.reshape(x, (-1, inputs))
 
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            planes = _shifted_planes(dy, size, Padding(size - 1))
-            return tf.reshape(tf.matmul(planes, taps, transpose_a=True), x.shape), tf.matmul(planes, pixels)
+            d_flipped = tf.reshape(tf.matmul(_shifted_planes(dy, size, full), pixels), flipped.shape)
+            return tf.nn.conv2d(full.apply(dy), flipped, 1, "VALID"), d_flipped
 
-        planes = tf.matmul(taps, pixels, transpose_b=True)
-        return _sum_of_planes(planes, size, tuple(x.shape[:3]), Padding(size - 1)), gradient
+        planes = tf.matmul(tf.reshape(flipped, (-1, inputs)), pixels, transpose_b=True)
+        return _sum_of_planes(planes, size, tuple(x.shape[:3]), full), gradient
 
     # This is the transpose of a convolution from few channels, whose taps run the other way.
-    return operation(x, tf.reshape(tf.transpose(kernel[::-1, ::-1], (0, 1, 3, 2)), (size * size * outputs, inputs)))
+    return operation(x, tf.transpose(kernel[::-1, ::-1], (0, 1, 3, 2)))
 
 
 def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
@@ -35,18 +36,17 @@ def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.T
     shape = (x.shape[0], *(side + 2 * padding.width - size + 1 for side in x.shape[1:3]))
 
     @tf.custom_gradient
-    def operation(x: tf.Tensor, taps: tf.Tensor) -> tuple[tf.Tensor, object]:
+    def operation(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, object]:
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            pixels = tf.reshape(dy, (-1, outputs))
-            with tf.control_dependencies([dy]):  # The planes are large: make them again, and not before now.
+            pixels, taps = tf.reshape(dy, (-1, outputs)), tf.reshape(kernel, (-1, outputs))
+            with tf.control_dependencies([dy]):  # The planes are large: do not make them before now.
                 planes = _shifted_planes(tf.identity(x), size, padding)
             dx = _sum_of_planes(tf.matmul(taps, pixels, transpose_b=True), size, shape, padding)
-            return dx, tf.matmul(planes, pixels)
+            return dx, tf.reshape(tf.matmul(planes, pixels), kernel.shape)
 
-        y = tf.matmul(_shifted_planes(x, size, padding), taps, transpose_a=True)
-        return tf.reshape(y, (*shape, outputs)), gradient
+        return tf.nn.conv2d(padding.apply(x), kernel, 1, "VALID"), gradient
 
-    return operation(x, tf.reshape(kernel, (-1, outputs)))
+    return operation(x, kernel)
 
 
 @fused

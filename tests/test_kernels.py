@@ -12,8 +12,8 @@ from support.seeded import seeded, seeded_weights
 
 from models.networks import light, patchgan, resnet
 from rewrites import _fast, _thin, _winograd
-from rewrites._fused import Padding
 from rewrites._rewrite import Rewritten
+from rewrites._tools import Padding
 from utils.schema import DiscriminatorConfig, GeneratorConfig
 
 shapes = st.tuples(st.integers(1, 3), st.integers(7, 23), st.integers(7, 23), st.integers(1, 9))

@@ -1,4 +1,4 @@
-"""XLA for the passes that are bound by memory. On a CPU it fuses those well, and is no good at convolutions."""
+"""What the fast kernels share: two ways to compile a function, and padding."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -9,8 +9,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def fused(function: F) -> F:
-    """Compiled once for each shape, and for each value of the arguments that are not tensors."""
+    """With XLA, which on a CPU fuses the passes that are bound by memory well, and is no good at convolutions."""
     return cast(F, tf.function(function, jit_compile=True, autograph=False))
+
+
+def traced_once(function: F) -> F:
+    """Without XLA. A step then holds one op for each call, and so is quick to trace and to load."""
+    return cast(F, tf.function(function, autograph=False, experimental_attributes={"_noinline": True}))
 
 
 class Padding(NamedTuple):
