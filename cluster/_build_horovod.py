@@ -10,6 +10,7 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -116,6 +117,11 @@ def _build_environment(work: Path, mpi: bool, nccl: bool) -> dict[str, str]:
     }
     if nccl:
         env |= {"HOROVOD_GPU_OPERATIONS": "NCCL", "HOROVOD_NCCL_LINK": "SHARED"}
+        cuda = Path(env.get("HOROVOD_CUDA_HOME") or Path(str(shutil.which("nvcc"))).resolve().parent.parent)
+        env["PATH"] = f"{cuda / 'bin'}{os.pathsep}{env['PATH']}"  # Or another CUDA's nvcc chooses the architectures.
+        # Conda's CUDA keeps its headers only here, where Horovod does not look.
+        prefixes = [env.get("CMAKE_PREFIX_PATH", ""), *map(str, cuda.glob("targets/*"))]
+        env["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, prefixes))
         if "HOROVOD_NCCL_HOME" not in env and (home := _nccl_from_pip(work / "nccl")):
             env["HOROVOD_NCCL_HOME"] = str(home)
     return env
@@ -171,8 +177,13 @@ def _pip(*arguments: str, env: dict[str, str] | None = None) -> None:
     if result.returncode:
         with tempfile.NamedTemporaryFile("w", prefix="horovod-build-", suffix=".log", delete=False) as log:
             log.write(result.stdout)
-        end = "\n".join(result.stdout.splitlines()[-25:])
-        raise BuildError(f"pip {arguments[0]} failed. The whole log is in {log.name}; it ends:\n{end}")
+        raise BuildError(f"pip {arguments[0]} failed. From its log, {log.name}:\n{_cause(result.stdout)}")
+
+
+def _cause(output: str) -> str:
+    """The compiler's or CMake's first complaint. The log's end is only the traceback of the call."""
+    complaint = re.search(r"^.*(CMake Error|nvcc fatal|\d: (fatal )?error:).*(\n.*){0,3}", output, re.MULTILINE)
+    return complaint[0] if complaint else "\n".join(output.splitlines()[-25:])
 
 
 if __name__ == "__main__":

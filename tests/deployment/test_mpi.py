@@ -70,3 +70,12 @@ def test_the_nccl_build_loads_and_runs_on_the_cpu(needs, environment_with):
         program=[bin / "horovodrun", "--gloo", "-np", 2, bin / "python", ROOT / "main.py"],
     )
     assert Run("experiments/toy").status["state"] == "finished"
+
+
+def test_a_failed_build_names_the_cause_and_leaves_horovod_as_it_was(needs, tmp_path):
+    needs("mpicxx")
+    if "MPI" in (before := main("check")):
+        pytest.skip("this environment's Horovod has MPI")
+    output = main("install-horovod", "--mpi", env={"CXX": "/bin/false", "XDG_CACHE_HOME": str(tmp_path)}, expected=2)
+    assert "CMake Error" in output and "/bin/false" in output and "Traceback" not in output
+    assert "with Gloo" in before and "with Gloo" in main("check") and "MPI" not in main("check")
