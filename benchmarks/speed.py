@@ -143,6 +143,12 @@ class Bench:
         )
 
     def horovod(self) -> None:
+        """In turns, since a few per cent are at stake and a machine's speed drifts by more."""
+        shares = [self._horovod_share() for _ in range(3)]
+        each = ", ".join(f"{share:.0%}" for share in shares)
+        print(f"\nHorovod, 2 ranks at 128 px: {statistics.median(shares):.0%} of two one-core runs ({each})")
+
+    def _horovod_share(self) -> float:
         cores = sorted(os.sched_getaffinity(0))[:2]
         with ThreadPoolExecutor() as threads:
             apart = list(threads.map(lambda core: self.ours(128, 1, 6, ["taskset", "-c", core]).seconds, cores))
@@ -150,8 +156,7 @@ class Bench:
         together = self.ours(
             128, 1, 6, [Path(sys.executable).with_name("horovodrun"), "--gloo", "-np", 2, *bind], ["--horovod"]
         )
-        share = 2 / together.seconds / sum(1 / seconds for seconds in apart)
-        print(f"\nHorovod, 2 ranks at 128 px: {together.seconds:.2f} s a step, {share:.0%} of two one-core runs")
+        return 2 / together.seconds / sum(1 / seconds for seconds in apart)
 
     def loader(self) -> None:
         from data_loader.cyclegan_dataloader import CycleGanDataLoader

@@ -23,6 +23,8 @@ _ENVIRONMENT = {
     "HOROVOD_STALL_CHECK_DISABLE": "1",
     "HOROVOD_LOG_LEVEL": "fatal",
 }
+# Asking the other ranks for work every millisecond takes a tenth of a core, which a CPU needs for the step.
+_WITHOUT_GPU = {"HOROVOD_CYCLE_TIME": "5"}
 
 
 def back_ends() -> list[str]:
@@ -39,7 +41,7 @@ class Horovod(Cluster):
         fix = f"Launch with horovodrun --gloo, or add MPI with: {horovod_installer()} --mpi"
         if place.size > 1 and place.launcher != "gloo" and not hvd.mpi_built():
             raise UsageError(f"this Horovod has no MPI, so each of the {place.size} ranks would train alone. {fix}")
-        for name, value in _ENVIRONMENT.items():
+        for name, value in (_ENVIRONMENT if gpus else _ENVIRONMENT | _WITHOUT_GPU).items():
             os.environ.setdefault(name, value)
         hvd.init()
         self.rank, self.size = hvd.rank(), hvd.size()
