@@ -1,6 +1,7 @@
 """Saving all of a run's state, and loading it back."""
 
 import dataclasses
+import json
 import time
 from typing import Any
 
@@ -12,7 +13,7 @@ from base.callback import Callback, State
 from experiment._after_step import AfterStep, epoch_is_due, epoch_is_scored
 from experiment._start import Start
 from experiment._votes import Votes
-from inference._saved import describe_exports
+from inference._saved import card_of
 from storage._atomic import discard, flush
 from storage._checkpoint import Checkpoint, checkpoints_of
 from storage._model_card import best_cards
@@ -27,6 +28,10 @@ class Checkpoints(AfterStep):
     def __init__(self, run: RunFolder, start: Start, votes: Votes, users: dict[str, Callback], data: str) -> None:
         """`users` are the user's callbacks, and `data` is the data set's fingerprint."""
         self._run, self._start, self._votes, self._users, self._data = run, start, votes, users, data
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        # With these a checkpoint gives up its models, without the code that built them.
+        self._graphs = {name: json.loads(network.to_json()) for name, network in trainer.model.exports.items()}
 
     def after_step(self, trainer: BaseTrainer) -> None:
         scheduled = epoch_is_due(trainer, trainer.config.trainer.save_checkpoint_freq)
@@ -54,7 +59,7 @@ class Checkpoints(AfterStep):
         documents = {
             "config": trainer.config.model_dump(mode="json"),
             "launch": {"history": self._start.history, "data": self._data, "lr": trainer._base_lr},
-            "exports": describe_exports(trainer),
+            "exports": {name: {"network": g, "card": card_of(trainer, name)} for name, g in self._graphs.items()},
         }
         if self._run.metrics.exists():
             flush(self._run.metrics)  # A power cut must not leave the log behind the checkpoint.

@@ -1,6 +1,5 @@
 """Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file."""
 
-import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,14 +30,6 @@ def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
         "epoch": progress.epoch,
         "step": progress.step,
         **trainer.data_loader.model_card(export),
-    }
-
-
-def describe_exports(trainer: "BaseTrainer[Any]") -> dict[str, Any]:
-    """What a checkpoint needs besides weights to give up its models, without the code that built them."""
-    return {
-        name: {"network": json.loads(network.to_json()), "card": card_of(trainer, name)}
-        for name, network in trainer.model.exports.items()
     }
 
 

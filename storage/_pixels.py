@@ -21,7 +21,8 @@ class PixelFormat:
     def to_network(self, pixels: np.ndarray, source_type: np.dtype | None = None) -> np.ndarray:
         """`source_type` is the file's, if resizing has since changed it."""
         low, high = self.value_range or type_range(source_type or pixels.dtype)
-        values = np.subtract(pixels, (low + high) / 2, dtype=np.float32)
+        values = pixels.astype(np.float32)
+        values -= np.float32((low + high) / 2)
         values *= np.float32(2 / (high - low))
         return np.clip(values, -1, 1, out=values)
 

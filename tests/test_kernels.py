@@ -14,6 +14,7 @@ from models.networks import light, patchgan, resnet
 from rewrites import _fast, _thin, _winograd
 from rewrites._rewrite import Rewritten
 from rewrites._tools import Padding
+from rewrites._windows import Windows
 from utils.schema import DiscriminatorConfig, GeneratorConfig
 
 shapes = st.tuples(st.integers(1, 3), st.integers(7, 23), st.integers(7, 23), st.integers(1, 9))
@@ -44,6 +45,21 @@ def always_fast(monkeypatch):
         monkeypatch.setattr(_fast, name, 0)
 
 
+@settings(max_examples=40)
+@given(shape=shapes, size=st.integers(1, 6), overlap=st.integers(0, 3), width=st.integers(0, 3), reflect=st.booleans())
+def test_windows_are_cut_as_numpy_slices_them_and_added_up_by_the_transpose(shape, size, overlap, width, reflect):
+    x, stride = seeded(shape, 0), max(1, size - overlap)
+    padded = np.pad(x, [(0, 0), (width, width), (width, width), (0, 0)], "reflect" if reflect else "constant")
+    tops, lefts = (range(0, side - size + stride, stride) for side in padded.shape[1:3])
+    padded = np.pad(padded, [(0, 0), (0, size), (0, size), (0, 0)])
+    expected = np.array([image[i : i + size, j : j + size] for image in padded for i in tops for j in lefts])
+    windows = Windows(shape[:3], size, stride, Padding(width, reflect))
+    cut = windows.cut(x).numpy()
+    np.testing.assert_array_equal(cut.swapaxes(0, 1).reshape(expected.shape), expected)
+    other = seeded(cut.shape, 1)
+    assert np.vdot(x, windows.add_up(other)) == pytest.approx(np.vdot(cut, other), abs=1e-4 * cut.size**0.5)
+
+
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 @settings(max_examples=5)
 @given(shape=shapes, filters=st.integers(1, 9), width=st.integers(0, 3), reflect=st.booleans(), data=st.data())
@@ -57,6 +73,16 @@ def test_convolutions(name, shape, filters, width, reflect, data):
         return keras.ops.conv(keras.ops.pad(x, sides, "reflect" if reflect else "constant"), kernel)
 
     assert_same(lambda x: convolve(x, kernel.value(), Padding(width, reflect)), plain, seeded(shape, 0), [kernel])
+
+
+def test_winograd_at_the_paper_s_width():
+    kernel, padding = tf.Variable(seeded((3, 3, 256, 256), 1) * 0.02), Padding(1, reflect=True)
+    assert_same(
+        lambda x: CONVOLUTIONS["winograd"][0](x, kernel.value(), padding),
+        lambda x: keras.ops.conv(padding.apply(x), kernel),
+        np.maximum(seeded((1, 64, 64, 256), 0), 0),
+        [kernel],
+    )
 
 
 @settings(max_examples=6)
