@@ -9,16 +9,16 @@ import argparse
 import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -88,22 +88,22 @@ class Bench:
         settings += [f"exp.name={name}", f"trainer.max_steps={self.flags.steps + 1}", "trainer.log_every=1"]
         process = launch(*before, *MAIN, "--config", self.work / "paper.yml", *settings, *after)
         rows = (self.work / name / "metrics.jsonl").read_text().splitlines()
+        shutil.rmtree(self.work / name)
         return Timing.of(process, [json.loads(row)["time"] for row in rows])
 
     def peer(self, *arguments: object) -> Process:
         return launch(self.flags.torch_python, ROOT / "benchmarks/torch_peer.py", *arguments, env=POOLED)
 
-    def compare(self, title: str, ours: Timing, measure: Any) -> None:
-        """Tries both memory formats, for each of the peer's modes."""
+    def compare(self, title: str, ours: Callable[[], Timing], peer: Callable[[list[str]], Timing]) -> None:
+        """Each of the peer's modes and memory formats runs right after a run of ours: a machine's speed drifts."""
         print(f"\n{title}\n{'':34}{'seconds':>9}{'first':>8}{'peak GB':>9}")
-        timings = {"cyclegan-runner": ours}
-        show(timings)
+        ratios = []
         for mode, layout in itertools.product(self.flags.modes, ("", "channels-last")):
+            show("cyclegan-runner", our := ours())
             words = [f"--{word}" for word in (mode, layout) if word not in ("", "eager")]
-            timings[f"PyTorch {mode} {layout}"] = measure(words)
-            show(timings)
-        best = min(timing.seconds for timing in list(timings.values())[1:])
-        print(f"{best / ours.seconds:.2f}× the fastest PyTorch", flush=True)
+            show(f"PyTorch {mode} {layout}", their := peer(words))
+            ratios.append(their.seconds / our.seconds)
+        print(f"At least {min(ratios):.2f}× as fast as PyTorch ({', '.join(f'{r:.2f}' for r in ratios)})", flush=True)
 
     def train(self, size: int, batch: int, blocks: int) -> None:
         def measure(words: list[str]) -> Timing:
@@ -111,34 +111,25 @@ class Bench:
             process = self.peer("train", self.work / "data", *shape, *words)
             return Timing.of(process, [json.loads(line)["time"] for line in process.output.splitlines()])
 
-        self.compare(
-            f"Training step: {size} px, batch {batch}, {blocks} blocks", self.ours(size, batch, blocks), measure
-        )
+        title = f"Training step: {size} px, batch {batch}, {blocks} blocks"
+        self.compare(title, lambda: self.ours(size, batch, blocks), measure)
 
     def translate(self, size: int, count: int) -> None:
         images = make_images(self.work / f"images{size}", count, size)
         if not (model := self.work / "model").exists():
-            launch(
-                *MAIN,
-                "--config",
-                self.work / "paper.yml",
-                "exp.name=model",
-                "dataset.image_size=32",
-                "model.generator.blocks=9",
-                "trainer.max_steps=1",
-            )
+            settings = ["exp.name=model", "dataset.image_size=32", "model.generator.blocks=9", "trainer.max_steps=1"]
+            launch(*MAIN, "--config", self.work / "paper.yml", *settings, "dataset.data_loader.fit_resize=false")
 
-        def timed(run: Any) -> Timing:
+        def timed(run: Callable[[Path], Process]) -> Timing:
             """By the results' times, after the first third."""
             process = run(out := Path(tempfile.mkdtemp(dir=self.work)))
             times = sorted(file.stat().st_mtime for file in out.iterdir())
             warm = times[len(times) // 3 :]
             return Timing((warm[-1] - warm[0]) / (len(warm) - 1), times[0] - process.began, process.gigabytes)
 
-        ours = timed(lambda out: launch(*MAIN, "translate", model, images, "--scale", "native", "--out", out))
         self.compare(
             f"translate: {size} px, 9 blocks",
-            ours,
+            lambda: timed(lambda out: launch(*MAIN, "translate", model, images, "--scale", "native", "--out", out)),
             lambda words: timed(lambda out: self.peer("translate", images, "--blocks", 9, "--out", out, *words)),
         )
 
@@ -176,8 +167,7 @@ class Bench:
             print(f"main.py {words[0]}: {time.perf_counter() - began:.2f} s")
 
 
-def show(timings: dict[str, Timing]) -> None:
-    name, timing = list(timings.items())[-1]
+def show(name: str, timing: Timing) -> None:
     print(f"{name:34}{timing.seconds:9.3f}{timing.first:8.1f}{timing.gigabytes:9.2f}", flush=True)
 
 
@@ -197,7 +187,7 @@ def main() -> None:
                 bench.train(*CASES[part.removeprefix("train-")])
             elif part == "translate":
                 bench.translate(256, count=27)
-                bench.translate(1024, count=3)
+                bench.translate(1024, count=6)
             else:
                 getattr(bench, part.replace("-", "_"))()
 
