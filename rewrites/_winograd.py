@@ -32,44 +32,40 @@ def transform_kernel(kernel: tf.Tensor) -> tf.Tensor:
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor, padding: Padding) -> tf.Tensor:
     """With stride 1. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
-    size = kernel.shape[0]
+    size, shape = kernel.shape[0], tuple(x.shape[:3])
 
     @tf.custom_gradient
     def operation(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor) -> tuple[tf.Tensor, object]:
-        y = _forward(x, transformed, size, padding)
-        return y, lambda dy: (*_backward(dy, x, transformed, size, padding), None)
+        y, tiles = _forward(x, transformed, size, padding)
+        return y, lambda dy: (*_backward(dy, tiles, transformed, shape, size, padding), None)
 
     return operation(x, kernel, transformed)
 
 
 @traced_once
-def _forward(x: tf.Tensor, transformed: tf.Tensor, size: int, padding: Padding) -> tf.Tensor:
-    inputs, outputs, a = _tiling(x, size, padding)
-    products = tf.matmul(_on_both_sides(_BT, inputs.cut(x)), transformed)
-    return outputs.add_up(_on_both_sides(a.T, products))
+def _forward(x: tf.Tensor, transformed: tf.Tensor, size: int, padding: Padding) -> tuple[tf.Tensor, tf.Tensor]:
+    inputs, outputs, a = _tiling(tuple(x.shape[:3]), size, padding)
+    tiles = _on_both_sides(_BT, inputs.cut(x))
+    return outputs.add_up(_on_both_sides(a.T, tf.matmul(tiles, transformed))), tiles
 
 
 @traced_once
 def _backward(
-    dy: tf.Tensor, x: tf.Tensor, transformed: tf.Tensor, size: int, padding: Padding
+    dy: tf.Tensor, tiles: tf.Tensor, transformed: tf.Tensor, shape: tuple[int, ...], size: int, padding: Padding
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    # The order is fixed, so that each of these large tensors is made late and freed early.
-    inputs, outputs, a = _tiling(x, size, padding)
+    inputs, outputs, a = _tiling(shape, size, padding)
     d_products = _on_both_sides(a, outputs.cut(dy))
-    with tf.control_dependencies([d_products]):
-        tiles = _on_both_sides(_BT, inputs.cut(x))
     d_kernel = _on_both_sides((_evaluation(size) / _SCALE).T, tf.matmul(tiles, d_products, transpose_a=True))
-    with tf.control_dependencies([d_kernel]):
+    with tf.control_dependencies([d_kernel]):  # One large tensor at a time.
         d_tiles = tf.matmul(d_products, transformed, transpose_b=True)
     return inputs.add_up(_on_both_sides(_BT.T, d_tiles)), tf.reshape(d_kernel, (size, size, *transformed.shape[1:]))
 
 
-def _tiling(x: tf.Tensor, size: int, padding: Padding) -> tuple[Windows, Windows, np.ndarray]:
-    """The input's tiles, the output's, and A."""
+def _tiling(shape: tuple[int, ...], size: int, padding: Padding) -> tuple[Windows, Windows, np.ndarray]:
+    """The tiles of an input of that (batch, height, width), the output's tiles, and A."""
     stride = TILE - size + 1
-    output = (x.shape[0], *(side + 2 * padding.width - size + 1 for side in x.shape[1:3]))
-    inputs = windows_of(tuple(x.shape[:3]), TILE, stride, padding)
-    return inputs, windows_of(output, stride, stride, Padding()), _evaluation(stride)
+    output = (shape[0], *(side + 2 * padding.width - size + 1 for side in shape[1:]))
+    return windows_of(shape, TILE, stride, padding), windows_of(output, stride, stride, Padding()), _evaluation(stride)
 
 
 def _on_both_sides(matrix: np.ndarray, squares: tf.Tensor) -> tf.Tensor:
