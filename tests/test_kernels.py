@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers
-from support.launch import assert_identical, train
+from support.launch import TINY, Run, assert_identical, main, train
 from support.seeded import seeded, seeded_weights
 
 from models.networks import light, patchgan, resnet
@@ -125,3 +125,11 @@ def test_resume_is_exact_on_the_fast_path_and_checkpoints_move_between_paths(alw
     assert_identical(run.arrays("epoch-0002"), fast)
     train("trainer.fast_kernels=false", checkpoint=1)
     np.testing.assert_allclose(run.losses[4], losses[4], rtol=1e-4)
+
+
+@pytest.mark.parametrize("flags", [["--gpus", 2, "--cpu"], pytest.param(["--horovod"], marks=pytest.mark.slow)])
+def test_two_devices_on_the_fast_path_take_the_plain_path_s_steps(flags):
+    wide = ["dataset.image_size=96", "model.generator.filters=12", "model.generator.blocks=1", "trainer.max_steps=2"]
+    plain = train(*wide, "trainer.fast_kernels=false", "trainer.batch_size=2", "exp.name=plain")
+    main("--config", TINY, *wide, *flags, ranks=2 * ("--horovod" in flags))
+    np.testing.assert_allclose(list(Run("experiments/tiny").losses.values()), list(plain.losses.values()), rtol=2e-3)
