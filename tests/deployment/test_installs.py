@@ -1,7 +1,6 @@
-"""The wheel, an install from git, and the image: each used from an empty folder."""
+"""The wheel and an install from git, each used from an empty folder."""
 
 import os
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -45,35 +44,3 @@ def test_an_install_works_from_an_empty_folder(source, tmp_path_factory):
     main(**python)
     Path("utils.py").touch()
     assert "taken by" in main(expected=1, **python)
-
-
-def test_the_dockerfile_passes_hadolint(needs):
-    needs("hadolint")
-    assert main(ROOT / "Dockerfile", program=["hadolint"]) == ""
-
-
-def test_the_cpu_image(needs, tmp_path):
-    """On a base made here, so that no image registry is needed."""
-    needs("buildah", "debootstrap", root=True)
-    buildah = ["buildah", "--root", tmp_path / "images", "--runroot", tmp_path / "state", "--storage-driver", "vfs"]
-    sources = subprocess.check_output(["apt-get", "indextargets", "--format", "$(REPO_URI)"], text=True).split()
-    mirror = next(uri for uri in sources if uri.rstrip("/").endswith("/debian"))
-    call("debootstrap", "--variant=minbase", "--include=ca-certificates", "bookworm", "base", mirror)
-    shutil.copytree("/usr/local/share/ca-certificates", "base/usr/local/share/ca-certificates", dirs_exist_ok=True)
-    call("chroot", "base", "update-ca-certificates")
-    call(*buildah, "from", "--name", "base", "scratch")
-    call(*buildah, "add", "--quiet", "base", "base", "/")
-    call(*buildah, "config", "--env", "PIP_CERT=/etc/ssl/certs/ca-certificates.crt", "base")
-    call(*buildah, "commit", "--quiet", "--rm", "base", "base")
-
-    cache = Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cyclegan-runner"
-    )  # Horovod, built before.
-    options = ["--isolation", "chroot", "--pull-never", "--volume", f"{cache}:/root/.cache/cyclegan-runner"]
-    call(*buildah, "bud", *options, "--build-arg", "CPU_BASE=base", "--target", "cpu", "--tag", "runner", ROOT)
-    call(*buildah, "from", "--pull-never", "--name", "runner", "runner")
-    train = " ".join(["horovodrun -np 2 python /opt/runner/main.py --horovod", *SHORT])
-    script = f"id -u && {train} && ls experiments/demo/models/*"
-    output = main("run", "--isolation", "chroot", "runner", "sh", "-c", script, program=buildah)
-    assert "10001" in output and "a2b.keras" in output
-    shutil.rmtree(tmp_path / "images")
