@@ -6,14 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.launch import ROOT, main
+from support.launch import ROOT, call, main
 
 pytestmark = pytest.mark.slow
 BUILT_HOROVOD = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cyclegan-runner")
-
-
-def call(*words):
-    subprocess.run(list(map(str, words)), check=True)
 
 
 @pytest.fixture(scope="module")

@@ -1,20 +1,15 @@
 """The wheel and an install from git, each used from an empty folder."""
 
 import os
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from support.launch import BIN, ROOT, TINY, Run, main
+from support.launch import BIN, ROOT, TINY, Run, call, main
 
 pytestmark = pytest.mark.slow
 SHORT = ["trainer.num_epochs=1", "trainer.steps_per_epoch=2"]
-
-
-def call(*words):
-    subprocess.run(list(map(str, words)), check=True)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -30,6 +30,10 @@ def shared(name):
     return path
 
 
+def call(*words):
+    subprocess.run(list(map(str, words)), check=True)
+
+
 def wait_until(condition, seconds=120, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
