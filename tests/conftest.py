@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 from support.bot import Bot
+from support.installs import install
 from support.launch import Launch
 
 from cluster._connect import connect
@@ -50,3 +51,9 @@ def weights():
         return find_weights(DEFAULT)
     except UsageError:
         pytest.skip("DINOv2's weights cannot be downloaded")
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The Python of an environment that has the wheel."""
+    return install(tmp_path_factory.mktemp("installed"))
