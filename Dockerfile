@@ -12,7 +12,7 @@ RUN apt-get update \
 WORKDIR /opt/runner
 COPY requirements requirements
 COPY scripts/setup scripts/install-horovod scripts/
-COPY cluster/_build_horovod.py cluster/
+COPY cyclegan_runner/_internal/cluster/build_horovod.py cyclegan_runner/_internal/cluster/
 RUN ./scripts/setup gpu && ./scripts/install-horovod --mpi --nccl
 
 # CUDA's libraries and NCCL come from the lock file, so this base needs no more than the driver's hooks.
@@ -38,7 +38,7 @@ RUN apt-get update \
 WORKDIR /opt/runner
 COPY requirements requirements
 COPY scripts/setup scripts/install-horovod scripts/
-COPY cluster/_build_horovod.py cluster/
+COPY cyclegan_runner/_internal/cluster/build_horovod.py cyclegan_runner/_internal/cluster/
 RUN ./scripts/install-horovod
 
 FROM ${CPU_BASE} AS cpu

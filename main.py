@@ -3,18 +3,18 @@
 import sys
 from argparse import Namespace
 
-from commands._cli import run_command
+from cyclegan_runner._internal.commands.cli import run_command
 
 __all__ = ["main"]
 
 
 def train(flags: Namespace) -> None:
     # Imported here, so that --help and the small commands start at once.
-    from commands._print import print_config, print_model
-    from experiment._start import settle
-    from experiment._supervise import supervised
-    from model_trainer_builder import build_model_and_trainer, get_data_loader
-    from utils.config import process_config
+    from cyclegan_runner._internal.commands.print_flags import print_config, print_model
+    from cyclegan_runner._internal.launch.plan import settle
+    from cyclegan_runner._internal.launch.process import supervised
+    from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
+    from cyclegan_runner.utils.config import process_config
 
     config = process_config(flags.config, flags.horovod, flags.gpus, flags.chkpt, overrides=flags.rest, cpu=flags.cpu)
     if flags.print_config:

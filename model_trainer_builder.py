@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 from dotmap import DotMap
 
-from cluster._connect import connect
-from cluster._devices import run_passes_side_by_side
-from experiment._start import Start, folder_of, settle
-from utils._plugins import is_plugin, load_plugin
-from utils.config import typed
-from utils.errors import UsageError, did_you_mean
-from utils.schema import Config, Plugin
+from cyclegan_runner._internal.cluster.connect import connect
+from cyclegan_runner._internal.cluster.devices import run_passes_side_by_side
+from cyclegan_runner._internal.config.plugins import is_plugin, load_plugin
+from cyclegan_runner._internal.launch.plan import Start, folder_of, settle
+from cyclegan_runner._internal.old_names import hand_over
+from cyclegan_runner.utils.config import typed
+from cyclegan_runner.utils.errors import UsageError, did_you_mean
+from cyclegan_runner.utils.schema import Config, Plugin
 
 if TYPE_CHECKING:
-    from base.base_data_loader import BaseDataLoader
-    from base.base_model import BaseModel
-    from base.base_trainer import BaseTrainer
-    from base.callback import Callback
-    from evaluation._scorer import Scorer
-    from models.translator import Parts
+    from cyclegan_runner._internal.evaluation.scorer import Scorer
+    from cyclegan_runner.base.base_data_loader import BaseDataLoader
+    from cyclegan_runner.base.base_model import BaseModel
+    from cyclegan_runner.base.base_trainer import BaseTrainer
+    from cyclegan_runner.base.callback import Callback
+    from cyclegan_runner.models.translator import Parts
 
 __all__ = ["build_model_and_trainer", "get_data_loader"]
 
@@ -84,7 +85,7 @@ def _resolve(key: str, name: str) -> Any:
     if is_plugin(name):
         return load_plugin(name, key)
     module, attribute = _BUILT_IN[key][name].split(":")
-    return getattr(importlib.import_module(module), attribute)
+    return getattr(importlib.import_module(f"cyclegan_runner.{module}"), attribute)
 
 
 def _plugins(key: str, plugins: "dict[str, Plugin] | Any") -> dict[str, Any]:
@@ -106,8 +107,8 @@ def _load_data(config: Config, cpu: bool) -> "BaseDataLoader":
 def _build_model(config: Config, data_loader: "BaseDataLoader | None") -> tuple["BaseModel", "type[BaseTrainer[Any]]"]:
     import keras
 
-    from trainers.cyclegan_trainer import CycleGanTrainer
-    from trainers.one_way_trainer import OneWayTrainer
+    from cyclegan_runner.trainers.cyclegan_trainer import CycleGanTrainer
+    from cyclegan_runner.trainers.one_way_trainer import OneWayTrainer
 
     _check_names(config)
     keras.utils.set_random_seed(config.exp.seed)
@@ -120,7 +121,7 @@ def _build_model(config: Config, data_loader: "BaseDataLoader | None") -> tuple[
 
 
 def _parts(config: Config) -> "Parts":
-    from models.translator import Parts
+    from cyclegan_runner.models.translator import Parts
 
     generator, discriminator = config.model.generator, config.model.discriminator
     return Parts(
@@ -131,8 +132,8 @@ def _parts(config: Config) -> "Parts":
 
 
 def _scorer(trainer: "BaseTrainer[Any]") -> "Scorer":
-    from evaluation._scorer import Direction, TranslationScorer, ValidationScorer
-    from models.translator import Translator
+    from cyclegan_runner._internal.evaluation.scorer import Direction, TranslationScorer, ValidationScorer
+    from cyclegan_runner.models.translator import Translator
 
     config, model, loader = trainer.config, trainer.model, trainer.data_loader
     columns = loader.held_out("val") or loader.held_out("test")
@@ -147,7 +148,7 @@ def _scorer(trainer: "BaseTrainer[Any]") -> "Scorer":
 
 def _prepare(trainer: "BaseTrainer[Any]", start: Start) -> None:
     """Gives the trainer its callbacks, in the order that they run, and its starting state."""
-    from experiment import _callbacks as ours
+    from cyclegan_runner._internal.callbacks import assembly as ours
 
     config, cluster = trainer.config, trainer.cluster
     run = folder_of(config)
@@ -183,3 +184,6 @@ def _prepare(trainer: "BaseTrainer[Any]", start: Start) -> None:
         ours.CloseRun(opening),
     ]
     trainer.callbacks = [callback for callback in callbacks if runs_here(callback)]
+
+
+hand_over(__name__)

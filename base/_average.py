@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from utils.schema import TrainerConfig
+from cyclegan_runner.utils.schema import TrainerConfig
 
 
 class WeightAverage:

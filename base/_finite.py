@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from base.base_data_loader import BaseDataLoader
-from base.progress import Progress
-from utils.errors import RunError, some_of
+from cyclegan_runner.base.base_data_loader import BaseDataLoader
+from cyclegan_runner.base.progress import Progress
+from cyclegan_runner.utils.errors import RunError, some_of
 
 
 class LossRecord:

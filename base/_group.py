@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from base.base_model import Losses
-from cluster.cluster import Cluster
-from rewrites._adam import FusedAdam
-from utils.errors import UsageError, did_you_mean
-from utils.schema import OptimizerConfig
+from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner._internal.rewrites.adam import FusedAdam
+from cyclegan_runner.base.base_model import Losses
+from cyclegan_runner.utils.errors import UsageError, did_you_mean
+from cyclegan_runner.utils.schema import OptimizerConfig
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_BEFORE_DOUBLING = 2000

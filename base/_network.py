@@ -9,9 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from base.rng import Rng
-from rewrites._fast import shared_kernels
-from rewrites._rewrite import Node, Rewritten, Rule, Swap
+from cyclegan_runner._internal.rewrites.fast import shared_kernels
+from cyclegan_runner._internal.rewrites.rewrite import Node, Rewritten, Rule, Swap
+from cyclegan_runner.base.rng import Rng
 
 
 class _Update(threading.local):  # Mirrored replicas are traced in threads.

@@ -3,11 +3,11 @@
 import keras
 import tensorflow as tf
 
-from base.base_model import BaseModel
-from cluster.cluster import Cluster
-from rewrites import _fast
-from rewrites._precision import in_half_precision
-from utils.errors import UsageError
+from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner._internal.rewrites import fast
+from cyclegan_runner._internal.rewrites.precision import in_half_precision
+from cyclegan_runner.base.base_model import BaseModel
+from cyclegan_runner.utils.errors import UsageError
 
 
 def choose_numerics(model: BaseModel, cluster: Cluster) -> bool:
@@ -21,7 +21,7 @@ def choose_numerics(model: BaseModel, cluster: Cluster) -> bool:
     if settings.precision != "float32":
         model._rules[:] = [in_half_precision(settings.precision.removeprefix("mixed_"))]
     elif settings.fast_kernels and not (cluster.on_gpu or jit or settings.detect_anomaly):
-        model._rules[:] = _fast.RULES
+        model._rules[:] = fast.RULES
         # The graph is already as it should run; rewriting it again only delays the first step.
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     if settings.deterministic:

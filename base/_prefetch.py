@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from base.base_data_loader import BaseDataLoader, Sample
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Sample
 
 KEYS = "_keys"  # Each sample's seed for the random draws inside the step.
 

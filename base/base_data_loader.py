@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from utils.schema import Config
+from cyclegan_runner.utils.schema import Config
 
 __all__ = ["BaseDataLoader", "Columns", "Sample"]
 

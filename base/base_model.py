@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 
-from base._network import Network
-from rewrites._rewrite import Rule
-from utils.schema import Config, OptimizerConfig
+from cyclegan_runner._internal.rewrites.rewrite import Rule
+from cyclegan_runner.base._network import Network
+from cyclegan_runner.utils.schema import Config, OptimizerConfig
 
 __all__ = ["BaseModel", "Batch", "Losses", "Tensor"]
 

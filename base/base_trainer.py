@@ -11,22 +11,22 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from base import _state
-from base._anomaly import each_op_checked
-from base._average import WeightAverage
-from base._finite import LossRecord
-from base._group import Group, Update
-from base._network import training
-from base._numerics import choose_numerics
-from base._prefetch import KEYS, batches
-from base._schedule import lr_factor
-from base.base_data_loader import BaseDataLoader
-from base.base_model import BaseModel, Batch, Losses
-from base.callback import Callback, State
-from base.progress import Progress
-from base.rng import Rng
-from cluster.cluster import Cluster
-from utils._activity import CALLBACKS, FIRST_STEP, READING, SETTING_UP, STEP, Activity
+from cyclegan_runner._internal.activity import CALLBACKS, FIRST_STEP, READING, SETTING_UP, STEP, Activity
+from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner._internal.runs import state as named
+from cyclegan_runner._internal.schedule import lr_factor
+from cyclegan_runner.base._anomaly import each_op_checked
+from cyclegan_runner.base._average import WeightAverage
+from cyclegan_runner.base._finite import LossRecord
+from cyclegan_runner.base._group import Group, Update
+from cyclegan_runner.base._network import training
+from cyclegan_runner.base._numerics import choose_numerics
+from cyclegan_runner.base._prefetch import KEYS, batches
+from cyclegan_runner.base.base_data_loader import BaseDataLoader
+from cyclegan_runner.base.base_model import BaseModel, Batch, Losses
+from cyclegan_runner.base.callback import Callback, State
+from cyclegan_runner.base.progress import Progress
+from cyclegan_runner.base.rng import Rng
 
 __all__ = ["BaseTrainer"]
 
@@ -61,7 +61,7 @@ class BaseTrainer(ABC, Generic[Model]):
             scale_loss = settings.precision == "mixed_float16"
             self._groups = {name: Group(name, *group, cluster, scale_loss) for name, group in model._groups.items()}
             averaged = settings.average != "none"
-            self._average = WeightAverage(settings, _state.weights_of(model.exports)) if averaged else None
+            self._average = WeightAverage(settings, named.weights_of(model.exports)) if averaged else None
         self._compiled_step = tf.function(self._step_everywhere, autograph=False)
 
     def train(self) -> None:
@@ -138,30 +138,30 @@ class BaseTrainer(ABC, Generic[Model]):
     def state(self) -> State:
         """Every array that a resume needs, as `part/name`. All ranks call it together."""
         state = {key: np.asarray(variable.numpy()) for key, variable in self._variables().items()}
-        return state | _state.prefixed("progress", {k: np.array(v) for k, v in vars(self.progress).items()})
+        return state | named.prefixed("progress", {k: np.array(v) for k, v in vars(self.progress).items()})
 
     def load_state(self, state: State) -> None:
         variables = self._variables()
         for part in ("weights", "optimizers"):
-            _state.assign_all(_state.under(part, variables), _state.under(part, state), f"the checkpoint's {part}")
+            named.assign_all(named.under(part, variables), named.under(part, state), f"the checkpoint's {part}")
         for key in variables.keys() & state.keys():  # The rest may have been switched on or off since.
             if not key.startswith(("weights/", "optimizers/")):
                 variables[key].assign(state[key])
-        counters = {name: int(value) for name, value in _state.under("progress", state).items()}
+        counters = {name: int(value) for name, value in named.under("progress", state).items()}
         self.progress = dataclasses.replace(self.progress, **counters).resized(self.progress.epoch_size)
 
     @property
     def _base_lr(self) -> float:
         return next(iter(self._groups.values())).settings.lr
 
-    def _variables(self) -> _state.Variables:
-        variables = _state.prefixed("weights", _state.weights_of(self.model.networks))
+    def _variables(self) -> named.Variables:
+        variables = named.prefixed("weights", named.weights_of(self.model.networks))
         for name, group in self._groups.items():
-            variables |= _state.numbered(f"optimizers/{name}", group.optimizer.variables)
+            variables |= named.numbered(f"optimizers/{name}", group.optimizer.variables)
             if group.loss_scale:
-                variables |= _state.prefixed(f"loss_scale/{name}", vars(group.loss_scale))
+                variables |= named.prefixed(f"loss_scale/{name}", vars(group.loss_scale))
         if self._average:
-            variables |= _state.prefixed("average", self._average.means | {"count": self._average.count})
+            variables |= named.prefixed("average", self._average.means | {"count": self._average.count})
         return variables
 
     def _tell(self, event: Callable[[Callback], None]) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 if TYPE_CHECKING:
-    from base.base_trainer import BaseTrainer
+    from cyclegan_runner.base.base_trainer import BaseTrainer
 
 __all__ = ["Callback", "State"]
 

@@ -6,8 +6,8 @@ python main.py trainer.callbacks.overhead.use=benchmarks/overhead.py:Overhead
 import time
 from typing import Any
 
-from base.base_trainer import BaseTrainer
-from base.callback import Callback
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
 
 
 class Overhead(Callback):

@@ -150,8 +150,8 @@ class Bench:
         return 2 / together.seconds / sum(1 / seconds for seconds in apart)
 
     def loader(self) -> None:
-        from data_loader.cyclegan_dataloader import CycleGanDataLoader
-        from utils.config import process_config, typed
+        from cyclegan_runner.data_loader.cyclegan_dataloader import CycleGanDataLoader
+        from cyclegan_runner.utils.config import process_config, typed
 
         loader = CycleGanDataLoader(typed(process_config(self.work / "paper.yml")))
         began = time.perf_counter()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from storage._pixels import PixelFormat, cover_scale, resize
-from utils.schema import DatasetConfig
+from cyclegan_runner._internal.images.pixels import PixelFormat, cover_scale, resize
+from cyclegan_runner.utils.schema import DatasetConfig
 
 
 def random_crop(

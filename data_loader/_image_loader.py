@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from base.base_data_loader import BaseDataLoader, Columns, Sample
-from data_loader._augment import centre_crop, random_crop
-from data_loader._layout import SPLITS, find_folder, missing_folder
-from data_loader._source import Source
-from data_loader._survey import survey
-from utils._console import log
-from utils.schema import Config, DatasetConfig
+from cyclegan_runner._internal.console import log
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
+from cyclegan_runner.data_loader._augment import centre_crop, random_crop
+from cyclegan_runner.data_loader._layout import SPLITS, find_folder, missing_folder
+from cyclegan_runner.data_loader._source import Source
+from cyclegan_runner.data_loader._survey import survey
+from cyclegan_runner.utils.schema import Config, DatasetConfig
 
 
 class ImageLoader(BaseDataLoader):

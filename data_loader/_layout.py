@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from storage._public_datasets import PUBLIC_DATASETS
-from utils._project import DEMO_DATA, program
-from utils.errors import UsageError, some_of
-from utils.schema import DatasetConfig
+from cyclegan_runner._internal.images.public_datasets import PUBLIC_DATASETS
+from cyclegan_runner._internal.project import DEMO_DATA, program
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import DatasetConfig
 
 SPLITS = ("train", "val", "test")
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data_loader._layout import empty_folder
-from storage._image_files import list_images
-from storage.images import ImageError, read_image
-from utils._console import log
-from utils.errors import UsageError, some_of
-from utils.schema import DatasetConfig
+from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.images.images import ImageError, read_image
+from cyclegan_runner._internal.images.listing import list_images
+from cyclegan_runner.data_loader._layout import empty_folder
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import DatasetConfig
 
 MAX_BAD_SHARE = 0.05
 Pictures = dict[str, np.ndarray]  # By domain.

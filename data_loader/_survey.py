@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_loader._source import Source
-from storage._pixels import PixelFormat, cover_scale
-from storage.images import type_range
+from cyclegan_runner._internal.images.images import type_range
+from cyclegan_runner._internal.images.pixels import PixelFormat, cover_scale
+from cyclegan_runner.data_loader._source import Source
 
 _IMAGES, _VALUES = 16, 3e8  # Stops at either, so that start-up stays quick.
 

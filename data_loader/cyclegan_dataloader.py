@@ -1,8 +1,8 @@
 """Unpaired images: two folders, shuffled and augmented independently."""
 
-from data_loader._image_loader import ImageLoader
-from data_loader._source import Source
-from utils.schema import DatasetConfig
+from cyclegan_runner.data_loader._image_loader import ImageLoader
+from cyclegan_runner.data_loader._source import Source
+from cyclegan_runner.utils.schema import DatasetConfig
 
 __all__ = ["CycleGanDataLoader"]
 

@@ -1,9 +1,9 @@
 """Paired images: side by side in `train/`, or of the same name in two folders. Both get the same crop and flip."""
 
-from data_loader._image_loader import ImageLoader
-from data_loader._layout import find_folder
-from data_loader._source import MatchedFolders, SideBySide, Source
-from utils.schema import DatasetConfig
+from cyclegan_runner.data_loader._image_loader import ImageLoader
+from cyclegan_runner.data_loader._layout import find_folder
+from cyclegan_runner.data_loader._source import MatchedFolders, SideBySide, Source
+from cyclegan_runner.utils.schema import DatasetConfig
 
 __all__ = ["PairedDataLoader"]
 

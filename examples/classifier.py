@@ -10,12 +10,12 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from base.base_data_loader import BaseDataLoader, Columns, Sample
-from base.base_model import BaseModel, Batch, Losses, Tensor
-from base.base_trainer import BaseTrainer
-from base.rng import Rng
-from data_loader.cyclegan_dataloader import CycleGanDataLoader
-from utils.schema import Config, OptimizerConfig
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
+from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.data_loader.cyclegan_dataloader import CycleGanDataLoader
+from cyclegan_runner.utils.schema import Config, OptimizerConfig
 
 
 class Labelled(BaseDataLoader):

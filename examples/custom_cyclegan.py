@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from base.base_model import Tensor
-from base.base_trainer import BaseTrainer
-from base.callback import Callback, State
-from utils.schema import GeneratorConfig
+from cyclegan_runner.base.base_model import Tensor
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback, State
+from cyclegan_runner.utils.schema import GeneratorConfig
 
 
 def dilated(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:

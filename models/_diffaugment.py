@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from keras import ops
 
-from base.base_model import Tensor
-from base.rng import Rng
+from cyclegan_runner.base.base_model import Tensor
+from cyclegan_runner.base.rng import Rng
 
 
 def diffaugment(images: Tensor, kinds: Sequence[str], rng: Rng) -> Tensor:

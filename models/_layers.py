@@ -4,8 +4,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from base.base_model import Tensor
-from utils.schema import NetworkConfig
+from cyclegan_runner.base.base_model import Tensor
+from cyclegan_runner.utils.schema import NetworkConfig
 
 
 def initializer(settings: NetworkConfig) -> keras.Initializer:

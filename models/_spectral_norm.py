@@ -6,7 +6,7 @@ Keras's wrapper overwrites the kernel during the pass, so no gradient flows thro
 import keras
 from keras import ops
 
-from base.base_model import Tensor
+from cyclegan_runner.base.base_model import Tensor
 
 
 class SpectralConv2D(keras.layers.Conv2D):

@@ -3,12 +3,12 @@
 import keras
 from keras import layers, ops
 
-from base.base_model import Batch, Losses, Tensor
-from base.rng import Rng
-from models._layers import initializer
-from models.translator import Parts, Translator
-from utils.errors import UsageError
-from utils.schema import Config, GeneratorConfig
+from cyclegan_runner.base.base_model import Batch, Losses, Tensor
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._layers import initializer
+from cyclegan_runner.models.translator import Parts, Translator
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config, GeneratorConfig
 
 __all__ = ["Cut", "FastCut"]
 

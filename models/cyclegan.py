@@ -1,9 +1,9 @@
 """CycleGAN (Zhu et al. 2017). In the paper's symbols, G is a2b, F is b2a, and D_X, D_Y are the judges."""
 
-from base.base_model import Batch, Losses, Tensor
-from base.rng import Rng
-from models.translator import Parts, Translator, l1
-from utils.schema import Config
+from cyclegan_runner.base.base_model import Batch, Losses, Tensor
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models.translator import Parts, Translator, l1
+from cyclegan_runner.utils.schema import Config
 
 __all__ = ["CycleGan"]
 

@@ -3,8 +3,8 @@
 import keras
 from keras import layers
 
-from base.base_model import Tensor
-from models._layers import (
+from cyclegan_runner.base.base_model import Tensor
+from cyclegan_runner.models._layers import (
     blur_down,
     conv,
     initializer,
@@ -14,8 +14,8 @@ from models._layers import (
     transposed_conv,
     zero_pad,
 )
-from models._spectral_norm import SpectralConv2D
-from utils.schema import DiscriminatorConfig, GeneratorConfig
+from cyclegan_runner.models._spectral_norm import SpectralConv2D
+from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 __all__ = ["light", "patchgan", "resnet", "unet"]
 

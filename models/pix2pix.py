@@ -2,10 +2,10 @@
 
 from keras import ops
 
-from base.base_model import Batch, Losses, Tensor
-from base.rng import Rng
-from models.translator import Parts, Translator, l1
-from utils.schema import Config
+from cyclegan_runner.base.base_model import Batch, Losses, Tensor
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models.translator import Parts, Translator, l1
+from cyclegan_runner.utils.schema import Config
 
 __all__ = ["Pix2Pix"]
 

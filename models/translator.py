@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import keras
 from keras import ops
 
-from base.base_model import BaseModel, Losses, Tensor
-from base.rng import Rng
-from models._diffaugment import diffaugment
-from utils.errors import UsageError
-from utils.schema import Config
+from cyclegan_runner.base.base_model import BaseModel, Losses, Tensor
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._diffaugment import diffaugment
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
 
 __all__ = ["Parts", "Translator", "l1"]
 

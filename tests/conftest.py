@@ -6,10 +6,10 @@ from support.bot import Bot
 from support.installs import install
 from support.launch import Launch
 
-from cluster._connect import connect
-from storage._dinov2_weights import DEFAULT, find_weights
-from utils._console import log_to_terminal
-from utils.errors import UsageError
+from cyclegan_runner._internal.cluster.connect import connect
+from cyclegan_runner._internal.console import log_to_terminal
+from cyclegan_runner._internal.evaluation.dinov2_weights import DEFAULT, find_weights
+from cyclegan_runner.utils.errors import UsageError
 
 for name in ("TELEGRAM_TOKEN", "TELEGRAM_CHAT_ID", "SLACK_WEBHOOK_URL", "NOTIFY_URLS", "HEARTBEAT_URL"):
     os.environ[name] = ""  # Empty wins over a developer's own .env, so no test reaches a real service.

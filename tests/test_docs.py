@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support.launch import ROOT, TINY, command, train
 
-from commands._cli import COMMANDS, _train_parser
-from utils._validation import all_keys
-from utils.config import process_config
+from cyclegan_runner._internal.commands.cli import COMMANDS, _train_parser
+from cyclegan_runner._internal.config.validation import all_keys
+from cyclegan_runner.utils.config import process_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -74,7 +74,7 @@ def test_keys_and_links_exist(page):
 
 def test_the_public_api_is_what_the_manual_lists():
     listed = set(re.findall(r"`([a-z_.0-9]+)`", (ROOT / "docs/architecture.md").read_text().partition("| Module |")[2]))
-    packages = [path.parent for path in ROOT.glob("*/__init__.py")]
-    for path in (path for package in packages for path in package.glob("[!_]*.py")):
-        name = f"{path.parent.name}.{path.stem}"
-        assert name in listed and importlib.import_module(name).__all__
+    for package in ("base", "data_loader", "models", "trainers", "utils"):
+        for path in (ROOT / package).glob("[!_]*.py"):
+            name = f"{package}.{path.stem}"
+            assert name in listed and importlib.import_module(f"cyclegan_runner.{name}").__all__

@@ -2,13 +2,13 @@
 
 from typing import Any, TypeVar
 
-from base.base_model import Batch
-from base.base_trainer import BaseTrainer
-from base.rng import Rng
-from models._spectral_norm import SpectralConv2D
-from models.cut import Cut
-from models.cyclegan import CycleGan
-from models.pix2pix import Pix2Pix
+from cyclegan_runner.base.base_model import Batch
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._spectral_norm import SpectralConv2D
+from cyclegan_runner.models.cut import Cut
+from cyclegan_runner.models.cyclegan import CycleGan
+from cyclegan_runner.models.pix2pix import Pix2Pix
 
 Gan = TypeVar("Gan", bound=CycleGan | Cut | Pix2Pix)
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from base.callback import State
-from base.rng import Rng
-from cluster.cluster import Cluster
+from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner.base.callback import State
+from cyclegan_runner.base.rng import Rng
 
 
 class ImagePool:

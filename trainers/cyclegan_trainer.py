@@ -1,14 +1,14 @@
 """CycleGAN: the generators first; then the discriminators, on the fakes made before that update."""
 
-from base._state import prefixed, under
-from base.base_data_loader import BaseDataLoader
-from base.base_model import Batch
-from base.callback import State
-from base.rng import Rng
-from cluster.cluster import Cluster
-from models.cyclegan import CycleGan
-from trainers._gan_trainer import GanTrainer
-from trainers._image_pool import ImagePool
+from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner._internal.runs.state import prefixed, under
+from cyclegan_runner.base.base_data_loader import BaseDataLoader
+from cyclegan_runner.base.base_model import Batch
+from cyclegan_runner.base.callback import State
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models.cyclegan import CycleGan
+from cyclegan_runner.trainers._gan_trainer import GanTrainer
+from cyclegan_runner.trainers._image_pool import ImagePool
 
 __all__ = ["CycleGanTrainer"]
 

@@ -1,10 +1,10 @@
 """CUT, FastCUT and pix2pix: the discriminator first, then the generator. No pool."""
 
-from base.base_model import Batch
-from base.rng import Rng
-from models.cut import Cut
-from models.pix2pix import Pix2Pix
-from trainers._gan_trainer import GanTrainer
+from cyclegan_runner.base.base_model import Batch
+from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models.cut import Cut
+from cyclegan_runner.models.pix2pix import Pix2Pix
+from cyclegan_runner.trainers._gan_trainer import GanTrainer
 
 __all__ = ["OneWayTrainer"]
 

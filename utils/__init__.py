@@ -1,1 +1,5 @@
 """Configuration, errors and notification channels. Never imports TensorFlow."""
+
+from cyclegan_runner._internal.old_names import hand_over
+
+hand_over(__name__)

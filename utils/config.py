@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from dotmap import DotMap
 
-from utils import _tree
-from utils._config_file import find_config, layer, read_config, read_overrides
-from utils._defaults import resolve
-from utils._project import DEMO_CONFIG
-from utils._tree import Tree
-from utils._validation import check_keys, validate
-from utils.errors import UsageError
-from utils.schema import Config
+from cyclegan_runner._internal.config import tree
+from cyclegan_runner._internal.config.defaults import resolve
+from cyclegan_runner._internal.config.files import find_config, layer, read_config, read_overrides
+from cyclegan_runner._internal.config.tree import Tree
+from cyclegan_runner._internal.config.validation import check_keys, validate
+from cyclegan_runner._internal.project import DEMO_CONFIG
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
 
 __all__ = ["process_config", "typed"]
 
@@ -53,11 +53,11 @@ def process_config(
     from_file, files = read_config(file)
     overridden = read_overrides(overrides)
     filled_in = {"exp": {"source_dir": None}, "trainer": {"use_horovod": bool(use_horovod), "n_gpus": gpus}}
-    if ours := sorted(_tree.flatten(filled_in).keys() & _tree.flatten(overridden).keys()):
+    if ours := sorted(tree.flatten(filled_in).keys() & tree.flatten(overridden).keys()):
         raise UsageError(f"{ours[0]} is filled in by the program. Choose devices with --gpus N or --horovod.")
-    resolved = resolve(_tree.merge(layer(from_file, overridden), filled_in), str(file), overridden)
+    resolved = resolve(tree.merge(layer(from_file, overridden), filled_in), str(file), overridden)
     settings = resolved.model_dump(mode="json")
-    config = DotMap(_tree.merge(settings), _dynamic=False)
+    config = DotMap(tree.merge(settings), _dynamic=False)
     config["_request"] = _Request(
         files=[os.path.abspath(file) for file in files],
         file_is_default=path is None,

@@ -5,8 +5,8 @@ import logging
 import os
 from typing import Any
 
-from utils._delivery import DeliveryError, post, shorten
-from utils._secrets import redact, setting
+from cyclegan_runner._internal.notify.delivery import DeliveryError, post, shorten
+from cyclegan_runner._internal.secrets import redact, setting
 
 __all__ = ["send_noti_to_telegram"]
 

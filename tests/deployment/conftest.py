@@ -24,7 +24,7 @@ def environment_with(tmp_path_factory):
 
     def build(*flags, packages=()):
         folder = tmp_path_factory.mktemp("environment")
-        for name in ("scripts", "requirements", "cluster"):
+        for name in ("scripts", "requirements", "cyclegan_runner/_internal/cluster"):
             shutil.copytree(ROOT / name, folder / name)
         subprocess.run([folder / "scripts/setup"], check=True)
         for package in packages:

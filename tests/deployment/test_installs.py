@@ -34,8 +34,3 @@ def test_an_install_works_from_an_empty_folder(source, tmp_path_factory):
     main("install-horovod", **installed)
     main("-np", 2, "cyclegan-runner", "--horovod", "--config", TINY, **installed | {"program": ["horovodrun"]})
     assert Run("experiments/tiny").status["state"] == "finished"
-
-    python = {"program": [venv / "bin/python", "-c", "import cyclegan_runner; from utils.config import process_config"]}
-    main(**python)
-    Path("utils.py").touch()
-    assert "taken by" in main(expected=1, **python)

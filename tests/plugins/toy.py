@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from base.base_data_loader import BaseDataLoader
-from base.base_model import BaseModel
-from base.base_trainer import BaseTrainer
-from base.callback import Callback
-from cluster._launcher import find_place
-from utils.schema import OptimizerConfig
+from cyclegan_runner._internal.cluster.launcher import find_place
+from cyclegan_runner.base.base_data_loader import BaseDataLoader
+from cyclegan_runner.base.base_model import BaseModel
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.utils.schema import OptimizerConfig
 
 
 def is_ordered(fault):

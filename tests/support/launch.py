@@ -141,8 +141,8 @@ def main(*arguments, expected=0, **options):
 
 def build(*overrides, config=TINY, checkpoint=0):
     """In this process, through the public calls."""
-    from model_trainer_builder import build_model_and_trainer, get_data_loader
-    from utils.config import process_config
+    from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
+    from cyclegan_runner.utils.config import process_config
 
     settings = process_config(config, False, 1, checkpoint, overrides=overrides, cpu=True)
     return build_model_and_trainer(settings, get_data_loader(settings))[1]
@@ -156,6 +156,6 @@ def train(*overrides, **options):
 
 def command(*arguments):
     """A command other than training, in this process. Returns its exit status."""
-    from commands._cli import run_command
+    from cyclegan_runner._internal.commands.cli import run_command
 
     return run_command([str(word) for word in arguments], train=None)

@@ -1,0 +1,1 @@
+"""The built-in callbacks, which write the run folder and show progress."""

@@ -1,0 +1,54 @@
+"""Sample sheets: the same few held-out images, after each epoch."""
+
+import numpy as np
+import tensorflow as tf
+
+from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.callbacks.after_step import epoch_is_due
+from cyclegan_runner._internal.callbacks.sheet import draw_sheet
+from cyclegan_runner._internal.callbacks.tensorboard import Board
+from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
+
+_SHEET_WIDTH = 1024
+
+
+class Samples(Callback):
+    def __init__(self, run: RunFolder, board: Board) -> None:
+        self._run, self._board = run, board
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        loader = trainer.data_loader
+        columns = loader.held_out("test") or loader.held_out("val") or loader.held_out("train")
+        wanted = int(np.clip(_SHEET_WIDTH // trainer.config.dataset.crop[1], 2, 10))
+        if columns:
+            count = min(wanted, *map(len, columns.values()))
+            self._samples = [
+                {name: column[index * len(column) // count] for name, column in columns.items()}
+                for index in range(count)
+            ]
+        else:
+            self._samples = [loader.sample(index) for index in range(wanted)]
+        # Kept apart, since a compiled function would return a dict sorted by key.
+        self._labels: list[str] = []
+        self._previews = tf.function(lambda batch: self._rows(trainer, batch), autograph=False)
+
+    def on_epoch_end(self, trainer: BaseTrainer) -> None:
+        if not epoch_is_due(trainer, trainer.config.trainer.predict_freq):
+            return
+        trainer.losses()  # A sheet of NaNs helps nobody.
+        with trainer.busy("drawing samples"), trainer.averaged_weights():
+            # One at a time, to need no more memory than a step.
+            columns = [self._previews({k: np.asarray(v)[None] for k, v in sample.items()}) for sample in self._samples]
+            if self._labels:
+                rows = {label: np.concatenate(row) for label, *row in zip(self._labels, *columns, strict=True)}
+                path = self._run.sample_sheet(trainer.progress.epoch)
+                with atomically(path) as partial:
+                    draw_sheet(rows).save(partial, "PNG", compress_level=3)
+                self._board.add_sheet(trainer.progress.epoch, path)
+
+    def _rows(self, trainer: BaseTrainer, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
+        previews = trainer.model.previews(batch)
+        self._labels = list(previews)
+        return list(previews.values())

@@ -1,0 +1,30 @@
+"""Chooses the back end."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from cyclegan_runner._internal.cluster.devices import claim_devices, describe_gpu
+from cyclegan_runner._internal.cluster.launcher import check_launch, find_place
+
+if TYPE_CHECKING:
+    from cyclegan_runner._internal.cluster.cluster import Cluster
+
+
+@functools.cache
+def connect(use_horovod: bool, gpus: int, cpu: bool) -> "Cluster":
+    """Loads TensorFlow and sets up its devices. Under Horovod, waits for the other ranks."""
+    place = find_place()
+    check_launch(place, use_horovod)
+    chosen = claim_devices(gpus, cpu, place if use_horovod else None)
+    names = ", ".join(map(describe_gpu, chosen))
+    if use_horovod:
+        from cyclegan_runner._internal.cluster.horovod import Horovod
+
+        return Horovod(place, chosen, names or "the CPU")
+    if gpus > 1:
+        from cyclegan_runner._internal.cluster.mirrored import Mirrored
+
+        return Mirrored(gpus, bool(chosen), names or f"{gpus} logical CPU devices")
+    from cyclegan_runner._internal.cluster.cluster import Cluster
+
+    return Cluster(bool(chosen), names or ("the CPU" if cpu else "the CPU (no GPU was found)"))

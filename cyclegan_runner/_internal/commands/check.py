@@ -1,0 +1,142 @@
+"""Test what a launch depends on: the config, every image, the devices, Horovod and notifications."""
+
+import argparse
+import contextlib
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from cyclegan_runner._internal.cluster.devices import describe_gpu, load_tensorflow, visible_gpus
+from cyclegan_runner._internal.cluster.launcher import horovod_is_installed
+from cyclegan_runner._internal.commands.arguments import with_progress
+from cyclegan_runner._internal.commands.cli import add_config_arguments
+from cyclegan_runner._internal.config.defaults import keys_without_effect
+from cyclegan_runner._internal.config.plugins import is_plugin
+from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.evaluation.dinov2_weights import find_weights
+from cyclegan_runner._internal.notify.channels import channels, describe_channels, notify
+from cyclegan_runner._internal.notify.delivery import DeliveryError
+from cyclegan_runner._internal.project import horovod_installer
+from cyclegan_runner._internal.secrets import setting
+from cyclegan_runner.model_trainer_builder import _build_model, _check_names, _load_data, _resolve
+from cyclegan_runner.utils.config import process_config, typed
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
+from cyclegan_runner.utils.telegram_noti import _recent_chats
+
+if TYPE_CHECKING:
+    from cyclegan_runner.data_loader._source import Source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser, default="the demo")
+    parser.add_argument("--notify", action="store_true", help="send a test message, or help to find the chat id")
+
+
+def run(flags: argparse.Namespace) -> int:
+    config = typed(process_config(flags.config, overrides=flags.rest))
+    _check_names(config)
+    config_warnings = list(keys_without_effect(config))
+    log.info(
+        "Config: %s, %s on %s", config.exp.name, config.model.structure, config.dataset.path or "the given folders"
+    )
+    for warning in config_warnings:
+        log.warning("%s", warning)
+    checks: list[Callable[[], None]] = [
+        lambda: _notifications(config, flags.notify),
+        _devices,
+        _horovod,
+        lambda: _images(config),
+        lambda: _model(config),
+    ]
+    problems = 0
+    for check in checks:
+        try:
+            check()
+        except UsageError as error:
+            problems += 1
+            log.error("%s", error)
+    log.info("%s", f"{problems} check(s) found a problem." if problems else "All is well.")
+    return 2 if problems else 0
+
+
+def _notifications(config: Config, send: bool) -> None:
+    log.info("%s", describe_channels())
+    if not send:
+        return
+    if setting("TELEGRAM_TOKEN") and not setting("TELEGRAM_CHAT_ID"):
+        try:
+            chats = "".join(f"\n  TELEGRAM_CHAT_ID={number}    # {name}" for number, name in _recent_chats().items())
+        except DeliveryError as error:
+            raise UsageError(f"Telegram: {error}") from None
+        raise UsageError(
+            f"add your chat's line to .env:{chats}" if chats else "send your bot any message, then try again."
+        )
+    if not channels():
+        raise UsageError("there is no channel to send a test message on.")
+    delivered = notify(f"{config.exp.name} test\nMessages from {socket.gethostname()} will arrive here.")
+    if failed := [name for name, arrived in delivered.items() if not arrived]:
+        raise UsageError(f"the test message did not reach {' or '.join(failed)}.")
+    log.info("A test message went to %s.", ", ".join(delivered))
+
+
+def _devices() -> None:
+    gpus = ", ".join(describe_gpu(index) for index in range(len(visible_gpus())))
+    log.info("Devices: %s. TensorFlow %s.", gpus or "the CPU only", load_tensorflow().__version__)
+
+
+def _horovod() -> None:
+    if not horovod_is_installed():
+        log.info("Horovod: not installed. It is needed only for --horovod; build it with %s", horovod_installer())
+        return
+    try:
+        from cyclegan_runner._internal.cluster.horovod import back_ends
+    except Exception as error:  # A build for another TensorFlow fails in the dynamic loader.
+        raise UsageError(f"Horovod does not load ({error}). Build it again: {horovod_installer()}") from None
+    log.info("Horovod: installed, with %s.", ", ".join(back_ends()))
+
+
+def _images(config: Config) -> None:
+    name = config.dataset.data_loader.type
+    if is_plugin(name):
+        loader = _load_data(config, cpu=False)
+        for index in with_progress(range(loader.epoch_size), loader.epoch_size, "Reading"):
+            loader.sample(index)
+        log.info("Data: read %d samples.", loader.epoch_size)
+        return
+    kind = _resolve("dataset.data_loader.type", name)
+    sources = [
+        source for split in ("train", "val", "test") for source in kind._find_sources(config.dataset, split).values()
+    ]
+    if bad := sum(map(_read_all, sources)):
+        raise UsageError(
+            f"{bad} image(s) cannot be used. Training replaces them, unless they are over 5 % of a domain."
+        )
+    _load_data(config, cpu=False)  # For its warnings on sizes and ranges.
+
+
+def _read_all(source: "Source") -> int:
+    from cyclegan_runner._internal.images.images import ImageError
+
+    def is_bad(item: int) -> bool:
+        try:
+            source.read(item)
+        except ImageError as error:
+            log.warning("%s", error)
+            return True
+        return False
+
+    with contextlib.ExitStack() as stack:
+        threads = ThreadPoolExecutor()
+        stack.callback(threads.shutdown, cancel_futures=True)
+        bad = sum(with_progress(threads.map(is_bad, range(len(source))), len(source), "Reading"))
+    log.info("Images: %d in %s, %d of them bad.", len(source), " and ".join(map(str, source.folders.values())), bad)
+    return bad
+
+
+def _model(config: Config) -> None:
+    model, _ = _build_model(config, _load_data(config, cpu=False) if is_plugin(config.model.structure) else None)
+    log.info("Networks: %s", ", ".join(f"{name} {net.count_params():,}" for name, net in model.networks.items()))
+    if config.evaluation.freq and model.exports.keys() & {"a2b", "b2a"}:
+        log.info("Scores: weights in %s", find_weights(config.evaluation.features))

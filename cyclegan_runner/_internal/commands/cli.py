@@ -1,0 +1,103 @@
+"""Picks the command, parses its flags, and turns a user's mistake into a few lines and exit status 2."""
+
+import argparse
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from cyclegan_runner._internal.cluster.launcher import find_place
+from cyclegan_runner._internal.console import log, log_to_terminal
+from cyclegan_runner._internal.project import VERSION, program
+from cyclegan_runner.utils.errors import RunError, UsageError, did_you_mean
+
+# Each is a module here with `add_arguments(parser)` and `run(flags)`, imported only when it is asked for.
+COMMANDS = {
+    "translate": "translate image files or folders with a trained model",
+    "export": "write a generator as .keras or .onnx",
+    "import": "convert a generator from the official PyTorch CycleGAN code",
+    "evaluate": "score a model on the test images",
+    "report": "write a page on one run, or one that compares several",
+    "status": "show what runs are doing",
+    "stop": "make a run save and stop",
+    "check": "test devices, Horovod, the config, every image and notifications",
+    "download": "get a public data set, or DINOv2 for offline scoring",
+    "configs": "list the shipped configs",
+    "install-horovod": "build Horovod into this environment",
+}
+_MODULES = {"import": "import_", "install-horovod": "install_horovod"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
+        hint = did_you_mean(unknown, self._option_string_actions) if message.startswith("unrecognized") else ""
+        raise UsageError(f"{message}.{hint} See: {self.prog} --help")
+
+
+def run_command(arguments: list[str], train: Callable[[argparse.Namespace], None]) -> int:
+    place = find_place()
+    log_to_terminal(progress=place.is_master)
+    try:
+        return _dispatch(arguments, train)
+    except (UsageError, RunError) as error:
+        if place.local_rank:  # One rank on a host says it, and needs time to before the launcher ends it.
+            time.sleep(2)
+        log.error("%s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As under `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
+        return 1
+
+
+def add_config_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--config", metavar="FILE", help=f"YAML or JSON, or a name in configs/ (default: {default})")
+    parser.add_argument("rest", nargs="*", metavar="key=value", help="override a config key: trainer.batch_size=4")
+
+
+def _dispatch(arguments: list[str], train: Callable[[argparse.Namespace], None]) -> int:
+    first = arguments[0] if arguments else "train"
+    if first in COMMANDS:
+        command = importlib.import_module(f"{__package__}.{_MODULES.get(first, first)}")
+        parser = _Parser(prog=f"{program()} {first}", description=command.__doc__, allow_abbrev=False)
+        command.add_arguments(parser)
+        return int(command.run(parser.parse_intermixed_args(arguments[1:])) or 0)
+    if first != "train" and not first.startswith("-") and "=" not in first:
+        hint = f" For a config, use --config {first}." if "." in first else did_you_mean(first, ["train", *COMMANDS])
+        raise UsageError(f"there is no command {first}.{hint} See: {program()} --help")
+    train(_train_parser().parse_intermixed_args(arguments[1:] if first == "train" else arguments))
+    return 0
+
+
+def _train_parser() -> argparse.ArgumentParser:
+    others = "\n".join(f"  {name:<17}{summary}" for name, summary in COMMANDS.items())
+    parser = _Parser(
+        prog=program(),
+        usage="%(prog)s [train] [FLAGS] [key=value ...]\n       %(prog)s COMMAND ...",
+        description="Train an image-to-image model. With no arguments: the demo.",
+        epilog=f"other commands, each with its own --help:\n{others}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add_config_arguments(parser, default="the demo")
+    add = parser.add_argument
+    add("--horovod", action="store_true", help="be one rank of a job started with horovodrun, mpirun or srun")
+    add("--gpus", type=int, default=1, metavar="N", help="use N GPUs of this machine in one process (default: 1)")
+    add("--cpu", action="store_true", help="use no GPU; with --gpus N, N logical CPU devices")
+    add(
+        "--chkpt",
+        default="0",
+        metavar="X",
+        help="continue from an epoch's number, latest, auto, or a checkpoint's path",
+    )
+    add("--print-config", action="store_true", help="print the resolved config and exit")
+    add("--print-model", action="store_true", help="print the networks with their parameter counts and exit")
+    add("--version", action="version", version=f"cyclegan-runner {VERSION}")
+    return parser

@@ -1,0 +1,28 @@
+"""Write a generator as .keras or .onnx, checked against the source model."""
+
+import argparse
+
+from cyclegan_runner._internal.cluster.connect import connect
+from cyclegan_runner._internal.commands.arguments import add_model_arguments, path
+from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.runs.find_model import find_model
+from cyclegan_runner.utils.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--out", required=True, type=path, metavar="FILE", help="NAME.keras or NAME.onnx")
+
+
+def run(flags: argparse.Namespace) -> None:
+    if flags.out.suffix not in (".keras", ".onnx"):
+        raise UsageError(f"--out {flags.out} should end in .keras or .onnx.")
+    source, name = find_model(flags.model, flags.direction)
+    if flags.out.resolve() == source.resolve():
+        raise UsageError(f"--out {flags.out} is the model itself. Choose another file.")
+    connect(False, 1, True)  # A GPU's rounding would blur the check.
+    from cyclegan_runner._internal.inference.export import export
+    from cyclegan_runner._internal.inference.saved import load_model
+
+    difference = export(load_model(source, name), flags.out)
+    log.info("Wrote %s: %s of %s. Its outputs are within %.1e of the source's.", flags.out, name, source, difference)

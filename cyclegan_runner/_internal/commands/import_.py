@@ -1,0 +1,30 @@
+"""Convert a generator from the official PyTorch CycleGAN code. Needs no PyTorch, and runs nothing in the file."""
+
+import argparse
+
+from cyclegan_runner._internal.cluster.connect import connect
+from cyclegan_runner._internal.commands.arguments import path, positive
+from cyclegan_runner._internal.console import log
+from cyclegan_runner.utils.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=path, metavar="FILE.pth", help="such as latest_net_G_A.pth")
+    parser.add_argument("--out", required=True, type=path, metavar="FILE.keras")
+    parser.add_argument(
+        "--crop", type=positive, default=256, metavar="N", help="the size it was trained on (default: 256)"
+    )
+
+
+def run(flags: argparse.Namespace) -> None:
+    if flags.out.suffix != ".keras":
+        raise UsageError(f"--out {flags.out} should end in .keras.")
+    if not flags.file.is_file():
+        raise UsageError(f"there is no file {flags.file}.")
+    connect(False, 1, True)
+    from cyclegan_runner._internal.inference.saved import save_model
+    from cyclegan_runner._internal.inference.torch_import import import_generator
+
+    saved = import_generator(flags.file, flags.crop)
+    save_model(saved.network, saved.card, flags.out)
+    log.info("Wrote %s, with %s parameters.", flags.out, f"{saved.network.count_params():,}")

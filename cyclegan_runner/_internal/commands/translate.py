@@ -1,0 +1,81 @@
+"""Translate image files or folders. Each result has its input's size and relative path."""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
+
+from cyclegan_runner._internal.cluster.connect import connect
+from cyclegan_runner._internal.commands.arguments import add_model_arguments, path, positive, with_progress
+from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.runs.find_model import find_model, find_way_back
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
+
+_AT_ONCE = 3  # One small image does not keep the cores busy, and reading and writing take time too.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", type=path, metavar="INPUT", help="image files, or folders to search")
+    add("--out", required=True, type=path, metavar="DIR", help="where the results go")
+    add("--scale", choices=["trained", "native"], default="trained", help="native: use every pixel (default: trained)")
+    add("--tile", type=positive, metavar="N", help="work in tiles of N pixels; large images are tiled anyway")
+    add("--cycle", action="store_true", help="also translate back, to <stem>_cycle.png")
+    add(
+        "--max-megapixels",
+        type=positive,
+        default=MAX_MEGAPIXELS,
+        metavar="N",
+        help="largest input (default: %(default)s)",
+    )
+    add("--cpu", action="store_true", help="use no GPU")
+
+
+def run(flags: argparse.Namespace) -> int:
+    from cyclegan_runner._internal.images.images import ImageError, read_image, write_image
+    from cyclegan_runner._internal.inference.jobs import Job, find_inputs, plan_jobs
+
+    source, direction = find_model(flags.model, flags.direction)
+    way_back = find_way_back(source, direction) if flags.cycle else None
+    if flags.cycle and way_back is None:
+        raise UsageError(f"--cycle needs a {direction[::-1]} model too, and {flags.model} has none.")
+    if flags.out.is_file():
+        raise UsageError(f"--out {flags.out} is a file, and should be a folder.")
+    inputs, unsupported = find_inputs(flags.inputs, flags.out)
+
+    connect(False, 1, flags.cpu)
+    from cyclegan_runner._internal.inference.saved import load_model
+    from cyclegan_runner._internal.inference.translate import ImageTranslator
+
+    chain = {"": ImageTranslator(load_model(source, direction))}
+    if way_back:
+        chain["_cycle"] = ImageTranslator(load_model(way_back, direction[::-1]))
+    jobs = plan_jobs(inputs, flags.out, {tag: translator._target for tag, translator in chain.items()})
+    log.info("Translating %d image(s) with %s of %s", len(jobs), direction, source)
+    shrunk = []
+
+    def translate(job: Job) -> bool:
+        try:
+            pixels = read_image(job.source, chain[""].channels, flags.max_megapixels)
+            if flags.scale == "trained" and chain[""]._trained_size(pixels.shape)[0] < pixels.shape[0]:
+                shrunk.append(job)
+            for translator, output in zip(chain.values(), job.outputs, strict=True):
+                pixels = translator(pixels, flags.scale, flags.tile)
+                write_image(output, pixels)
+        except (ImageError, OSError, ValueError, MemoryError) as error:
+            log.error("%s: %s", job.source, error)
+            return False
+        return True
+
+    threads = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        done = sum(with_progress(threads.map(translate, jobs), len(jobs), "Translating"))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    if shrunk:
+        log.info(
+            "%d image(s) were shrunk to the trained scale, and enlarged again. --scale native uses every pixel.",
+            len(shrunk),
+        )
+    log.info("Wrote %d of %d to %s", done, len(jobs) + unsupported, flags.out)
+    return int(done < len(jobs) + unsupported)

@@ -1,0 +1,1 @@
+"""From files and overrides to a checked config. Never imports TensorFlow."""

@@ -1,0 +1,94 @@
+"""Checks settings against the schema, and words what is wrong."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from cyclegan_runner._internal.config import tree
+from cyclegan_runner._internal.config.tree import Tree
+from cyclegan_runner.utils.errors import UsageError, did_you_mean
+from cyclegan_runner.utils.schema import Config, Section
+
+
+def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if subsection := _subsection(field):
+            yield from all_keys(subsection, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def check_keys(settings: Tree, source: str, section: type[Section] = Config, prefix: str = "") -> Tree:
+    """The settings less their empty sections. Refuses unknown keys."""
+    checked = {}
+    for name, value in settings.items():
+        key = prefix + name
+        if name not in section.model_fields:
+            key = next(iter(tree.flatten({key: value})), key)
+            raise UsageError(f"{source}: unknown key {key}. Did you mean {_nearest_key(key)}?")
+        subsection = _subsection(section.model_fields[name])
+        if subsection is None:
+            checked[name] = value
+        elif isinstance(value, dict):
+            checked[name] = check_keys(value, source, subsection, f"{key}.")
+        elif value is not None:
+            example = next(iter(subsection.model_fields))
+            raise UsageError(f"{source}: {key} is a section, not a value. Set its keys, such as {key}.{example}.")
+    return checked
+
+
+def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Config:
+    try:
+        return Config.model_validate({"exp": {}} | settings)
+    except ValidationError as error:
+        problems: dict[str, list[Any]] = {}
+        for problem in error.errors():
+            problems.setdefault(_key_at(settings, problem), []).append(problem)
+        lines = [
+            f"{'command line' if tree.get(overrides or {}, key, ...) is not ... else source}: "
+            + _explain(key, tree.get(settings, key), found)
+            for key, found in problems.items()
+        ]
+        raise UsageError("\n".join(lines)) from None
+
+
+def _subsection(field: FieldInfo) -> type[Section] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and not get_args(kind) and issubclass(kind, Section) else None
+
+
+def _nearest_key(key: str) -> str:
+    known = [name for name, _ in all_keys()]
+    same_name = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    return difflib.get_close_matches(key, same_name or known, n=1, cutoff=0)[0]
+
+
+def _key_at(settings: Tree, problem: Any) -> str:
+    """The dotted key, without the names of union members that pydantic appends to it."""
+    parts = []
+    value: Any = {"exp": {}} | settings
+    for part in problem["loc"]:
+        if not isinstance(value, dict) or (part not in value and problem["type"] != "missing"):
+            break
+        parts.append(str(part))
+        value = value.get(part)
+    return ".".join(parts)
+
+
+def _explain(key: str, value: Any, problems: list[Any]) -> str:
+    field = dict(all_keys()).get(key)
+    if problems[0]["type"] == "missing" and value is None:
+        return f"{key} is missing. Set it in the file, or add {key}=… to the command."
+    if problems[0]["type"] == "extra_forbidden":
+        return f"unknown key {key}. A plugin takes `use` and `options`, and a loss also `weight`."
+    reasons = dict.fromkeys(
+        problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected").split(", unable")[0]
+        for problem in problems
+    )
+    choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)] if field else []
+    hint = did_you_mean(str(value), choices) or (f" ({field.description})" if field else "")
+    shown = "empty" if value is None else repr(value)[:80]
+    return f"{key} is {shown}: {', or '.join(reasons).replace('valid tuple', 'list')}.{hint}"

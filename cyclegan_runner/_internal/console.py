@@ -1,0 +1,98 @@
+"""The program's log: on the terminal at once, and in the run's files when there are some."""
+
+import contextlib
+import io
+import logging
+import logging.handlers
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from cyclegan_runner._internal.secrets import redact
+
+log = logging.getLogger("runner")
+
+FILE_ONLY = {"file_only": True}  # As `extra=`, for a line that the terminal shows in another way.
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        record.label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return redact(super().format(record))
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The streams are looked up each time because the progress bar replaces them.
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        if not getattr(record, "file_only", False):
+            with contextlib.suppress(OSError):  # A dead launcher or a closed terminal must not end the run.
+                print(self.format(record), file=stream, flush=True)
+
+
+_terminal = _Terminal()
+_terminal.setFormatter(_Formatter("%(label)s%(message)s"))
+_early_lines = logging.handlers.BufferingHandler(capacity=10_000)
+
+
+def log_to_terminal(progress: bool = True) -> None:
+    """Other ranks than the master show no `progress`, and no warnings until their set-up, the same on all, is over."""
+    _terminal.setLevel(logging.INFO if progress else logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # No name or arrow is worth a crash in a narrow locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(_terminal)
+    log.addHandler(_early_lines)
+
+
+def log_to_files(*paths: Path) -> None:
+    """From now on, append to these files and no others. They also get the lines so far."""
+    _terminal.setLevel(min(_terminal.level, logging.WARNING))
+    logging.raiseExceptions = False  # A full disk is reported once, by the save that fails.
+    for handler in list(log.handlers):
+        if isinstance(handler, logging.FileHandler):
+            log.removeHandler(handler)
+            with contextlib.suppress(OSError):
+                handler.close()
+    for path in paths:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="replace")
+        handler.setFormatter(_Formatter("%(asctime)s %(label)s%(message)s", "%Y-%m-%d %H:%M:%S"))
+        for record in _early_lines.buffer:
+            handler.handle(record)
+        log.addHandler(handler)
+    _early_lines.flush()
+    log.removeHandler(_early_lines)
+
+
+def print_error(text: str) -> None:
+    """For what the watchdog has already put in the log."""
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def native_stderr_hidden() -> Iterator[None]:
+    """For libraries that write to the descriptor before their log level can be set."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """A path as short as it can be from the working folder, without going up."""
+    relative = os.path.relpath(path)
+    return os.path.abspath(path) if relative.startswith("..") else relative

@@ -1,0 +1,1 @@
+"""Finding, reading and writing image files. Never imports TensorFlow."""

@@ -1,0 +1,64 @@
+"""Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import keras
+
+from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.project import VERSION
+from cyclegan_runner._internal.runs.checkpoint import Checkpoint
+from cyclegan_runner._internal.runs.model_card import FORMAT, Card, add_card, read_card
+from cyclegan_runner.utils.errors import UsageError
+
+if TYPE_CHECKING:
+    from cyclegan_runner.base.base_trainer import BaseTrainer
+
+
+@dataclass(frozen=True)
+class Saved:
+    network: keras.Model
+    card: Card
+
+
+def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
+    progress = trainer.progress
+    return {
+        "version": VERSION,
+        "epoch": progress.epoch,
+        "step": progress.step,
+        **trainer.data_loader.model_card(export),
+    }
+
+
+def save_model(network: keras.Model, card: Card, path: Path) -> None:
+    with atomically(path) as partial, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        keras.saving.save_model(network, partial)
+        add_card(partial, card)
+
+
+def load_model(source: Path, name: str) -> Saved:
+    """`source` is a `.keras` file, or a checkpoint that holds the export `name`."""
+    try:
+        saved = _from_checkpoint(Checkpoint(source), name) if source.is_dir() else _from_file(source)
+    except (ValueError, TypeError, OSError, KeyError) as error:
+        raise UsageError(f"cannot open {source} as a model: {str(error).splitlines()[0][:300]}") from None
+    if saved.card.get("format", FORMAT) > FORMAT:
+        raise UsageError(f"{source} has format {saved.card['format']}, from a newer release. Upgrade.")
+    return saved
+
+
+def _from_file(path: Path) -> Saved:
+    return Saved(keras.saving.load_model(path, compile=False), read_card(path))
+
+
+def _from_checkpoint(checkpoint: Checkpoint, name: str) -> Saved:
+    export = checkpoint.document("exports")[name]
+    network = keras.saving.deserialize_keras_object(export["network"])
+    arrays = checkpoint.arrays("weights", "average")
+    for index, weight in enumerate(network.weights):
+        key = f"{name}/{index:03d}"
+        weight.assign(arrays.get(f"average/{key}", arrays[f"weights/{key}"]))
+    return Saved(network, export["card"])

@@ -1,0 +1,106 @@
+"""Reads the tensors in a PyTorch file, in its zip or its older format, without PyTorch.
+
+The file is a pickle, which can name any function to call. Only the few that rebuild tensors are honoured,
+each by a harmless stand-in, so nothing in the file ever runs.
+"""
+
+import pickle
+import struct
+import zipfile
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from cyclegan_runner.utils.errors import UsageError
+
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_STORAGE_TYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<u2", "Long": "<i8", "Int": "<i4"}
+
+
+class _Storage(NamedTuple):
+    key: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def array(self, data: bytes) -> np.ndarray:
+        dtype = np.dtype(self.storage.dtype)
+        if np.prod(self.shape, dtype=float) * dtype.itemsize > len(data):
+            raise ValueError("a tensor is larger than its storage")
+        # NumPy checks that the view stays inside the buffer.
+        view = np.ndarray(
+            self.shape, dtype, data, self.offset * dtype.itemsize, [s * dtype.itemsize for s in self.strides]
+        )
+        return (view.astype("<u4") << 16).view("<f4") if dtype == "<u2" else view.astype(np.float32)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin1")
+        self.storages: dict[str, _Storage] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
+            return lambda storage, offset, shape, strides, *_: _Tensor(storage, offset, tuple(shape), tuple(strides))
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_: tensor
+        if module in ("torch", "torch.cuda") and name.removesuffix("Storage") in _STORAGE_TYPES:
+            return _STORAGE_TYPES[name.removesuffix("Storage")]
+        raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only plain tensors are loaded")
+
+    def persistent_load(self, identity: Any) -> _Storage:
+        _kind, dtype, key, _device, _count, *view = identity
+        if dtype not in _STORAGE_TYPES.values() or any(view):
+            raise pickle.UnpicklingError("it has a kind of storage that is not supported")
+        return self.storages.setdefault(key, _Storage(key, dtype))
+
+
+def read_state_dict(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file:
+            is_zip = file.read(2) == b"PK"
+            file.seek(0)
+            state, data = _read_zip(file) if is_zip else _read_legacy(file)
+        return {
+            str(key): value.array(data[value.storage.key]) for key, value in state.items() if isinstance(value, _Tensor)
+        }
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise UsageError(
+            f"{path} is not a PyTorch state dict: {error}. Give a generator's file, such as latest_net_G_A.pth."
+        ) from None
+
+
+def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, bytes]]:
+    with zipfile.ZipFile(file) as archive:
+        index = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+            raise ValueError("PyTorch does not compress its files, and this one is")
+        unpickler = _Unpickler(archive.open(index))
+        state = unpickler.load()
+        return state, {key: archive.read(f"{index.removesuffix('.pkl')}/{key}") for key in unpickler.storages}
+
+
+def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, bytes]]:
+    """Five pickles in a row, then each storage behind its length."""
+    if _Unpickler(file).load() != _LEGACY_MAGIC:
+        raise ValueError("it does not start as one")
+    _protocol, _system = _Unpickler(file).load(), _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    state, data = unpickler.load(), {}
+    for key in _Unpickler(file).load():
+        (count,) = struct.unpack("<Q", file.read(8))
+        data[key] = file.read(count * np.dtype(unpickler.storages[key].dtype).itemsize)
+    return state, data

@@ -1,0 +1,92 @@
+"""A resume's config: the checkpoint's, then the keys edited in the file since, then the overrides."""
+
+from typing import Any, TypedDict
+
+from cyclegan_runner._internal.config import tree
+from cyclegan_runner._internal.config.defaults import resolve
+from cyclegan_runner._internal.config.files import layer
+from cyclegan_runner._internal.config.tree import Tree
+from cyclegan_runner._internal.project import DEMO_CONFIG
+from cyclegan_runner._internal.runs.checkpoint import Checkpoint
+from cyclegan_runner.utils.config import _Request
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
+
+# These belong to a launch, and never come from a checkpoint.
+_OF_THE_LAUNCH = (
+    *(f"exp.{key}" for key in ("name", "experiment_dir", "if_exists", "source_dir")),
+    *(f"trainer.{key}" for key in ("max_steps", "max_minutes", "use_horovod", "n_gpus", "profile", "detect_anomaly")),
+)
+# These decide the shapes of the stored arrays.
+_SHAPES = (
+    "model.structure",
+    "dataset.channels",
+    *(f"model.generator.{key}" for key in ("model", "filters", "blocks", "upsample", "downsample", "optimizer")),
+    *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
+    "model.discriminator.optimizer",
+)
+_DECAY_START = "trainer.decay_start_epoch"
+
+
+class History(TypedDict):
+    """Kept in each checkpoint, to tell later what was edited."""
+
+    files: dict[str, Tree]  # What each config file held when it was last used; the latest comes last.
+    decay_start_was_set: bool  # If not, it follows `num_epochs`.
+    is_demo: bool
+
+
+def first_history(request: _Request) -> History:
+    was_set = tree.get(layer(request.from_file, request.overrides), _DECAY_START) is not None
+    return History(
+        files={request.files[0]: request.from_file},
+        decay_start_was_set=was_set,
+        is_demo=request.files[0] == str(DEMO_CONFIG),
+    )
+
+
+def resumed_config(
+    checkpoint: Checkpoint, launch: Config, request: _Request
+) -> tuple[Config, History, dict[str, tuple[Any, Any]]]:
+    """The config, the history to store from now on, and each changed key's old and new value."""
+    stored = resolve(checkpoint.document("config"), str(checkpoint.path)).model_dump(mode="json")
+    history: History = checkpoint.document("launch")["history"]
+    files = dict(history["files"])
+    edited: Tree = {}
+    removed: list[str] = []
+    if history["is_demo"] or not request.file_is_default:  # Leaving out --config does not ask for the demo.
+        known = files.pop(request.files[0], None)
+        last = known if known is not None else list(files.values())[-1]
+        edited = tree.changed(last, request.from_file)
+        if known is not None:
+            removed = list(tree.flatten(known).keys() - tree.flatten(request.from_file).keys())
+        files[request.files[0]] = request.from_file
+
+    asked = layer(edited, request.overrides)
+    set_now = tree.get(asked, _DECAY_START) is not None
+    was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
+    base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
+    now = launch.model_dump(mode="json")
+    of_the_launch = [tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH]
+    config = resolve(tree.merge(layer(base, asked), *of_the_launch), request.files[0], request.overrides)
+
+    before, after = tree.flatten(stored), tree.flatten(config.model_dump(mode="json"))
+    changes = {
+        key: (before.get(key), after.get(key))
+        for key in before | after
+        if before.get(key) != after.get(key) and key not in (*_OF_THE_LAUNCH, "model.pretrained")
+    }
+    _refuse_changes(changes, checkpoint, request.checkpoint == "auto")
+    return config, History(files=files, decay_start_was_set=was_set, is_demo=history["is_demo"]), changes
+
+
+def _refuse_changes(changes: dict[str, tuple[Any, Any]], checkpoint: Checkpoint, auto: bool) -> None:
+    for key, (old, new) in changes.items():
+        change = f"{key} is {old} in {checkpoint.path}, and {new} now"
+        if key in _SHAPES:
+            raise UsageError(f"{change}, so the stored state would not fit. Undo that, or start a new exp.name.")
+        if auto and key.startswith("model."):
+            raise UsageError(
+                f"{change}. --chkpt auto does not change a model: start a new exp.name, "
+                "or use --chkpt latest to continue with the change."
+            )

@@ -1,0 +1,95 @@
+"""A copy of the code as launched, and a record of what it ran on."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.project import PACKAGE, ROOT, VERSION
+from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.secrets import redact, secret_values
+
+MAX_FILE_BYTES = 1_000_000
+_SOURCE_SUFFIXES = {"", ".py", ".yml", ".yaml", ".json", ".toml", ".txt", ".md", ".sh", ".sbatch", ".html", ".cfg"}
+_NOT_SOURCE = {"__pycache__", "node_modules", "datasets", "site-packages"}
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+
+
+def snapshot(target: Path, user_files: set[Path], data_folders: set[Path], root: Path = ROOT) -> None:
+    """The user's configs and plugins from outside the project go into `user/`."""
+    skipped = {folder.resolve() for folder in (*data_folders, target.parent.parent)}
+    inside = Path(PACKAGE.name if root == PACKAGE else "")  # An installed package has no top folder.
+    files = {path: inside / path.relative_to(root) for path in _source_files(root, skipped)}
+    for path in sorted({file.resolve() for file in user_files if file.is_file()} - files.keys()):
+        name = Path("user", path.name)
+        files[path] = name if name not in files.values() else Path("user", f"{len(files)}-{path.name}")
+    secrets = [secret.encode() for secret in secret_values()]
+    with atomically(target) as folder:
+        for path, name in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(PermissionError, FileNotFoundError):
+                content = path.read_bytes()
+                for secret in secrets:  # A job script may export a token.
+                    content = content.replace(secret, b"<secret>")
+                (folder / name).write_bytes(content)
+                shutil.copymode(path, folder / name)
+        if root == PACKAGE:
+            shutil.copy(folder / inside / "__main__.py", folder / "main.py")
+        else:
+            _link_again(root / PACKAGE.name, folder / PACKAGE.name)
+
+
+def describe_environment(hosts: list[str], devices: str) -> dict[str, Any]:
+    commit, changes = _git("rev-parse", "HEAD"), _git("status", "--porcelain")
+    packages = {package.name: package.version for package in importlib.metadata.distributions() if package.name}
+    return {
+        "command": [redact(word) for word in sys.argv],
+        "working_folder": os.getcwd(),
+        "hosts": hosts,
+        "devices": devices,
+        "version": VERSION,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "git": {"commit": commit, "dirty": None if commit is None else bool(changes)},
+        "packages": dict(sorted(packages.items(), key=lambda item: item[0].lower())),
+    }
+
+
+def _source_files(root: Path, skipped: set[Path]) -> Iterator[Path]:
+    def is_source(folder: Path) -> bool:
+        is_environment = any(os.path.exists(folder / marker) for marker in _ENVIRONMENT_MARKERS)
+        named_otherwise = folder.name.startswith(".") or folder.name in _NOT_SOURCE
+        return not (named_otherwise or is_environment or folder in skipped or RunFolder(folder).is_run())
+
+    for parent, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if is_source(Path(parent, name))]
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            is_our_link = path.is_symlink() and path.parent == PACKAGE
+            is_small = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
+            if path.suffix in _SOURCE_SUFFIXES and is_small and not is_our_link:
+                yield path
+
+
+def _link_again(package: Path, copy: Path) -> None:
+    """Gives the copy of the package its links to the top-level folders."""
+    for link in filter(Path.is_symlink, package.glob("*")):
+        try:
+            (copy / link.name).symlink_to(link.readlink())
+        except OSError:  # Mounted cloud drives and Windows shares have no links.
+            (shutil.copytree if link.is_dir() else shutil.copy)(copy / link.readlink(), copy / link.name)
+
+
+def _git(*arguments: str) -> str | None:
+    if not (ROOT / ".git").exists():  # Not the commit of some repository further up.
+        return None
+    try:
+        return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True, stderr=subprocess.DEVNULL).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,42 @@
+"""Clears the way for a launch. Whatever it would replace is moved aside, never deleted."""
+
+import shutil
+from pathlib import Path
+
+from cyclegan_runner._internal.console import log, shown
+from cyclegan_runner._internal.runs.checkpoint import checkpoints_of
+from cyclegan_runner._internal.runs.folder import RunFolder, timestamped
+from cyclegan_runner._internal.runs.metrics import read_metrics, replace_metrics
+from cyclegan_runner._internal.runs.model_card import best_cards
+from cyclegan_runner.base.progress import Progress
+
+
+def supersede_all(run: RunFolder) -> None:
+    _move(run, run.contents(), timestamped(run.path / "superseded"))
+
+
+def supersede_after(run: RunFolder, progress: Progress) -> None:
+    """Leaves the folder as it was when the checkpoint at `progress` was saved."""
+    target = timestamped(run.path / "superseded")
+    rows = read_metrics(run)
+    kept = [row for row in rows if row["step"] <= progress.step]
+    if len(kept) < len(rows):
+        target.mkdir(parents=True)
+        shutil.copy(run.metrics, target)
+    replace_metrics(run, kept)
+    later = [
+        *run.final_models.parent.glob(run.final_models.name),
+        *(run.best_models / f"{name}.keras" for name, card in best_cards(run).items() if card["step"] > progress.step),
+        *(path for epoch, path in run.sample_sheets().items() if epoch > progress.epochs_done),
+        *(saved.path for saved in checkpoints_of(run) if saved.step is None or saved.step > progress.step),
+    ]
+    _move(run, later, target)
+
+
+def _move(run: RunFolder, paths: list[Path], target: Path) -> None:
+    for path in paths:
+        moved = target / path.relative_to(run.path)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(moved)
+    if target.exists():
+        log.info("What this launch replaces has moved to %s", shown(target))

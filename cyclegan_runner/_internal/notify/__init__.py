@@ -1,0 +1,1 @@
+"""Sends messages through Telegram, Slack and Apprise."""

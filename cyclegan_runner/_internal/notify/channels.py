@@ -1,0 +1,97 @@
+"""Sends a message on every channel that is set up: Telegram, Slack and Apprise."""
+
+import html
+import importlib.util
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import requests
+
+from cyclegan_runner._internal.notify.delivery import TIMEOUT_SECONDS, DeliveryError, post, shorten
+from cyclegan_runner._internal.secrets import redact, setting, split_urls
+from cyclegan_runner.utils.telegram_noti import send_noti_to_telegram
+
+log = logging.getLogger("runner")
+
+Channel = Callable[[str, str | None], bool]
+_TEXT_LIMIT = 3900
+
+
+def channels() -> dict[str, Channel]:
+    available: list[tuple[str, object, Channel]] = [
+        ("Telegram", setting("TELEGRAM_TOKEN") and setting("TELEGRAM_CHAT_ID"), _telegram),
+        ("Slack", setting("SLACK_WEBHOOK_URL"), _slack),
+        ("Apprise", setting("NOTIFY_URLS") and importlib.util.find_spec("apprise"), _apprise),
+    ]
+    return {name: send for name, is_set, send in available if is_set}
+
+
+def describe_channels() -> str:
+    """One line on where messages go, and on any channel that is only half set up."""
+    names = list(channels())
+    line = f"Notifications go to {', '.join(names)}." if names else "Notifications are off."
+    if bool(setting("TELEGRAM_TOKEN")) != bool(setting("TELEGRAM_CHAT_ID")):
+        line += " Telegram needs both TELEGRAM_TOKEN and TELEGRAM_CHAT_ID."
+    elif not names:
+        line += " To get messages, set TELEGRAM_TOKEN and TELEGRAM_CHAT_ID in .env."
+    if setting("NOTIFY_URLS") and "Apprise" not in names:
+        line += " NOTIFY_URLS needs Apprise: pip install apprise."
+    return line
+
+
+def notify(text: str, photo: str | None = None) -> dict[str, bool]:
+    """Whether each channel delivered. They run side by side, so that one that is down delays no other."""
+    text = redact(text)
+
+    def attempt(name: str, send: Channel) -> bool:
+        try:
+            return send(text, photo)
+        except Exception as error:
+            log.warning("%s message not delivered: %s", name, redact(str(error)))
+            return False
+
+    active = channels()
+    with ThreadPoolExecutor() as threads:
+        return dict(zip(active, threads.map(attempt, active, active.values()), strict=True))
+
+
+def ping_heartbeat_url() -> None:
+    if url := setting("HEARTBEAT_URL"):
+        try:
+            requests.get(url, timeout=TIMEOUT_SECONDS).raise_for_status()
+        except requests.RequestException as error:
+            log.warning("HEARTBEAT_URL was not reached: %s", type(error).__name__)
+
+
+def _telegram(text: str, photo: str | None) -> bool:
+    return send_noti_to_telegram(text, photo=photo)
+
+
+def _slack(text: str, _photo: str | None) -> bool:
+    """A webhook takes no files."""
+    body = {"text": html.escape(shorten(text, _TEXT_LIMIT), quote=False), "mrkdwn": False}
+    response = post(setting("SLACK_WEBHOOK_URL"), json=body)
+    if not response.ok:
+        raise DeliveryError(f"{response.status_code} {response.text[:100]}. Check SLACK_WEBHOOK_URL.")
+    return True
+
+
+def _apprise(text: str, photo: str | None) -> bool:
+    import apprise
+
+    logging.getLogger("apprise").disabled = True  # Its lines may hold parts of the URLs.
+    problems = []
+    for number, url in enumerate(split_urls(setting("NOTIFY_URLS")), start=1):
+        service = apprise.Apprise.instantiate(url)
+        if service is None:
+            problems.append(f"URL {number} of NOTIFY_URLS is not one that Apprise knows")
+        elif not apprise.Apprise(service).notify(
+            body=shorten(text, min(_TEXT_LIMIT, service.body_maxlen)),
+            body_format=apprise.NotifyFormat.TEXT,
+            attach=photo if service.attachment_support else None,
+        ):
+            problems.append(f"{service.service_name} did not take it")
+    if problems:
+        raise DeliveryError("; ".join(problems))
+    return True

@@ -1,0 +1,49 @@
+"""Recognises layers in a network's graph."""
+
+from typing import Any
+
+from keras import activations, layers
+
+from cyclegan_runner._internal.rewrites.padding import Padding
+from cyclegan_runner._internal.rewrites.rewrite import Node
+
+
+def is_instance_norm(op: Any) -> bool:
+    return type(op) is layers.GroupNormalization and op.axis == -1 and op.groups in (-1, op.input_spec.axes.get(-1))
+
+
+def is_plain_conv(op: Any) -> bool:
+    """Square, unpadded and linear, with channels last. A subclass may change the kernel, but not the call."""
+    return (
+        isinstance(op, layers.Conv2D | layers.Conv2DTranspose)
+        and type(op).call in (layers.Conv2D.call, layers.Conv2DTranspose.call)
+        and getattr(type(op), "convolution_op", layers.Conv2D.convolution_op) is layers.Conv2D.convolution_op
+        and (op.padding, op.data_format, op.dilation_rate) == ("valid", "channels_last", (1, 1))
+        and (getattr(op, "groups", 1), getattr(op, "output_padding", None)) == (1, None)
+        and op.activation is activations.linear
+        and len(set(op.kernel_size)) == len(set(op.strides)) == 1
+    )
+
+
+def negative_slope(op: Any) -> float | None:
+    """Of a ReLU or a leaky one."""
+    is_relu = type(op) is layers.ReLU and op.max_value is None and not op.threshold
+    return float(op.negative_slope) if is_relu or type(op) is layers.LeakyReLU else None
+
+
+def padding_before(node: Node) -> tuple[Node, Padding]:
+    """The node that pads this one's input and how, or this node itself and no padding."""
+    pad = node.source
+    if pad and type(pad.op) is layers.ZeroPadding2D and pad.op.data_format == "channels_last":
+        sides, reflect = [[0, 0], *map(list, pad.op.padding), [0, 0]], False
+    elif pad and type(pad.op).__name__ == "Pad" and pad.op.mode == "reflect":
+        sides, reflect = [list(side) for side in pad.op.pad_width], True
+    else:
+        return node, Padding()
+    padding = Padding(int(sides[1][0]), reflect)
+    return (pad, padding) if sides == padding.sides else (node, Padding())
+
+
+def only_feeds_norm(node: Node) -> bool:
+    """Then a bias on its output has no effect."""
+    return all(reader and is_instance_norm(reader.op) for reader in node.readers)

@@ -1,0 +1,1 @@
+"""The files in a run folder: checkpoints, metrics, status and saved models. Never imports TensorFlow."""

@@ -1,0 +1,116 @@
+"""The paths inside a run folder."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from cyclegan_runner.utils.errors import UsageError, some_of
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, name: str) -> "RunFolder":
+        """The run at that path, or of that name in `experiments/`."""
+        for path in (Path(os.path.expanduser(name)), Path("experiments", name)):
+            if cls(path).is_run():
+                return cls(path)
+        known = some_of((run.path for run in runs_in(Path("experiments"))), limit=10)
+        raise UsageError(f"{name} is not a run folder." + (f" There are: {known}." if known else ""))
+
+    def is_run(self) -> bool:
+        return os.path.isfile(self.config) and (self.status.exists() or self.environment.exists())
+
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("[!.]*"))
+
+    def contents(self) -> list[Path]:
+        """What a fresh start would write over."""
+        return [path for path in self.path.glob("*") if path.name not in (self.lock.name, "superseded")]
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yml"
+
+    @property
+    def environment(self) -> Path:
+        return self.path / "environment.json"
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def final_models(self) -> Path:
+        return self.path / "models" / "final"
+
+    @property
+    def best_models(self) -> Path:
+        return self.path / "models" / "best"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / ".stop"
+
+    @property
+    def outbox(self) -> Path:
+        return self.path / ".outbox"
+
+    def rank_log(self, rank: int) -> Path:
+        return self.path / "logs" / f"rank-{rank}.log"
+
+    def sample_sheet(self, epoch: int) -> Path:
+        return self.path / "samples" / f"epoch-{epoch:04d}.png"
+
+    def sample_sheets(self) -> dict[int, Path]:
+        """By epoch, in order."""
+        numbered = ((path.stem.removeprefix("epoch-"), path) for path in self.path.glob("samples/epoch-*.png"))
+        return dict(sorted((int(number), path) for number, path in numbered if number.isdecimal()))
+
+    def last_sample_sheet(self) -> Path | None:
+        return next(reversed(self.sample_sheets().values()), None)
+
+
+def runs_in(folder: Path) -> list[RunFolder]:
+    return [run for run in map(RunFolder, sorted(folder.glob("*"))) if run.is_run()]
+
+
+def timestamped(folder: Path, prefix: str = "") -> Path:
+    """An unused path in `folder`, named for the present time."""
+    name = prefix + time.strftime("%Y%m%d-%H%M%S")
+    path, number = folder / name, 1
+    while path.exists():
+        number += 1
+        path = folder / f"{name}-{number}"
+    return path

@@ -1,0 +1,31 @@
+"""What a saved model records about its training, in one extra member of the `.keras` archive."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from cyclegan_runner._internal.runs.folder import RunFolder
+
+FORMAT = 1
+_MEMBER = "cyclegan_runner.json"
+
+Card = dict[str, Any]
+
+
+def add_card(model_file: Path, card: Card) -> None:
+    with zipfile.ZipFile(model_file, "a") as archive:
+        archive.writestr(_MEMBER, json.dumps({"format": FORMAT, **card}, indent=2))
+
+
+def read_card(model_file: Path) -> Card:
+    """Empty for a model that another program saved."""
+    try:
+        with zipfile.ZipFile(model_file) as archive:
+            return dict(json.loads(archive.read(_MEMBER)))
+    except (KeyError, zipfile.BadZipFile):
+        return {}
+
+
+def best_cards(run: RunFolder) -> dict[str, Card]:
+    return {file.stem: read_card(file) for file in sorted(run.best_models.glob("[!.]*.keras"))}

@@ -1,0 +1,59 @@
+"""status.json: what a run is doing, or how it ended."""
+
+import dataclasses
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from cyclegan_runner._internal.atomic import write_json
+from cyclegan_runner._internal.console import duration
+from cyclegan_runner._internal.runs.folder import RunFolder
+
+FORMAT = 1
+HEARTBEAT_SECONDS = 5
+STALE_SECONDS = 90  # Leaves room for a network file system's cache, and for clocks that differ.
+
+
+@dataclass
+class Status:
+    format: int = FORMAT
+    state: str = "running"
+    step: int = 0
+    epoch: int = 0
+    num_epochs: int = 0
+    error: str | None = None
+    stop_reason: str | None = None
+    ranks: list[dict[str, Any]] = field(default_factory=list)
+    launch: str = ""  # Tells one launch's status from the next one's.
+    heartbeat: float = 0
+    seconds_left: float | None = None
+    resume: str | None = None
+
+    @classmethod
+    def read(cls, run: RunFolder) -> "Status | None":
+        try:
+            stored = dict(json.loads(run.status.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+        return cls(**{key.name: stored[key.name] for key in dataclasses.fields(cls) if key.name in stored})
+
+    def write(self, run: RunFolder) -> None:
+        self.heartbeat = time.time()
+        write_json(run.status, dataclasses.asdict(self))
+
+    @property
+    def holder(self) -> str:
+        return f"pid {self.ranks[0]['pid']} on {self.ranks[0]['host']}" if self.ranks else "another process"
+
+    @property
+    def is_stale(self) -> bool:
+        return self.state == "running" and time.time() - self.heartbeat > STALE_SECONDS
+
+    def as_of_now(self) -> "Status":
+        """A run that says `running` but has no heartbeat has failed, with nothing left to say so."""
+        if not self.is_stale:
+            return self
+        silence = duration(time.time() - self.heartbeat)
+        error = f"No heartbeat for {silence} from {self.holder}. The machine went down, or lost this folder."
+        return dataclasses.replace(self, state="failed", error=error, seconds_left=None)

@@ -1,0 +1,83 @@
+"""The closing message, and the status that goes with it."""
+
+import contextlib
+import dataclasses
+import time
+from pathlib import Path
+
+from cyclegan_runner._internal.console import duration, log
+from cyclegan_runner._internal.runs.checkpoint import checkpoints_of
+from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.runs.model_card import best_cards
+from cyclegan_runner._internal.runs.status import Status
+from cyclegan_runner._internal.watchdog.rank_states import RankStates, Verdict
+
+_STACK_CHARACTERS = 2000
+
+
+def run_folder(states: RankStates) -> RunFolder | None:
+    """The folder, if this host sees it and no later launch has taken it over."""
+    if states.opening is None:
+        return None
+    run = RunFolder(Path(states.opening["folder"]))
+    status = Status.read(run)
+    return run if status and status.launch == states.opening["status"]["launch"] else None
+
+
+def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
+    """Without a verdict, this is the heartbeat."""
+    if states.opening is None or (run := run_folder(states)) is None:
+        return
+    status = Status(**states.opening["status"])
+    status.step, status.epoch = max((status.step, status.epoch), *((r.step, r.epoch) for r in states.ranks.values()))
+    status.resume = None if verdict and verdict.state == "finished" else _resume_command(states, run)
+    if verdict:
+        status = dataclasses.replace(status, state=verdict.state, error=verdict.cause, stop_reason=verdict.reason)
+    else:
+        status.seconds_left = states.seconds_left
+    try:
+        status.write(run)
+    except OSError as error:
+        if verdict:
+            log.warning("status.json could not be written: %s", error.strerror)
+
+
+def closing_message(states: RankStates, verdict: Verdict) -> tuple[str, str | None]:
+    """The text, and the photo to send with it."""
+    rank, run, opening = verdict.rank, run_folder(states), states.opening
+    place = f"epoch {rank.epoch}, step {rank.step}" if opening and rank.epoch else "during set-up"
+    lines = [f"{states.name} {verdict.state}"]
+    if verdict.state == "finished" and opening:
+        took = duration(time.time() - opening["status"]["heartbeat"])
+        lines += [f"Host {rank.host}, {place}, after {took}.", f"Folder: {opening['folder']}"]
+        with contextlib.suppress(OSError):
+            for name, card in best_cards(run).items() if run else ():
+                lines.append(f"Best {name}: epoch {card['epoch']}, {card['metric']} {card['score']:.4g}")
+        sheet = run.last_sample_sheet() if run else None
+        return "\n".join(lines), str(sheet) if sheet else None
+
+    lines.append(verdict.cause or f"Reason: {verdict.reason}.")
+    lines.append(f"Host {rank.host}, rank {rank.number} of {states.size}, {place}.")
+    if verdict.stack:
+        lines += [
+            "",
+            ("…" if len(verdict.stack) > _STACK_CHARACTERS else "") + verdict.stack[-_STACK_CHARACTERS:].rstrip(),
+            "",
+        ]
+    if opening is None:
+        lines.append("Training had not begun, and nothing was written.")
+        return "\n".join(lines), None
+    if verdict.state == "stopped" and not verdict.orderly:
+        lines.append("There was no time to save.")
+    if run:
+        saved = [checkpoint for checkpoint in checkpoints_of(run) if checkpoint.step is not None]
+        lines.append(
+            f"Checkpoint {saved[-1].path.name} stands, at step {saved[-1].step}." if saved else "No checkpoint yet."
+        )
+    lines.append(f"Resume: {_resume_command(states, run)}")
+    return "\n".join(lines), None
+
+
+def _resume_command(states: RankStates, run: RunFolder | None) -> str:
+    assert states.opening is not None
+    return str(states.opening["resume"]["saved" if run and run.has_checkpoint() else "unsaved"])

@@ -1,0 +1,149 @@
+"""What the ranks have reported, and what follows from it. No I/O and no clock of its own."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from cyclegan_runner._internal.activity import READING, SETTING_UP, STEP, WAITING
+from cyclegan_runner._internal.console import duration
+from cyclegan_runner._internal.watchdog.causes import LAUNCHER_DIED
+
+Event = dict[str, Any]
+
+SLOW_WORK_SECONDS = 2 * 3600  # The least time that a first step, a save or an evaluation is given.
+SILENT_HOST_SECONDS = 25
+_ECHO_SECONDS = 5  # How long an echo waits for its cause to be reported.
+
+
+@dataclass
+class Rank:
+    number: int
+    host: str = "?"
+    pid: int = 0
+    step: int = 0
+    epoch: int = 0
+    doing: str = SETTING_UP.doing
+    slow: bool = True
+    since: float = 0  # When step or activity last changed.
+    heard: float = 0
+    frozen: bool = False  # The system says that the process is stopped.
+    ended: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: str  # finished, stopped or failed; or `idle`, when there is nothing to report.
+    rank: Rank
+    reason: str | None = None  # For a stop.
+    cause: str | None = None
+    stack: str = ""
+    orderly: bool = False  # All ranks reached the end together, and the state is saved.
+    hung: bool = False
+    is_mistake: bool = False
+
+
+@dataclass
+class RankStates:
+    name: str = ""
+    size: int = 1
+    local_size: int = 1
+    ranks: dict[int, Rank] = field(default_factory=dict)
+    opening: Event | None = None
+    seconds_left: int | None = None
+    _stop_reason: str | None = None
+    _orderly: Verdict | None = None
+    _first_cause: Verdict | None = None
+    _echo: tuple[float, Verdict] | None = None
+
+    def record(self, event: Event, now: float) -> None:
+        rank = self.ranks.setdefault(event["rank"], Rank(event["rank"], since=now))
+        rank.heard = now
+        match event["kind"]:
+            case "hello":
+                rank.host, rank.pid = event["host"], event["pid"]
+                if not self.name:
+                    self.name, self.size, self.local_size = event["name"], event["size"], event["local_size"]
+            case "opened":
+                self.name, self.opening = event["name"], self.opening or event
+            case "beat":
+                state = (event.get("step", 0), event.get("epoch", 0), event["doing"], event["slow"])
+                if state != (rank.step, rank.epoch, rank.doing, rank.slow):
+                    rank.step, rank.epoch, rank.doing, rank.slow = state
+                    rank.since = now
+                rank.frozen = False
+                self.seconds_left = event["seconds_left"] if rank.number == 0 else self.seconds_left
+            case "frozen":
+                rank.frozen = True
+            case "stopping":
+                self._stop_reason = self._stop_reason or event["reason"]
+            case "end":
+                rank.ended = True
+                self._record_end(rank, event, now)
+            case "died" if not rank.ended:
+                self._first_cause = self._first_cause or self._death(rank, event)
+
+    def verdict(self, now: float) -> Verdict | None:
+        if self._orderly or self._first_cause:
+            return self._orderly or self._first_cause
+        # A lost host is noticed by its silence, which takes longer than the echoes do.
+        patience = _ECHO_SECONDS + (SILENT_HOST_SECONDS if self.size > self.local_size else 0)
+        if self._echo:
+            return self._echo[1] if now - self._echo[0] > patience else None
+        return self._hang(now)
+
+    def excuse(self, seconds: float) -> None:
+        """For time in which the watchdog itself did not run, as when a scheduler suspends the job."""
+        for rank in self.ranks.values():
+            rank.since += seconds
+
+    @property
+    def has_only_echoes(self) -> bool:
+        return self._first_cause is None
+
+    def _record_end(self, rank: Rank, event: Event, now: float) -> None:
+        if event["state"] != "failed":
+            if rank.number == 0 or 0 not in self.ranks:
+                self._orderly = Verdict(event["state"], rank, event["reason"], orderly=True)
+            return
+        failure = Verdict("failed", rank, cause=event["cause"], stack=event["stack"], is_mistake=event["is_mistake"])
+        if event["echo"]:
+            self._echo = self._echo or (now, failure)
+        else:
+            self._first_cause = self._first_cause or failure
+
+    def _death(self, rank: Rank, event: Event) -> Verdict:
+        if self._stop_reason is None or event.get("crashed"):
+            return Verdict("failed", rank, cause=event["cause"], stack=event.get("stack", ""))
+        if self._stop_reason == LAUNCHER_DIED:
+            return Verdict("failed", rank, cause="The launcher was killed, and took the ranks before they could save.")
+        return Verdict("stopped", rank, self._stop_reason)
+
+    def _hang(self, now: float) -> Verdict | None:
+        live = [rank for rank in self.ranks.values() if not rank.ended]
+        if not live:
+            return None
+        limit = self.opening["stall_seconds"] if self.opening else SLOW_WORK_SECONDS
+        for rank in live:
+            # Slow work may hold the GIL, and so keep a sound rank from speaking.
+            if now - rank.since > limit and (rank.frozen or rank.doing == READING.doing):
+                return self._hung(rank, now)
+        if any(rank.slow for rank in live):
+            limit = max(4 * limit, SLOW_WORK_SECONDS)
+        if now - max(rank.since for rank in live) > limit:
+            return self._hung(min(live, key=lambda rank: _lateness(rank, now)), now)
+        return None
+
+    @staticmethod
+    def _hung(rank: Rank, now: float) -> Verdict:
+        frozen = " The process was stopped (SIGSTOP)." if rank.frozen else ""
+        cause = (
+            f"Rank {rank.number} hung: no progress for {duration(now - rank.since)} while {rank.doing}.{frozen} "
+            "If that was only slow, raise trainer.stall_minutes."
+        )
+        return Verdict("failed", rank, cause=cause, hung=True)
+
+
+def _lateness(rank: Rank, now: float) -> tuple[Any, ...]:
+    """Lowest for the rank that the others wait for: a silent one, else one that is outside any collective."""
+    silence = math.floor((now - rank.heard) / 3)
+    return -silence, rank.doing in (STEP.doing, WAITING.doing), rank.step, rank.doing == WAITING.doing, rank.number

@@ -1,0 +1,1 @@
+../model_trainer_builder.py

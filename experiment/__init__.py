@@ -1,1 +1,0 @@
-"""What happens around the loop: starting, saving, reporting and watching a run."""

@@ -1,1 +1,0 @@
-"""Files: run folders, checkpoints and images. Never imports TensorFlow."""

@@ -1,0 +1,82 @@
+"""Pinning, against a faked device list."""
+
+import sys
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import pytest
+
+from cyclegan_runner._internal.cluster import devices
+from cyclegan_runner._internal.cluster.launcher import Place, check_launch, find_place
+from cyclegan_runner.utils.errors import UsageError
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def with_gpus(count):
+        config = MagicMock()
+        config.list_physical_devices = lambda kind: [f"{kind}:{n}" for n in range(count if kind == "GPU" else 1)]
+        monkeypatch.setattr(devices, "load_tensorflow", lambda: SimpleNamespace(config=config))
+        return config
+
+    return with_gpus
+
+
+def rank(local_rank, of=4):
+    return Place("gloo", "job", 4 + local_rank, 4 + of, local_rank, of)
+
+
+@pytest.mark.parametrize(("gpus", "local_rank", "expected"), [(4, 0, "GPU:0"), (4, 3, "GPU:3"), (1, 2, "GPU:0")])
+def test_a_rank_sees_only_its_own_gpu(machine, gpus, local_rank, expected):
+    config = machine(gpus)
+    devices.claim_devices(1, False, rank(local_rank))
+    config.set_visible_devices.assert_called_once_with([expected], "GPU")
+    config.experimental.set_memory_growth.assert_called_once_with(expected, True)
+
+
+def test_ranks_without_gpus_divide_the_threads(machine, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)))
+    config = machine(0)
+    assert devices.claim_devices(1, False, rank(1)) == []
+    config.threading.set_intra_op_parallelism_threads.assert_called_once_with(4)
+
+
+def test_too_few_gpus(machine):
+    machine(2)
+    with pytest.raises(UsageError, match="4 ranks run on this host, but TensorFlow sees 2"):
+        devices.claim_devices(1, False, rank(0))
+    with pytest.raises(UsageError, match=r"--gpus 3 .* sees 2"):
+        devices.claim_devices(3, False)
+    assert devices.claim_devices(2, False) == [0, 1]
+    assert devices.claim_devices(1, True) == []
+
+
+def test_a_gpu_that_tensorflow_cannot_use_is_announced(machine, monkeypatch, capsys):
+    machine(0)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(devices, "_has_nvidia_gpu", lambda: True)
+    assert devices.claim_devices(1, False) == []
+    assert "TENSORFLOW CANNOT USE IT" in capsys.readouterr().err
+
+
+def test_the_cores_nearest_a_gpu(tmp_path):
+    (tmp_path / "0000:3b:00.0").mkdir()
+    (tmp_path / "0000:3b:00.0/local_cpulist").write_text("0-2,8,10-11\n")
+    assert devices.cores_near("0000:3b:00.0", tmp_path) == {0, 1, 2, 8, 10, 11}
+    assert devices.cores_near(None, tmp_path) == set()
+
+
+def test_a_forgotten_horovod_flag_under_srun(monkeypatch):
+    step = {"STEP_NUM_TASKS": 11, "STEP_TASKS_PER_NODE": "4(x2),3", "PROCID": 9, "LOCALID": 1, "NODEID": 2}
+    for name, value in (step | {"JOB_ID": 7, "STEP_ID": 0}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert find_place() == Place("slurm", "7.0", 9, 11, 1, 3)
+    with pytest.raises(UsageError, match="Add --horovod"):
+        check_launch(find_place(), use_horovod=False)
+
+
+def test_missing_horovod_names_the_script(monkeypatch):
+    monkeypatch.setitem(sys.modules, "horovod", None)
+    with pytest.raises(UsageError, match="scripts/install-horovod"):
+        check_launch(Place(), use_horovod=True)

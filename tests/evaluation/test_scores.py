@@ -1,0 +1,148 @@
+"""Scores, the best model, and the report."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.linalg
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from support.launch import FIXTURE_RUN, ROOT, TINY, Run, assert_identical, build, command, main, train
+from support.seeded import seeded
+
+from cyclegan_runner._internal.evaluation.dinov2 import Features
+from cyclegan_runner._internal.evaluation.distances import frechet_distance, kid, paired_scores
+from cyclegan_runner._internal.runs.model_card import read_card
+from cyclegan_runner.utils.errors import UsageError
+
+SCORED = ["evaluation.freq=1", "evaluation.max_images=3", "trainer.num_epochs=3", "model.generator.lr=0.01"]
+
+
+@pytest.fixture(scope="module")
+def scored(weights, tmp_path_factory):
+    return train(*SCORED, f"exp.experiment_dir={tmp_path_factory.mktemp('scored')}")
+
+
+def best_epoch(run, direction, score="kid_dinov2"):
+    return min((row[key], row["epoch"]) for row in run.rows if (key := f"eval/{direction}/{score}") in row)[1]
+
+
+def test_dinov2_matches_the_reference_implementation(weights):
+    expected = np.load(ROOT / "tests/reference/dinov2_features.npy")
+    np.testing.assert_allclose(Features(weights)(seeded((224, 224, 3), 13)), expected, atol=1e-3)
+
+
+def test_distances_match_their_definitions():
+    x, y = seeded((30, 5), 0).astype(float), seeded((20, 5), 1) * 2.0 + 0.3
+
+    def mean_kernel(pairs):
+        return np.mean([(u @ v / 5 + 1) ** 3 for u, v in pairs])
+
+    within = mean_kernel(itertools.permutations(x, 2)) + mean_kernel(itertools.permutations(y, 2))
+    assert kid(x, y) == pytest.approx(within - 2 * mean_kernel(itertools.product(x, y)), rel=1e-5)
+    first, second = np.cov(x.T), np.cov(y.T)
+    spread = np.trace(first + second - 2 * scipy.linalg.sqrtm(first @ second).real)
+    assert frechet_distance(x, y) == pytest.approx(np.sum((x.mean(0) - y.mean(0)) ** 2) + spread, rel=1e-5)
+
+
+def test_paired_scores_match_scikit_image():
+    truth = seeded((32, 32, 3), 0)
+    image = np.clip(truth + seeded((32, 32, 3), 1) / 2, -1, 1)
+    unit = (truth / 2 + 0.5, image / 2 + 0.5)
+    gaussian = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    expected = {
+        "l1": np.abs(unit[0] - unit[1]).mean(),
+        "psnr": peak_signal_noise_ratio(*unit, data_range=1),
+        "ssim": structural_similarity(*unit, data_range=1, channel_axis=2, **gaussian),
+    }
+    assert paired_scores(image, truth) == pytest.approx(expected, rel=1e-3)
+
+
+def test_scoring_never_changes_the_training(scored):
+    assert_identical(train(*SCORED, "evaluation.freq=0").arrays("epoch-0003"), scored.arrays("epoch-0003"))
+
+
+def test_evaluate_scores_the_best_models_as_training_did(scored, capsys):
+    assert command("evaluate", scored.path, "--json") == 0
+    for direction, scores in json.loads(capsys.readouterr().out).items():
+        epoch = scores.pop("epoch")
+        assert epoch == best_epoch(scored, direction)
+        logged = scored.rows[3 * epoch - 1]
+        assert scores == pytest.approx({name: logged[f"eval/{direction}/{name}"] for name in scores}, rel=1e-3)
+        assert {"kid_dinov2", "fd_dinov2", "baseline_kid_dinov2", "content", "cycle_l1"} <= scores.keys()
+
+
+def test_the_best_model_follows_a_resume_from_an_earlier_epoch(scored):
+    run = Run(shutil.copytree(scored.path, "experiments/tiny"))
+    train("trainer.max_steps=7", "evaluation.metric=cycle_l1", checkpoint=2)
+    for direction in ("a2b", "b2a"):
+        card = read_card(run.path / f"models/best/{direction}.keras")
+        assert (card["epoch"], card["metric"]) == (best_epoch(run, direction, "cycle_l1"), "cycle_l1")
+
+
+@pytest.mark.slow
+def test_ranks_share_the_scoring(weights):
+    alone = train(*SCORED, "trainer.num_epochs=1", "trainer.batch_size=2", "exp.name=alone").rows[-1]
+    main("--config", TINY, *SCORED, "trainer.num_epochs=1", ranks=2)
+    shared = Run("experiments/tiny").rows[-1]
+    assert shared["eval/a2b/baseline_kid_dinov2"] == pytest.approx(alone["eval/a2b/baseline_kid_dinov2"], rel=1e-4)
+    assert shared["eval/b2a/fd_dinov2"] == pytest.approx(alone["eval/b2a/fd_dinov2"], rel=0.02)
+
+
+def test_problems_are_found_at_launch(weights):
+    with pytest.raises(UsageError, match="download dinov2"):
+        build("evaluation.freq=1", "evaluation.features=/no/such/folder")
+    assert command("download", "dinov2") == 0
+    with pytest.raises(UsageError, match="Did you mean kid_dinov2"):
+        build("evaluation.freq=1", "evaluation.metric=kid_dino", "evaluation.features=datasets/dinov2-small")
+    assert not Path("experiments").exists()
+
+
+def test_the_custom_cyclegan_example_picks_on_validation_images(weights):
+    copy = Path(shutil.copytree(ROOT / "examples", "mine"))
+    same = [f"dataset.val_{domain}={ROOT}/datasets/demo/testA" for domain in "ab"]
+    run = train(
+        "trainer.steps_per_epoch=2",
+        "trainer.num_epochs=1",
+        "evaluation.max_images=2",
+        *same,
+        config=copy / "custom_cyclegan.yml",
+    )
+    row = run.rows[-1]
+    assert row["loss/colour"] > 0 and row["eval/a2b/colour_shift"] > 0
+    assert row["eval/a2b/baseline_fd_dinov2"] == pytest.approx(0, abs=1e-6)
+    assert run.arrays("epoch-0001")["callbacks/plateau/history"].tolist() == [row["eval/a2b/kid_dinov2"]]
+    assert {path.name for path in run.path.glob("source/*/user/*")} == {"custom_cyclegan.py", "custom_cyclegan.yml"}
+
+
+def test_the_report_in_a_browser(scored):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    other = shutil.copytree(FIXTURE_RUN, "<img src=x onerror=alert(1)> $a_b$")
+    assert command("report", scored.path, other, "--out", "both.html") == 0
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 375, "height": 700}, offline=True)
+        problems = []
+        for event in ("pageerror", "dialog", "requestfailed"):
+            page.on(event, lambda what: problems.append(what))
+
+        page.goto((scored.path / "report.html").as_uri())
+        page.locator("input").fill("0")
+        assert "Epoch 1" in page.locator(".sheet:visible").inner_text()
+        page.get_by_role("button", name="a2b").click()
+        assert f"Epoch {best_epoch(scored, 'a2b')} ★ best" in page.locator(".sheet:visible").inner_text()
+        with page.expect_download() as download:
+            page.locator("a[download='loss-cycle.csv']").click()
+        assert f"tiny,1,1,{scored.rows[0]['loss/cycle']}" in Path(download.value.path()).read_text()
+
+        page.goto(Path("both.html").absolute().as_uri())
+        assert other in page.locator("h1").inner_text() and page.locator(".sheet:visible").count() == 2
+        differing = page.locator("details[open]").inner_text()
+        assert "model.generator.lr" in differing and "model.discriminator.lr" not in differing
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)") and not problems
