@@ -9,10 +9,11 @@ __all__ = ["main"]
 
 
 def train(flags: Namespace) -> None:
+    """Trains as the flags say."""
     # Imported here, so that --help and the small commands start at once.
     from cyclegan_runner._internal.commands.print_flags import print_config, print_model
-    from cyclegan_runner._internal.launch.plan import settle
-    from cyclegan_runner._internal.launch.process import supervised
+    from cyclegan_runner._internal.launch.launch import Launch
+    from cyclegan_runner._internal.launch.process import watched_process
     from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
     from cyclegan_runner.utils.config import process_config
 
@@ -22,14 +23,15 @@ def train(flags: Namespace) -> None:
     if flags.print_model:
         return print_model(config)
 
-    with supervised(config):  # From here on, however this process ends, one message says so.
-        if not settle(config).finished:
+    with watched_process(config) as link, Launch(config, link) as launch:  # One message says how this block ended.
+        if not launch.plan.finished:
             data_loader = get_data_loader(config)
             _, trainer = build_model_and_trainer(config, data_loader)
             trainer.train()
 
 
 def main() -> int:
+    """Runs the command in `sys.argv`, and returns its exit status."""
     return run_command(sys.argv[1:], train)
 
 

@@ -1,4 +1,7 @@
-"""`trainer.detect_anomaly`. TensorFlow's own checks run beside the ops, and so may blame a later one."""
+"""`trainer.detect_anomaly`: finds the first op that makes a NaN or an infinity.
+
+TensorFlow's own checks run in parallel with the later ops, and so may blame one of those.
+"""
 
 import contextlib
 import traceback

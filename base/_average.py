@@ -17,7 +17,10 @@ class WeightAverage:
         self.means = {name: keras.Variable(weight.numpy(), trainable=False) for name, weight in self._weights.items()}
 
     def update(self, begun: tf.Tensor) -> None:
-        """Until it has begun, the average is a copy. `ema` starts as an equal average, to forget the random start."""
+        """Takes in the current weights. Until averaging has `begun`, the average is a plain copy of them.
+
+        `ema` starts as an equal average, so that the random first weights do not linger in it.
+        """
         count = (self.count + 1) * tf.cast(begun, tf.int64)
         share = tf.maximum(1 / tf.cast(tf.maximum(count, 1), tf.float32), self._least_share)
         for name, mean in self.means.items():

@@ -1,4 +1,4 @@
-"""Remembers each step's losses on the device, and looks for a NaN only when asked, so that no step waits."""
+"""Keeps each step's losses on the device, and looks for a NaN only when asked, so that no step has to wait."""
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,7 @@ class LossRecord:
         self._latest: dict[str, float] = {}
 
     def pack(self, losses: dict[str, tf.Tensor], gradients_finite: dict[str, tf.Tensor]) -> tf.Tensor:
-        """One vector per step, for one copy to the host."""
+        """Joins a step's losses and flags in one vector, so that reading them takes one copy from the device."""
         self.loss_names, self.group_names = list(losses), list(gradients_finite)
         return tf.stack([*losses.values(), *(tf.cast(flag, tf.float32) for flag in gradients_finite.values())])
 
@@ -42,7 +42,7 @@ class LossRecord:
         return self._latest
 
     def peek(self, wait: bool) -> dict[str, float]:
-        """For display, so never raises. Unless it may `wait`, gives the losses that were last read."""
+        """Like `latest`, but never raises. Unless it may `wait` for the device, it gives the losses last read."""
         if wait and self._unread:
             return dict(zip(self.loss_names, self._unread[-1][1].numpy().tolist(), strict=False))
         return self._latest

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from cyclegan_runner._internal.cluster.cluster import Cluster
 from cyclegan_runner._internal.rewrites.adam import FusedAdam
+from cyclegan_runner._internal.rewrites.rewrite import all_layers
+from cyclegan_runner._internal.rewrites.variables import FollowsUpdates, written_in_this_graph
 from cyclegan_runner.base.base_model import Losses
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import OptimizerConfig
@@ -33,7 +35,10 @@ class LossScale:
         self.calm_steps = keras.Variable(0.0, trainable=False, name="calm_steps")
 
     def adjust(self, finite: tf.Tensor) -> tf.Tensor:
-        """Returns whether all is well: the gradients were finite, or a lower scale may yet make them so."""
+        """Halves the scale after an overflow, and doubles it after many steps without one.
+
+        Returns False only for an overflow at the lowest scale, which no scale can cure.
+        """
         scale = tf.convert_to_tensor(self.scale)
         calm_steps = tf.where(finite, self.calm_steps + 1, 0)
         grow = calm_steps >= _STEPS_BEFORE_DOUBLING
@@ -49,7 +54,8 @@ class Group:
         self.settings = settings
         self._cluster = cluster
         self._variables = list({id(v): v for network in networks for v in network.trainable_weights}.values())
-        self._statistics = [v for network in networks for v in network.non_trainable_weights if v.dtype == "float32"]
+        self._untrained = [v for network in networks for v in network.non_trainable_weights if v.dtype == "float32"]
+        self._followers = [layer for layer in all_layers(networks) if isinstance(layer, FollowsUpdates)]
         self.optimizer = _build_optimizer(name, settings)
         self.optimizer.build(self._variables)
         self.loss_scale = LossScale() if scale_loss else None
@@ -65,7 +71,10 @@ class Group:
         gradients_finite = _all_finite(gradients)
         clipped = [self._clip(gradient) for gradient in gradients]
         self._apply(clipped, when=gradients_finite & _all_finite(values))
-        self._cluster.average_variables(self._statistics)
+        if self._cluster.size > 1:  # Each rank's passes have updated its own copy of a batch norm's statistics.
+            self._cluster.average_variables(written_in_this_graph(self._untrained))
+        for layer in self._followers:
+            layer.follow_update()
         return Update(dict(zip(losses, values, strict=True)), outputs, gradients_finite)
 
     def _differentiate(self, compute_losses: Callable[[], tuple[Losses, Any]]) -> tuple[Losses, Any, list[tf.Tensor]]:

@@ -1,4 +1,4 @@
-"""A Keras model as a method's losses call it: rewritten, and in training mode during an update."""
+"""Wraps a Keras model for a method's losses: with faster layers swapped in, and in training mode during an update."""
 
 import contextlib
 import functools
@@ -19,6 +19,8 @@ class _Update(threading.local):  # Mirrored replicas are traced in threads.
 
 
 _update = _Update()
+# A subclass with a `call` of its own may do anything, and so is left to run as it is.
+_BUILT_IN_DROPOUT = (keras.layers.Dropout.call, keras.layers.SpatialDropout2D.call)
 
 
 @contextlib.contextmanager
@@ -34,7 +36,6 @@ def training(rng: Rng) -> Iterator[None]:
 
 class Network:
     def __init__(self, model: keras.Model, rules: Sequence[Rule]) -> None:
-        """`rules` is read at the first call, by when the trainer has chosen them for its device."""
         self.model = model
         self._rules = rules
 
@@ -47,14 +48,23 @@ class Network:
 
 
 def _keyed_dropout(node: Node) -> Swap | None:
+    """Draws a dropout layer's mask from the update's `Rng`, so that it repeats on a resume and on other devices."""
     layer = node.op
-    if not isinstance(layer, keras.layers.Dropout):
+    if not (isinstance(layer, keras.layers.Dropout) and type(layer).call in _BUILT_IN_DROPOUT):
         return None
+    always_on = node.arguments[1].get("training") is True
 
     def dropout(x: tf.Tensor) -> tf.Tensor:
         if _update.rng is None:
-            return x
-        shape = [noise or size for noise, size in zip(layer.noise_shape or x.shape, x.shape, strict=True)]
-        return tf.where(_update.rng.uniform(shape[1:]) >= layer.rate, x / (1 - layer.rate), 0)
+            return layer(x, training=True) if always_on else x
+        return tf.where(_update.rng.uniform(_mask_shape(layer, x)[1:]) >= layer.rate, x / (1 - layer.rate), 0)
 
     return Swap(node, dropout)
+
+
+def _mask_shape(layer: keras.layers.Dropout, x: tf.Tensor) -> list[int]:
+    """It has 1 along each axis that is dropped as a whole."""
+    if type(layer).call is not keras.layers.Dropout.call:
+        return list(layer._get_noise_shape(x))  # noqa: SLF001 (Keras has no public way.)
+    given = [*[1] * x.shape.rank, *layer.noise_shape][-x.shape.rank :] if layer.noise_shape else x.shape
+    return [noise or size for noise, size in zip(given, x.shape, strict=True)]

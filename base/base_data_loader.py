@@ -13,11 +13,17 @@ from cyclegan_runner.utils.schema import Config
 __all__ = ["BaseDataLoader", "Columns", "Sample"]
 
 Sample = dict[str, np.ndarray]
+"""One training example, as named arrays."""
 Columns = Mapping[str, Sequence[np.ndarray]]
+"""A data set, as one sequence of arrays for each of a sample's names."""
 
 
 class BaseDataLoader(ABC):
-    """The run is one endless stream of samples, and `sample(index)` is a pure function of the index."""
+    """Provides the training samples. A subclass gives `epoch_size` and `sample`.
+
+    A run is one endless stream of samples, and `sample(index)` must depend on the index alone. That is what makes a
+    resume exact, and the result the same on any number of devices.
+    """
 
     paired = False
     """Whether a sample's `b` is the true translation of its `a`."""
@@ -28,26 +34,29 @@ class BaseDataLoader(ABC):
     @property
     @abstractmethod
     def epoch_size(self) -> int:
-        """Samples in one pass over the data."""
+        """The number of samples in one pass over the data."""
 
     @abstractmethod
     def sample(self, index: int) -> Sample:
         """The run's sample at this index, as named arrays of fixed shapes. Called from several threads."""
 
     def describe(self, index: int) -> list[str]:
-        """The files behind that sample, for error messages."""
+        """Names the files behind the sample at this index, for error messages."""
         return [f"sample {index}"]
 
     def held_out(self, split: str) -> Columns:
-        """The `train`, `val` or `test` data without augmentation, by a sample's names. Empty if there is none."""
+        """All `train`, `val` or `test` data without augmentation: a sequence for each of a sample's names.
+
+        Sample sheets and scores use it. It is empty if there is no such split.
+        """
         return {}
 
     def fingerprint(self) -> str:
-        """Changes when the data does, so that a resume can warn."""
+        """A text that changes when the data does, so that a resume can warn of that."""
         return str(self.epoch_size)
 
     def model_card(self, export: str) -> dict[str, Any]:
-        """What to record in that saved model about its inputs and outputs."""
+        """What to record about the inputs and outputs of the saved model named `export`."""
         return {}
 
     def rng(self, index: int, purpose: str = "") -> np.random.Generator:
@@ -55,7 +64,7 @@ class BaseDataLoader(ABC):
         return _generator(self.config.exp.seed, index, purpose)
 
     def shuffled(self, index: int, count: int, purpose: str = "") -> int:
-        """Which of `count` items stands at this index, when each pass is shuffled anew."""
+        """Which of `count` items comes at this index, in an order that is shuffled anew for each pass."""
         return int(_order(self.config.exp.seed, index // count, count, purpose)[index % count])
 
 

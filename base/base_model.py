@@ -5,22 +5,26 @@ from typing import Any
 
 import keras
 
-from cyclegan_runner._internal.rewrites.rewrite import Rule
 from cyclegan_runner.base._network import Network
+from cyclegan_runner.base._numerics import rewrite_rules
 from cyclegan_runner.utils.schema import Config, OptimizerConfig
 
 __all__ = ["BaseModel", "Batch", "Losses", "Tensor"]
 
 Tensor = Any
 Batch = dict[str, Tensor]
+"""A loader's samples, stacked along a new first axis."""
 Losses = dict[str, Tensor]
+"""Scalars by name, each already weighted."""
 
 
 class BaseModel:
-    """A plain class, since a `keras.Model` would rewrap its attributes.
+    """A method's networks and losses. A subclass declares the networks with `add_group` and `add_network`.
 
     A loss method takes `(batch, rng)` and returns `(losses, outputs)`: scalars by name, each a mean over the
     batch and already weighted, and any tensors that the trainer needs afterwards.
+
+    This is a plain class, because a `keras.Model` would wrap the dicts and lists that are assigned to it.
     """
 
     def __init__(self, config: Config) -> None:
@@ -28,24 +32,30 @@ class BaseModel:
         self.networks: dict[str, keras.Model] = {}
         self.exports: dict[str, keras.Model] = {}
         """The networks that are saved in `models/`."""
-        self._groups: dict[str, tuple[OptimizerConfig, list[keras.Model]]] = {}
-        self._rules: list[Rule] = []
+        self.optimizer_groups: dict[str, tuple[OptimizerConfig, list[keras.Model]]] = {}
+        """Each group's optimizer settings and networks, as `add_group` and `add_network` have declared them."""
 
     def add_group(self, group: str, optimizer: OptimizerConfig) -> None:
         """Declares a set of networks that one optimizer updates together."""
-        self._groups[group] = (optimizer, [])
+        self.optimizer_groups[group] = (optimizer, [])
 
     def add_network(self, name: str, model: keras.Model, group: str, export: bool = False) -> Callable[[Any], Any]:
-        """Registers a network for training and checkpoints. Losses should call what this returns."""
+        """Registers a network in a group, for training and checkpoints, and returns the function that losses call.
+
+        With `export`, it is also saved in the run's `models/`.
+        """
         self.networks[name] = model
-        self._groups[group][1].append(model)
+        self.optimizer_groups[group][1].append(model)
         if export:
             self.exports[name] = model
         return self.runnable(model)
 
     def runnable(self, model: keras.Model) -> Callable[[Any], Any]:
-        """The model with keyed dropout, fast kernels and mixed precision. For a part of a network, or a frozen one."""
-        return Network(model, self._rules)
+        """Wraps a network as `add_network` does, without registering it: for a frozen network, or a part of another.
+
+        The result has repeatable dropout, the fast kernels and mixed precision.
+        """
+        return Network(model, rewrite_rules(self.config.trainer))
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """The rows of the sample sheet, by label: each (batch, height, width, channels) in −1…1."""

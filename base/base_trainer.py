@@ -4,21 +4,25 @@ import contextlib
 import dataclasses
 import functools
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.activity import CALLBACKS, FIRST_STEP, READING, SETTING_UP, STEP, Activity
+from cyclegan_runner._internal.activity import CALLBACKS, FIRST_STEP, READING, SETTING_UP, STEP, WAITING, Activity
 from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.runs import state as named
-from cyclegan_runner._internal.schedule import lr_factor
+from cyclegan_runner._internal.schedule import epoch_is_due, epoch_is_scored, lr_factor
 from cyclegan_runner.base._anomaly import each_op_checked
 from cyclegan_runner.base._average import WeightAverage
 from cyclegan_runner.base._finite import LossRecord
 from cyclegan_runner.base._group import Group, Update
+from cyclegan_runner.base._metrics_rows import MetricsRows
 from cyclegan_runner.base._network import training
 from cyclegan_runner.base._numerics import choose_numerics
 from cyclegan_runner.base._prefetch import KEYS, batches
@@ -34,7 +38,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class BaseTrainer(ABC, Generic[Model]):
-    """A subclass overrides `step`, and calls `update` there once for each group of networks."""
+    """Runs the training loop for a model. A subclass writes `step`, and calls `update` there for each optimizer group.
+
+    The builder makes the trainer, so a subclass keeps the constructor's arguments.
+    """
 
     def __init__(self, model: Model, data_loader: BaseDataLoader, cluster: Cluster) -> None:
         self.model = model
@@ -48,18 +55,27 @@ class BaseTrainer(ABC, Generic[Model]):
         self.callbacks: list[Callback] = []
         self.scores: dict[str, float] = {}
         """What callbacks have measured after this step. It is logged under `eval/`."""
+        self.sample_sheet: Path | None = None
+        """The sample sheet that was drawn after this step, if one was."""
         self.stop_reason: str | None = None
         """Set on all ranks at once when they have agreed to stop."""
+        self.seconds_per_step: float | None = None
+        """This launch's average, from its second step on, with all that happens between the steps."""
+        self.activity = SETTING_UP
+        """What this rank is doing, by which the watchdog tells slow work from a hang. `busy` sets it."""
 
         self._stop_wish: str | None = None
-        self._activity = SETTING_UP
+        self._first_step: tuple[float, int] | None = None  # When this launch's first step ended, and its number.
+        self._last_save = 0.0
         self._lr_factor = 1.0
         self._record = LossRecord(data_loader, self.global_batch)
         self._tracing = threading.local()  # Mirrored replicas are traced in threads.
         self._jit = choose_numerics(model, cluster)
         with cluster.scope():
             scale_loss = settings.precision == "mixed_float16"
-            self._groups = {name: Group(name, *group, cluster, scale_loss) for name, group in model._groups.items()}
+            self._groups = {
+                name: Group(name, *group, cluster, scale_loss) for name, group in model.optimizer_groups.items()
+            }
             averaged = settings.average != "none"
             self._average = WeightAverage(settings, named.weights_of(model.exports)) if averaged else None
         self._compiled_step = tf.function(self._step_everywhere, autograph=False)
@@ -70,22 +86,23 @@ class BaseTrainer(ABC, Generic[Model]):
         first = self.progress.images_seen + self.cluster.rank * share
         stream = batches(self.data_loader, first, share, stride=self.global_batch)
         try:
-            self._tell(lambda callback: callback.on_start(self))
-            first_step = self.progress.step
+            self._call_callbacks(lambda callback: callback.on_start(self))
+            rows, self._last_save = MetricsRows(self.progress), time.monotonic()
             while not (self.finished or self.stop_reason):
-                self._activity = READING
-                batch = next(stream)
-                self._activity = FIRST_STEP if self.progress.step == first_step else STEP
-                self._take_step(batch)
-                self._activity = CALLBACKS
-                self._tell(lambda callback: callback.on_step(self))
+                self.activity = READING
+                self._take_step(next(stream))
+                self._call_callbacks(lambda callback: callback.on_step(self))
+                save_is_old = self._vote()
                 if self.progress.epoch_ended:
-                    self._tell(lambda callback: callback.on_epoch_end(self))
+                    self._end_epoch()
+                if self.cluster.is_master:
+                    self._log(rows.after_step(self))
+                if save_is_old or self._save_is_due():
+                    self._save()
             with self.busy("finishing"):
-                self._tell(lambda callback: callback.on_end(self))
+                self._call_callbacks(lambda callback: callback.on_end(self))
         except BaseException as error:
-            for callback in self.callbacks:
-                callback.on_failure(self, error)
+            self._report_failure(error)
             raise
         finally:
             stream.close()
@@ -95,7 +112,7 @@ class BaseTrainer(ABC, Generic[Model]):
         """One training step on one device's batch. It is traced once, and then runs as a graph."""
 
     def update(self, group: str, loss_fn: Callable[[Batch, Rng], tuple[Losses, Any]], batch: Batch, rng: Rng) -> Any:
-        """Takes one optimizer step on the sum of `loss_fn`'s losses, and returns its outputs."""
+        """Takes one step of `group`'s optimizer on the sum of `loss_fn`'s losses, and returns `loss_fn`'s outputs."""
         rng = rng.fork()
 
         def compute_losses() -> tuple[Losses, Any]:
@@ -109,16 +126,21 @@ class BaseTrainer(ABC, Generic[Model]):
 
     @property
     def finished(self) -> bool:
+        """Whether the last epoch has ended."""
         return self.progress.epochs_done >= self.config.trainer.num_epochs
 
     @property
     def learning_rates(self) -> dict[str, float]:
-        """Those of the last step, by group."""
+        """The learning rates of the last step, by optimizer group."""
         return {name: group.settings.lr * self._lr_factor for name, group in self._groups.items()}
 
     def losses(self) -> dict[str, float]:
-        """The last step's, averaged over all devices. Waits for the device, and raises if a step was not finite."""
+        """The last step's losses, averaged over devices. Waits for the device, and raises if a step was not finite."""
         return self._record.latest()
+
+    def recent_losses(self) -> dict[str, float]:
+        """Losses to display. Never raises, and never waits for a GPU: there they may be from the last logged step."""
+        return self._record.peek(wait=not (self.cluster.on_gpu and self.seconds_per_step))
 
     def request_stop(self, reason: str) -> None:
         """Asks all ranks to save and stop after the next step. Any rank or thread may call it."""
@@ -131,9 +153,9 @@ class BaseTrainer(ABC, Generic[Model]):
     @contextlib.contextmanager
     def busy(self, doing: str) -> Iterator[None]:
         """Marks slow work in a callback, so that it is not taken for a hang."""
-        before, self._activity = self._activity, Activity(doing, slow=True)
+        before, self.activity = self.activity, Activity(doing, slow=True)
         yield
-        self._activity = before
+        self.activity = before
 
     def state(self) -> State:
         """Every array that a resume needs, as `part/name`. All ranks call it together."""
@@ -141,6 +163,7 @@ class BaseTrainer(ABC, Generic[Model]):
         return state | named.prefixed("progress", {k: np.array(v) for k, v in vars(self.progress).items()})
 
     def load_state(self, state: State) -> None:
+        """Takes back what `state` returned. A subclass that has state of its own extends both."""
         variables = self._variables()
         for part in ("weights", "optimizers"):
             named.assign_all(named.under(part, variables), named.under(part, state), f"the checkpoint's {part}")
@@ -149,10 +172,6 @@ class BaseTrainer(ABC, Generic[Model]):
                 variables[key].assign(state[key])
         counters = {name: int(value) for name, value in named.under("progress", state).items()}
         self.progress = dataclasses.replace(self.progress, **counters).resized(self.progress.epoch_size)
-
-    @property
-    def _base_lr(self) -> float:
-        return next(iter(self._groups.values())).settings.lr
 
     def _variables(self) -> named.Variables:
         variables = named.prefixed("weights", named.weights_of(self.model.networks))
@@ -164,11 +183,54 @@ class BaseTrainer(ABC, Generic[Model]):
             variables |= named.prefixed("average", self._average.means | {"count": self._average.count})
         return variables
 
-    def _tell(self, event: Callable[[Callback], None]) -> None:
+    def _call_callbacks(self, hook: Callable[[Callback], None]) -> None:
         for callback in self.callbacks:
-            event(callback)
+            hook(callback)
+
+    def _vote(self) -> bool:
+        """Agrees with the other ranks whether to stop, and returns whether the last checkpoint is too old.
+
+        Signals and clocks differ between ranks, but all have to save after the same step.
+        """
+        self.activity = WAITING
+        save_is_old = time.monotonic() - self._last_save >= 60 * self.config.trainer.save_checkpoint_minutes
+        stop, save = self.cluster.maximum([int(bool(self._stop_wish)), int(save_is_old)])
+        if stop:
+            self.stop_reason = next(filter(None, self.cluster.gather(self._stop_wish)))
+        self.activity = CALLBACKS
+        return bool(save)
+
+    def _end_epoch(self) -> None:
+        self._call_callbacks(lambda callback: callback.on_epoch_end(self))
+        if sheet := self.sample_sheet:
+            self._call_callbacks(lambda callback: callback.on_samples(self, sheet))
+        if self.scores and epoch_is_scored(self):
+            self._call_callbacks(lambda callback: callback.on_scores(self))
+
+    def _log(self, row: dict[str, float] | None) -> None:
+        if row:
+            self._call_callbacks(lambda callback: callback.on_log(self, dict(row)))
+
+    def _save_is_due(self) -> bool:
+        scheduled = epoch_is_due(self, self.config.trainer.save_checkpoint_freq)
+        return scheduled or bool(self.stop_reason) or epoch_is_scored(self)  # A scored epoch may prove the best.
+
+    def _save(self) -> None:
+        self.losses()  # Raises if a step was not finite, so that no checkpoint hides it.
+        with self.busy("saving a checkpoint"):
+            self._call_callbacks(lambda callback: callback.on_save(self))
+        self._last_save = time.monotonic()
+
+    def _report_failure(self, error: BaseException) -> None:
+        """Tells every callback. One that raises in turn neither replaces the error nor keeps it from the others."""
+        for callback in self.callbacks:
+            try:
+                callback.on_failure(self, error)
+            except BaseException as later:
+                log.warning("%s.on_failure also failed: %r", type(callback).__name__, later)
 
     def _take_step(self, batch: Batch) -> None:
+        self.activity = STEP if self._first_step else FIRST_STEP
         self._lr_factor = lr_factor(self.config.trainer, self.progress, self.global_batch)
         averaging = self.progress.epochs_done >= self.config.trainer.average_start_epoch
         packed = self._compiled_step(
@@ -176,7 +238,13 @@ class BaseTrainer(ABC, Generic[Model]):
         )
         self.progress = self.progress.advanced(self.global_batch)
         self._record.add(self.progress, packed)
-        self.scores = {}
+        self.scores, self.sample_sheet, self.activity = {}, None, CALLBACKS
+        if self._first_step:
+            self.seconds_per_step = (time.monotonic() - self._first_step[0]) / (
+                self.progress.step - self._first_step[1]
+            )
+        else:
+            self._first_step = (time.monotonic(), self.progress.step)
 
     def _step_everywhere(self, batch: Any, lr_factor: tf.Tensor, averaging: tf.Tensor) -> tf.Tensor:
         for group in self._groups.values():

@@ -1,5 +1,6 @@
 """Everything that happens around the steps is a callback."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -10,33 +11,52 @@ if TYPE_CHECKING:
 __all__ = ["Callback", "State"]
 
 State = dict[str, np.ndarray]
+"""Arrays by name, as checkpoints keep them."""
 
 
 class Callback:
+    """Code that runs between training steps. Override the hooks that you need; they are listed in calling order.
+
+    Example:
+        class StopEarly(Callback):
+            def on_log(self, trainer, row):
+                if row["loss/cycle"] < 1:
+                    trainer.request_stop("good enough")
+    """
+
     every_rank: ClassVar[bool] = False
     """By default a callback runs on the master alone. One that uses a collective must run on every rank."""
 
     def on_start(self, trainer: "BaseTrainer") -> None:
-        """Before this launch's first step, after a checkpoint has been loaded."""
+        """Called before this launch's first step, after a checkpoint has been loaded."""
 
     def on_step(self, trainer: "BaseTrainer") -> None:
-        """After each step."""
+        """Called after each step."""
 
     def on_epoch_end(self, trainer: "BaseTrainer") -> None:
-        """After `on_step`, if the step ended an epoch."""
+        """Called if the step ended an epoch."""
+
+    def on_samples(self, trainer: "BaseTrainer", sheet: Path) -> None:
+        """Called with the PNG file of each new sample sheet, on the master alone."""
 
     def on_scores(self, trainer: "BaseTrainer") -> None:
-        """When an epoch has been scored, and `trainer.scores` holds the results."""
+        """Called when an epoch has been scored. `trainer.scores` holds the results."""
+
+    def on_log(self, trainer: "BaseTrainer", row: dict[str, float]) -> None:
+        """Called with each new row of metrics.jsonl, on the master alone."""
+
+    def on_save(self, trainer: "BaseTrainer") -> None:
+        """Called when a checkpoint is due, just before it is written."""
 
     def on_end(self, trainer: "BaseTrainer") -> None:
-        """When the run has finished, or stops on request."""
+        """Called when the run has finished, or stops on request."""
 
     def on_failure(self, trainer: "BaseTrainer", error: BaseException) -> None:
-        """In place of `on_end`, before the error goes on. Other ranks may be gone: use no collective."""
+        """Called when training raises an error. Other ranks may be gone by then, so use no collective."""
 
     def state(self) -> State:
-        """Arrays to keep in checkpoints."""
+        """Returns the arrays to keep in checkpoints."""
         return {}
 
     def load_state(self, state: State) -> None:
-        """Takes back what `state` returned."""
+        """Takes back what `state` returned, on a resume."""

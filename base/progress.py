@@ -9,7 +9,7 @@ __all__ = ["Progress"]
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """Counted in images, so that it means the same on any number of devices."""
+    """How far a run has come. It counts images, so that it means the same on any number of devices."""
 
     epoch_size: int
     step: int = 0
@@ -21,13 +21,16 @@ class Progress:
 
     @property
     def epoch_ended(self) -> bool:
+        """Whether the last step completed its epoch."""
         return self.images_in_epoch >= self.epoch_size
 
     @property
     def epochs_done(self) -> float:
+        """The number of epochs done, with the fraction of the current one."""
         return self.epoch - 1 + min(1, self.images_in_epoch / self.epoch_size)
 
     def advanced(self, images: int) -> "Progress":
+        """The progress after one more step, on that many images."""
         return Progress(
             epoch_size=self.epoch_size,
             step=self.step + 1,
@@ -37,10 +40,11 @@ class Progress:
         )
 
     def resized(self, epoch_size: int) -> "Progress":
-        """As far through the epoch, now that an epoch holds another number of images."""
+        """The same fraction of the same epoch, for a run whose epochs now hold another number of images."""
         images_in_epoch = self.images_in_epoch * epoch_size // self.epoch_size
         return dataclasses.replace(self, epoch_size=epoch_size, images_in_epoch=images_in_epoch)
 
     def steps_left(self, num_epochs: int, batch: int) -> int:
+        """The number of steps until the end of epoch `num_epochs`, at that global batch size."""
         in_this_epoch = math.ceil(max(0, self.epoch_size - self.images_in_epoch) / batch)
         return max(0, in_this_epoch + (num_epochs - self.epoch) * math.ceil(self.epoch_size / batch))

@@ -11,9 +11,10 @@ __all__ = ["Rng"]
 
 
 class Rng:
-    """Each draw has one row per sample, made from that sample's key and the number of draws before it.
+    """Random numbers for a step. Each draw has one row for each sample in the batch.
 
-    So it depends on neither the device nor the batch that the sample falls in, and a resume has nothing to restore.
+    A row is made from its sample's key and the number of draws before it. So it depends on neither the device nor
+    the batch that the sample falls in, and a resume has nothing to restore.
     """
 
     def __init__(self, keys: tf.Tensor | np.ndarray, branch: tuple[int, ...] = ()) -> None:
@@ -27,6 +28,7 @@ class Rng:
         return low + (high - low) * self._draw(tf.random.stateless_uniform, shape)
 
     def normal(self, shape: Sequence[int] = ()) -> tf.Tensor:
+        """(batch, *shape) floats from the standard normal distribution."""
         return self._draw(tf.random.stateless_normal, shape)
 
     def integers(self, count: Any, shape: Sequence[int] = ()) -> tf.Tensor:
@@ -34,11 +36,14 @@ class Rng:
         return tf.cast(self.uniform(shape) * count, tf.int32)
 
     def fork(self) -> "Rng":
-        """An independent stream."""
+        """A new `Rng`, whose draws are independent of this one's."""
+        return Rng(self._keys, self._next_branch())
+
+    def _next_branch(self) -> tuple[int, ...]:
         self._draws += 1
-        return Rng(self._keys, (*self._branch, self._draws))
+        return (*self._branch, self._draws)
 
     def _draw(self, distribution: Callable[..., tf.Tensor], shape: Sequence[int]) -> tf.Tensor:
-        salt = np.frombuffer(hashlib.sha256(repr(self.fork()._branch).encode()).digest()[:8], "<i4")
+        salt = np.frombuffer(hashlib.sha256(repr(self._next_branch()).encode()).digest()[:8], "<i4")
         seeds = tf.unstack(tf.bitwise.bitwise_xor(self._keys, salt))
         return tf.stack([distribution(tf.TensorShape(shape).as_list(), seed, alg="philox") for seed in seeds])

@@ -15,14 +15,14 @@ class Overhead(Callback):
 
     def on_start(self, trainer: Any) -> None:
         self.steps: list[tuple[float, float]] = []
-        take_step = trainer._take_step
+        take_step = trainer._take_step  # noqa: SLF001 No hook runs just before the step.
 
         def timed(batch: Any) -> None:
             began = time.perf_counter()
             take_step(batch)
             self.steps.append((began, time.perf_counter()))
 
-        trainer._take_step = timed
+        trainer._take_step = timed  # noqa: SLF001
 
     def on_end(self, trainer: BaseTrainer) -> None:
         in_steps = sum(end - began for began, end in self.steps[1:])

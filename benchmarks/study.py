@@ -70,7 +70,7 @@ def table(results: dict[tuple[Path, Path, int], list[dict[str, Any]]], datasets:
 
 def picture(data: Path, out: Path) -> Image.Image:
     """The inputs, and each recipe's translations with the first seed, cut from the last sample sheets."""
-    from cyclegan_runner._internal.callbacks.sheet import LABEL_WIDTH
+    from cyclegan_runner._internal.callbacks.sheet import LABEL_WIDTH  # noqa: PLC2701
 
     sheets = {
         recipe.stem: Image.open(out / f"{data.name}-{recipe.stem}-0/samples/epoch-{EPOCHS:04d}.png")

@@ -1,8 +1,78 @@
-"""An experiment runner for image-to-image translation."""
+"""Trains and uses image-to-image models: CycleGAN, CUT and pix2pix.
+
+    import cyclegan_runner as cr
+
+    run = cr.train("horse2zebra", {"trainer.batch_size": 4}, chkpt="auto")
+    pixels = cr.load(run, "a2b")("horse.jpg")
+    scores = cr.evaluate(run)
+
+Importing this is quick: TensorFlow loads when something needs it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.old_names import serve_old_names
+from cyclegan_runner._internal.project import VERSION
 
-__all__ = ["main"]
+if TYPE_CHECKING:
+    from cyclegan_runner._internal.api.models import evaluate, load
+    from cyclegan_runner._internal.api.run import Run, open_run
+    from cyclegan_runner._internal.api.training import train
+    from cyclegan_runner._internal.cluster.cluster import Cluster
+    from cyclegan_runner._internal.images.images import ImageError, read_image
+    from cyclegan_runner._internal.inference.translate import ImageTranslator
+    from cyclegan_runner.base.base_data_loader import BaseDataLoader
+    from cyclegan_runner.base.base_model import BaseModel
+    from cyclegan_runner.base.base_trainer import BaseTrainer
+    from cyclegan_runner.base.callback import Callback
+    from cyclegan_runner.models.translator import Translator
+    from cyclegan_runner.utils.errors import RunError, UsageError
+    from cyclegan_runner.utils.schema import Config
+
+__version__ = VERSION
+__all__ = [
+    "BaseDataLoader",
+    "BaseModel",
+    "BaseTrainer",
+    "Callback",
+    "Cluster",
+    "Config",
+    "ImageError",
+    "ImageTranslator",
+    "Run",
+    "RunError",
+    "Translator",
+    "UsageError",
+    "evaluate",
+    "load",
+    "main",
+    "open_run",
+    "read_image",
+    "train",
+]
+
+_MODULES = {
+    "train": "_internal.api.training",
+    "Run": "_internal.api.run",
+    "open_run": "_internal.api.run",
+    "load": "_internal.api.models",
+    "evaluate": "_internal.api.models",
+    "ImageError": "_internal.images.images",
+    "read_image": "_internal.images.images",
+    "BaseDataLoader": "base.base_data_loader",
+    "Callback": "base.callback",
+    "Config": "utils.schema",
+    "RunError": "utils.errors",
+    "UsageError": "utils.errors",
+}
+_MODULES_WITH_TENSORFLOW = {
+    "BaseModel": "base.base_model",
+    "BaseTrainer": "base.base_trainer",
+    "Cluster": "_internal.cluster.cluster",
+    "ImageTranslator": "_internal.inference.translate",
+    "Translator": "models.translator",
+}
 
 
 def main() -> int:
@@ -11,5 +81,22 @@ def main() -> int:
 
     return run()
 
+
+def _import_on_first_use(name: str) -> Any:
+    if name in _MODULES_WITH_TENSORFLOW:
+        from cyclegan_runner._internal.cluster.devices import load_tensorflow
+
+        load_tensorflow()
+    elif name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{(_MODULES | _MODULES_WITH_TENSORFLOW)[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+    __getattr__ = _import_on_first_use
 
 serve_old_names()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.images.pixels import PixelFormat
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
 from cyclegan_runner.data_loader._augment import centre_crop, random_crop
 from cyclegan_runner.data_loader._layout import SPLITS, find_folder, missing_folder
@@ -19,7 +20,7 @@ from cyclegan_runner.utils.schema import Config, DatasetConfig
 
 
 class ImageLoader(BaseDataLoader):
-    """A sample is {"a": image, "b": image}, each (height, width, channels) in −1…1. Only names stay in memory."""
+    """Keeps only the files' names in memory, and reads an image when a sample needs it."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -32,12 +33,18 @@ class ImageLoader(BaseDataLoader):
                 log.warning("%s", warning)
 
     @classmethod
+    def count_bad_images(cls, settings: DatasetConfig) -> int:
+        """Reads every image of every split, and logs a warning for each that cannot be used."""
+        sources = [source for split in SPLITS for source in cls._find_sources(settings, split).values()]
+        return sum(source.count_bad() for source in sources)
+
+    @classmethod
     @abstractmethod
     def _find_sources(cls, settings: DatasetConfig, split: str) -> dict[str, Source]: ...
 
     @staticmethod
     def _domain_folders(settings: DatasetConfig, split: str) -> dict[str, Path]:
-        """Both domains' folders, or neither if the split is not needed."""
+        """Both domains' folders for a split. Empty if a validation or test split lacks one."""
         folders = {domain: find_folder(settings, split, domain) for domain in "ab"}
         missing = [domain for domain, folder in folders.items() if folder is None]
         if missing and split == "train":
@@ -48,9 +55,11 @@ class ImageLoader(BaseDataLoader):
 
     @property
     def epoch_size(self) -> int:
+        """The number of training images in the larger domain."""
         return max(map(len, self._train.values()))
 
     def sample(self, index: int) -> Sample:
+        """Reads an image of each domain, and returns a random crop of each."""
         sample = {}
         for key, source in self._train.items():
             _, pictures = source.read_or_replace(self.shuffled(index, len(source), key))
@@ -60,6 +69,7 @@ class ImageLoader(BaseDataLoader):
         return sample
 
     def describe(self, index: int) -> list[str]:
+        """The paths of the images in the sample at this index."""
         return [
             path
             for key, source in self._train.items()
@@ -67,12 +77,19 @@ class ImageLoader(BaseDataLoader):
         ]
 
     def held_out(self, split: str) -> Columns:
-        return {domain: _Column(self, source, domain) for key, source in self._sources[split].items() for domain in key}
+        """Each domain's images of that split, as centre crops that are read when indexed."""
+        return {
+            domain: _Column(source, domain, self._surveys[domain].pixel_format)
+            for key, source in self._sources[split].items()
+            for domain in key
+        }
 
     def fingerprint(self) -> str:
+        """A hash of the training files' names and sizes."""
         return hashlib.sha256("".join(source.fingerprint() for source in self._train.values()).encode()).hexdigest()
 
     def model_card(self, export: str) -> dict[str, Any]:
+        """The crop, scale and pixel formats that `translate` needs to use a generator as it was trained."""
         if export not in ("a2b", "b2a"):
             return {}
         source, target = (self._surveys[domain] for domain in export.split("2"))
@@ -89,9 +106,8 @@ class ImageLoader(BaseDataLoader):
 class _Column(Sequence[np.ndarray]):
     """One domain's held-out images, read when asked for."""
 
-    def __init__(self, loader: ImageLoader, source: Source, domain: str) -> None:
-        self._source, self._domain = source, domain
-        self._pixel_format = loader._surveys[domain].pixel_format
+    def __init__(self, source: Source, domain: str, pixel_format: PixelFormat) -> None:
+        self._source, self._domain, self._pixel_format = source, domain, pixel_format
 
     def __len__(self) -> int:
         return len(self._source)

@@ -1,10 +1,11 @@
-"""The files of one split: reading them, and standing in for those that cannot be read."""
+"""The files of one split: reading them, and replacing those that cannot be read."""
 
 import contextlib
 import hashlib
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.images.images import ImageError, read_image
 from cyclegan_runner._internal.images.listing import list_images
+from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner.data_loader._layout import empty_folder
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -39,14 +41,14 @@ class Source:
         return {domain: os.path.join(self.folders[domain], names[item]) for domain, names in self.names.items()}
 
     def read(self, item: int) -> Pictures:
-        """Raises an ImageError that names the file."""
+        """Reads the item's pictures, or raises an ImageError that names the file."""
         return {
             domain: self._read_file(path, self.settings.channels_of(domain))
             for domain, path in self.paths(item).items()
         }
 
     def read_or_replace(self, item: int) -> tuple[int, Pictures]:
-        """The item, or its stand-in, which is the same on every run."""
+        """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too."""
         for candidate in self._candidates(item):
             try:
                 return candidate, self.read(candidate)
@@ -54,8 +56,27 @@ class Source:
                 self._note_bad(candidate, str(error))
         raise self._too_many_bad()
 
+    def count_bad(self) -> int:
+        """Reads every item, and logs a warning for each that cannot be used."""
+
+        def is_bad(item: int) -> bool:
+            try:
+                self.read(item)
+            except ImageError as error:
+                log.warning("%s", error)
+                return True
+            return False
+
+        threads = ThreadPoolExecutor()
+        try:
+            bad = sum(with_progress(threads.map(is_bad, range(len(self))), len(self), "Reading"))
+        finally:
+            threads.shutdown(cancel_futures=True)
+        log.info("Images: %d in %s, %d of them bad.", len(self), " and ".join(map(str, self.folders.values())), bad)
+        return bad
+
     def fingerprint(self) -> str:
-        """Of names and sizes, which survive a copy to another machine as times do not."""
+        """A hash of names and sizes. Times are left out, since they change when files are copied."""
         digest = hashlib.sha256()
         for domain, names in self.names.items():
             for name in names:

@@ -15,7 +15,7 @@ _IMAGES, _VALUES = 16, 3e8  # Stops at either, so that start-up stays quick.
 @dataclass(frozen=True)
 class Survey:
     pixel_format: PixelFormat
-    scale: float  # The typical factor from file to network.
+    scale: float  # By how much a typical image is resized for the network.
     warnings: list[str]
 
 

@@ -8,6 +8,11 @@ __all__ = ["CycleGanDataLoader"]
 
 
 class CycleGanDataLoader(ImageLoader):
+    """Reads unpaired images from `trainA` and `trainB`.
+
+    A sample is `{"a": image, "b": image}`, each (height, width, channels) in −1…1.
+    """
+
     @classmethod
     def _find_sources(cls, settings: DatasetConfig, split: str) -> dict[str, Source]:
         return {

@@ -9,6 +9,11 @@ __all__ = ["PairedDataLoader"]
 
 
 class PairedDataLoader(ImageLoader):
+    """Reads pairs of images, in which `b` is the true translation of `a`.
+
+    A sample is `{"a": image, "b": image}`, each (height, width, channels) in −1…1.
+    """
+
     paired = True
 
     @classmethod

@@ -9,7 +9,7 @@ from cyclegan_runner.utils.schema import NetworkConfig
 
 
 def initializer(settings: NetworkConfig) -> keras.Initializer:
-    """A new one for each layer: an instance repeats its values."""
+    """A new initializer. Each layer needs its own, since one that is used twice gives the same values."""
     if settings.init == "xavier":
         return keras.initializers.VarianceScaling(0.02**2, "fan_avg", "untruncated_normal")
     return keras.initializers.RandomNormal(stddev=0.02)
@@ -18,7 +18,7 @@ def initializer(settings: NetworkConfig) -> keras.Initializer:
 def conv(
     settings: NetworkConfig, x: Tensor, filters: int, size: int, stride: int = 1, name: str | None = None
 ) -> Tensor:
-    """Without padding: Keras's `same` is a pixel off from the paper's code when the stride is 2."""
+    """A convolution without padding. Keras's `same` is a pixel off from the paper's code when the stride is 2."""
     return layers.Conv2D(filters, size, stride, kernel_initializer=initializer(settings), name=name)(x)
 
 

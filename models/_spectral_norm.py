@@ -1,15 +1,17 @@
 """Spectral normalisation (Miyato et al. 2018).
 
-Keras's wrapper overwrites the kernel during the pass, so no gradient flows through σ, and replicas collide.
+Keras's own wrapper will not do: it overwrites the kernel during the pass, so no gradient flows through σ, and
+several devices would each write it.
 """
 
 import keras
 from keras import ops
 
+from cyclegan_runner._internal.rewrites.variables import FollowsUpdates
 from cyclegan_runner.base.base_model import Tensor
 
 
-class SpectralConv2D(keras.layers.Conv2D):
+class SpectralConv2D(keras.layers.Conv2D, FollowsUpdates):
     """Convolves with W / σ(W), where σ is the largest singular value, estimated by power iteration."""
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
@@ -18,15 +20,15 @@ class SpectralConv2D(keras.layers.Conv2D):
             shape=(self.filters, 1), initializer="random_normal", trainable=False, aggregation="only_first_replica"
         )
         for _ in range(15):
-            self.iterate()
+            self.follow_update()
 
     @property
     def kernel(self) -> Tensor:
         left, right = self._singular_vectors()
         return self._kernel / ops.sum(left * (self._matrix() @ right))
 
-    def iterate(self) -> None:
-        """Follows the weights; called once after each update."""
+    def follow_update(self) -> None:
+        """Takes one step of the power iteration."""
         self.direction.assign(self._singular_vectors()[1])
 
     def _matrix(self) -> Tensor:

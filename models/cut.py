@@ -16,6 +16,8 @@ PATCHES, TEMPERATURE, HEAD_WIDTH = 256, 0.07, 256
 
 
 class Cut(Translator):
+    """One generator from A to B, whose output must match its input patch by patch."""
+
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         channels_a, channels_b = map(config.dataset.channels_of, "ab")
@@ -32,6 +34,7 @@ class Cut(Translator):
         self.nce_weight = config.model.generator.nce_weight
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        """The adversarial loss, and PatchNCE on both domains."""
         a, b = batch["a"], batch["b"]
         fake_b = self.a2b(a)
         losses = {"adversarial": self.fooling_loss(self.judge, fake_b, rng)}
@@ -41,10 +44,11 @@ class Cut(Translator):
         return losses | self.extra_losses((a, fake_b)), None
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        """The discriminator's loss on real images of B and on new translations."""
         return {"discriminator": self.judging_loss(self.judge, batch["b"], self.a2b(batch["a"]), rng)}, None
 
     def patch_nce(self, source: list[Tensor], output: list[Tensor], rng: Rng) -> Tensor:
-        """Each output patch should pick out the input patch at its own place, among others of the same image."""
+        """The contrastive loss: an output patch should resemble the input patch at its own place, and no other."""
         losses = []
         for head, source_map, output_map in zip(self.heads, source, output, strict=True):
             area = source_map.shape[1] * source_map.shape[2]
@@ -57,13 +61,15 @@ class Cut(Translator):
         return sum(losses) / len(losses)
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
+        """An image of A, its translation, and an image of B."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
 
 
 class FastCut(Cut):
-    """No identity pass. Half of the inputs are mirrored instead, and their features mirrored back."""
+    """CUT without the identity pass. Half of the inputs are mirrored instead, and their features mirrored back."""
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        """The adversarial loss, and PatchNCE on domain A."""
         mirrored = rng.uniform((1, 1, 1)) < 0.5
 
         def mirror(x: Tensor) -> Tensor:
@@ -79,7 +85,7 @@ class FastCut(Cut):
 
 
 def _encoder(generator: keras.Model) -> keras.Model:
-    """The paper's five taps: the padded input, both downsampling convolutions, and residual blocks 1 and 5."""
+    """The paper's five feature maps: the padded input, both downsampling convolutions, and blocks 1 and 5."""
     named = {layer.name: layer for layer in generator.layers}
     if not {"stem", "down1", "down2"} <= named.keys():
         raise UsageError("CUT reads the generator's layers stem, down1 and down2. Use model.generator.model=resnet.")

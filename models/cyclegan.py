@@ -9,6 +9,8 @@ __all__ = ["CycleGan"]
 
 
 class CycleGan(Translator):
+    """Two generators that undo each other, and a discriminator for each domain."""
+
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         channels_a, channels_b = map(config.dataset.channels_of, "ab")
@@ -20,6 +22,7 @@ class CycleGan(Translator):
         self.identity_weight = config.model.generator.identity_weight if channels_a == channels_b else 0
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
+        """The adversarial, cycle and identity losses; and the fakes, for the discriminators."""
         a, b = batch["a"], batch["b"]
         fake_b, fake_a = self.a2b(a), self.b2a(b)
         # (D_Y(G(x)) − 1)² + (D_X(F(y)) − 1)²
@@ -33,12 +36,14 @@ class CycleGan(Translator):
         return losses | self.extra_losses((a, fake_b), (b, fake_a)), {"fake_a": fake_a, "fake_b": fake_b}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        """The loss of both discriminators, on a batch that also has `fake_a` and `fake_b`."""
         # ½ ((D(real) − 1)² + D(fake)²), for each domain
         loss_a = self.judging_loss(self.judge_a, batch["a"], batch["fake_a"], rng)
         loss_b = self.judging_loss(self.judge_b, batch["b"], batch["fake_b"], rng)
         return {"discriminator": loss_a + loss_b}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
+        """Each domain's image, its translation, and that translated back."""
         fake_b, fake_a = self.a2b(batch["a"]), self.b2a(batch["b"])
         return {
             "A": batch["a"],

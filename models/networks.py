@@ -56,7 +56,7 @@ def unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> kera
 
 
 def patchgan(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """One score for each overlapping patch: 30×30 for 256 px, with 3 layers."""
+    """The PatchGAN discriminator. It scores overlapping patches: 30×30 of them at 256 px, with 3 layers."""
     kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
     x = image = keras.Input((None, None, channels))
     for level in range(settings.layers + 1):

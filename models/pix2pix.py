@@ -11,12 +11,15 @@ __all__ = ["Pix2Pix"]
 
 
 class Pix2Pix(Translator):
+    """One generator from A to B, trained on pairs."""
+
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         self.a2b = self.add_generator("a2b")
         self.judge = self.add_discriminator("judge", sum(map(config.dataset.channels_of, "ab")))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        """The adversarial loss, and the L1 distance to the true image."""
         a, b = batch["a"], batch["b"]
         fake_b = self.a2b(a)
         losses = {
@@ -26,11 +29,13 @@ class Pix2Pix(Translator):
         return losses | self.extra_losses((a, fake_b)), None
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
+        """The discriminator's loss on true pairs and on translated ones."""
         a, b = batch["a"], batch["b"]
         # −½ (log D(x, y) + log(1 − D(x, G(x))))
         return {"discriminator": self.judging_loss(self.judge, _pair(a, b), _pair(a, self.a2b(a)), rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
+        """An input, its translation, and the true image."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "true B": batch["b"]}
 
 

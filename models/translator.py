@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 from keras import ops
 
-from cyclegan_runner.base.base_model import BaseModel, Losses, Tensor
+from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._diffaugment import diffaugment
 from cyclegan_runner.utils.errors import UsageError
@@ -20,7 +21,7 @@ REAL, FAKE = 1.0, 0.0
 
 @dataclass(frozen=True)
 class Parts:
-    """What the config names, resolved by the builder."""
+    """The networks and losses that the config names, from which a method builds itself."""
 
     generator: Callable[[int, int], keras.Model]
     """(input channels, output channels) → a new network."""
@@ -30,11 +31,15 @@ class Parts:
 
 
 def l1(x: Tensor, y: Tensor) -> Tensor:
+    """The mean absolute difference."""
     return ops.mean(ops.abs(x - y))
 
 
 class Translator(BaseModel):
-    """Its exports are named `a2b` and `b2a`, and its groups `generator` and `discriminator`."""
+    """The base of image-to-image methods. It has the adversarial losses, and brings the image scores.
+
+    Its generators are named `a2b` and `b2a`, and its optimizer groups `generator` and `discriminator`.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config)
@@ -44,6 +49,7 @@ class Translator(BaseModel):
         self.add_group("discriminator", config.model.discriminator)
 
     def add_generator(self, direction: str) -> Net:
+        """Builds and registers the config's generator for `a2b` or `b2a`, and returns the function to call."""
         source, target = (self.config.dataset.channels_of(domain) for domain in direction.split("2"))
         network = self._parts.generator(source, target)
         crop = self.config.dataset.crop
@@ -56,6 +62,7 @@ class Translator(BaseModel):
         return self.generators[direction]
 
     def add_discriminator(self, name: str, channels: int) -> Net:
+        """Builds and registers the config's discriminator, and returns the function to call."""
         network = self._parts.discriminator(channels)
         if _output_shape(network, (*self.config.dataset.crop, channels)) is None:
             raise UsageError(
@@ -64,8 +71,16 @@ class Translator(BaseModel):
             )
         return self.add_network(name, network, "discriminator")
 
+    def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Any]:
+        """The losses that the generators minimise, and any tensors that the trainer needs afterwards."""
+        raise NotImplementedError
+
+    def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Any]:
+        """The losses that the discriminators minimise, and any tensors that the trainer needs afterwards."""
+        raise NotImplementedError
+
     def fooling_loss(self, judge: Net, fake: Tensor, rng: Rng) -> Tensor:
-        """The generator's adversarial loss."""
+        """The generator's adversarial loss: low when the discriminator `judge` takes `fake` for real."""
         scores = self._scores(judge, fake, rng)
         return -ops.mean(scores) if self.config.model.gan_loss == "hinge" else self._distance(scores, REAL)
 

@@ -57,3 +57,9 @@ def weights():
 def installed(tmp_path_factory):
     """The Python of an environment that has the wheel."""
     return install(tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Writing the report takes longer than a toy run does."""
+    monkeypatch.setattr("cyclegan_runner._internal.callbacks.report.Report._write", lambda *_: None)

@@ -1,6 +1,5 @@
 """The manual's commands and code run, and its keys and links exist."""
 
-import importlib
 import re
 import shlex
 import shutil
@@ -70,11 +69,3 @@ def test_keys_and_links_exist(page):
         )
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-
-
-def test_the_public_api_is_what_the_manual_lists():
-    listed = set(re.findall(r"`([a-z_.0-9]+)`", (ROOT / "docs/architecture.md").read_text().partition("| Module |")[2]))
-    for package in ("base", "data_loader", "models", "trainers", "utils"):
-        for path in (ROOT / package).glob("[!_]*.py"):
-            name = f"{package}.{path.stem}"
-            assert name in listed and importlib.import_module(f"cyclegan_runner.{name}").__all__

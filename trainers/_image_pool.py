@@ -11,7 +11,7 @@ from cyclegan_runner.base.rng import Rng
 
 
 class ImagePool:
-    """Each slot of the global batch owns its share of the pool, so the split among devices changes nothing."""
+    """Each position in the global batch has its own part of the pool, so the number of devices changes nothing."""
 
     def __init__(self, size: int, batch_size: int, shape: tuple[int, ...], cluster: Cluster) -> None:
         self._cluster = cluster
@@ -42,7 +42,7 @@ class ImagePool:
         return {"images": by_slot.swapaxes(0, 1).reshape(-1, *self._shape)}
 
     def load_state(self, state: State) -> None:
-        """Deals the images out again, to however many slots there now are."""
+        """Shares the stored images out among the batch's positions, whose number may have changed."""
         stored = state.get("images")
         if stored is None or stored.shape[1:] != self._shape:  # The pool was off, or the crop has changed.
             return

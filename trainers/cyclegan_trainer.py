@@ -14,6 +14,8 @@ __all__ = ["CycleGanTrainer"]
 
 
 class CycleGanTrainer(GanTrainer[CycleGan]):
+    """Trains CycleGAN, with a pool of earlier fakes for each discriminator."""
+
     def __init__(self, model: CycleGan, data_loader: BaseDataLoader, cluster: Cluster) -> None:
         super().__init__(model, data_loader, cluster)
         dataset, settings = self.config.dataset, self.config.trainer
@@ -26,17 +28,20 @@ class CycleGanTrainer(GanTrainer[CycleGan]):
         }
 
     def step(self, batch: Batch, rng: Rng) -> None:
+        """Updates the generators, and then the discriminators on a mix of new and earlier fakes."""
         fakes = self.update_generators(batch, rng)
         pooled = {name: pool.exchange(fakes[name], rng) for name, pool in self._pools.items()}
         self.update_discriminators(batch | fakes | pooled, rng)
 
     def state(self) -> State:
+        """The base trainer's state, and the pools' images."""
         state = super().state()
         for name, pool in self._pools.items():
             state |= prefixed(f"pool/{name}", pool.state())
         return state
 
     def load_state(self, state: State) -> None:
+        """Takes back what `state` returned."""
         super().load_state(state)
         for name, pool in self._pools.items():
             pool.load_state(under(f"pool/{name}", state))

@@ -2,14 +2,16 @@
 
 from cyclegan_runner.base.base_model import Batch
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models.cut import Cut
-from cyclegan_runner.models.pix2pix import Pix2Pix
+from cyclegan_runner.models.translator import Translator
 from cyclegan_runner.trainers._gan_trainer import GanTrainer
 
 __all__ = ["OneWayTrainer"]
 
 
-class OneWayTrainer(GanTrainer[Cut | Pix2Pix]):
+class OneWayTrainer(GanTrainer[Translator]):
+    """Trains a method with one generator, whose discriminator loss makes its own fakes."""
+
     def step(self, batch: Batch, rng: Rng) -> None:
+        """Updates the discriminator, and then the generator."""
         self.update_discriminators(batch, rng)
         self.update_generators(batch, rng)

@@ -1,4 +1,4 @@
-"""Configuration, errors and notification channels. Never imports TensorFlow."""
+"""The config, its schema, the errors and Telegram messages. Never imports TensorFlow."""
 
 from cyclegan_runner._internal.old_names import hand_over
 

@@ -1,4 +1,4 @@
-"""Errors whose message is all that a person needs, so no traceback is shown."""
+"""The errors that the runner raises. Their messages say all that is needed, so the command line shows no traceback."""
 
 import difflib
 from collections.abc import Iterable

@@ -2,9 +2,11 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from cyclegan_runner._internal.key_reads import note_read
 
 __all__ = [
     "Config",
@@ -65,6 +67,12 @@ class Section(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
     )
 
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattribute__(self, name: str) -> Any:
+            note_read(self, name)
+            return super().__getattribute__(name)
+
 
 class Plugin(Section):
     use: str
@@ -79,6 +87,8 @@ class WeightedPlugin(Plugin):
 
 
 class ExpConfig(Section):
+    """The `exp` keys: the run's name, folder and seed."""
+
     name: Annotated[str, AfterValidator(_folder_name)]
     """The run folder is `<experiment_dir>/<name>`."""
     experiment_dir: FilePath = "experiments"
@@ -92,6 +102,8 @@ class ExpConfig(Section):
 
 
 class LoaderConfig(Section):
+    """The `dataset.data_loader` keys: which loader reads the images, and how it augments them."""
+
     type: str = "cyclegan"
     """`cyclegan` (unpaired), `paired`, or `file.py:Class`."""
     num_proc: Count | Literal["auto"] = "auto"
@@ -115,6 +127,8 @@ class LoaderConfig(Section):
 
 
 class DatasetConfig(Section):
+    """The `dataset` keys: where the images are, and their size and range."""
+
     name: str | None = None
     """A folder in `datasets/`. Setting it clears an inherited `path`."""
     path: FilePath | None = None
@@ -143,18 +157,22 @@ class DatasetConfig(Section):
 
     @property
     def crop(self) -> tuple[int, int]:
-        """Height and width."""
+        """The training crop's height and width."""
         return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
 
     def channels_of(self, domain: str) -> int:
+        """The number of channels of domain "a" or "b"."""
         return self.channels if isinstance(self.channels, int) else self.channels["ab".index(domain)]
 
     def range_of(self, domain: str) -> tuple[float, float] | None:
+        """The `value_range` of domain "a" or "b". None means that of its pixel type."""
         ranges: Any = self.value_range
         return ranges if ranges is None or isinstance(ranges[0], float) else ranges["ab".index(domain)]
 
 
 class OptimizerConfig(Section):
+    """The settings of one optimizer."""
+
     optimizer: str = "adam"
     """Any Keras optimizer, by name."""
     lr: Amount = 0.0002
@@ -179,6 +197,8 @@ class NetworkConfig(OptimizerConfig):
 
 
 class GeneratorConfig(NetworkConfig):
+    """The `model.generator` keys: the network, its optimizer and its losses' weights."""
+
     model: str = "resnet"
     """`resnet`, `light` (small kernels and a skip from input to output), `unet`, or `file.py:function`."""
     blocks: Whole = 9
@@ -198,6 +218,8 @@ class GeneratorConfig(NetworkConfig):
 
 
 class DiscriminatorConfig(NetworkConfig):
+    """The `model.discriminator` keys: the network and its optimizer."""
+
     model: str = "patchgan"
     """`patchgan`, or `file.py:function`."""
     layers: Count = 3
@@ -207,6 +229,8 @@ class DiscriminatorConfig(NetworkConfig):
 
 
 class ModelConfig(Section):
+    """The `model` keys: the method and its networks."""
+
     structure: str = "cyclegan"
     """`cyclegan`, `cut`, `fastcut`, `pix2pix`, or `file.py:function`. Each brings its paper's defaults."""
     pretrained: FilePath | dict[str, FilePath] | None = None
@@ -224,6 +248,8 @@ class ModelConfig(Section):
 
 
 class TrainerConfig(Section):
+    """The `trainer` keys: the run's length, schedule, checkpoints and speed."""
+
     num_epochs: Count = 200
     """An epoch is one pass over the larger domain, whatever the number of devices."""
     steps_per_epoch: Count | Literal["auto"] = "auto"
@@ -295,6 +321,8 @@ class TrainerConfig(Section):
 
 
 class EvaluationConfig(Section):
+    """The `evaluation` keys: when epochs are scored, and which score picks the best."""
+
     freq: Whole = 0
     """Score every so many epochs, and after the last. 0 is off."""
     begin_epoch: Count = 1
@@ -302,7 +330,7 @@ class EvaluationConfig(Section):
     metric: str = "kid_dinov2"
     """The score that picks `models/best`."""
     mode: Literal["auto", "min", "max"] = "auto"
-    """Which end of it is better. `auto`: the highest content, psnr, ssim or accuracy, and the lowest of others."""
+    """Whether low or high is better. `auto`: high for content, psnr, ssim and accuracy, and low for the rest."""
     features: FilePath = "facebook/dinov2-small"
     """DINOv2's weights: a name on the Hugging Face Hub, or a local folder."""
     max_images: Annotated[Count, Field(ge=2)] = 500
@@ -312,12 +340,14 @@ class EvaluationConfig(Section):
 
 
 class NotifyConfig(Section):
+    """The `notify` keys: messages besides the first and the last."""
+
     freq: Whole = 0
     """Send a progress message with the sample sheet every so many epochs. 0 is off."""
 
 
 class Config(Section):
-    """The whole config, as the code below the builder receives it."""
+    """The whole config: checked, with all defaults filled in, and frozen."""
 
     exp: ExpConfig
     dataset: DatasetConfig = DatasetConfig()

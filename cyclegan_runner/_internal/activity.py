@@ -1,4 +1,4 @@
-"""What a rank is doing, as the watchdog is told."""
+"""What a rank may be doing. The watchdog uses it to tell slow work from a hang, and names it in messages."""
 
 from typing import NamedTuple
 

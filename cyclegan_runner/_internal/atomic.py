@@ -36,12 +36,12 @@ def write_json(target: Path, value: Any) -> None:
 
 
 def discard(folder: Path) -> None:
-    """Deletes a folder so that it is never seen half gone."""
+    """Deletes a folder. It is renamed first, so that no reader finds half of it."""
     _remove(folder.rename(folder.with_name(f"{PARTIAL_PREFIX}old-{folder.name}")))
 
 
 def remove_partials(folder: Path) -> None:
-    """Clears what killed writers left. Only for the holder of the folder's lock."""
+    """Deletes the unfinished files of killed writers. Call it only while holding the folder's lock."""
     for pattern in ("", "*/", "models/*/"):
         for path in folder.glob(f"{pattern}{PARTIAL_PREFIX}*"):
             _remove(path)

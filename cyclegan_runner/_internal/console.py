@@ -31,13 +31,21 @@ class _Terminal(logging.Handler):
                 print(self.format(record), file=stream, flush=True)
 
 
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the save that fails, and not for each line."""
+
+
 _terminal = _Terminal()
 _terminal.setFormatter(_Formatter("%(label)s%(message)s"))
 _early_lines = logging.handlers.BufferingHandler(capacity=10_000)
 
 
 def log_to_terminal(progress: bool = True) -> None:
-    """Other ranks than the master show no `progress`, and no warnings until their set-up, the same on all, is over."""
+    """Shows the log. Without `progress`, only errors are shown until the run's files are open, and then warnings too.
+
+    That is for the ranks other than the master, whose set-up gives the same warnings as the master's.
+    """
     _terminal.setLevel(logging.INFO if progress else logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):  # No name or arrow is worth a crash in a narrow locale.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -50,14 +58,13 @@ def log_to_terminal(progress: bool = True) -> None:
 def log_to_files(*paths: Path) -> None:
     """From now on, append to these files and no others. They also get the lines so far."""
     _terminal.setLevel(min(_terminal.level, logging.WARNING))
-    logging.raiseExceptions = False  # A full disk is reported once, by the save that fails.
     for handler in list(log.handlers):
-        if isinstance(handler, logging.FileHandler):
+        if isinstance(handler, _File):
             log.removeHandler(handler)
             with contextlib.suppress(OSError):
                 handler.close()
     for path in paths:
-        handler = logging.FileHandler(path, encoding="utf-8", errors="replace")
+        handler = _File(path, encoding="utf-8", errors="replace")
         handler.setFormatter(_Formatter("%(asctime)s %(label)s%(message)s", "%Y-%m-%d %H:%M:%S"))
         for record in _early_lines.buffer:
             handler.handle(record)
@@ -67,14 +74,14 @@ def log_to_files(*paths: Path) -> None:
 
 
 def print_error(text: str) -> None:
-    """For what the watchdog has already put in the log."""
+    """Prints to the terminal alone, for text that the watchdog has already put in the log."""
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def native_stderr_hidden() -> Iterator[None]:
-    """For libraries that write to the descriptor before their log level can be set."""
+    """Discards what C++ libraries write to standard error, as they do before their log level can be set."""
     sys.stderr.flush()
     saved = os.dup(2)
     with open(os.devnull, "w") as nowhere:
@@ -86,6 +93,19 @@ def native_stderr_hidden() -> Iterator[None]:
         os.close(saved)
 
 
+def is_interactive() -> bool:
+    """Whether this is a notebook or a Python prompt, whose process has to outlive a run."""
+    return _ipython() is not None or hasattr(sys, "ps1")
+
+
+def is_notebook() -> bool:
+    return hasattr(_ipython(), "kernel")
+
+
+def _ipython() -> object:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
@@ -93,6 +113,6 @@ def duration(seconds: float) -> str:
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    """A path as short as it can be from the working folder, without going up."""
+    """The path relative to the working folder if it lies inside that, and otherwise absolute."""
     relative = os.path.relpath(path)
     return os.path.abspath(path) if relative.startswith("..") else relative

@@ -14,22 +14,32 @@ from types import ModuleType
 
 from cyclegan_runner._internal.project import PACKAGE, ROOT
 
-_TOP_LEVEL = {
-    **{name: name for name in ("base", "data_loader", "model_trainer_builder", "models", "trainers", "utils")},
+_LINKED = ("base", "data_loader", "model_trainer_builder", "models", "trainers", "utils")
+_MOVED = {
     "cluster": "_internal.cluster",
+    "cluster.cluster": "_internal.cluster.cluster",
     "inference": "_internal.inference",
+    "inference.translate": "_internal.inference.translate",
     "storage": "_internal.images",
+    "storage.images": "_internal.images.images",
 }
 
 
 def new_name(old: str) -> str | None:
     """The full name of the module of ours that `old` stands for, if there is one."""
-    top, dot, rest = old.partition(".")
-    if top not in _TOP_LEVEL:
+    if old in _MOVED:
+        return f"cyclegan_runner.{_MOVED[old]}"
+    if old.partition(".")[0] not in _LINKED:
         return None
-    name = _TOP_LEVEL[top] + dot + rest
-    path = PACKAGE.joinpath(*name.split("."))
-    return f"cyclegan_runner.{name}" if path.is_dir() or path.with_suffix(".py").is_file() else None
+    path = PACKAGE.joinpath(*old.split("."))
+    return f"cyclegan_runner.{old}" if path.is_dir() or path.with_suffix(".py").is_file() else None
+
+
+def is_our_file(file: Path, old: str) -> bool:
+    """Whether a file that Python finds for an old name is part of this project, and not the user's."""
+    top = old.partition(".")[0]
+    places = (PACKAGE / "_internal", ROOT / top, ROOT / f"{top}.py")
+    return new_name(top) is not None and any(map(file.resolve().is_relative_to, places))
 
 
 def serve_old_names() -> None:
@@ -49,13 +59,9 @@ class _OldNames(MetaPathFinder, Loader):
             return None
         others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
         found = next(filter(None, others), None)
-        return ModuleSpec(name, self) if found is None or _is_ours(found) else None
+        # A user's folder without __init__.py stays theirs, and our modules are still found below its name.
+        is_ours = found is None or (found.origin is not None and is_our_file(Path(found.origin), name))
+        return ModuleSpec(name, self) if is_ours else None
 
     def exec_module(self, module: ModuleType) -> None:
         hand_over(module.__name__)
-
-
-def _is_ours(spec: ModuleSpec) -> bool:
-    top = spec.name.partition(".")[0]
-    places = (PACKAGE / _TOP_LEVEL[top].replace(".", "/"), ROOT / top, ROOT / f"{top}.py")
-    return spec.origin is not None and any(map(Path(spec.origin).resolve().is_relative_to, places))

@@ -1,13 +1,42 @@
-"""The factor on the learning rate."""
+"""What follows from a run's progress: the learning rate, the epochs at which work is due, and the time left."""
 
 import math
+from typing import TYPE_CHECKING, Any
 
-from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.schema import TrainerConfig
 
+if TYPE_CHECKING:
+    from cyclegan_runner.base.base_model import BaseModel
+    from cyclegan_runner.base.base_trainer import BaseTrainer
+    from cyclegan_runner.base.progress import Progress
 
-def lr_factor(settings: TrainerConfig, progress: Progress, global_batch: int) -> float:
-    """For the step that follows `progress`."""
+
+def epoch_is_due(trainer: "BaseTrainer[Any]", every: int) -> bool:
+    """Whether the last step ended one of every so many epochs, or the last epoch."""
+    return trainer.progress.epoch_ended and (trainer.progress.epoch % every == 0 or trainer.finished)
+
+
+def epoch_is_scored(trainer: "BaseTrainer[Any]") -> bool:
+    settings = trainer.config.evaluation
+    return (
+        bool(settings.freq) and trainer.progress.epoch >= settings.begin_epoch and epoch_is_due(trainer, settings.freq)
+    )
+
+
+def seconds_left(trainer: "BaseTrainer[Any]") -> int | None:
+    """None until the speed is known."""
+    steps = trainer.progress.steps_left(trainer.config.trainer.num_epochs, trainer.global_batch)
+    return None if trainer.seconds_per_step is None else round(steps * trainer.seconds_per_step)
+
+
+def base_lr(model: "BaseModel") -> float:
+    """The first optimizer's learning rate before the schedule. That optimizer is the one whose rate is logged."""
+    settings, _ = next(iter(model.optimizer_groups.values()))
+    return settings.lr
+
+
+def lr_factor(settings: TrainerConfig, progress: "Progress", global_batch: int) -> float:
+    """What the learning rates are multiplied by, in the step that follows `progress`."""
     scale = {"none": 1, "linear": global_batch, "sqrt": math.sqrt(global_batch)}[settings.scale_lr]
     after_step = progress.epochs_done + global_batch / progress.epoch_size  # So that the first step is not wasted.
     warmup = min(1, after_step / settings.warmup_epochs) if settings.warmup_epochs else 1

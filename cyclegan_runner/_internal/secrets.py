@@ -14,7 +14,10 @@ _SECRETS = ("TELEGRAM_TOKEN", "SLACK_WEBHOOK_URL", "NOTIFY_URLS", "HEARTBEAT_URL
 
 
 def setting(name: str) -> str:
-    """The environment wins, even with an empty value. `.env` is never loaded into it, where `ps` could show it."""
+    """A notification setting, from the environment if it is there, even empty, and otherwise from `.env`.
+
+    `.env` is never loaded into the environment, where `ps` could show it.
+    """
     return os.environ.get(name, _dotenv().get(name) or "").strip()
 
 

@@ -74,6 +74,15 @@ def test_what_a_snapshot_leaves_out(monkeypatch):
     assert "secret-token" not in (target / "job.sh").read_text()
 
 
+def test_a_snapshot_runs_on_a_disk_without_links(monkeypatch):
+    def refuse(*_):
+        raise OSError(95, "Operation not supported")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    snapshot(Path("run/source/now"), set(), set())
+    assert "horse2zebra" in main("configs", program=[sys.executable, "run/source/now/main.py"])
+
+
 def test_a_terminal_gets_a_progress_bar():
     screen, terminal = pty.openpty()
     arguments = ["--config", TOY, "trainer.steps_per_epoch=20", "dataset.data_loader.options.pause=0.1"]

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.launch import CAPPED_PYTHON, ROOT, main
 
-from cyclegan_runner._internal.config.defaults import keys_without_effect
 from cyclegan_runner._internal.config.files import shipped_configs
 from cyclegan_runner._internal.config.syntax import to_yaml
+from cyclegan_runner._internal.config.unused_keys import keys_without_effect
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
@@ -144,6 +144,6 @@ def test_a_program_s_assignments_are_checked():
 
 def test_a_key_without_effect_is_pointed_out():
     config = typed(load(BASE, "model.structure=cut", "model.generator.recons_weight=3"))
-    assert list(keys_without_effect(config)) == [
+    assert list(keys_without_effect(config).values()) == [
         "model.generator.recons_weight has no effect with model.structure: cut."
     ]

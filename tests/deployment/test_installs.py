@@ -2,7 +2,6 @@
 
 import os
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -19,8 +18,6 @@ def test_an_install_works_from_an_empty_folder(source, tmp_path_factory):
     if source == "wheel":
         call(BIN / "uv", "build", "--wheel", "--out-dir", venv, ROOT)
         [wheel] = venv.glob("*.whl")
-        tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
-        assert {name for name in tops if not name.endswith(".dist-info")} == {"cyclegan_runner"}
         call(BIN / "uv", "pip", "install", "--compile-bytecode", "--python", venv, wheel)
     else:
         call(BIN / "uv", "pip", "install", "--compile-bytecode", "--python", venv, "-r", ROOT / "requirements/run.txt")

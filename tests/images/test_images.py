@@ -138,6 +138,16 @@ def test_a_huge_image_is_refused_from_its_header():
         assert "over the limit of 250 megapixels" in main("-c", script, program=CAPPED_PYTHON, cwd=ROOT, expected=1)
 
 
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "PPM"])
+@pytest.mark.filterwarnings("error")
+def test_our_limit_applies_in_place_of_pillow_s_and_leaves_that_on(kind, monkeypatch):
+    Image.fromarray(PICTURE).save("picture", kind)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert read_image("picture").shape == PICTURE.shape
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open("picture")
+
+
 def test_what_a_folder_s_listing_holds():
     folder = Path("set")
     clutter = [".DS_Store", "._a.png", "Thumbs.db", ".ipynb_checkpoints/a.png", "notes.txt", "README"]

@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,11 +14,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support.launch import FIXTURE_RUN, ROOT, command, main
+from support.launch import BIN, FIXTURE_RUN, ROOT, command, main
 from support.seeded import seeded, seeded_weights
 
 from cyclegan_runner._internal.images.images import read_image
-from cyclegan_runner._internal.inference.saved import Saved
+from cyclegan_runner._internal.inference.saved import Saved, save_model
 from cyclegan_runner._internal.inference.translate import ImageTranslator
 from cyclegan_runner.models.networks import light, resnet, unet
 from cyclegan_runner.utils.schema import GeneratorConfig
@@ -61,7 +62,7 @@ def test_each_form_of_model_gives_keras_s_own_result(model):
 def test_any_size_without_retracing(translator, height, width, scale):
     result = translator(np.resize(PICTURE, (height, width, 3)), scale)
     assert result.shape == (height, width, 3) and result.dtype == np.uint8
-    assert translator._any_size.experimental_get_tracing_count() == 1
+    assert translator._generator._any_size.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize("upsample", ["transpose", "resize", "blur"])
@@ -124,9 +125,51 @@ def test_tiles_leave_no_seam(make, shape, tile, mean_levels):
         assert error.max() <= 1
 
 
-def test_saved_models_open_without_this_project():
-    script = f"import keras; print(keras.saving.load_model({str(MODEL)!r})(keras.ops.zeros((1, 24, 36, 3))).shape)"
-    assert "(1, 24, 36, 3)" in main("-I", "-c", script, program=[sys.executable])
+def attention(x):
+    return keras.layers.MultiHeadAttention(1, 2, attention_axes=(1, 2))(x, x)
+
+
+def squeeze_and_excite(x):
+    return x * keras.layers.GlobalAveragePooling2D(keepdims=True)(x)
+
+
+def attention_by_hand(x):
+    weights = keras.ops.softmax(keras.ops.einsum("bhic,bhjc->bhij", x, x))
+    return keras.ops.einsum("bhij,bhjc->bhic", weights, x)
+
+
+@pytest.mark.parametrize(
+    "block", [attention, squeeze_and_excite, attention_by_hand, keras.layers.GroupNormalization(1)]
+)
+def test_a_network_that_looks_at_the_whole_image_is_not_tiled(block, capsys):
+    x = keras.Input((None, None, 3))
+    inner = keras.Model(x, block(keras.layers.Conv2D(3, 3, padding="same")(x)))
+    keras.Model(x, keras.ops.tanh(inner(x))).save("model.keras")
+    save("in.png")
+    assert command("translate", "model.keras", "in.png", "--out", "out", "--tile", 8) == 2
+    assert "looks at the whole image" in capsys.readouterr().err and not Path("out").exists()
+    assert command("translate", "model.keras", "in.png", "--out", "out") == 0
+
+
+def test_saved_models_open_in_keras_3_5_without_this_project():
+    if subprocess.run([BIN / "uv", "pip", "install", "-q", "--no-deps", "--target", "old", "keras==3.5.0"]).returncode:
+        pytest.skip("Keras 3.5 cannot be downloaded")
+    networks = {
+        "light": light(GeneratorConfig(filters=2, blocks=1, upsample="resize", dropout=True), 3, 3),
+        "cut": resnet(GeneratorConfig(filters=2, blocks=0, upsample="blur", downsample="blur", init="xavier"), 3, 3),
+        "unet": unet(GeneratorConfig(filters=2, blocks=3), 3, 3),
+    }
+    for name, network in networks.items():
+        save_model(network, {}, Path(f"{name}.keras"))
+    np.save("x.npy", x := seeded((1, 16, 24, 3), 0))
+    script = f"""
+import keras, numpy as np
+assert keras.__version__ == "3.5.0"
+np.savez("y", **{{name: keras.saving.load_model(name + ".keras")(np.load("x.npy")) for name in {list(networks)}}})
+"""
+    main("-c", script, program=[sys.executable], env={"PYTHONPATH": "old"})
+    for name, network in networks.items():
+        np.testing.assert_allclose(np.load("y.npz")[name], network(x), atol=1e-5)
 
 
 def test_onnx_has_free_height_and_width():

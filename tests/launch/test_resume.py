@@ -9,13 +9,9 @@ import pytest
 import tensorflow as tf
 from support.launch import FIXTURE_RUN, PLUGINS, ROOT, TOY, Run, assert_identical, build, command, train
 
-from cyclegan_runner._internal.callbacks import report
 from cyclegan_runner.utils.errors import RunError, UsageError
 
-
-@pytest.fixture(autouse=True)
-def _no_report(monkeypatch):
-    monkeypatch.setattr(report.Report, "_write", lambda *_: None)  # It takes longer than these runs.
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def toy(*overrides, checkpoint=0, config=TOY):
@@ -74,12 +70,13 @@ def test_extending_keeps_overrides_and_supersedes_the_final_model(capsys):
 
 
 def test_only_keys_edited_since_the_last_launch_apply():
-    file = Path("mine.yml")
-    file.write_text(f"extends: {TOY}\ntrainer: {{batch_size: 2, num_epochs: 3, warmup_epochs: 1}}")
+    file, callback = Path("mine.yml"), f"callbacks.hash.use: '{PLUGINS}:WeightsHash'"
+    file.write_text(f"extends: {TOY}\ntrainer: {{batch_size: 2, num_epochs: 3, warmup_epochs: 1, {callback}}}")
     toy("trainer.batch_size=5", "trainer.max_steps=2", config=file)
     file.write_text(f"extends: {TOY}\ntrainer: {{batch_size: 2, num_epochs: 4}}")
     settings = build(config=file, checkpoint="latest").config.trainer
     assert (settings.batch_size, settings.num_epochs, settings.warmup_epochs, settings.max_steps) == (5, 4, 0, None)
+    assert not settings.callbacks
     assert build("exp.name=toy", config=None, checkpoint="latest").config.trainer.num_epochs == 3  # Not the demo's.
 
 

@@ -151,7 +151,7 @@ def test_spectral_norm_gives_a_largest_singular_value_of_one():
     layer = SpectralConv2D(6, 4)
     layer.build((1, 8, 8, 5))
     for _ in range(100):
-        layer.iterate()
+        layer.follow_update()
     assert np.linalg.norm(np.reshape(layer.kernel, (-1, 6)), 2) == pytest.approx(1, abs=1e-2)
 
 

@@ -1,30 +1,45 @@
-"""The built-in callbacks and starting states, in one place for the builder. Importing this loads TensorFlow."""
+"""Lists a launch's callbacks in the order that they run. Importing this loads TensorFlow."""
 
-from cyclegan_runner._internal.callbacks.checkpoints import Checkpoints, restore
+from typing import Any
+
+from cyclegan_runner._internal.callbacks.checkpoints import Checkpoints
 from cyclegan_runner._internal.callbacks.display import Display
 from cyclegan_runner._internal.callbacks.final_models import FinalModels
-from cyclegan_runner._internal.callbacks.lifecycle import CloseRun, OpenRun
-from cyclegan_runner._internal.callbacks.limits import Votes
+from cyclegan_runner._internal.callbacks.lifecycle import CloseRun, OpenRun, WarnOfUnreadKeys
+from cyclegan_runner._internal.callbacks.limits import Limits
 from cyclegan_runner._internal.callbacks.metrics import Metrics
+from cyclegan_runner._internal.callbacks.progress_messages import ProgressMessages
 from cyclegan_runner._internal.callbacks.report import Report
 from cyclegan_runner._internal.callbacks.samples import Samples
 from cyclegan_runner._internal.callbacks.scores import Scores
-from cyclegan_runner._internal.callbacks.tensorboard import Board, Profile
-from cyclegan_runner._internal.launch.first_weights import first_weights
+from cyclegan_runner._internal.callbacks.tensorboard import Profile, TensorBoard
+from cyclegan_runner._internal.launch.launch import Launch
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
 
-__all__ = [
-    "Board",
-    "Checkpoints",
-    "CloseRun",
-    "Display",
-    "FinalModels",
-    "Metrics",
-    "OpenRun",
-    "Profile",
-    "Report",
-    "Samples",
-    "Scores",
-    "Votes",
-    "first_weights",
-    "restore",
-]
+
+def all_callbacks(
+    trainer: BaseTrainer[Any], launch: Launch, users: dict[str, Callback], fingerprint: str
+) -> list[Callback]:
+    """Those that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
+    config, run = launch.config, launch.plan.run
+    callbacks = [
+        OpenRun(launch),
+        *users.values(),
+        Limits(launch),
+        # These write the run folder, and each may read what those before it wrote.
+        Samples(run),
+        *([Scores(run, trainer)] if config.evaluation.freq else []),
+        Metrics(run),
+        Checkpoints(launch.plan, users, fingerprint),
+        FinalModels(run),
+        # These only show what has happened, in any order.
+        WarnOfUnreadKeys(launch.plugin_reads),
+        Display(),
+        ProgressMessages(launch),
+        Report(run),
+        TensorBoard(run),
+        *([Profile(run)] if config.trainer.profile else []),
+        CloseRun(launch),
+    ]
+    return [callback for callback in callbacks if callback.every_rank or trainer.cluster.is_master]

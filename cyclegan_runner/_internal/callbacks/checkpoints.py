@@ -8,42 +8,34 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.atomic import discard, flush
-from cyclegan_runner._internal.callbacks.after_step import AfterStep, epoch_is_due, epoch_is_scored
-from cyclegan_runner._internal.callbacks.limits import Votes
 from cyclegan_runner._internal.console import FILE_ONLY, log
 from cyclegan_runner._internal.inference.saved import card_of
-from cyclegan_runner._internal.launch.plan import Start
+from cyclegan_runner._internal.launch.plan import Plan
 from cyclegan_runner._internal.runs import state as named
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint, checkpoints_of
-from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.model_card import best_cards
+from cyclegan_runner._internal.schedule import base_lr
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback, State
 from cyclegan_runner.utils.errors import RunError
 
 
-class Checkpoints(AfterStep):
+class Checkpoints(Callback):
     every_rank = True  # The image pool is gathered from all.
 
-    def __init__(self, run: RunFolder, start: Start, votes: Votes, users: dict[str, Callback], data: str) -> None:
-        """`users` are the user's callbacks, and `data` is the data set's fingerprint."""
-        self._run, self._start, self._votes, self._users, self._data = run, start, votes, users, data
+    def __init__(self, plan: Plan, users: dict[str, Callback], fingerprint: str) -> None:
+        """`users` are the user's callbacks, whose state is saved too. `fingerprint` is the data set's."""
+        self._plan, self._run, self._users, self._fingerprint = plan, plan.run, users, fingerprint
 
     def on_start(self, trainer: BaseTrainer) -> None:
-        # With these a checkpoint gives up its models, without the code that built them.
+        # With the graphs, a checkpoint's models can be opened without the code that built them.
         self._graphs = {name: json.loads(network.to_json()) for name, network in trainer.model.exports.items()}
 
-    def after_step(self, trainer: BaseTrainer) -> None:
-        scheduled = epoch_is_due(trainer, trainer.config.trainer.save_checkpoint_freq)
-        # A scored epoch may be the best one, whose checkpoint is kept.
-        if scheduled or self._votes.save_is_due or trainer.stop_reason or epoch_is_scored(trainer):
-            trainer.losses()  # Raises if a step since the last look was not finite.
-            with trainer.busy("saving a checkpoint"):
-                state = trainer.state()
-                if trainer.cluster.is_master:
-                    self._save(trainer, state)
-                    self._prune(trainer.config.trainer.keep_checkpoint_freq)
-            self._votes.last_save = time.monotonic()
+    def on_save(self, trainer: BaseTrainer) -> None:
+        state = trainer.state()
+        if trainer.cluster.is_master:
+            self._save(trainer, state)
+            self._prune(trainer.config.trainer.keep_checkpoint_freq)
 
     def _save(self, trainer: BaseTrainer, state: State) -> None:
         began, progress = time.monotonic(), trainer.progress
@@ -57,8 +49,8 @@ class Checkpoints(AfterStep):
         else:
             checkpoint = Checkpoint.at_step(self._run, progress.step)
         documents = {
-            "config": trainer.config.model_dump(mode="json"),
-            "launch": {"history": self._start.history, "data": self._data, "lr": trainer._base_lr},
+            "config": self._plan.config.model_dump(mode="json"),
+            "launch": {"history": self._plan.history, "data": self._fingerprint, "lr": base_lr(trainer.model)},
             "exports": {name: {"network": g, "card": card_of(trainer, name)} for name, g in self._graphs.items()},
         }
         if self._run.metrics.exists():
@@ -76,8 +68,8 @@ class Checkpoints(AfterStep):
                 discard(checkpoint.path)
 
 
-def restore(trainer: BaseTrainer, checkpoint: Checkpoint, users: dict[str, Callback], data: str) -> None:
-    """The master reads and broadcasts, so the other ranks need no shared disk."""
+def restore(trainer: BaseTrainer, checkpoint: Checkpoint, users: dict[str, Callback], fingerprint: str) -> None:
+    """Loads a checkpoint into the trainer. The master reads and broadcasts it, so other ranks need no shared disk."""
     is_master = trainer.cluster.is_master
     stored: dict[str, Any] = checkpoint.arrays() if is_master else {}
     state = {key: trainer.cluster.broadcast(stored.pop(key, None)) for key in trainer.cluster.broadcast(list(stored))}
@@ -85,5 +77,5 @@ def restore(trainer: BaseTrainer, checkpoint: Checkpoint, users: dict[str, Callb
     for name, callback in users.items():
         if own := named.under(f"callbacks/{name}", state):
             callback.load_state(own)
-    if is_master and checkpoint.document("launch")["data"] != data:
+    if is_master and checkpoint.document("launch")["data"] != fingerprint:
         log.warning("the training files have changed since %s, so the order of images differs.", checkpoint.path.name)

@@ -1,4 +1,4 @@
-"""The models that a finished run hands back."""
+"""Saves `models/final` when a run has finished."""
 
 from cyclegan_runner._internal.atomic import atomically
 from cyclegan_runner._internal.inference.saved import card_of, save_model

@@ -4,10 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from cyclegan_runner._internal.atomic import atomically
-from cyclegan_runner._internal.callbacks.after_step import epoch_is_due
 from cyclegan_runner._internal.callbacks.sheet import draw_sheet
-from cyclegan_runner._internal.callbacks.tensorboard import Board
 from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.schedule import epoch_is_due
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
@@ -15,8 +14,8 @@ _SHEET_WIDTH = 1024
 
 
 class Samples(Callback):
-    def __init__(self, run: RunFolder, board: Board) -> None:
-        self._run, self._board = run, board
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
 
     def on_start(self, trainer: BaseTrainer) -> None:
         loader = trainer.data_loader
@@ -37,7 +36,7 @@ class Samples(Callback):
     def on_epoch_end(self, trainer: BaseTrainer) -> None:
         if not epoch_is_due(trainer, trainer.config.trainer.predict_freq):
             return
-        trainer.losses()  # A sheet of NaNs helps nobody.
+        trainer.losses()  # Raises if a step was not finite.
         with trainer.busy("drawing samples"), trainer.averaged_weights():
             # One at a time, to need no more memory than a step.
             columns = [self._previews({k: np.asarray(v)[None] for k, v in sample.items()}) for sample in self._samples]
@@ -46,7 +45,7 @@ class Samples(Callback):
                 path = self._run.sample_sheet(trainer.progress.epoch)
                 with atomically(path) as partial:
                     draw_sheet(rows).save(partial, "PNG", compress_level=3)
-                self._board.add_sheet(trainer.progress.epoch, path)
+                trainer.sample_sheet = path
 
     def _rows(self, trainer: BaseTrainer, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
         previews = trainer.model.previews(batch)

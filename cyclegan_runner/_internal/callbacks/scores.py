@@ -1,17 +1,19 @@
-"""Scores during training, and `models/best`. Each best model records its score, so a resume needs no other state."""
+"""Scores epochs during training, and keeps `models/best`. Each best model records its own score."""
 
 import math
 
-from cyclegan_runner._internal.callbacks.after_step import epoch_is_scored
 from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.evaluation.scorer import Scorer
+from cyclegan_runner._internal.evaluation.scorer import Direction, Scorer, TranslationScorer, ValidationScorer
 from cyclegan_runner._internal.inference.saved import Saved, card_of, load_model, save_model
+from cyclegan_runner._internal.registry import with_options
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.metrics import read_metrics
 from cyclegan_runner._internal.runs.model_card import best_cards
+from cyclegan_runner._internal.schedule import epoch_is_scored
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.models.translator import Translator
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 
 _HIGHER_IS_BETTER = ("content", "psnr", "ssim", "accuracy")
@@ -20,8 +22,8 @@ _HIGHER_IS_BETTER = ("content", "psnr", "ssim", "accuracy")
 class Scores(Callback):
     every_rank = True
 
-    def __init__(self, run: RunFolder, scorer: Scorer, trainer: BaseTrainer) -> None:
-        settings = trainer.config.evaluation
+    def __init__(self, run: RunFolder, trainer: BaseTrainer) -> None:
+        settings, scorer = trainer.config.evaluation, _scorer_for(trainer)
         self._run, self._scorer, self._metric = run, scorer, settings.metric
         is_max = settings.mode == "max" or (settings.mode == "auto" and settings.metric in _HIGHER_IS_BETTER)
         self._sign = -1 if is_max else 1
@@ -39,7 +41,7 @@ class Scores(Callback):
             )
 
     def on_start(self, trainer: BaseTrainer) -> None:
-        """After a resume from before the best epoch, or with another metric: the best of the kept checkpoints."""
+        """Picks the best model from the kept checkpoints, in case the resume went back or changed the metric."""
         if not trainer.cluster.is_master:
             return
         rows = read_metrics(self._run)
@@ -62,8 +64,6 @@ class Scores(Callback):
             for name, key in self._keys.items():
                 if trainer.cluster.is_master and self._is_best(name, trainer.scores[key]):
                     self._keep(name, trainer.scores[key], Saved(trainer.model.exports[name], card_of(trainer, name)))
-        for callback in trainer.callbacks:
-            callback.on_scores(trainer)
 
     def _recover(self, name: str, score: float, checkpoint: Checkpoint) -> None:
         if self._is_best(name, score):
@@ -80,3 +80,15 @@ class Scores(Callback):
     def _keep(self, name: str, score: float, model: Saved) -> None:
         card = model.card | {"metric": self._metric, "score": score}
         save_model(model.network, card, self._run.best_models / f"{name}.keras")
+
+
+def _scorer_for(trainer: BaseTrainer) -> Scorer:
+    config, model, loader = trainer.config, trainer.model, trainer.data_loader
+    columns = loader.held_out("val") or loader.held_out("test")
+    metrics = with_options("evaluation.metrics", config.evaluation.metrics)
+    if not isinstance(model, Translator):
+        if metrics:
+            raise UsageError("evaluation.metrics scores translations. Return this model's scores from its validate().")
+        return ValidationScorer(config, trainer.cluster, columns, model.validate)
+    directions = {name: Direction(net, model.generators.get(name[::-1])) for name, net in model.generators.items()}
+    return TranslationScorer(config.evaluation, trainer.cluster, columns, directions, loader.paired, metrics)

@@ -1,11 +1,12 @@
 """TensorBoard's view of metrics.jsonl and the sample sheets, and its profiler."""
 
+import io
 from pathlib import Path
 
 import tensorflow as tf
-from PIL import Image
 
 from cyclegan_runner._internal.console import log, shown
+from cyclegan_runner._internal.images.pillow import open_any_size
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.metrics import Row, read_metrics
 from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -15,8 +16,8 @@ _SUFFIX = ".runner"
 Summary = tf.compat.v1.Summary
 
 
-class Board(Callback):
-    """Event files cannot be cut back to a checkpoint, so each launch writes its file anew from the run's records."""
+class TensorBoard(Callback):
+    """Writes the event file anew at each launch, because one cannot be cut back to the checkpoint being resumed."""
 
     def __init__(self, run: RunFolder) -> None:
         self._run = run
@@ -29,22 +30,29 @@ class Board(Callback):
         for row in read_metrics(self._run):
             self._write_row(row)
         for epoch, path in self._run.sample_sheets().items():
-            self.add_sheet(epoch, path)
+            self._write_sheet(epoch, path)
         self._writer.flush()
 
     def on_end(self, trainer: BaseTrainer) -> None:
         self._writer.close()
 
-    def add_row(self, row: Row) -> None:
+    def on_failure(self, trainer: BaseTrainer, error: BaseException) -> None:
+        self._writer.close()
+
+    def on_log(self, trainer: BaseTrainer, row: Row) -> None:
         self._write_row(row)
         self._writer.flush()
 
-    def add_sheet(self, epoch: int, path: Path) -> None:
+    def on_samples(self, trainer: BaseTrainer, sheet: Path) -> None:
+        self._write_sheet(trainer.progress.epoch, sheet)
+
+    def _write_sheet(self, epoch: int, path: Path) -> None:
         try:
-            with Image.open(path) as sheet:
-                image = Summary.Image(height=sheet.height, width=sheet.width, encoded_image_string=path.read_bytes())
+            png = path.read_bytes()
+            width, height = open_any_size(io.BytesIO(png)).size
         except OSError:
             return
+        image = Summary.Image(height=height, width=width, encoded_image_string=png)
         self._write([Summary.Value(tag="samples by epoch", image=image)], epoch)
 
     def _write_row(self, row: Row) -> None:
@@ -78,3 +86,6 @@ class Profile(Callback):
             with trainer.busy("writing the profile"):
                 tf.profiler.experimental.stop()
             log.info("The profile is in %s", shown(self._run.tensorboard / "plugins" / "profile"))
+
+    def on_failure(self, trainer: BaseTrainer, error: BaseException) -> None:
+        self.on_end(trainer)  # A process can run only one profiler, and may go on to another run.

@@ -145,7 +145,7 @@ def _fetch_source(work: Path, env: dict[str, str]) -> Path:
     flags = ["--no-deps", "--no-build-isolation", "--no-binary=horovod", "--require-hashes"]
     _pip("download", *flags, "--dest", str(work), "-r", str(pinned), env=env)
     with tarfile.open(work / f"horovod-{RELEASE}.tar.gz") as archive:
-        archive.extractall(work)  # The hash has vouched for its contents.
+        archive.extractall(work)  # Safe, since pip has checked the archive's hash.
     return work / f"horovod-{RELEASE}"
 
 
@@ -157,7 +157,7 @@ def _patch(source: Path) -> None:
 
 
 def _record_back_ends(mpi: bool) -> None:
-    """Otherwise each `horovodrun` loads TensorFlow twice to find them out, which is slow and noisy."""
+    """Writes the back ends into Horovod, which otherwise loads TensorFlow twice per launch to find them out."""
     importlib.invalidate_caches()
     util = Path(str(importlib.metadata.distribution("horovod").locate_file("horovod/common/util.py")))
     with util.open("a") as file:
@@ -181,7 +181,7 @@ def _pip(*arguments: str, env: dict[str, str] | None = None) -> None:
 
 
 def _cause(output: str) -> str:
-    """The compiler's or CMake's first complaint. The log's end is only the traceback of the call."""
+    """The compiler's or CMake's first error in a build log, whose end holds only Python's traceback."""
     complaint = re.search(r"^.*(CMake Error|nvcc fatal|\d: (fatal )?error:).*(\n.*){0,3}", output, re.MULTILINE)
     return complaint[0] if complaint else "\n".join(output.splitlines()[-25:])
 

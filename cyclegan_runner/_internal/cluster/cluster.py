@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 
 class Cluster:
-    """A *rank* is a process; a *replica* is a device with a copy of the weights.
+    """The devices that a run trains on. This class is one device; subclasses are several, or Horovod's ranks.
 
-    `gather`, `broadcast`, `maximum` and `average` are collectives: every rank must call them, in the same order.
+    A *rank* is a process, and a *replica* is a device with a copy of the weights. `gather`, `broadcast`, `maximum`
+    and `average` are collectives: every rank must call them, in the same order.
     """
 
     rank = 0
@@ -29,28 +30,30 @@ class Cluster:
 
     @property
     def is_master(self) -> bool:
+        """Whether this is rank 0, which alone writes the run folder."""
         return self.rank == 0
 
     @property
     def replicas(self) -> int:
+        """The number of devices, over all ranks."""
         return self.size * self.local_replicas
 
     # Between steps.
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Variables made in it are replicated."""
+        """A block in which new variables get a copy on each of this rank's devices."""
         return contextlib.nullcontext()
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in rank order."""
+        """Returns every rank's value, in rank order."""
         return [value]
 
     def broadcast(self, value: T) -> T:
-        """The master's value."""
+        """Returns the master's value on every rank."""
         return value
 
     def maximum(self, numbers: Sequence[int]) -> list[int]:
-        """Element by element, over the ranks: a vote that any rank can carry."""
+        """Returns the largest of the ranks' numbers at each position. With 0 and 1, that is whether any says yes."""
         return list(numbers)
 
     def distribute(self, batch: dict[str, np.ndarray]) -> Any:
@@ -68,6 +71,7 @@ class Cluster:
     # Inside a step.
 
     def local_replica(self) -> int:
+        """Which of this rank's devices is running the step."""
         return 0
 
     def average(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -75,7 +79,7 @@ class Cluster:
         return tensors
 
     def average_variables(self, variables: Sequence[keras.Variable]) -> None:
-        """Makes state that replicas update apart, such as a batch norm's, the same on all."""
+        """Sets each variable to its mean over the ranks, as a batch norm's running statistics need."""
 
     def apply(self, optimizer: keras.Optimizer, gradients: list[tf.Tensor], variables: list[Any], when: Any) -> None:
         """Applies averaged gradients, if the boolean tensor `when` is true. None means always."""

@@ -1,10 +1,13 @@
-"""Chooses the back end."""
+"""Sets up this process's devices, and picks the `Cluster` that suits them."""
 
+import contextlib
 import functools
 from typing import TYPE_CHECKING
 
-from cyclegan_runner._internal.cluster.devices import claim_devices, describe_gpu
+from cyclegan_runner._internal.cluster.devices import claim_devices, describe_gpu, load_tensorflow
 from cyclegan_runner._internal.cluster.launcher import check_launch, find_place
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
 
 if TYPE_CHECKING:
     from cyclegan_runner._internal.cluster.cluster import Cluster
@@ -28,3 +31,17 @@ def connect(use_horovod: bool, gpus: int, cpu: bool) -> "Cluster":
     from cyclegan_runner._internal.cluster.cluster import Cluster
 
     return Cluster(bool(chosen), names or ("the CPU" if cpu else "the CPU (no GPU was found)"))
+
+
+def connect_for(config: Config, cpu: bool) -> "Cluster":
+    """The devices that the config trains on."""
+    horovod = config.trainer.use_horovod
+    return connect(horovod, 1 if horovod else config.trainer.n_gpus, cpu)
+
+
+def connect_if_free() -> None:
+    """Sets up one device, unless this process has its devices already. Any will do for translating or scoring."""
+    load_tensorflow()
+    if not connect.cache_info().currsize:
+        with contextlib.suppress(UsageError):
+            connect(False, 1, False)

@@ -38,7 +38,7 @@ def visible_gpus() -> list[Any]:
 
 
 def choose_gpus(available: int, wanted: int, rank: Place | None) -> list[int]:
-    """Indices of the GPUs for this process, which is a Horovod rank if `rank` is given. None means the CPU."""
+    """The indices of this process's GPUs; an empty list means the CPU. `rank` is given under Horovod."""
     if rank is None:
         if wanted > max(available, 1):
             raise UsageError(
@@ -67,7 +67,8 @@ def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int
     try:
         config.set_visible_devices([gpus[index] for index in chosen], "GPU")
         for index in chosen:
-            config.experimental.set_memory_growth(gpus[index], True)
+            with contextlib.suppress(RuntimeError):  # A notebook may have used this very GPU already.
+                config.experimental.set_memory_growth(gpus[index], True)
         if wanted > 1 and not chosen:
             split = [config.LogicalDeviceConfiguration()] * wanted
             config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], split)
@@ -75,16 +76,16 @@ def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int
             _share_cores(rank, chosen)
     except RuntimeError:
         raise UsageError(
-            "TensorFlow has already set up other devices in this process. "
-            "Build the trainer before any other use of TensorFlow, or in a new process."
+            "TensorFlow has already set up other devices in this process, and cannot change them. "
+            "Keep gpus and cpu as they were, or restart Python (in a notebook: the kernel) and train first."
         ) from None
     return chosen
 
 
 def run_passes_side_by_side(count: int) -> None:
-    """Gives each op a share of the cores, for a step with that many independent passes. Less time goes on waiting."""
+    """Divides the cores among `count` independent passes, which is faster than giving each op all of them in turn."""
     threading = load_tensorflow().config.threading
-    if not threading.get_intra_op_parallelism_threads() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+    if count > 1 and not threading.get_intra_op_parallelism_threads() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
         with contextlib.suppress(RuntimeError):  # TensorFlow has started already.
             threading.set_intra_op_parallelism_threads(max(1, len(os.sched_getaffinity(0)) // count))
 
@@ -96,7 +97,7 @@ def describe_gpu(index: int) -> str:
 
 
 def pci_address(index: int) -> str | None:
-    """Asks the driver, whose numbering is TensorFlow's. nvidia-smi's may differ."""
+    """A GPU's address on the bus. It asks the driver, which numbers GPUs as TensorFlow does; nvidia-smi may not."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -108,7 +109,7 @@ def pci_address(index: int) -> str | None:
 
 
 def cores_near(address: str | None, pci_devices: Path = Path("/sys/bus/pci/devices")) -> set[int]:
-    """Empty where the system does not say."""
+    """The CPU cores closest to the GPU at that address, or none if the system does not say."""
     try:
         spans = [span.split("-") for span in (pci_devices / str(address) / "local_cpulist").read_text().split(",")]
         return {core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)}

@@ -1,32 +1,33 @@
 """Test what a launch depends on: the config, every image, the devices, Horovod and notifications."""
 
 import argparse
-import contextlib
 import socket
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
+from cyclegan_runner._internal.cluster.connect import connect_if_free
 from cyclegan_runner._internal.cluster.devices import describe_gpu, load_tensorflow, visible_gpus
 from cyclegan_runner._internal.cluster.launcher import horovod_is_installed
-from cyclegan_runner._internal.commands.arguments import with_progress
-from cyclegan_runner._internal.commands.cli import add_config_arguments
-from cyclegan_runner._internal.config.defaults import keys_without_effect
+from cyclegan_runner._internal.commands.arguments import add_config_arguments
+from cyclegan_runner._internal.config.methods import check_names
 from cyclegan_runner._internal.config.plugins import is_plugin
+from cyclegan_runner._internal.config.unused_keys import PluginReads, keys_without_effect
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.evaluation.dinov2_weights import find_weights
+from cyclegan_runner._internal.notify.bot_api import recent_chats
 from cyclegan_runner._internal.notify.channels import channels, describe_channels, notify
 from cyclegan_runner._internal.notify.delivery import DeliveryError
+from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner._internal.project import horovod_installer
+from cyclegan_runner._internal.registry import make_loader, make_model, named_by
 from cyclegan_runner._internal.secrets import setting
-from cyclegan_runner.model_trainer_builder import _build_model, _check_names, _load_data, _resolve
+from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
-from cyclegan_runner.utils.telegram_noti import _recent_chats
 
 if TYPE_CHECKING:
-    from cyclegan_runner.data_loader._source import Source
+    from cyclegan_runner.base.base_trainer import BaseTrainer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,19 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> int:
     config = typed(process_config(flags.config, overrides=flags.rest))
-    _check_names(config)
-    config_warnings = list(keys_without_effect(config))
+    check_names(config)
     log.info(
         "Config: %s, %s on %s", config.exp.name, config.model.structure, config.dataset.path or "the given folders"
     )
-    for warning in config_warnings:
+    for warning in keys_without_effect(config).values():
         log.warning("%s", warning)
     checks: list[Callable[[], None]] = [
         lambda: _notifications(config, flags.notify),
         _devices,
         _horovod,
         lambda: _images(config),
-        lambda: _model(config),
+        lambda: _model(PluginReads(config)),
     ]
     problems = 0
     for check in checks:
@@ -67,7 +67,7 @@ def _notifications(config: Config, send: bool) -> None:
         return
     if setting("TELEGRAM_TOKEN") and not setting("TELEGRAM_CHAT_ID"):
         try:
-            chats = "".join(f"\n  TELEGRAM_CHAT_ID={number}    # {name}" for number, name in _recent_chats().items())
+            chats = "".join(f"\n  TELEGRAM_CHAT_ID={number}    # {name}" for number, name in recent_chats().items())
         except DeliveryError as error:
             raise UsageError(f"Telegram: {error}") from None
         raise UsageError(
@@ -98,45 +98,37 @@ def _horovod() -> None:
 
 
 def _images(config: Config) -> None:
-    name = config.dataset.data_loader.type
-    if is_plugin(name):
-        loader = _load_data(config, cpu=False)
+    if is_plugin(config.dataset.data_loader.type):
+        loader = make_loader(config, connect_if_free)
         for index in with_progress(range(loader.epoch_size), loader.epoch_size, "Reading"):
             loader.sample(index)
         log.info("Data: read %d samples.", loader.epoch_size)
         return
-    kind = _resolve("dataset.data_loader.type", name)
-    sources = [
-        source for split in ("train", "val", "test") for source in kind._find_sources(config.dataset, split).values()
-    ]
-    if bad := sum(map(_read_all, sources)):
+    if bad := named_by(config, "dataset.data_loader.type").count_bad_images(config.dataset):
         raise UsageError(
             f"{bad} image(s) cannot be used. Training replaces them, unless they are over 5 % of a domain."
         )
-    _load_data(config, cpu=False)  # For its warnings on sizes and ranges.
+    make_loader(config)  # For its warnings on sizes and ranges.
 
 
-def _read_all(source: "Source") -> int:
-    from cyclegan_runner._internal.images.images import ImageError
+def _model(reads: PluginReads) -> None:
+    config = reads.config
+    connect_if_free()
+    from cyclegan_runner._internal.cluster.cluster import Cluster
 
-    def is_bad(item: int) -> bool:
-        try:
-            source.read(item)
-        except ImageError as error:
-            log.warning("%s", error)
-            return True
-        return False
-
-    with contextlib.ExitStack() as stack:
-        threads = ThreadPoolExecutor()
-        stack.callback(threads.shutdown, cancel_futures=True)
-        bad = sum(with_progress(threads.map(is_bad, range(len(source))), len(source), "Reading"))
-    log.info("Images: %d in %s, %d of them bad.", len(source), " and ".join(map(str, source.folders.values())), bad)
-    return bad
-
-
-def _model(config: Config) -> None:
-    model, _ = _build_model(config, _load_data(config, cpu=False) if is_plugin(config.model.structure) else None)
+    loader = make_loader(config) if is_plugin(config.model.structure) or reads.warnings() else None
+    model, trainer_class = make_model(config, loader)
     log.info("Networks: %s", ", ".join(f"{name} {net.count_params():,}" for name, net in model.networks.items()))
     if config.evaluation.freq and model.exports.keys() & {"a2b", "b2a"}:
         log.info("Scores: weights in %s", find_weights(config.evaluation.features))
+    if loader and reads.warnings():  # A plugin may read these keys only in its step.
+        trainer = trainer_class(model, loader, Cluster())
+        trainer.callbacks = [_OneStep()]
+        trainer.train()
+    for warning in reads.warnings().values():
+        log.warning("%s", warning)
+
+
+class _OneStep(Callback):
+    def on_step(self, trainer: "BaseTrainer") -> None:
+        trainer.request_stop("check")

@@ -1,14 +1,18 @@
 """Picks the command, parses its flags, and turns a user's mistake into a few lines and exit status 2."""
 
 import argparse
+import difflib
 import importlib
+import logging
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
 from cyclegan_runner._internal.cluster.launcher import find_place
+from cyclegan_runner._internal.commands.arguments import add_config_arguments
 from cyclegan_runner._internal.console import log, log_to_terminal
 from cyclegan_runner._internal.project import VERSION, program
 from cyclegan_runner.utils.errors import RunError, UsageError, did_you_mean
@@ -33,13 +37,27 @@ _MODULES = {"import": "import_", "install-horovod": "install_horovod"}
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
-        hint = did_you_mean(unknown, self._option_string_actions) if message.startswith("unrecognized") else ""
+        hint = self._hint_for(unknown) if message.startswith("unrecognized") else ""
         raise UsageError(f"{message}.{hint} See: {self.prog} --help")
+
+    def _hint_for(self, flag: str) -> str:
+        from cyclegan_runner._internal.config.validation import suggest
+
+        flags = self._option_string_actions
+        is_typo = difflib.get_close_matches(flag, flags, cutoff=0.8)
+        # The official PyTorch code has flags for what are keys here.
+        if "--config" in flags and not is_typo and (key := suggest(flag.lstrip("-"))):
+            return f"{key} A key is set as key=value."
+        return did_you_mean(flag, flags)
 
 
 def run_command(arguments: list[str], train: Callable[[argparse.Namespace], None]) -> int:
     place = find_place()
     log_to_terminal(progress=place.is_master)
+    # The image readers remark on odd tags in sound files. We name the files that really cannot be used.
+    warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
+    for reader in ("tifffile", "imagecodecs"):
+        logging.getLogger(reader).setLevel(logging.CRITICAL)
     try:
         return _dispatch(arguments, train)
     except (UsageError, RunError) as error:
@@ -55,11 +73,6 @@ def run_command(arguments: list[str], train: Callable[[argparse.Namespace], None
     except OSError as error:
         log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
         return 1
-
-
-def add_config_arguments(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument("--config", metavar="FILE", help=f"YAML or JSON, or a name in configs/ (default: {default})")
-    parser.add_argument("rest", nargs="*", metavar="key=value", help="override a config key: trainer.batch_size=4")
 
 
 def _dispatch(arguments: list[str], train: Callable[[argparse.Namespace], None]) -> int:

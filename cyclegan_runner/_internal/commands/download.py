@@ -13,10 +13,10 @@ from typing import IO
 import requests
 
 from cyclegan_runner._internal.atomic import atomically
-from cyclegan_runner._internal.commands.arguments import with_progress
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.evaluation import dinov2_weights
 from cyclegan_runner._internal.images.public_datasets import BASE_URL, PUBLIC_DATASETS
+from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner.utils.errors import RunError, UsageError, did_you_mean
 
 _CHUNK = 1 << 18

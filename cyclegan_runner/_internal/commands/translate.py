@@ -4,8 +4,9 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 
 from cyclegan_runner._internal.cluster.connect import connect
-from cyclegan_runner._internal.commands.arguments import add_model_arguments, path, positive, with_progress
+from cyclegan_runner._internal.commands.arguments import add_model_arguments, path, positive
 from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner._internal.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
@@ -44,23 +45,25 @@ def run(flags: argparse.Namespace) -> int:
     inputs, unsupported = find_inputs(flags.inputs, flags.out)
 
     connect(False, 1, flags.cpu)
+    from cyclegan_runner._internal.inference.generator import Generator
     from cyclegan_runner._internal.inference.saved import load_model
-    from cyclegan_runner._internal.inference.translate import ImageTranslator
 
-    chain = {"": ImageTranslator(load_model(source, direction))}
+    chain = {"": Generator(load_model(source, direction))}
     if way_back:
-        chain["_cycle"] = ImageTranslator(load_model(way_back, direction[::-1]))
-    jobs = plan_jobs(inputs, flags.out, {tag: translator._target for tag, translator in chain.items()})
+        chain["_cycle"] = Generator(load_model(way_back, direction[::-1]))
+    for generator in chain.values() if flags.tile else ():
+        generator.tiler.refuse_if_unsuited()
+    jobs = plan_jobs(inputs, flags.out, {tag: generator.target for tag, generator in chain.items()})
     log.info("Translating %d image(s) with %s of %s", len(jobs), direction, source)
     shrunk = []
 
     def translate(job: Job) -> bool:
         try:
-            pixels = read_image(job.source, chain[""].channels, flags.max_megapixels)
-            if flags.scale == "trained" and chain[""]._trained_size(pixels.shape)[0] < pixels.shape[0]:
+            pixels = read_image(job.source, chain[""].source.channels, flags.max_megapixels)
+            if flags.scale == "trained" and chain[""].trained_size(pixels.shape)[0] < pixels.shape[0]:
                 shrunk.append(job)
-            for translator, output in zip(chain.values(), job.outputs, strict=True):
-                pixels = translator(pixels, flags.scale, flags.tile)
+            for generator, output in zip(chain.values(), job.outputs, strict=True):
+                pixels = generator(pixels, flags.scale, flags.tile)
                 write_image(output, pixels)
         except (ImageError, OSError, ValueError, MemoryError) as error:
             log.error("%s: %s", job.source, error)

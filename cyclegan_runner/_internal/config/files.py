@@ -1,9 +1,11 @@
 """Finds config files, follows `extends`, and reads `key=value` overrides."""
 
+import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.plugins import anchor_plugins
@@ -42,18 +44,44 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> tuple[Tree, l
     """A file's settings on top of those that it extends, and all the files that were read."""
     if path.resolve() in (file.resolve() for file in extended_by):
         raise UsageError(f"`extends` goes in a circle: {' → '.join(map(str, (*extended_by, path)))}.")
-    settings = _read_one(path)
+    settings, files = _with_parents(_read_one(path), str(path), path.parent, (*extended_by, path))
+    return settings, [path, *files]
+
+
+def read_dict(config: Mapping[str, Any], source: str) -> tuple[Tree, list[Path]]:
+    """Like `read_config`, for a dict from Python. Its keys may be nested or dotted."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "tolist"):  # NumPy's numbers and arrays.
+            return value.tolist()
+        raise UsageError(f"{source}: {value!r} cannot be stored with the run. Name code as 'file.py:name'.")
+
+    # By way of JSON, so that a dict means what the same file would, and the run can store it.
+    return _with_parents(parse_json(json.dumps(dict(config), default=plain), source), source, Path(), ())
+
+
+def read_override_dict(overrides: Mapping[str, Any] | None) -> Tree:
+    """The settings that overrides from Python make."""
+    if not isinstance(overrides, Mapping | None) or "extends" in (overrides or {}):
+        raise UsageError(f"overrides is {overrides!r}, but should map keys to values: {{'trainer.batch_size': 4}}.")
+    return read_dict(overrides or {}, "overrides")[0]
+
+
+def _with_parents(settings: Tree, source: str, folder: Path, chain: tuple[Path, ...]) -> tuple[Tree, list[Path]]:
     parent = settings.pop("extends", None)
-    settings = anchor_plugins(check_keys(settings, str(path)), path.parent)
+    settings = anchor_plugins(check_keys(settings, source), folder)
     if parent is None:
-        return settings, [path]
+        return settings, []
     if not isinstance(parent, str):
-        raise UsageError(f"{path}: extends is {parent!r}, but takes one file's name.")
-    inherited, files = read_config(find_config(parent, path.parent), (*extended_by, path))
-    return layer(inherited, settings), [path, *files]
+        raise UsageError(f"{source}: extends is {parent!r}, but takes one file's name.")
+    inherited, files = read_config(find_config(parent, folder), chain)
+    return layer(inherited, settings), files
 
 
 def read_overrides(overrides: Iterable[str]) -> Tree:
+    """The settings that `key=value` words make."""
     settings: Tree = {}
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -66,7 +94,7 @@ def read_overrides(overrides: Iterable[str]) -> Tree:
 
 
 def layer(lower: Tree, upper: Tree) -> Tree:
-    """`upper` on top of `lower`. Naming a data set forgets where the inherited one was."""
+    """`upper` on top of `lower`. If `upper` names another data set, the folders that `lower` gives are dropped."""
     for key in ("dataset.name", "dataset.path"):
         if tree.get(upper, key) not in (None, tree.get(lower, key)):
             lower = tree.without(lower, "dataset.name", "dataset.path", *_FOLDER_KEYS)

@@ -21,7 +21,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 def decode(data: bytes) -> str:
-    """Text in UTF-8 or UTF-16, with or without a byte-order mark. Raises UnicodeError for anything else."""
+    """Decodes UTF-8 or UTF-16, with or without a byte-order mark. Raises UnicodeError for anything else."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
     if b"\0" in data[:2]:

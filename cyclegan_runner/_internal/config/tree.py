@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 Tree = dict[str, Any]
-Key = tuple[str, ...]
+Key = tuple[str, ...]  # A dotted key's parts. Free-form options may have dots inside a part.
 
 
-def get(tree: Tree, key: str, default: Any = None) -> Any:
+def get(tree: Tree, key: str | Key, default: Any = None) -> Any:
     value: Any = tree
-    for part in key.split("."):
+    for part in _parts(key):
         if not isinstance(value, dict) or part not in value:
             return default
         value = value[part]
@@ -18,7 +18,7 @@ def get(tree: Tree, key: str, default: Any = None) -> Any:
 
 def nest(key: str | Key, value: Any) -> Tree:
     """`nest("a.b", 1)` is `{"a": {"b": 1}}`."""
-    for part in reversed(key.split(".") if isinstance(key, str) else key):
+    for part in reversed(_parts(key)):
         value = {part: value}
     return dict(value)
 
@@ -46,12 +46,12 @@ def merge(*trees: Tree) -> Tree:
     return merged
 
 
-def without(tree: Tree, *keys: str) -> Tree:
+def without(tree: Tree, *keys: str | Key) -> Tree:
+    """A new tree that lacks these keys."""
     pruned = merge(tree)
     for key in keys:
-        parent, _, name = key.rpartition(".")
-        section = get(pruned, parent) if parent else pruned
-        if isinstance(section, dict):
+        *parents, name = _parts(key)
+        if isinstance(section := get(pruned, tuple(parents)), dict):
             section.pop(name, None)
     return pruned
 
@@ -60,3 +60,16 @@ def changed(old: Tree, new: Tree) -> Tree:
     """The part of `new` that `old` lacks, or has with another value."""
     before = dict(leaves(old))
     return merge(*(nest(key, value) for key, value in leaves(new) if key not in before or before[key] != value))
+
+
+def removed(old: Tree, new: Tree, prefix: Key = ()) -> Iterator[Key]:
+    """The keys and sections of `old` that `new` lacks."""
+    for name, value in old.items():
+        if name not in new:
+            yield (*prefix, name)
+        elif isinstance(value, dict) and isinstance(new[name], dict):
+            yield from removed(value, new[name], (*prefix, name))
+
+
+def _parts(key: str | Key) -> Key:
+    return tuple(key.split(".")) if isinstance(key, str) else key

@@ -1,6 +1,5 @@
-"""Checks settings against the schema, and words what is wrong."""
+"""Checks settings against the schema, and explains what is wrong with them."""
 
-import difflib
 from collections.abc import Iterator
 from typing import Any, get_args
 
@@ -8,12 +7,14 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from cyclegan_runner._internal.config import tree
+from cyclegan_runner._internal.config.suggestions import suggest_key
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config, Section
 
 
 def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key, with its field in the schema."""
     for name, field in section.model_fields.items():
         if subsection := _subsection(field):
             yield from all_keys(subsection, f"{prefix}{name}.")
@@ -22,13 +23,14 @@ def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tupl
 
 
 def check_keys(settings: Tree, source: str, section: type[Section] = Config, prefix: str = "") -> Tree:
-    """The settings less their empty sections. Refuses unknown keys."""
+    """Refuses unknown keys. Returns the settings, without sections that are written but left empty."""
     checked = {}
     for name, value in settings.items():
         key = prefix + name
         if name not in section.model_fields:
             key = next(iter(tree.flatten({key: value})), key)
-            raise UsageError(f"{source}: unknown key {key}. Did you mean {_nearest_key(key)}?")
+            there = f" {prefix.rstrip('.') or 'A config'} has: {', '.join(section.model_fields)}."
+            raise UsageError(f"{source}: unknown key {key}.{suggest(key) or there}")
         subsection = _subsection(section.model_fields[name])
         if subsection is None:
             checked[name] = value
@@ -38,6 +40,11 @@ def check_keys(settings: Tree, source: str, section: type[Section] = Config, pre
             example = next(iter(subsection.model_fields))
             raise UsageError(f"{source}: {key} is a section, not a value. Set its keys, such as {key}.{example}.")
     return checked
+
+
+def suggest(typed: str) -> str:
+    """Sentences that name the key that `typed` probably means, with a leading space; or nothing."""
+    return suggest_key(typed, [key for key, _ in all_keys()])
 
 
 def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Config:
@@ -58,12 +65,6 @@ def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Conf
 def _subsection(field: FieldInfo) -> type[Section] | None:
     kind = field.annotation
     return kind if isinstance(kind, type) and not get_args(kind) and issubclass(kind, Section) else None
-
-
-def _nearest_key(key: str) -> str:
-    known = [name for name, _ in all_keys()]
-    same_name = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
-    return difflib.get_close_matches(key, same_name or known, n=1, cutoff=0)[0]
 
 
 def _key_at(settings: Tree, problem: Any) -> str:

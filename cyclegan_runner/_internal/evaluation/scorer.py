@@ -138,15 +138,17 @@ class ValidationScorer:
 
 
 def _compiled(network: Net) -> Net:
-    """For one image at a time, so that a score never depends on how the work was split."""
+    """Compiles a network for one image at a time, so that a score never depends on how the work was split."""
     function = tf.function(network, autograph=False)
     return lambda image: np.asarray(function(image[None])[0])
 
 
 def _spread(count: int, limit: int) -> list[int]:
+    """The indices of at most `limit` items, evenly spread."""
     return [index * count // min(count, limit) for index in range(min(count, limit))]
 
 
 def _shared(cluster: Cluster, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Maps a function over the items, with each rank doing its share. All ranks get all results."""
     shares = cluster.gather([function(item) for item in items[cluster.rank :: cluster.size]])
     return [shares[index % cluster.size][index // cluster.size] for index in range(len(items))]

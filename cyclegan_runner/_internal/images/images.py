@@ -1,10 +1,8 @@
 """The one image reader, for training, scores and `translate`. Pixels keep the type they have in the file."""
 
 import io
-import logging
 import math
 import os
-import warnings
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
@@ -13,18 +11,13 @@ from PIL import Image
 
 from cyclegan_runner._internal.atomic import atomically
 from cyclegan_runner._internal.images.listing import FORMATS, TIFF_SIGNATURES
+from cyclegan_runner._internal.images.pillow import open_any_size
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 
 __all__ = ["ImageError", "read_image"]
 
-_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "PPM")
 _ORIENTATION_TAG = 274
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-
-Image.MAX_IMAGE_PIXELS = None  # Ours is checked instead, and can be set.
-warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # Odd EXIF data in a sound picture.
-for _noisy in ("tifffile", "imagecodecs"):
-    logging.getLogger(_noisy).setLevel(logging.CRITICAL)
 
 
 class ImageError(Exception):
@@ -38,7 +31,11 @@ class _Decoded(NamedTuple):
 
 
 def read_image(path: str | os.PathLike[str], channels: int = 3, max_megapixels: float = MAX_MEGAPIXELS) -> np.ndarray:
-    """An upright (height, width, channels) array. The content decides the format, not the file's name."""
+    """Reads an image file as an upright (height, width, channels) array, in the file's own pixel type.
+
+    The content decides the format, and not the name. Grey, colour and transparency are converted to `channels`.
+    Raises `ImageError` for a file that is damaged, cannot have that many channels, or is over `max_megapixels`.
+    """
     try:
         with open(path, "rb") as file:
             is_tiff = file.read(4) in TIFF_SIGNATURES
@@ -50,6 +47,24 @@ def read_image(path: str | os.PathLike[str], channels: int = 3, max_megapixels: 
         raise ImageError(f"damaged, or not one of {FORMATS}") from None
     except Exception as error:  # Decoders raise every kind of error for damaged files.
         raise ImageError(getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
+    return _finished(decoded, channels)
+
+
+def from_pillow(image: Image.Image, channels: int) -> np.ndarray:
+    """What `read_image` would give for the same picture in a file."""
+    try:
+        image.load()
+    except OSError as error:
+        raise ImageError(str(error)) from None
+    return _finished(_Decoded(pixels := _pixels_of(image), _usual_alpha(pixels), _orientation_of(image)), channels)
+
+
+def from_array(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """What `read_image` would give for a PNG of this (height, width, channels) array."""
+    return _finished(_Decoded(pixels, _usual_alpha(pixels), 1), channels)
+
+
+def _finished(decoded: _Decoded, channels: int) -> np.ndarray:
     if decoded.pixels.size == 0:
         raise ImageError("has no pixels")
     if decoded.pixels.dtype.kind == "f" and not np.isfinite(decoded.pixels).all():
@@ -58,7 +73,7 @@ def read_image(path: str | os.PathLike[str], channels: int = 3, max_megapixels: 
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
-    """TIFF or PNG, by the suffix."""
+    """Writes a TIFF or a PNG, by the suffix."""
     with atomically(path) as partial:
         if path.suffix == ".tif":
             import tifffile
@@ -75,12 +90,12 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
 
 
 def type_range(dtype: np.dtype[Any] | str) -> tuple[float, float]:
-    """Black and white, for a pixel type."""
+    """The values of black and white in a pixel type."""
     return (0, 1) if np.dtype(dtype).kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def cast(values: np.ndarray, dtype: np.dtype[Any] | str) -> np.ndarray:
-    """Rounds and clips where the type needs it."""
+    """Converts to a pixel type, with rounding and clipping if it holds whole numbers."""
     if np.dtype(dtype).kind == "f":
         return values.astype(dtype)
     exact = values.astype(np.float64) if np.dtype(dtype).itemsize > 2 else values
@@ -98,23 +113,37 @@ def _check_size(height: int, width: int, channels: int, max_megapixels: float) -
 
 def _decode_common(file: BinaryIO, max_megapixels: float) -> _Decoded:
     header = file.read(26)
-    image: Image.Image = Image.open(file, formats=_PILLOW_FORMATS)
+    image = open_any_size(file)
     _check_size(image.height, image.width, len(image.getbands()), max_megapixels)
     is_png = image.format == "PNG"
     image.load()
-    orientation = image.getexif().get(_ORIENTATION_TAG, 1)
     # Pillow drops the low byte of 16-bit colour, and misses the transparent shade in grey of few bits.
     if is_png and (header[24] == 16 or (header[25] == 0 and "transparency" in image.info)):
         import imagecodecs
 
         file.seek(0)
         pixels = np.atleast_3d(imagecodecs.png_decode(file.read()))
-    elif image.mode in ("I", "F"):
-        pixels = np.atleast_3d(np.asarray(image, np.uint16 if image.mode == "I" else np.float32))
     else:
-        mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + ("A" if image.has_transparency_data else "")
-        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-    return _Decoded(pixels, "straight" if pixels.shape[2] in (2, 4) else None, orientation)
+        pixels = _pixels_of(image)
+        if image.mode == "I":  # How Pillow holds a 16-bit PNM.
+            pixels = pixels.astype(np.uint16)
+    return _Decoded(pixels, _usual_alpha(pixels), _orientation_of(image))
+
+
+def _pixels_of(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        return np.atleast_3d(np.asarray(image, np.uint16 if image.mode.startswith("I;16") else None))
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + ("A" if image.has_transparency_data else "")
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def _orientation_of(image: Image.Image) -> int:
+    orientation: int = image.getexif().get(_ORIENTATION_TAG, 1)
+    return orientation
+
+
+def _usual_alpha(pixels: np.ndarray) -> Literal["straight"] | None:
+    return "straight" if pixels.shape[2] in (2, 4) else None
 
 
 def _decode_tiff(file: BinaryIO, max_megapixels: float) -> _Decoded:
@@ -124,7 +153,7 @@ def _decode_tiff(file: BinaryIO, max_megapixels: float) -> _Decoded:
     with tifffile.TiffFile(file) as tiff:
         first = tiff.series[0]
         page = first.keyframe
-        # Pages written one by one are separate series; alike and grey, they are the channels of one image.
+        # Pages written one by one are separate series. Grey ones of the same size are the channels of one image.
         stack = [series for series in tiff.series if series.shape == first.shape] if first.ndim == 2 else [first]
         height, width = page.imagelength, page.imagewidth
         _check_size(height, width, len(stack) * math.prod(first.shape) // max(1, height * width), max_megapixels)

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.rewrites.rewrite import trace
 @dataclass(frozen=True)
 class Geometry:
     multiple: int  # Height and width must be multiples of this.
-    reach: int  # An output pixel depends on inputs no further away, norms aside. Also a multiple.
+    reach: int  # An output pixel depends on inputs at most this far away, apart from norms' statistics.
 
     @classmethod
     def of(cls, network: keras.Model) -> "Geometry":
@@ -35,7 +35,7 @@ class Geometry:
         return cls(multiple, round_up(max(reach for reach, _ in known.values()), multiple))
 
     def padded(self, image: np.ndarray) -> np.ndarray:
-        """Mirrored out to a size that the network takes. Reflection inside it needs 2 pixels at the coarsest level."""
+        """Mirrors the image out to a size that the network takes: at least 2 pixels at its coarsest level."""
         least = self.multiple if self.multiple > 32 else max(8, 2 * self.multiple)
         extra = [(0, max(least, round_up(side, self.multiple)) - side) for side in image.shape[:2]]
         return np.pad(image, [*extra, (0, 0)], mode="symmetric") if np.any(extra) else image

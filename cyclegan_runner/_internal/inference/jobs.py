@@ -42,7 +42,7 @@ def find_inputs(inputs: list[Path], out: Path) -> tuple[dict[Path, Path], int]:
 
 
 def plan_jobs(inputs: dict[Path, Path], out: Path, results: dict[str, PixelFormat]) -> list[Job]:
-    """`results` gives the format of each file that an input becomes, by what is added to its stem."""
+    """Names each input's output files. `results` maps what is added to the stem to that output's format."""
     stems = Counter(_folded(name.with_suffix("")) for name in inputs.values())
     sources = {os.path.realpath(source) for source in inputs}
     taken: set[str] = set()

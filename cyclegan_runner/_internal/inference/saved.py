@@ -1,5 +1,6 @@
 """Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file."""
 
+import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.atomic import PARTIAL_PREFIX, atomically
+from cyclegan_runner._internal.inference.older_keras import copy_for_older_keras
 from cyclegan_runner._internal.project import VERSION
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.runs.model_card import FORMAT, Card, add_card, read_card
@@ -34,8 +36,10 @@ def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
 
 
 def save_model(network: keras.Model, card: Card, path: Path) -> None:
-    with atomically(path) as partial, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        keras.saving.save_model(network, partial)
+    with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            keras.saving.save_model(network, as_saved := Path(folder, "model.keras"))
+        copy_for_older_keras(as_saved, partial)
         add_card(partial, card)
 
 

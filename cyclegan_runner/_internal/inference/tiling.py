@@ -4,6 +4,7 @@ Tiles overlap by the network's whole reach, and all use one set of instance-norm
 nothing; the only difference from one pass is that a large image's statistics are estimated from patches of it.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,8 +15,11 @@ import tensorflow as tf
 
 from cyclegan_runner._internal.inference.geometry import Geometry, round_up
 from cyclegan_runner._internal.rewrites.patterns import is_instance_norm
-from cyclegan_runner._internal.rewrites.rewrite import Node, Rewritten, Rule, Swap
+from cyclegan_runner._internal.rewrites.rewrite import Node, Rewritten, Rule, Swap, all_layers
+from cyclegan_runner.utils.errors import UsageError
 
+_ATTENTION = (keras.layers.Attention, keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
+_TOLERANCE = 1e-3  # An eighth of a level in 8 bits, and well above a GPU's rounding.
 _PATCH = 96
 _SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The least and the most that the statistics come from.
 
@@ -24,14 +28,15 @@ Statistics = list[tuple[tf.Tensor, tf.Tensor]]  # Each norm's mean and variance,
 
 class Tiler:
     def __init__(self, network: keras.Model, geometry: Geometry, rules: Sequence[Rule]) -> None:
-        self._geometry = geometry
-        self._network = Rewritten(network, [self._norm_rule, *rules])
+        self._model, self._geometry = network, geometry
+        fast = Rewritten(network, [self._norm_rule, *rules])
         self._moments: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]  # Set for each trace.
-        self._measure = tf.function(self._measured, autograph=False)
-        self._apply = tf.function(self._with_statistics, autograph=False)
+        self._measure = tf.function(functools.partial(self._measured, network=fast), autograph=False)
+        self._apply = tf.function(functools.partial(self._with_statistics, network=fast), autograph=False)
 
     def __call__(self, image: np.ndarray, tile: int) -> np.ndarray:
         """`image` is (height, width, channels), of a size that the network takes."""
+        self.refuse_if_unsuited()
         multiple, reach = self._geometry.multiple, self._geometry.reach
         tile = round_up(tile, multiple)
         budget = int(np.clip(4 * tile * tile, *_SAMPLE_PIXELS))
@@ -45,7 +50,37 @@ class Tiler:
         assert result is not None
         return result
 
-    def _measured(self, patches: tf.Tensor, shares: tf.Tensor) -> Statistics:
+    def refuse_if_unsuited(self) -> None:
+        """Refuses a network whose output at a pixel depends on the whole image, so that tiles would not match."""
+        if self._obstacle:
+            raise UsageError(
+                f"this model cannot work in tiles: {self._obstacle}, so each tile would come out differently. "
+                "Translate without tiles, at a size of up to 1.2 megapixels."
+            )
+
+    @functools.cached_property
+    def _obstacle(self) -> str | None:
+        for layer in all_layers([self._model]):
+            if isinstance(layer, _ATTENTION):
+                return f"its attention layer {layer.name} looks at the whole image"
+        if not self._corner_ignores_the_rest():
+            return "some layer looks at the whole image, as attention and global pooling do"
+        return None
+
+    def _corner_ignores_the_rest(self) -> bool:
+        """Tries it out: a corner of a test image must come out the same alone as with other content beyond it."""
+        multiple, reach = self._geometry.multiple, self._geometry.reach
+        kept = round_up(8, multiple)
+        side = reach + kept
+        whole = np.ones((1, *[side + round_up(side / 4, multiple)] * 2, self._model.input_shape[-1]), np.float32)
+        corner = whole[:, :side, :side]
+        corner[...] = np.random.default_rng(0).uniform(-1, 0.5, corner.shape)
+        plain = Rewritten(self._model, [self._norm_rule])
+        statistics = self._measured(whole, np.ones(1, np.float32), plain)
+        alone, within = (self._with_statistics(image, statistics, plain)[:, :kept, :kept] for image in (corner, whole))
+        return bool(np.abs(alone - within).max() <= _TOLERANCE)
+
+    def _measured(self, patches: tf.Tensor, shares: tf.Tensor, network: Rewritten) -> Statistics:
         statistics: Statistics = []
 
         def pooled(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -58,13 +93,13 @@ class Tiler:
             return statistics[-1]
 
         self._moments = pooled
-        self._network(patches)
+        network(patches)
         return statistics
 
-    def _with_statistics(self, window: tf.Tensor, statistics: Statistics) -> tf.Tensor:
+    def _with_statistics(self, window: tf.Tensor, statistics: Statistics, network: Rewritten) -> tf.Tensor:
         remaining = iter(statistics)
         self._moments = lambda _: next(remaining)
-        return self._network(window)
+        return network(window)
 
     def _norm_rule(self, node: Node) -> Swap | None:
         layer = node.op
@@ -86,7 +121,7 @@ def _spans(length: int, tile: int, reach: int) -> Iterator[tuple[slice, slice, s
 
 
 def _typical_patches(image: np.ndarray, side: int, budget: int) -> tuple[np.ndarray, np.ndarray]:
-    """Patches, and the share of the image that each stands for. One patch for each cluster of look-alikes."""
+    """Picks patches that represent the image, one for each group of similar ones, and each one's share of it."""
     if image.shape[0] * image.shape[1] <= budget:
         return image[None], np.ones(1, np.float32)
     height, width = (min(side, length) for length in image.shape[:2])
@@ -100,13 +135,13 @@ def _typical_patches(image: np.ndarray, side: int, budget: int) -> tuple[np.ndar
 
 
 def _looks(patch: np.ndarray) -> np.ndarray:
-    """Colour, contrast, and the amount of detail in each direction."""
+    """What patches are compared by: colour, contrast, and the amount of detail in each direction."""
     detail = [2 * np.diff(patch, axis=axis).std() for axis in (0, 1)]
     return np.hstack([patch.mean(axis=(0, 1)), patch.std(axis=(0, 1)), detail])
 
 
 def _medoids(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """k-means from an even spread: the point nearest to each centre, and each cluster's size."""
+    """Clusters the points by k-means. Returns the point nearest to each centre, and each cluster's size."""
     order = np.argsort(points.sum(axis=1))
     centres = points[order[np.linspace(0, len(points) - 1, count).astype(int)]]
     for _ in range(20):

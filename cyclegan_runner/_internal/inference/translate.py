@@ -1,87 +1,53 @@
-"""Translates images of any size with a saved generator."""
+"""Translates images from Python."""
 
-import threading
-from collections import Counter
-from typing import Any, Literal
+import os
+from typing import Literal
 
 import numpy as np
-import tensorflow as tf
 
-from cyclegan_runner._internal.images.pixels import PixelFormat, cover_scale, resize
-from cyclegan_runner._internal.inference.geometry import Geometry
+from cyclegan_runner._internal.inference.generator import Generator
+from cyclegan_runner._internal.inference.inputs import Picture, as_pixels
 from cyclegan_runner._internal.inference.saved import Saved, load_model
-from cyclegan_runner._internal.inference.tiling import Tiler
-from cyclegan_runner._internal.rewrites import fast
-from cyclegan_runner._internal.rewrites.rewrite import Rewritten
 from cyclegan_runner._internal.runs.find_model import find_model
 from cyclegan_runner.utils.errors import UsageError
 
 __all__ = ["ImageTranslator"]
 
-DEFAULT_TILE = 512
-MAX_UNTILED_PIXELS = 1200 * 1000
-_MAX_ENLARGED_PIXELS = 4e6  # A sliver of an image would otherwise become enormous.
-# Fast kernels are compiled for one size, which pays only for sizes that carry enough pixels.
-_FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
-
 
 class ImageTranslator:
-    """`ImageTranslator.open("experiments/demo")(read_image("cat.jpg"))`. Several threads may call it."""
+    """A trained generator, to be called on images of any size. Several threads may call it.
+
+    Example:
+        translate = cyclegan_runner.load("experiments/demo", "a2b")
+        Image.fromarray(translate("cat.jpg")).save("outlined.png")
+    """
 
     def __init__(self, saved: Saved) -> None:
-        network, self._card = saved.network, saved.card
-        shapes = (network.input_shape, network.output_shape)
-        if any(not isinstance(shape, tuple) or shape[1:-1] != (None, None) for shape in shapes):
-            raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
-        self._source = PixelFormat(**self._card.get("source", {"channels": shapes[0][-1]}))
-        self._target = PixelFormat(**self._card.get("target", {"channels": shapes[1][-1]}))
-        self._geometry = Geometry.of(network)
-        on_cpu = not tf.config.get_visible_devices("GPU")
-        signature = [tf.TensorSpec((1, None, None, self.channels))]
-        self._any_size = tf.function(Rewritten(network, fast.RULES * on_cpu), signature, autograph=False)
-        self._one_size = tf.function(Rewritten(network, fast.RULES), autograph=False) if on_cpu else self._any_size
-        self._tiler = Tiler(network, self._geometry, fast.CONV_RULES * on_cpu)
-        self._pixels_by_size: Counter[tuple[int, ...]] = Counter()
-        self._fast_sizes: set[tuple[int, ...]] = set()
-        self._lock = threading.Lock()
+        self._generator = Generator(saved)
 
     @classmethod
-    def open(cls, model: str, direction: str | None = None) -> "ImageTranslator":
-        """`model` is a run folder, a checkpoint folder or a `.keras` file."""
-        return cls(load_model(*find_model(str(model), direction)))
+    def open(cls, model: str | os.PathLike[str], direction: str | None = None) -> "ImageTranslator":
+        """Opens a run folder, a checkpoint folder or a `.keras` file, as `cyclegan_runner.load` does."""
+        return cls(load_model(*find_model(os.fspath(model), direction)))
 
     @property
     def channels(self) -> int:
-        """How many the input must have."""
-        return self._source.channels
+        """How many channels the network takes. Grey, colour and transparent inputs are converted to that."""
+        return self._generator.source.channels
 
     def __call__(
-        self, pixels: np.ndarray, scale: Literal["trained", "native"] = "trained", tile: int | None = None
+        self, pixels: Picture, scale: Literal["trained", "native"] = "trained", tile: int | None = None
     ) -> np.ndarray:
-        """(height, width, channels) pixels → the same height and width, in the target domain's pixel type."""
-        size = pixels.shape[:2]
-        seen = self._trained_size(size) if scale == "trained" else size
-        output = self._run(self._geometry.padded(self._source.to_network(resize(pixels, seen), pixels.dtype)), tile)
-        if not np.isfinite(output).all():
-            raise ValueError("the model's output is not finite")
-        output = resize(output[: seen[0], : seen[1]], size)
-        return np.concatenate([self._target.from_network(strip) for strip in np.array_split(output, 16)])
+        """Returns a (height, width, channels) array of the input's size, in the target domain's pixel type.
 
-    def _trained_size(self, size: Any) -> tuple[int, int]:
-        factor = cover_scale(size, self._card["crop"]) if self._card.get("size_rule") == "cover" else 1
-        factor = min(factor, max(1, (_MAX_ENLARGED_PIXELS / (size[0] * size[1])) ** 0.5))
-        return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
-
-    def _run(self, image: np.ndarray, tile: int | None) -> np.ndarray:
-        size = image.shape[:2]
-        with self._lock:
-            if tile or size[0] * size[1] > MAX_UNTILED_PIXELS:
-                return self._tiler(image, tile or DEFAULT_TILE)
-            self._pixels_by_size[size] += size[0] * size[1]
-            if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < _MAX_FAST_SIZES:
-                self._fast_sizes.add(size)
-            function = self._one_size if size in self._fast_sizes else self._any_size
-            compiled = function.get_concrete_function(tensor := tf.constant(image[None]))
-            if size[0] * size[1] > MAX_UNTILED_PIXELS / 4:  # One large image at a time, for memory.
-                return np.asarray(compiled(tensor)[0])
-        return np.asarray(compiled(tensor)[0])
+        Args:
+            pixels: A file's path, a PIL image, or an array of (height, width) or (height, width, channels). Floats
+                run from 0 to 1, unless the model was trained with a `dataset.value_range`.
+            scale: "trained" shows the network the image at the scale of its training, and "native" every pixel.
+            tile: Work in tiles of this many pixels. Large images are tiled anyway.
+        """
+        if scale not in ("trained", "native"):
+            raise UsageError(f'scale is {scale!r}, but should be "trained" or "native".')
+        if tile and tile < 0:
+            raise UsageError(f"tile is {tile}, but should be a number of pixels.")
+        return self._generator(as_pixels(pixels, self._generator.source), scale, tile)

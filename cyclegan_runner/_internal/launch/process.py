@@ -1,4 +1,4 @@
-"""Runs a launch under the watchdog, from before TensorFlow loads until the process exits."""
+"""Gives the whole process over to one launch, as the command line does: its title, its signals and its exit status."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from dotmap import DotMap
 from setproctitle import setproctitle
 
 from cyclegan_runner._internal.cluster.launcher import check_launch, find_place, launcher_processes
-from cyclegan_runner._internal.console import print_error
+from cyclegan_runner._internal.console import is_interactive, print_error
 from cyclegan_runner._internal.runs.lock import RunInUseError
 from cyclegan_runner._internal.secrets import redact
 from cyclegan_runner._internal.watchdog.causes import describe_error
@@ -22,30 +22,28 @@ _EXIT_SECONDS = 30
 
 
 @contextlib.contextmanager
-def supervised(config: DotMap) -> Iterator[None]:
-    """Never returns: it exits with the status that says how the block ended."""
+def watched_process(config: DotMap) -> Iterator[Link]:
+    """Yields the link to the watchdog, before TensorFlow loads. Then exits, with a status for how the block ended."""
     place, name = find_place(), config.exp.name
     check_launch(place, config.trainer.use_horovod)
+    if is_interactive():  # As under `%run main.py`, where the process is the user's kernel.
+        yield Link(name, from_python=True)
+        return
     os.environ["SPT_NOENV"] = "1"  # Or a process title overwrites the environment that others read.
     launchers = launcher_processes()
     stand_in = leave_stand_in(f"{name} stand-in {place.rank}") if place.launcher == "gloo" else None
     setproctitle(f"{name} rank {place.rank}")
     link = Link(name, stand_in, launchers)
     try:
-        yield
-    except RunInUseError as error:  # The run of this name is alive and well, so no message says that it failed.
-        print_error(f"error: {error}")
-        link.end("idle")
-        link.exit(2)
+        yield link
     except BaseException as error:
-        if link.fail(error):
+        if isinstance(error, RunInUseError) or link.fail(error):
             described = describe_error(error, place.size)
             print_error(f"{described['stack']}error: {described['cause']}")
             if link.was_opened:
-                print_error(redact(f"Continue with:\n  {link.resume_now()}"))
+                print_error(redact(f"Continue with:\n  {link.resume_hint()}"))
         link.exit(2 if isinstance(error, UsageError) and not link.was_opened else 1)
 
-    link.end("idle", "already finished")  # Only if the run had already finished; training reports its own end.
     status = exit_status(link.stop_reason)
     if stand_in:
         stand_in.exit_with(status)

@@ -1,16 +1,16 @@
 """A resume's config: the checkpoint's, then the keys edited in the file since, then the overrides."""
 
+import dataclasses
 from typing import Any, TypedDict
 
 from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.defaults import resolve
 from cyclegan_runner._internal.config.files import layer
+from cyclegan_runner._internal.config.request import Request
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner._internal.project import DEMO_CONFIG
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
-from cyclegan_runner.utils.config import _Request
 from cyclegan_runner.utils.errors import UsageError
-from cyclegan_runner.utils.schema import Config
 
 # These belong to a launch, and never come from a checkpoint.
 _OF_THE_LAUNCH = (
@@ -25,50 +25,52 @@ _SHAPES = (
     *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
     "model.discriminator.optimizer",
 )
-_DECAY_START = "trainer.decay_start_epoch"
+_DECAY_START = ("trainer", "decay_start_epoch")
+
+Changes = dict[str, tuple[Any, Any]]  # Each changed key's old and new value.
 
 
 class History(TypedDict):
-    """Kept in each checkpoint, to tell later what was edited."""
+    """Kept in each checkpoint, so that a resume can tell what has been edited since."""
 
     files: dict[str, Tree]  # What each config file held when it was last used; the latest comes last.
     decay_start_was_set: bool  # If not, it follows `num_epochs`.
     is_demo: bool
 
 
-def first_history(request: _Request) -> History:
-    was_set = tree.get(layer(request.from_file, request.overrides), _DECAY_START) is not None
+def first_history(request: Request) -> History:
     return History(
-        files={request.files[0]: request.from_file},
-        decay_start_was_set=was_set,
-        is_demo=request.files[0] == str(DEMO_CONFIG),
+        files={request.source: request.from_file},
+        decay_start_was_set=tree.get(request.settings, _DECAY_START) is not None,
+        is_demo=request.source == str(DEMO_CONFIG),
     )
 
 
-def resumed_config(
-    checkpoint: Checkpoint, launch: Config, request: _Request
-) -> tuple[Config, History, dict[str, tuple[Any, Any]]]:
-    """The config, the history to store from now on, and each changed key's old and new value."""
+def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History, Changes]:
+    """The request with the resume's config, the history to store from now on, and what differs from the checkpoint."""
     stored = resolve(checkpoint.document("config"), str(checkpoint.path)).model_dump(mode="json")
     history: History = checkpoint.document("launch")["history"]
     files = dict(history["files"])
     edited: Tree = {}
-    removed: list[str] = []
+    removed = set(request.deleted)
     if history["is_demo"] or not request.file_is_default:  # Leaving out --config does not ask for the demo.
-        known = files.pop(request.files[0], None)
+        known = files.pop(request.source, None)
         last = known if known is not None else list(files.values())[-1]
         edited = tree.changed(last, request.from_file)
         if known is not None:
-            removed = list(tree.flatten(known).keys() - tree.flatten(request.from_file).keys())
-        files[request.files[0]] = request.from_file
+            gone = dict(tree.leaves(known)).keys() - dict(tree.leaves(request.from_file)).keys()
+            removed |= {
+                key[:3] if key[3:] == ("use",) and "options" not in key else key for key in gone
+            }  # A plugin goes as a whole.
+        files[request.source] = request.from_file
 
-    asked = layer(edited, request.overrides)
+    asked = layer(tree.without(edited, *request.deleted), request.overrides)
     set_now = tree.get(asked, _DECAY_START) is not None
     was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
     base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
-    now = launch.model_dump(mode="json")
-    of_the_launch = [tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH]
-    config = resolve(tree.merge(layer(base, asked), *of_the_launch), request.files[0], request.overrides)
+    now = request.config.model_dump(mode="json")
+    settings = tree.merge(layer(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
+    config = resolve(settings, request.source, request.overrides)
 
     before, after = tree.flatten(stored), tree.flatten(config.model_dump(mode="json"))
     changes = {
@@ -77,10 +79,11 @@ def resumed_config(
         if before.get(key) != after.get(key) and key not in (*_OF_THE_LAUNCH, "model.pretrained")
     }
     _refuse_changes(changes, checkpoint, request.checkpoint == "auto")
-    return config, History(files=files, decay_start_was_set=was_set, is_demo=history["is_demo"]), changes
+    history = History(files=files, decay_start_was_set=was_set, is_demo=history["is_demo"])
+    return dataclasses.replace(request, settings=settings, config=config), history, changes
 
 
-def _refuse_changes(changes: dict[str, tuple[Any, Any]], checkpoint: Checkpoint, auto: bool) -> None:
+def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> None:
     for key, (old, new) in changes.items():
         change = f"{key} is {old} in {checkpoint.path}, and {new} now"
         if key in _SHAPES:

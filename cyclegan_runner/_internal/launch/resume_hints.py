@@ -1,6 +1,10 @@
-"""The command that continues this launch, to paste into a shell."""
+"""What to type to continue a launch: a shell command, or a line of Python.
+
+Each function gives two hints: `saved`, for a folder that has a checkpoint by then, and `unsaved`.
+"""
 
 import contextlib
+import json
 import os
 import shlex
 import sys
@@ -8,23 +12,48 @@ import sys
 import psutil
 
 from cyclegan_runner._internal.cluster.launcher import HOROVODRUN_MPI, find_place, launcher_processes
-from cyclegan_runner._internal.launch.plan import Start
-from cyclegan_runner.utils.schema import Config
+from cyclegan_runner._internal.config import tree
+from cyclegan_runner._internal.config.request import FILLED_IN, FROM_DICT
+from cyclegan_runner._internal.launch.plan import Plan
+from cyclegan_runner._internal.secrets import redact
 
 
-def resume_commands(config: Config, start: Start) -> dict[str, str]:
-    """By whether the folder has a checkpoint by then: `saved` or `unsaved`."""
+def python_hints(plan: Plan, has_callbacks: bool) -> dict[str, str]:
+    request, settings = plan.request, plan.config.trainer
+    config = None if request.file_is_default else request.from_file if request.source == FROM_DICT else request.source
+    overrides = tree.without(request.overrides, *FILLED_IN, "trainer.max_steps")
+    if tree.get(request.from_file, "trainer.max_steps"):  # Or it would stop again at once.
+        overrides = tree.merge(overrides, {"trainer": {"max_steps": None}})
+    devices = {"horovod": True} if settings.use_horovod else {"gpus": settings.n_gpus} if settings.n_gpus > 1 else {}
+    flags = "".join(f", {name}={value}" for name, value in (devices | ({"cpu": True} if request.cpu else {})).items())
+    reminder = "  # Pass your callbacks again." * has_callbacks
+
+    def call(checkpoint: str, more: dict[str, str]) -> str:
+        dotted = json.loads(json.dumps(tree.flatten(overrides) | more, default=str))  # Paths become plain text.
+        arguments = f"{config!r}, {dotted!r}" if dotted else repr(config)
+        return redact(f"import cyclegan_runner as cr; cr.train({arguments}, chkpt={checkpoint!r}{flags}){reminder}")
+
+    unsaved = call(request.checkpoint, {"exp.if_exists": "archive"}) if _is_fork(plan) else call("auto", {})
+    return {"saved": call("latest", {}), "unsaved": unsaved}
+
+
+def shell_hints(plan: Plan) -> dict[str, str]:
+    config, request = plan.config, plan.request
     arguments = _without_checkpoint_flag(sys.argv[1:])
     if config.trainer.max_steps:  # Or it would stop again at once.
         arguments = [word for word in arguments if not word.startswith("trainer.max_steps=")]
-        arguments += ["trainer.max_steps=null"] * ("max_steps" in start.request.from_file.get("trainer", {}))
-    forked = start.checkpoint is not None and not start.continues
-    if start.continues and start.request.resolved["exp"]["name"] != config.exp.name:
+        arguments += ["trainer.max_steps=null"] * ("max_steps" in request.from_file.get("trainer", {}))
+    if request.file_is_default and os.path.isdir(os.path.expanduser(request.checkpoint)) and plan.continues:
+        # The checkpoint's path was all that named the run.
         arguments += [f"exp.name={config.exp.name}", f"exp.experiment_dir={config.exp.experiment_dir}"]
     program = [sys.executable, sys.argv[0]] if sys.argv[0].endswith(".py") else [sys.argv[0]]
     command = f"cd {shlex.quote(os.getcwd())} && {shlex.join([*_launcher_words(), *program, *arguments])}"
-    again = f"{shlex.quote(start.request.checkpoint)} exp.if_exists=archive" if forked else "auto"
+    again = f"{shlex.quote(request.checkpoint)} exp.if_exists=archive" if _is_fork(plan) else "auto"
     return {"saved": f"{command} --chkpt latest", "unsaved": f"{command} --chkpt {again}"}
+
+
+def _is_fork(plan: Plan) -> bool:
+    return plan.checkpoint is not None and not plan.continues
 
 
 def _without_checkpoint_flag(words: list[str]) -> list[str]:
@@ -41,7 +70,7 @@ def _launcher_words() -> list[str]:
     for launcher in reversed(launcher_processes()):
         with contextlib.suppress(psutil.Error):
             words = launcher.cmdline()
-            if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:  # Which names every variable that is set.
+            if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:  # That line is too long to reuse.
                 return ["horovodrun", "--mpi", "-np", str(place.size), "-H", words[words.index("-H") + 1]]
             if sys.argv[0] in words or os.path.basename(sys.argv[0]) in words:
                 words = words[: len(words) - len(sys.orig_argv) + (not sys.argv[0].endswith(".py"))]

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import os
 import platform
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.plugins.neighbours import with_imported_files
 from cyclegan_runner._internal.project import PACKAGE, ROOT, VERSION
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.secrets import redact, secret_values
@@ -23,13 +25,12 @@ _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 def snapshot(target: Path, user_files: set[Path], data_folders: set[Path], root: Path = ROOT) -> None:
-    """The user's configs and plugins from outside the project go into `user/`."""
+    """Copies the project to `target`. The user's configs and plugins from outside it go into `user/`."""
     skipped = {folder.resolve() for folder in (*data_folders, target.parent.parent)}
     inside = Path(PACKAGE.name if root == PACKAGE else "")  # An installed package has no top folder.
     files = {path: inside / path.relative_to(root) for path in _source_files(root, skipped)}
-    for path in sorted({file.resolve() for file in user_files if file.is_file()} - files.keys()):
-        name = Path("user", path.name)
-        files[path] = name if name not in files.values() else Path("user", f"{len(files)}-{path.name}")
+    for path in sorted({file.resolve() for file in user_files if file.is_file()}):
+        _add_user_file(files, path)
     secrets = [secret.encode() for secret in secret_values()]
     with atomically(target) as folder:
         for path, name in files.items():
@@ -60,6 +61,17 @@ def describe_environment(hosts: list[str], devices: str) -> dict[str, Any]:
         "git": {"commit": commit, "dirty": None if commit is None else bool(changes)},
         "packages": dict(sorted(packages.items(), key=lambda item: item[0].lower())),
     }
+
+
+def _add_user_file(files: dict[Path, Path], path: Path) -> None:
+    """Adds a file, with those that it imports, to `user/`; or to `user/2/` and so on if a name there is taken."""
+    together = with_imported_files(path) if path.suffix == ".py" else {path}
+    for number in itertools.count(1):
+        folder = Path("user", str(number) if number > 1 else "")
+        names = {file: folder / file.relative_to(path.parent) for file in together - files.keys()}
+        if set(files.values()).isdisjoint(names.values()):
+            files |= names
+            return
 
 
 def _source_files(root: Path, skipped: set[Path]) -> Iterator[Path]:

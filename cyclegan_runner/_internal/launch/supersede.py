@@ -16,7 +16,7 @@ def supersede_all(run: RunFolder) -> None:
 
 
 def supersede_after(run: RunFolder, progress: Progress) -> None:
-    """Leaves the folder as it was when the checkpoint at `progress` was saved."""
+    """Moves aside all that the run made after the checkpoint at `progress`."""
     target = timestamped(run.path / "superseded")
     rows = read_metrics(run)
     kept = [row for row in rows if row["step"] <= progress.step]

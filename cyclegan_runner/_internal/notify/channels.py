@@ -41,7 +41,7 @@ def describe_channels() -> str:
 
 
 def notify(text: str, photo: str | None = None) -> dict[str, bool]:
-    """Whether each channel delivered. They run side by side, so that one that is down delays no other."""
+    """Sends a message on all channels at once, and returns whether each delivered it."""
     text = redact(text)
 
     def attempt(name: str, send: Channel) -> bool:
@@ -69,7 +69,7 @@ def _telegram(text: str, photo: str | None) -> bool:
 
 
 def _slack(text: str, _photo: str | None) -> bool:
-    """A webhook takes no files."""
+    """Sends the text alone, since a webhook takes no files."""
     body = {"text": html.escape(shorten(text, _TEXT_LIMIT), quote=False), "mrkdwn": False}
     response = post(setting("SLACK_WEBHOOK_URL"), json=body)
     if not response.ok:

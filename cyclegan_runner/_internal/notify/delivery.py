@@ -16,7 +16,7 @@ class DeliveryError(Exception):
 
 
 def post(url: str, **arguments: Any) -> requests.Response:
-    """The first answer that is final, which may be a refusal. Retries outages and rate limits."""
+    """POSTs, and tries again after outages and rate limits. Returns the first other answer, even a refusal."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     for attempt in range(ATTEMPTS):
         wait = 2.0**attempt
@@ -39,7 +39,7 @@ def post(url: str, **arguments: Any) -> requests.Response:
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most `limit` UTF-16 units. The cut is near the start, since a traceback's end matters most."""
+    """Cuts text to `limit` UTF-16 units. The cut is near the start, since a traceback's end matters most."""
     units = text.encode("utf-16-le", errors="replace")
     if len(units) > 2 * limit:
         gap = "\n…\n".encode("utf-16-le")

@@ -9,7 +9,7 @@ EPSILON = 1e-8
 
 
 class FusedAdam(keras.optimizers.Adam):
-    """It can also skip an update without a branch, for which the host would have to wait for the GPU."""
+    """Adam that can skip an update by arithmetic. A branch would make the host wait for the GPU."""
 
     def __init__(self, learning_rate: float, beta_1: float) -> None:
         super().__init__(learning_rate, beta_1=beta_1, epsilon=EPSILON, name="adam")

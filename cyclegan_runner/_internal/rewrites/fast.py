@@ -85,7 +85,7 @@ def _conv_rule(node: Node) -> Swap | None:
 
 
 def _transposed_rule(node: Node) -> Swap | None:
-    """Computes only what the crop after it keeps."""
+    """Joins a transposed convolution with the crop after it, and computes only what the crop keeps."""
     conv = node.source
     if not (type(node.op) is layers.Cropping2D and conv and type(conv.op) is layers.Conv2DTranspose):
         return None
@@ -122,7 +122,7 @@ def _is_nearest_doubling(op: Any) -> bool:
 
 
 def _is_large(node: Node) -> bool:
-    """Also false where a size is not known until run time."""
+    """Whether the node has enough values to gain from a fast kernel. False if a size is unknown until run time."""
     shapes = (node.inputs[0].shape, node.output.shape)
     return all(len(shape) == 4 and None not in shape for shape in shapes) and max(map(math.prod, shapes)) >= MIN_VALUES
 

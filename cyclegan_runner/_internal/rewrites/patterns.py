@@ -13,7 +13,7 @@ def is_instance_norm(op: Any) -> bool:
 
 
 def is_plain_conv(op: Any) -> bool:
-    """Square, unpadded and linear, with channels last. A subclass may change the kernel, but not the call."""
+    """Whether this is a square, unpadded convolution with no activation. A subclass may change its kernel only."""
     return (
         isinstance(op, layers.Conv2D | layers.Conv2DTranspose)
         and type(op).call in (layers.Conv2D.call, layers.Conv2DTranspose.call)
@@ -26,7 +26,7 @@ def is_plain_conv(op: Any) -> bool:
 
 
 def negative_slope(op: Any) -> float | None:
-    """Of a ReLU or a leaky one."""
+    """The slope below zero of a ReLU or a leaky ReLU, and None for any other op."""
     is_relu = type(op) is layers.ReLU and op.max_value is None and not op.threshold
     return float(op.negative_slope) if is_relu or type(op) is layers.LeakyReLU else None
 
@@ -45,5 +45,5 @@ def padding_before(node: Node) -> tuple[Node, Padding]:
 
 
 def only_feeds_norm(node: Node) -> bool:
-    """Then a bias on its output has no effect."""
+    """Whether only instance norms read this node's output. A bias on it then has no effect."""
     return all(reader and is_instance_norm(reader.op) for reader in node.readers)

@@ -7,11 +7,14 @@ from keras import layers, ops
 
 from cyclegan_runner._internal.rewrites.rewrite import Node, Rule, Swap
 
+_KINDS = (layers.Conv2D, layers.Conv2DTranspose, layers.Dense)
+
 
 def in_half_precision(dtype: str) -> Rule:
     def rule(node: Node) -> Swap | None:
         layer = node.op
-        if not isinstance(layer, layers.Conv2D | layers.Conv2DTranspose | layers.Dense):
+        # A subclass with a `call` of its own may do anything, and so is left to run as it is.
+        if not any(isinstance(layer, kind) and type(layer).call is kind.call for kind in _KINDS):
             return None
 
         def compute(x: Any) -> Any:

@@ -1,10 +1,10 @@
 """Runs a Functional model with some of its layers swapped for other code, on the same variables.
 
-Networks stay plain models of built-in layers, and are saved as such. Keyed dropout, fast kernels, mixed
-precision and frozen norm statistics are all *rules* applied here.
+Networks stay plain models of built-in layers, and are saved as such. Repeatable dropout, fast kernels, mixed
+precision and tiling's fixed statistics are all *rules* that are applied here.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,9 +41,9 @@ _Plan = tuple[keras.Model, list[tuple[Node, Swap | None]]]
 
 
 class Rewritten:
-    """The first rule that offers a swap for a node wins. Nodes that nothing reads any more are skipped.
+    """Calls a model with some of its layers swapped. For each layer, the first rule that offers a swap wins.
 
-    Rules see the shapes of the call, so they can choose by size.
+    Rules see the shapes of the call, so they can choose by size. Layers whose output is no longer needed are skipped.
     """
 
     def __init__(self, model: keras.Model, rules: Sequence[Rule]) -> None:
@@ -103,7 +103,7 @@ def trace(model: keras.Model, specs: _Specs) -> tuple[keras.Model, list[Node]]:
                 x = record(layer, x)
             return x
         if isinstance(op, keras.Function):
-            return op._run_through_graph(args[0], call_fn=record)
+            return op._run_through_graph(args[0], call_fn=record)  # noqa: SLF001 (Keras has no public way.)
         kwargs = {name: value for name, value in kwargs.items() if name != "training" or value}
         nodes.append(Node(op, (args, kwargs), op(*args, **kwargs)))
         return nodes[-1].output
@@ -120,6 +120,12 @@ def trace(model: keras.Model, specs: _Specs) -> tuple[keras.Model, list[Node]]:
                 if reader and len(reader.inputs) == 1:
                     reader.source = maker
     return twin, nodes
+
+
+def all_layers(models: Iterable[keras.Model]) -> list[keras.Layer]:
+    """Every layer once, also those inside nested models and inside other layers."""
+    found = (layer for model in models for layer in model._flatten_layers())  # noqa: SLF001 (No public way.)
+    return list({id(layer): layer for layer in found}.values())
 
 
 def _tensors(structure: Any) -> list[keras.KerasTensor]:

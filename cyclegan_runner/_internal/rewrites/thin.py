@@ -1,6 +1,7 @@
-"""Stride-1 convolutions with few channels on one side, which leave a direct convolution's products too narrow.
+"""Stride-1 convolutions with few channels on one side, such as a network's first and last.
 
-Some of the kernel's taps join the thin side's channels, to widen them. Going from few channels to many needs no help.
+Computed directly, their matrix products are too narrow to be fast. So some of the kernel's positions are treated as
+further channels of the thin side.
 """
 
 import tensorflow as tf
@@ -55,7 +56,7 @@ def _narrow(wide: tf.Tensor, kernel: tf.Tensor, zeros: int) -> tf.Tensor:
 
 
 def _kernel_gradient(thin: tf.Tensor, wide: tf.Tensor, padding: Padding) -> tf.Tensor:
-    """Of `_widen`, where `wide` is the gradient of its result: one matrix product."""
+    """The gradient of `_widen`'s kernel, given `wide`, the gradient of its result. It is one matrix product."""
     size = thin.shape[1] + 2 * padding.width - wide.shape[1] + 1
     product = tf.matmul(_shifted_planes(thin, size, padding), tf.reshape(wide, (-1, wide.shape[-1])))
     return tf.reshape(product, (size, size, thin.shape[-1], wide.shape[-1]))
@@ -70,7 +71,7 @@ def _add_columns(x: tf.Tensor, size: int, channels: int, zeros: int) -> tf.Tenso
 
 @fused
 def _shifted_planes(x: tf.Tensor, size: int, padding: Padding) -> tf.Tensor:
-    """(batch, height, width, channels) → (size × size × channels, output pixels). As planes, a shift is a copy."""
+    """(batch, height, width, channels) → (size × size × channels, output pixels): one copy for each shift."""
     x = tf.transpose(padding.apply(x), (3, 0, 1, 2))
     channels, _, height, width = x.shape
     x = tf.stack([x[..., j : j + width - size + 1] for j in range(size)])

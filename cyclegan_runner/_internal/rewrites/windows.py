@@ -12,7 +12,7 @@ _ZERO = -1  # The index of a pixel that lies outside the image.
 
 
 class Windows:
-    """Enough of them to cover images of `shape`, (batch, height, width), and their padding. Beyond that lie zeros."""
+    """The windows that cover images of `shape`, (batch, height, width), and their padding. Beyond that lie zeros."""
 
     def __init__(self, shape: tuple[int, ...], size: int, stride: int, padding: Padding) -> None:
         pixels = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)

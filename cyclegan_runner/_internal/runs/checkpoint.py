@@ -58,7 +58,7 @@ class Checkpoint:
 
     @property
     def step(self) -> int | None:
-        """None if the manifest is damaged."""
+        """The step at which it was saved, or None if the manifest is damaged."""
         try:
             return int(self.manifest["step"])
         except DamagedCheckpointError:
@@ -85,7 +85,7 @@ class Checkpoint:
         return {f"{file.stem}/{name}": array for file in wanted for name, array in load_file(file).items()}
 
     def write(self, counters: dict[str, int], arrays: Arrays, documents: dict[str, Any]) -> None:
-        """Arrays are named `part/name`, and each part gets a file."""
+        """Writes the checkpoint. Arrays are named `part/name`, and each part gets a file."""
         from safetensors.numpy import save_file
 
         parts: dict[str, Arrays] = {}
@@ -107,7 +107,7 @@ class Checkpoint:
 
 
 def checkpoints_of(run: RunFolder) -> list[Checkpoint]:
-    """Oldest first. Those with a damaged manifest, whose age is unknown, come last."""
+    """A run's checkpoints, oldest first. Those with a damaged manifest, whose age is unknown, come last."""
     found = [Checkpoint(path) for path in run.checkpoints.glob("*") if re.fullmatch(r"(epoch|step)-\d+", path.name)]
     return sorted(found, key=lambda checkpoint: (checkpoint.step is None, checkpoint.step, checkpoint.path))
 

@@ -43,7 +43,10 @@ def find_model(model: str, direction: str | None) -> tuple[Path, str]:
 
 
 def find_way_back(source: Path, direction: str) -> Path | None:
-    """The generator that was trained with this one: of the same epoch if that is kept, since the best may differ."""
+    """The generator for the opposite direction, if there is one.
+
+    The two directions' best models may be from different epochs, so the checkpoint of this one's epoch is preferred.
+    """
     if source.is_dir():
         return source if direction[::-1] in Checkpoint(source).document("exports") else None
     sibling = source.with_name(f"{direction[::-1]}.keras")

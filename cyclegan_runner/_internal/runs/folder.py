@@ -28,7 +28,7 @@ class RunFolder:
         return any(self.checkpoints.glob("[!.]*"))
 
     def contents(self) -> list[Path]:
-        """What a fresh start would write over."""
+        """The files and folders that a fresh start would write over."""
         return [path for path in self.path.glob("*") if path.name not in (self.lock.name, "superseded")]
 
     @property
@@ -94,7 +94,7 @@ class RunFolder:
         return self.path / "samples" / f"epoch-{epoch:04d}.png"
 
     def sample_sheets(self) -> dict[int, Path]:
-        """By epoch, in order."""
+        """The sample sheets' paths by epoch, in order."""
         numbered = ((path.stem.removeprefix("epoch-"), path) for path in self.path.glob("samples/epoch-*.png"))
         return dict(sorted((int(number), path) for number, path in numbered if number.isdecimal()))
 

@@ -1,4 +1,4 @@
-"""One launch at a time in a run folder. The kernel holds the lock, so it dies with its process."""
+"""One launch at a time in a run folder. The system releases the lock when its process ends, however that is."""
 
 import socket
 import time
@@ -12,12 +12,15 @@ from cyclegan_runner.utils.errors import UsageError
 
 
 class RunInUseError(UsageError):
-    def __init__(self, run: RunFolder) -> None:
-        status = Status.read(run)
-        holder = status.holder if status and status.state == "running" else "a launch that is starting or ending"
-        super().__init__(
-            f"{run.path} is in use by {holder}. Choose another exp.name, or stop it: {program()} stop {run.path}"
-        )
+    """Another launch has the folder. That run has not failed, so this error sends no message."""
+
+
+def _in_use(run: RunFolder) -> RunInUseError:
+    status = Status.read(run)
+    holder = status.holder if status and status.state == "running" else "a launch that is starting or ending"
+    return RunInUseError(
+        f"{run.path} is in use by {holder}. Choose another exp.name, or stop it: {program()} stop {run.path}"
+    )
 
 
 def lock_run(run: RunFolder) -> BaseFileLock:
@@ -25,7 +28,7 @@ def lock_run(run: RunFolder) -> BaseFileLock:
     try:
         lock.acquire(timeout=0.2)  # Long enough for another launch's `refuse_if_live` to let go.
     except Timeout:
-        raise RunInUseError(run) from None
+        raise _in_use(run) from None
     return lock
 
 
@@ -38,4 +41,4 @@ def refuse_if_live(run: RunFolder) -> None:
         while time.time() < status.heartbeat + 3 * HEARTBEAT_SECONDS < time.time() + 6 * HEARTBEAT_SECONDS:
             time.sleep(0.5)
             if (now := Status.read(run)) and now.state == "running" and now.heartbeat != status.heartbeat:
-                raise RunInUseError(run)
+                raise _in_use(run)

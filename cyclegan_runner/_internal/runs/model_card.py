@@ -19,7 +19,7 @@ def add_card(model_file: Path, card: Card) -> None:
 
 
 def read_card(model_file: Path) -> Card:
-    """Empty for a model that another program saved."""
+    """The model's card, which is empty if another program saved the file."""
     try:
         with zipfile.ZipFile(model_file) as archive:
             return dict(json.loads(archive.read(_MEMBER)))

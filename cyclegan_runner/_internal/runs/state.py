@@ -1,22 +1,25 @@
 """Variables to named arrays, and back."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
+import numpy as np
 
-from cyclegan_runner.base.callback import State
 from cyclegan_runner.utils.errors import UsageError
 
-Variables = dict[str, keras.Variable]
+if TYPE_CHECKING:
+    import keras
+
+State = dict[str, np.ndarray]
+Variables = dict[str, "keras.Variable"]
 
 
-def numbered(prefix: str, variables: Iterable[keras.Variable]) -> Variables:
-    """By position, since Keras's automatic names depend on what else the process has built."""
+def numbered(prefix: str, variables: Iterable["keras.Variable"]) -> Variables:
+    """Names variables by their position, since Keras's automatic names depend on what else was built before."""
     return {f"{prefix}/{index:03d}": variable for index, variable in enumerate(variables)}
 
 
-def weights_of(networks: Mapping[str, keras.Model]) -> Variables:
+def weights_of(networks: Mapping[str, "keras.Model"]) -> Variables:
     return {key: v for name, network in networks.items() for key, v in numbered(name, network.weights).items()}
 
 
@@ -29,7 +32,7 @@ def under(prefix: str, state: State) -> State:
 
 
 def assign_all(variables: Variables, stored: State, what: str) -> None:
-    """Assigns nothing unless the two match exactly."""
+    """Assigns the stored arrays to the variables. Unless all names and shapes match, it raises and assigns none."""
     for key in sorted(variables.keys() | stored.keys()):
         wanted = tuple(variables[key].shape) if key in variables else "absent"
         found = stored[key].shape if key in stored else "absent"

@@ -51,7 +51,7 @@ class Status:
         return self.state == "running" and time.time() - self.heartbeat > STALE_SECONDS
 
     def as_of_now(self) -> "Status":
-        """A run that says `running` but has no heartbeat has failed, with nothing left to say so."""
+        """This status, but `failed` if it says `running` and its heartbeat has stopped."""
         if not self.is_stale:
             return self
         silence = duration(time.time() - self.heartbeat)

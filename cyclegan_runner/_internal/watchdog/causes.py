@@ -21,7 +21,7 @@ _COLLECTIVE_ERRORS = ("HorovodInternalError", "UnknownError", "FailedPreconditio
 
 
 def describe_error(error: BaseException, ranks: int) -> dict[str, Any]:
-    """`echo` marks what a collective raises when another rank has gone."""
+    """Describes an exception for the closing message. `echo` marks one that only says that another rank has gone."""
     kind, explained = type(error).__name__, isinstance(error, UsageError | RunError)
     text = str(error).strip()
     if "Detected at node" in text:  # TensorFlow puts the Python stack first, and the reason last.
@@ -40,7 +40,7 @@ def describe_error(error: BaseException, ranks: int) -> dict[str, Any]:
 
 
 def describe_death(stacks: str, out_of_memory: bool) -> dict[str, Any]:
-    """For a rank that went without a word. `stacks` is what its fault handler wrote."""
+    """Describes a rank that ended without reporting. `stacks` is what Python's fault handler wrote for it."""
     if crash := re.search(r"Fatal Python error: (.+)", stacks):
         return {"cause": f"The process crashed: {crash[1]}.", "stack": main_stack(stacks), "crashed": True}
     if out_of_memory:
@@ -49,15 +49,15 @@ def describe_death(stacks: str, out_of_memory: bool) -> dict[str, Any]:
 
 
 def main_stack(dump: str) -> str:
-    """From a fault handler's dump: busy loader threads and then the main thread, each with its latest call last."""
+    """Picks the stacks of the main thread and of a busy loader thread from a fault handler's dump."""
     threads = [block.splitlines()[1:] for block in re.findall(r"(?:Current t|T)hread 0x.*\n(?:  .*\n?)*", dump)]
     loaders = [frames for frames in threads[:-1] if any("_prefetch.py" in frame for frame in frames)]
     named = [*(("A loader thread", frames) for frames in loaders[:1]), *(("Main thread", t) for t in threads[-1:])]
-    return "\n".join(f"{name}:\n" + "\n".join(reversed(_telling(frames))) for name, frames in named)
+    return "\n".join(f"{name}:\n" + "\n".join(reversed(_frames_to_show(frames))) for name, frames in named)
 
 
-def _telling(frames: list[str]) -> list[str]:
-    """The innermost few, and then those outside the libraries."""
+def _frames_to_show(frames: list[str]) -> list[str]:
+    """Picks the stack frames worth showing: the innermost few, and the user's own."""
     return [*frames[:3], *(frame for frame in frames[3:] if not re.search(r"/(tensorflow|keras|horovod)/", frame))][:8]
 
 

@@ -16,7 +16,7 @@ _STACK_CHARACTERS = 2000
 
 
 def run_folder(states: RankStates) -> RunFolder | None:
-    """The folder, if this host sees it and no later launch has taken it over."""
+    """The run's folder, unless this host cannot see it or a later launch has taken it over."""
     if states.opening is None:
         return None
     run = RunFolder(Path(states.opening["folder"]))
@@ -25,12 +25,12 @@ def run_folder(states: RankStates) -> RunFolder | None:
 
 
 def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
-    """Without a verdict, this is the heartbeat."""
+    """Writes status.json: the final state if the run has ended, else a fresh heartbeat."""
     if states.opening is None or (run := run_folder(states)) is None:
         return
     status = Status(**states.opening["status"])
     status.step, status.epoch = max((status.step, status.epoch), *((r.step, r.epoch) for r in states.ranks.values()))
-    status.resume = None if verdict and verdict.state == "finished" else _resume_command(states, run)
+    status.resume = None if verdict and verdict.state == "finished" else _resume_hint(states, run)
     if verdict:
         status = dataclasses.replace(status, state=verdict.state, error=verdict.cause, stop_reason=verdict.reason)
     else:
@@ -43,7 +43,7 @@ def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
 
 
 def closing_message(states: RankStates, verdict: Verdict) -> tuple[str, str | None]:
-    """The text, and the photo to send with it."""
+    """The text that says how the launch ended, and the photo to send with it."""
     rank, run, opening = verdict.rank, run_folder(states), states.opening
     place = f"epoch {rank.epoch}, step {rank.step}" if opening and rank.epoch else "during set-up"
     lines = [f"{states.name} {verdict.state}"]
@@ -74,10 +74,10 @@ def closing_message(states: RankStates, verdict: Verdict) -> tuple[str, str | No
         lines.append(
             f"Checkpoint {saved[-1].path.name} stands, at step {saved[-1].step}." if saved else "No checkpoint yet."
         )
-    lines.append(f"Resume: {_resume_command(states, run)}")
+    lines.append(f"Resume: {_resume_hint(states, run)}")
     return "\n".join(lines), None
 
 
-def _resume_command(states: RankStates, run: RunFolder | None) -> str:
+def _resume_hint(states: RankStates, run: RunFolder | None) -> str:
     assert states.opening is not None
     return str(states.opening["resume"]["saved" if run and run.has_checkpoint() else "unsaved"])

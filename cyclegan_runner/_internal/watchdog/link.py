@@ -1,7 +1,10 @@
-"""A rank's side of the watchdog: it reports progress, stop requests and its end, and acts on the reply."""
+"""A rank's connection to the watchdog. It reports progress and the end, and acts on signals and on the replies."""
 
 import contextlib
+import dataclasses
+import itertools
 import json
+import math
 import os
 import select
 import signal
@@ -11,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -19,40 +22,54 @@ from cyclegan_runner._internal.activity import SETTING_UP
 from cyclegan_runner._internal.cluster.launcher import any_is_gone, find_place, launcher_processes
 from cyclegan_runner._internal.console import log, print_error
 from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.runs.status import Status
+from cyclegan_runner._internal.schedule import seconds_left
 from cyclegan_runner._internal.watchdog.causes import LAUNCHER_DIED, describe_error
 from cyclegan_runner._internal.watchdog.signals import STOP_SIGNALS, CaughtSignals, exit_status
 from cyclegan_runner._internal.watchdog.spawn import reach_watchdog
 from cyclegan_runner._internal.watchdog.stand_in import StandIn
+from cyclegan_runner.utils.errors import RunError
 
 if TYPE_CHECKING:
     from cyclegan_runner._internal.cluster.cluster import Cluster
     from cyclegan_runner.base.base_trainer import BaseTrainer
 
 BEAT_SECONDS = 0.5
-FAREWELL_SECONDS = 45  # How long a rank waits for the closing message to go out: a container ends with it.
+FAREWELL_SECONDS = 45  # How long a rank waits for the closing message to go out: a container ends with its ranks.
+_GRACE_SECONDS = 3  # In Python, how long a save may go on after a second Ctrl-C, so that a double click loses nothing.
+
+_launch_numbers = itertools.count()  # One job may train several runs, and each has a watchdog of its own.
 
 
 class Link:
-    current: ClassVar["Link | None"] = None
+    """Made in the main thread, it starts the watchdog and catches the stop signals until `end`."""
 
     def __init__(
-        self, name: str, stand_in: StandIn | None = None, launchers: list[psutil.Process] | None = None
+        self,
+        name: str,
+        stand_in: StandIn | None = None,
+        launchers: list[psutil.Process] | None = None,
+        from_python: bool = False,
     ) -> None:
+        """`from_python`: the process has other work, as a notebook's has. It then gets exceptions, and no exit."""
         self.began = time.monotonic()
         self.place = find_place()
+        self.from_python = from_python
+        self.stop_request: str | None = None  # The signal's name, if one has asked this rank to stop.
+        self.stop_reason: str | None = None  # Why the run stopped, once it has.
+        self.was_opened = self.has_ended = False
         self._resume: Callable[[], str] = str
-        self.seconds_left: int | None = None
-        self.stop_reason: str | None = None
-        self.was_opened = False
         self._trainer: BaseTrainer[Any] | None = None
         self._stand_in = stand_in
         self._launchers = launcher_processes() if launchers is None else launchers
-        self._job = self.place.job or f"{os.getpid()}-{time.time_ns()}"
+        self._job = f"{self.place.job}-{next(_launch_numbers)}" if self.place.job else f"{os.getpid()}-{time.time_ns()}"
+        self._spares_process = from_python and self.place.size == 1  # One of several may be stuck in a collective.
+        self._interrupt_at = math.inf
         self._sending = threading.RLock()
         self._lasting: list[dict[str, Any]] = []  # What a new watchdog has to be told, should this one die.
         self._welcome: dict[str, Any] = {}
-        self._welcomed, self._dismissed = threading.Event(), threading.Event()
-        self._joined = self._ended = self._stopping = False
+        self._welcomed, self._end_sent, self._dismissed = threading.Event(), threading.Event(), threading.Event()
+        self._joined = False
         self._cause_rank = self.place.rank
 
         self._socket = reach_watchdog(self._job)
@@ -60,10 +77,9 @@ class Link:
         identity = {"host": socket.gethostname(), "pid": os.getpid(), "stacks": self._signals.stacks_path}
         self._send("hello", True, name=name, size=self.place.size, local_size=self.place.local_size, **identity)
         threading.Thread(target=self._listen, name="watchdog link", daemon=True).start()
-        Link.current = self
 
     def join_hosts(self, cluster: "Cluster") -> None:
-        """Tells other hosts' watchdogs where the master's listens. A collective, the first time."""
+        """Tells other hosts' watchdogs how to reach the master's. All ranks make the first call together."""
         if self._joined or self.place.size == self.place.local_size:
             return
         self._joined = True
@@ -74,45 +90,56 @@ class Link:
             self._send("upstream", True, deputy=cluster.rank == first_ranks[0], **ranks[0][1])
 
     def opened(
-        self, trainer: "BaseTrainer[Any]", run: RunFolder, status: dict[str, Any], resume: dict[str, str], summary: str
+        self, trainer: "BaseTrainer[Any]", run: RunFolder, status: Status, hints: dict[str, str], summary: str
     ) -> None:
-        """From here on there is a run folder, and a stop request leads to a save."""
+        """Tells the watchdog of the run folder. From here on a stop request leads to a save."""
         self._trainer, self.was_opened = trainer, True
-        self._resume = lambda: resume["saved" if run.has_checkpoint() else "unsaved"]
+        if self.stop_request:
+            trainer.request_stop(self.stop_request)
+        self._resume = lambda: hints["saved" if run.has_checkpoint() else "unsaved"]
         name, folder = trainer.config.exp.name, os.path.abspath(run.path)
-        stall_seconds = 60 * trainer.config.trainer.stall_minutes
-        self._send("opened", True, name=name, folder=folder, status=status, resume=resume, stall_seconds=stall_seconds)
+        details = {"status": dataclasses.asdict(status), "stall_seconds": 60 * trainer.config.trainer.stall_minutes}
+        self._send("opened", True, name=name, folder=folder, resume=hints, **details)
         if self.place.is_master:
             self.message(f"{name} started\nHost {socket.gethostname()}, folder {folder}\n{summary}")
 
-    def resume_now(self) -> str:
-        """The command that continues the run, as its folder now stands."""
+    def resume_hint(self) -> str:
+        """What to type to continue the run, as its folder now stands."""
         return self._resume()
 
     def message(self, text: str, photo: Path | None = None) -> None:
+        """Has the watchdog send a message, and returns at once."""
         self._send("message", text=text, photo=photo and os.path.abspath(photo))
 
     def beat(self) -> None:
-        trainer = self._trainer
-        place: dict[str, Any] = {"step": trainer.progress.step, "epoch": trainer.progress.epoch} if trainer else {}
-        activity = trainer._activity if trainer else SETTING_UP
-        self._send("beat", **place, **activity._asdict(), seconds_left=self.seconds_left)
+        """Tells the watchdog where this rank is, and what it is doing."""
+        if trainer := self._trainer:
+            place: dict[str, Any] = {"step": trainer.progress.step, "epoch": trainer.progress.epoch}
+            self._send("beat", **place, **trainer.activity._asdict(), seconds_left=seconds_left(trainer))
+        else:
+            self._send("beat", **SETTING_UP._asdict(), seconds_left=None)
 
     def end(self, state: str, reason: str | None = None, **details: Any) -> None:
         """Reports the end, and waits until the watchdog has passed it on. Later calls do nothing."""
-        if self._ended:
+        if self.has_ended:
             return
-        self._ended, self.stop_reason = True, reason
-        self.beat()
-        self._send("end", True, state=state, reason=reason, **details)
-        if not self._dismissed.wait(FAREWELL_SECONDS):
-            log.warning("the closing message has not gone out yet; it is still being tried.")
-        self._signals.release()
-        Link.current = None
+        self.has_ended, self.stop_reason = True, reason
+        try:
+            self.beat()
+            self._send("end", True, state=state, reason=reason, **details)
+            self._end_sent.set()
+            if not self._dismissed.wait(FAREWELL_SECONDS):
+                log.warning("the closing message has not gone out yet; it is still being tried.")
+        finally:
+            self._signals.release()
+            self._trainer = None
 
     def fail(self, error: BaseException) -> bool:
-        """Returns whether this rank's error is the first cause, and not the echo of another's."""
-        self.end("failed", **describe_error(error, self.place.size))
+        """Reports an error as the end. Returns whether it is the first cause, and not a result of another rank's."""
+        if isinstance(error, KeyboardInterrupt) and self._spares_process:
+            self.end("stopped", "SIGINT", saved=False)
+        else:
+            self.end("failed", **describe_error(error, self.place.size))
         return self._cause_rank == self.place.rank
 
     def _send(self, kind: str, lasting: bool = False, **fields: Any) -> None:
@@ -128,10 +155,12 @@ class Link:
         while not self._dismissed.is_set():
             for source in select.select([self._socket, *pipes], [], [], BEAT_SECONDS)[0]:
                 if isinstance(source, int):
-                    numbers = os.read(source, 1)
-                    if not numbers:
+                    if numbers := os.read(source, 1):
+                        self._on_signal(numbers[0])
+                    else:
                         pipes.remove(source)
-                    self._on_signal(numbers[0] if numbers else signal.SIGTERM)
+                        if source != self._signals.pipe:  # The stand-in has died.
+                            self._on_signal(signal.SIGTERM)
                 elif data := self._receive():
                     *lines, received = (received + data).split(b"\n")
                     for line in lines:
@@ -141,10 +170,14 @@ class Link:
                 else:
                     log.warning("the watchdog keeps dying, so this run's end will not be reported.")
                     self._dismissed.set()
-            if not self._stopping and any_is_gone(self._launchers):
+            if time.monotonic() > self._interrupt_at:
+                self._interrupt_at = math.inf
+                self._signals.raise_in_main_thread(KeyboardInterrupt())
+            if not self.stop_request and any_is_gone(self._launchers):
                 self._stop(LAUNCHER_DIED)
             self.beat()
         self._socket.close()
+        self._signals.close_pipe()
 
     def _receive(self) -> bytes:
         try:
@@ -160,22 +193,31 @@ class Link:
     def _on_signal(self, number: int) -> None:
         if number not in STOP_SIGNALS:
             return
-        if not self._stopping:
+        if not self.stop_request:
             self._stop(LAUNCHER_DIED if any_is_gone(self._launchers) else signal.Signals(number).name)
+        elif number == signal.SIGINT and self._spares_process:
+            self._interrupt_at = min(self._interrupt_at, time.monotonic() + _GRACE_SECONDS)
         elif number == signal.SIGINT and self.place.launcher is None:
             self.exit(128 + number)
 
     def _stop(self, reason: str) -> None:
-        self._stopping = True
+        self.stop_request, trainer = reason, self._trainer
         self._send("stopping", True, reason=reason)
-        if self._ended:
+        if self.has_ended:
             return
-        if self._trainer is None:  # Still setting up, with nothing to save.
+        if trainer:
+            trainer.request_stop(reason)
+            again = (
+                " Interrupt again to leave without saving."
+                if self.from_python
+                else " Press Ctrl-C again to leave at once."
+            )
+            can_leave = reason == "SIGINT" and self.place.launcher is None
+            log.info("%s: saving and stopping after this step.%s", reason, again * can_leave)
+        elif reason == "SIGINT" and self._spares_process:  # An exception now could leave TensorFlow half imported.
+            log.info("SIGINT: stopping when the set-up is over. Interrupt again to break it off.")
+        else:  # Still setting up, with nothing to save.
             self.exit(exit_status(reason))
-        else:
-            self._trainer.request_stop(reason)
-            again = " Press Ctrl-C again to leave at once." * (reason == "SIGINT" and self.place.launcher is None)
-            log.info("%s: saving and stopping after this step.%s", reason, again)
 
     def _on_reply(self, reply: dict[str, Any]) -> None:
         if reply.pop("kind") == "welcome":
@@ -186,10 +228,13 @@ class Link:
         if self.place.is_master:
             for warning in reply["warnings"]:
                 print_error(f"warning: {warning}")
-            if reply["error"] and (not self._ended or self._cause_rank != 0):
+            if reply["error"] and (not self.has_ended or self._cause_rank != 0) and not self._spares_process:
                 print_error(f"error: {reply['error']}")
-        if not self._ended and not reply["orderly"]:  # The main thread may be stuck in a collective.
-            self.exit(reply["exit_status"])
+        if not self.has_ended and not reply["orderly"]:  # The main thread hangs, or waits for a rank that has gone.
+            if not self._spares_process:
+                self.exit(reply["exit_status"])
+            self._signals.raise_in_main_thread(RunError(reply["error"]))
+            self._end_sent.wait()  # If the main thread stays stuck, the watchdog kills the process.
         self._dismissed.set()
 
     def exit(self, status: int) -> None:

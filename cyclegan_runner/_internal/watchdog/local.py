@@ -35,7 +35,7 @@ class LocalRank:
         return self.status() in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)
 
     def note_alive(self) -> None:
-        """Called each second, so that an old kill of some other process is not blamed."""
+        """Notes the host's count of out-of-memory kills each second, so that an old kill is not blamed later."""
         self._memory_kills.append(out_of_memory_kills())
 
     def death(self) -> Event:

@@ -1,4 +1,4 @@
-"""Sends messages in order, off the watchdog's own thread, and keeps those that no channel took."""
+"""Sends messages in order, in the background. One that cannot be delivered is kept in the run folder."""
 
 import contextlib
 import threading

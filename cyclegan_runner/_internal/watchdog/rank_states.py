@@ -1,4 +1,7 @@
-"""What the ranks have reported, and what follows from it. No I/O and no clock of its own."""
+"""Keeps what the ranks have reported, and decides from it how the launch has ended.
+
+It does no I/O and is given the time, so that it is easy to test.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -12,7 +15,7 @@ Event = dict[str, Any]
 
 SLOW_WORK_SECONDS = 2 * 3600  # The least time that a first step, a save or an evaluation is given.
 SILENT_HOST_SECONDS = 25
-_ECHO_SECONDS = 5  # How long an echo waits for its cause to be reported.
+_ECHO_SECONDS = 5  # An echo is a collective's error after another rank has failed. Wait this long for the cause.
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Rank:
 
 @dataclass(frozen=True)
 class Verdict:
+    """How a launch has ended, and which rank shows it."""
+
     state: str  # finished, stopped or failed; or `idle`, when there is nothing to report.
     rank: Rank
     reason: str | None = None  # For a stop.
@@ -83,16 +88,17 @@ class RankStates:
                 self._first_cause = self._first_cause or self._death(rank, event)
 
     def verdict(self, now: float) -> Verdict | None:
+        """How the launch has ended, or None while it is still going."""
         if self._orderly or self._first_cause:
             return self._orderly or self._first_cause
-        # A lost host is noticed by its silence, which takes longer than the echoes do.
+        # A lost host is noticed only by its silence, so with several hosts the cause takes longer to arrive.
         patience = _ECHO_SECONDS + (SILENT_HOST_SECONDS if self.size > self.local_size else 0)
         if self._echo:
             return self._echo[1] if now - self._echo[0] > patience else None
         return self._hang(now)
 
     def excuse(self, seconds: float) -> None:
-        """For time in which the watchdog itself did not run, as when a scheduler suspends the job."""
+        """Keeps time from counting as a hang if the watchdog did not run either, as when a job is suspended."""
         for rank in self.ranks.values():
             rank.since += seconds
 
@@ -103,7 +109,7 @@ class RankStates:
     def _record_end(self, rank: Rank, event: Event, now: float) -> None:
         if event["state"] != "failed":
             if rank.number == 0 or 0 not in self.ranks:
-                self._orderly = Verdict(event["state"], rank, event["reason"], orderly=True)
+                self._orderly = Verdict(event["state"], rank, event["reason"], orderly=event.get("saved", True))
             return
         failure = Verdict("failed", rank, cause=event["cause"], stack=event["stack"], is_mistake=event["is_mistake"])
         if event["echo"]:
@@ -124,7 +130,7 @@ class RankStates:
             return None
         limit = self.opening["stall_seconds"] if self.opening else SLOW_WORK_SECONDS
         for rank in live:
-            # Slow work may hold the GIL, and so keep a sound rank from speaking.
+            # Mere silence proves nothing: slow work may hold the GIL, and so keep a sound rank from reporting.
             if now - rank.since > limit and (rank.frozen or rank.doing == READING.doing):
                 return self._hung(rank, now)
         if any(rank.slow for rank in live):
@@ -144,6 +150,6 @@ class RankStates:
 
 
 def _lateness(rank: Rank, now: float) -> tuple[Any, ...]:
-    """Lowest for the rank that the others wait for: a silent one, else one that is outside any collective."""
+    """A sort key that puts first the rank that the others wait for: a silent one, else one in no collective."""
     silence = math.floor((now - rank.heard) / 3)
     return -silence, rank.doing in (STEP.doing, WAITING.doing), rank.step, rank.doing == WAITING.doing, rank.number

@@ -1,6 +1,7 @@
 """The watchdog process: one on each host, and the only sender of a launch's messages.
 
-Other hosts' watchdogs relay their ranks' events to the master's, which judges. If it is lost, a deputy does.
+Other hosts' watchdogs pass their ranks' events to the master's, which decides how the launch has ended. If the
+master's host is lost, one other watchdog, the deputy, reports that.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ from cyclegan_runner._internal.watchdog.spawn import is_own_user
 
 _PING_SECONDS = 60
 _SUSPENDED_SECONDS = 5
-_DELIVERY_SECONDS, _LAST_TRY_SECONDS = 25, 180  # With the ranks waiting, and then alone.
+_DELIVERY_SECONDS, _LAST_TRY_SECONDS = 25, 180  # While the ranks wait for it, and after they have gone.
 _LOST = "The host stopped answering: it went down, or was cut off from the network."
 
 
@@ -81,7 +82,7 @@ class Watchdog:
             now = time.monotonic()
             for rank in self._local.values():
                 rank.note_alive()
-                if rank.is_gone():  # Its socket may live on in a child.
+                if rank.is_gone():  # A child of it may keep its socket open.
                     self._on_event(rank.death())
                 elif rank.status() == psutil.STATUS_STOPPED:
                     self._on_event({"kind": "frozen", "rank": rank.number})
@@ -97,7 +98,7 @@ class Watchdog:
             await asyncio.sleep(1)
 
     async def _write_status(self, verdict: Verdict | None = None) -> None:
-        """In a thread, and never two at once: the disk may be what hangs."""
+        """Writes status.json in a thread, since the disk may be what hangs. Never starts a second such thread."""
         if await _until(
             lambda: not any(thread.name == "status" for thread in threading.enumerate()), 5 if verdict else 0
         ):
@@ -210,7 +211,7 @@ class Watchdog:
         return self._remote_stack or ""
 
     async def _dismiss(self, farewell: Event) -> None:
-        """Lets the ranks go, and kills those that cannot, so that they stop holding GPUs."""
+        """Tells the ranks to exit, and kills those that cannot, so that they stop holding GPUs."""
 
         def stuck() -> list[LocalRank]:
             return [r for r in self._local.values() if not (r.is_gone() or self._states.ranks[r.number].ended)]

@@ -23,7 +23,10 @@ if os.fork() == 0:
 
 
 def reach_watchdog(job: str) -> socket.socket:
-    """The address is abstract, so it leaves no file behind. Whichever rank binds it first starts the watchdog."""
+    """Connects to the job's watchdog on this host. The first rank to bind its socket starts it.
+
+    The socket's address is in Linux's abstract namespace, so no file is left behind.
+    """
     address = f"\0cyclegan-runner-{os.getuid()}-{hashlib.sha256(job.encode()).hexdigest()[:20]}"
     for _ in range(100):
         connection = socket.socket(socket.AF_UNIX)

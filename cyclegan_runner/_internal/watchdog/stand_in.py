@@ -25,7 +25,7 @@ class StandIn:
 
 
 def leave_stand_in(title: str) -> StandIn:
-    """Returns in the detached worker alone. Call it before any thread starts."""
+    """Forks the worker off. Only the worker returns from this. Call it before any thread starts."""
     signals_out, signals_in = os.pipe()
     status_out, status_in = os.pipe()
     if (child := os.fork()) == 0:

@@ -21,7 +21,7 @@ def send(writer: asyncio.StreamWriter, event: Event) -> None:
 
 
 async def events(reader: asyncio.StreamReader, silence: float | None = None) -> AsyncIterator[Event]:
-    """Until the other side closes, talks nonsense, or says nothing for `silence` seconds."""
+    """Yields events until the other side closes, sends something else, or says nothing for `silence` seconds."""
     with contextlib.suppress(OSError, ValueError):
         while line := await asyncio.wait_for(reader.readline(), silence):
             event = json.loads(line)

@@ -1,0 +1,1 @@
+"""The functions that `import cyclegan_runner` offers."""

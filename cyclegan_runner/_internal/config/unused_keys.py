@@ -1,0 +1,95 @@
+"""Warns of keys that are set although nothing reads them."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from cyclegan_runner._internal import key_reads
+from cyclegan_runner._internal.config import tree
+from cyclegan_runner._internal.config.defaults import defaults_for
+from cyclegan_runner._internal.config.methods import CHOICES, METHODS
+from cyclegan_runner._internal.config.plugins import is_plugin
+from cyclegan_runner._internal.config.validation import all_keys
+from cyclegan_runner.utils.schema import Config
+
+_METHOD_KEYS = dict.fromkeys(key for method in METHODS.values() for key in method.keys)
+# For a key: the key that decides whether it is read, and the built-in choices there that read it.
+_CONDITIONS: dict[str, tuple[str, list[Any]]] = {
+    **{key: ("model.structure", [name for name in METHODS if key in METHODS[name].keys]) for key in _METHOD_KEYS},
+    "model.options": ("model.structure", []),
+    "model.generator.options": ("model.generator.model", []),
+    "model.generator.downsample": ("model.generator.model", ["resnet", "light"]),
+    "model.discriminator.options": ("model.discriminator.model", []),
+    "dataset.data_loader.options": ("dataset.data_loader.type", []),
+    "dataset.data_loader.pair_order": ("dataset.data_loader.type", ["paired"]),
+    "dataset.data_loader.random_fit": ("dataset.data_loader.fit_resize", [True]),
+    "trainer.label_smoothing": ("model.gan_loss", ["lsgan", "cross_entropy"]),
+    "trainer.lr_schedule": ("trainer.use_lr_decay", [True]),
+    "trainer.lr_step_epochs": ("trainer.lr_schedule", ["step"]),
+    "trainer.lr_step_factor": ("trainer.lr_schedule", ["step"]),
+    "trainer.average_decay": ("trainer.average", ["ema"]),
+    "trainer.average_start_epoch": ("trainer.average", ["ema", "swa"]),
+}
+# For each key that may name a plugin: the starts of the keys that are then the plugin's to read.
+_LEFT_TO_PLUGINS = {
+    "dataset.data_loader.type": ("dataset.",),
+    "model.generator.model": ("model.generator.",),
+    "model.discriminator.model": ("model.discriminator.",),
+    "model.structure": ("model.", "trainer.gen_steps", "trainer.dis_steps", "trainer.label_smoothing", *_METHOD_KEYS),
+}
+_READ_BY_THE_RUNNER = (
+    "dataset.name",
+    "dataset.image_size",
+    "dataset.data_loader.type",
+    "model.structure",
+    "model.pretrained",
+)
+
+
+def keys_without_effect(config: Config) -> dict[str, str]:
+    """A warning for each key that is set although the chosen built-in code never reads it."""
+    warnings = {}
+    for key in _changed_keys(config):
+        if key in _CONDITIONS:
+            switch, readers = _CONDITIONS[key]
+            choice = operator.attrgetter(switch)(config)
+            if choice not in readers and not is_plugin(choice):
+                warnings[key] = f"{key} has no effect with {switch}: {choice}."
+    return warnings
+
+
+class PluginReads:
+    """Finds the keys that a config's plugins ignore. Build everything from this object's `config`, a watched copy."""
+
+    def __init__(self, config: Config) -> None:
+        plugins = {key: name for key in CHOICES if is_plugin(name := operator.attrgetter(key)(config))}
+        known = (*_READ_BY_THE_RUNNER, *keys_without_effect(config))
+        self._readers = {
+            key: f"{switch}: {name.rpartition('/')[2]}"
+            for key in _changed_keys(config)
+            for switch, name in reversed(plugins.items())
+            if key.startswith(_LEFT_TO_PLUGINS[switch]) and key not in known
+        }
+        self._reads: set[str] = set()
+        self.config = config.model_copy(deep=True)
+        key_reads.watch(self.config, self._reads)
+
+    def ignore_loader(self) -> None:
+        """For a loader that was built from another config, so that its reads are not seen."""
+        self._readers = {key: reader for key, reader in self._readers.items() if not key.startswith("dataset.")}
+
+    def warnings(self) -> dict[str, str]:
+        """A warning for each such key that has not been read so far. A step reads its keys when it is first taken."""
+        return {
+            key: f"{key} has no effect with {reader}, which did not read it in its set-up or first step."
+            for key, reader in self._readers.items()
+            if not key_reads.was_read(key, self._reads)
+        }
+
+
+def _changed_keys(config: Config) -> Iterator[str]:
+    """The keys whose values are not the defaults for this config."""
+    defaults = defaults_for(config)
+    for key, field in all_keys():
+        if operator.attrgetter(key)(config) != tree.get(defaults, key, field.default):
+            yield key

@@ -1,0 +1,56 @@
+"""Scores saved models on test images, for the `evaluate` command and function."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from cyclegan_runner._internal.config.defaults import resolve
+from cyclegan_runner._internal.config.files import layer, read_config
+from cyclegan_runner._internal.config.methods import check_names
+from cyclegan_runner._internal.config.tree import Tree
+from cyclegan_runner._internal.registry import make_loader, with_options
+from cyclegan_runner._internal.runs.checkpoint import Checkpoint
+from cyclegan_runner._internal.runs.find_model import find_models, find_way_back, run_of
+from cyclegan_runner._internal.runs.model_card import read_card
+from cyclegan_runner.utils.errors import UsageError
+
+
+def evaluate_model(model: str, settings: Tree | None, overrides: Tree, connect: Callable[[], object]) -> Tree:
+    """Each direction's epoch and scores. Without `settings`, the data is that of the model's own run.
+
+    `connect` sets up the device. It is called late, so that mistakes are reported before TensorFlow loads.
+    """
+    sources = find_models(model)
+    if not sources.keys() <= {"a2b", "b2a"}:
+        raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
+    settings = _stored_settings(next(iter(sources.values()))) if settings is None else settings
+    config = resolve(layer(settings, overrides), f"the config for {model}", overrides)
+    check_names(config)
+    loader = make_loader(config, connect)
+    connect()
+    from cyclegan_runner._internal.cluster.cluster import Cluster
+    from cyclegan_runner._internal.evaluation.scorer import Direction, TranslationScorer
+    from cyclegan_runner._internal.inference.saved import load_model
+
+    directions, results = {}, {}
+    for name, source in sources.items():
+        there, way_back = load_model(source, name), find_way_back(source, name)
+        if (channels := there.network.input_shape[-1]) != config.dataset.channels_of(name[0]):
+            raise UsageError(f"{name} takes {channels} channel(s), but dataset.channels is {config.dataset.channels}.")
+        directions[name] = Direction(there.network, load_model(way_back, name[::-1]).network if way_back else None)
+        results[name] = {"epoch": there.card.get("epoch")}
+    metrics = with_options("evaluation.metrics", config.evaluation.metrics)
+    scorer = TranslationScorer(
+        config.evaluation, Cluster(), loader.held_out("test"), directions, loader.paired, metrics
+    )
+    for key, value in scorer().items():
+        name, _, score = key.partition("/")
+        results[name][score] = value
+    return results
+
+
+def _stored_settings(source: Path) -> Tree:
+    if source.is_dir():
+        return dict(Checkpoint(source).document("config"))
+    if run := run_of(source):
+        return read_config(run.config)[0]
+    return {"exp": {"name": source.stem}, "dataset": {"image_size": read_card(source).get("crop", 256)}}

@@ -1,0 +1,75 @@
+"""Runs a saved generator on images of any size: scaling, padding, tiling and pixel types."""
+
+import threading
+from collections import Counter
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from cyclegan_runner._internal.images.pixels import PixelFormat, cover_scale, resize
+from cyclegan_runner._internal.inference.geometry import Geometry
+from cyclegan_runner._internal.inference.saved import Saved
+from cyclegan_runner._internal.inference.tiling import Tiler
+from cyclegan_runner._internal.rewrites import fast
+from cyclegan_runner._internal.rewrites.rewrite import Rewritten
+from cyclegan_runner.utils.errors import UsageError
+
+DEFAULT_TILE = 512
+MAX_UNTILED_PIXELS = 1200 * 1000
+_MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormous.
+# Fast kernels are compiled for one size, which pays once enough pixels of that size have been translated.
+_FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
+
+
+class Generator:
+    """Several threads may call it."""
+
+    def __init__(self, saved: Saved) -> None:
+        network, self._card = saved.network, saved.card
+        shapes = (network.input_shape, network.output_shape)
+        if any(not isinstance(shape, tuple) or shape[1:-1] != (None, None) for shape in shapes):
+            raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
+        self.source = PixelFormat(**self._card.get("source", {"channels": shapes[0][-1]}))
+        self.target = PixelFormat(**self._card.get("target", {"channels": shapes[1][-1]}))
+        self._geometry = Geometry.of(network)
+        on_cpu = not tf.config.get_visible_devices("GPU")
+        signature = [tf.TensorSpec((1, None, None, self.source.channels))]
+        self._any_size = tf.function(Rewritten(network, fast.RULES * on_cpu), signature, autograph=False)
+        self._one_size = tf.function(Rewritten(network, fast.RULES), autograph=False) if on_cpu else self._any_size
+        self.tiler = Tiler(network, self._geometry, fast.CONV_RULES * on_cpu)
+        self._pixels_by_size: Counter[tuple[int, ...]] = Counter()
+        self._fast_sizes: set[tuple[int, ...]] = set()
+        self._lock = threading.Lock()
+
+    def __call__(
+        self, pixels: np.ndarray, scale: Literal["trained", "native"] = "trained", tile: int | None = None
+    ) -> np.ndarray:
+        """Pixels as `read_image` gives them → the same height and width, in the target domain's pixel type."""
+        size = pixels.shape[:2]
+        seen = self.trained_size(size) if scale == "trained" else size
+        output = self._run(self._geometry.padded(self.source.to_network(resize(pixels, seen), pixels.dtype)), tile)
+        if not np.isfinite(output).all():
+            raise ValueError("the model's output is not finite")
+        output = resize(output[: seen[0], : seen[1]], size)
+        return np.concatenate([self.target.from_network(strip) for strip in np.array_split(output, 16)])
+
+    def trained_size(self, size: Any) -> tuple[int, int]:
+        """The size at which the network sees an image, so that things are as large as they were in training."""
+        factor = cover_scale(size, self._card["crop"]) if self._card.get("size_rule") == "cover" else 1
+        factor = min(factor, max(1, (_MAX_ENLARGED_PIXELS / (size[0] * size[1])) ** 0.5))
+        return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+    def _run(self, image: np.ndarray, tile: int | None) -> np.ndarray:
+        size = image.shape[:2]
+        with self._lock:
+            if tile or size[0] * size[1] > MAX_UNTILED_PIXELS:
+                return self.tiler(image, tile or DEFAULT_TILE)
+            self._pixels_by_size[size] += size[0] * size[1]
+            if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < _MAX_FAST_SIZES:
+                self._fast_sizes.add(size)
+            function = self._one_size if size in self._fast_sizes else self._any_size
+            compiled = function.get_concrete_function(tensor := tf.constant(image[None]))
+            if size[0] * size[1] > MAX_UNTILED_PIXELS / 4:  # One large image at a time, for memory.
+                return np.asarray(compiled(tensor)[0])
+        return np.asarray(compiled(tensor)[0])

@@ -1,0 +1,1 @@
+"""Runs users' own Python files, and finds the files beside them that they import."""

@@ -1,0 +1,22 @@
+"""Variables that change by other means than their gradients."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+from tensorflow.python.framework.auto_control_deps_utils import get_read_write_resource_inputs
+
+
+class FollowsUpdates:
+    """A layer with state that has to be brought up to date whenever its weights have changed."""
+
+    def follow_update(self) -> None:
+        """The trainer calls this after each optimizer step, wherever in a network the layer is."""
+        raise NotImplementedError
+
+
+def written_in_this_graph(variables: Sequence[keras.Variable]) -> list[keras.Variable]:
+    """Those that the graph being traced has assigned to so far. That tells running statistics from frozen weights."""
+    graph = tf.compat.v1.get_default_graph()
+    written = {id(handle) for op in graph.get_operations() for handle in get_read_write_resource_inputs(op)[1]}
+    return [variable for variable in variables if id(graph.capture(variable.value.handle)) in written]

@@ -1,0 +1,99 @@
+"""Users' own files: what they can import, what is kept of them, and the keys that they ignore."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support.launch import PLUGINS, ROOT, TOY, command, train
+
+import cyclegan_runner as cr
+from cyclegan_runner._internal.plugins.loading import load_plugin
+
+pytestmark = pytest.mark.usefixtures("no_report")
+CALLBACK = """
+import json, keras, utils, helper
+import models.networks as networks, utils.errors
+from base.callback import Callback
+from lib.deep import DEPTH
+from models.mine import WIDTH
+from utils import schema
+from utils.schema import Config
+
+class Mine(Callback):
+    def on_step(self, trainer):
+        from . import late
+        from utils import OFFSET
+        assert json.dumps and keras.Model and networks.resnet and schema.Config is Config and utils.errors.RunError
+        trainer.scores["sum"] = helper.VALUE + DEPTH + WIDTH + late.VALUE + OFFSET
+"""
+BESIDE = {
+    "helper.py": "from base.rng import Rng\nVALUE = 1",
+    "lib/__init__.py": "",
+    "lib/deep.py": "import lib.deeper\nDEPTH = lib.deeper.DEPTH",
+    "lib/deeper.py": "DEPTH = 10",
+    "models/mine.py": "WIDTH = 100",
+    "late.py": "VALUE = 1000",
+    "utils.py": "OFFSET = 10000",
+    "base.py": "",
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(text)
+
+
+def test_a_plugin_imports_the_files_beside_it_and_the_run_keeps_them():
+    never_run = dict.fromkeys(["json.py", "keras.py", "unused.py"], "raise SystemError")
+    write("mine", {"my-plugin.py": CALLBACK, **BESIDE, **never_run})
+    other = "import helper, cyclegan_runner as cr\nassert helper.VALUE == 'other'\nOther = cr.Callback"
+    write("other", {"plugin.py": other, "helper.py": "VALUE = 'other'"})
+    run = train("trainer.callbacks={a: {use: mine/my-plugin.py:Mine}, b: {use: other/plugin.py:Other}}", config=TOY)
+    assert run.rows[-1]["eval/sum"] == 11111
+
+    [kept] = run.path.glob("source/*/user")
+    assert not (kept / "unused.py").exists() and load_plugin(f"{kept}/2/plugin.py:Other", "") is cr.Callback
+    shutil.rmtree("mine")
+    again = train(f"trainer.callbacks.a.use={kept}/my-plugin.py:Mine", "exp.name=again", config=TOY)
+    assert again.rows[-1]["eval/sum"] == 11111
+
+
+def test_a_file_that_is_edited_between_two_runs_is_read_again():
+    write(".", {"plugin.py": "import helper\nvalue = lambda: helper.VALUE", "helper.py": "VALUE = 1"})
+    first = load_plugin("plugin.py:value", "")
+    assert first() == 1 and load_plugin("plugin.py:value", "") is first
+    write(".", {"helper.py": "VALUE = 2"})
+    assert load_plugin("plugin.py:value", "")() == 2
+
+
+READS_IN_ITS_STEP = """
+import toy
+
+class Reader(toy.Toy):
+    def losses(self, batch, rng):
+        fit = super().losses(batch, rng)[0]["fit"]
+        return {"fit": fit * self.config.model.generator.l1_weight}, None
+
+def build(config, loader):
+    config.model.discriminator.model_dump()
+    return Reader(config), toy.ToyTrainer
+"""
+
+
+@pytest.mark.parametrize("how", ["train", "check"])
+def test_keys_that_a_plugin_method_never_reads_are_pointed_out(how, capsys):
+    write(".", {"reader.py": READS_IN_ITS_STEP, "toy.py": PLUGINS.read_text()})
+    read = ["model.generator.l1_weight=2", "model.discriminator.lr=1", "model.options.width=3", "trainer.batch_size=2"]
+    unread = ["model.generator.lr=1", "model.gan_loss=hinge", "trainer.fake_pool_size=1", "dataset.channels=1"]
+    settings = ["model.structure=reader.py:build", *read, *unread]
+    train(*settings, config=TOY) if how == "train" else command("check", "--config", TOY, *settings)
+    warned = [line.split()[1] for line in capsys.readouterr().err.splitlines() if "has no effect" in line]
+    assert sorted(warned) == sorted(setting.partition("=")[0] for setting in unread)
+
+
+def test_keys_that_a_plugin_network_never_reads_are_pointed_out(capsys):
+    settings = ["model.generator.blocks=3", "evaluation.freq=0", "trainer.max_steps=1", "dataset.image_size=16"]
+    train(*settings, config=ROOT / "examples/custom_cyclegan.yml")
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "model.generator.blocks has no effect with model.generator.model: custom_cyclegan.py:dilated" in warning
