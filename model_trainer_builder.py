@@ -15,6 +15,7 @@ from cyclegan_runner._internal.old_names import hand_over
 from cyclegan_runner._internal.registry import make_loader, make_model, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.utils.schema import Config
 
 if TYPE_CHECKING:
     from cyclegan_runner.base.base_model import BaseModel
@@ -35,7 +36,7 @@ def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tupl
     settings, cluster = launch.config, launch.cluster
     if data_loader.config is not settings:
         launch.plugin_reads.ignore_loader()
-        if data_loader.config.dataset != launch.plan.config.dataset:
+        if isinstance(data_loader.config, Config) and data_loader.config.dataset != launch.plan.config.dataset:
             log.warning("the loader was made with other dataset keys than the config now has, and keeps those.")
     if not cluster.on_gpu:
         run_passes_side_by_side(method_named(settings.model.structure).parallel_passes)

@@ -71,7 +71,7 @@ class Group:
         gradients_finite = _all_finite(gradients)
         clipped = [self._clip(gradient) for gradient in gradients]
         self._apply(clipped, when=gradients_finite & _all_finite(values))
-        if self._cluster.size > 1:  # Each rank's passes have updated its own copy of a batch norm's statistics.
+        if self._cluster.size > 1 and self._untrained:  # Each rank has updated its own batch norm statistics.
             self._cluster.average_variables(written_in_this_graph(self._untrained))
         for layer in self._followers:
             layer.follow_update()

@@ -57,8 +57,8 @@ class _OldNames(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not new_name(name):
             return None
-        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        found = next(filter(None, others), None)
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        found = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         # A user's folder without __init__.py stays theirs, and our modules are still found below its name.
         is_ours = found is None or (found.origin is not None and is_our_file(Path(found.origin), name))
         return ModuleSpec(name, self) if is_ours else None

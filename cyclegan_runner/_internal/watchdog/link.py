@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 BEAT_SECONDS = 0.5
 FAREWELL_SECONDS = 45  # How long a rank waits for the closing message to go out: a container ends with its ranks.
 _GRACE_SECONDS = 3  # In Python, how long a save may go on after a second Ctrl-C, so that a double click loses nothing.
+_HOW_TO_LEAVE = {False: " Press Ctrl-C again to leave at once.", True: " Interrupt again to leave without saving."}
 
 _launch_numbers = itertools.count()  # One job may train several runs, and each has a watchdog of its own.
 
@@ -207,13 +208,8 @@ class Link:
             return
         if trainer:
             trainer.request_stop(reason)
-            again = (
-                " Interrupt again to leave without saving."
-                if self.from_python
-                else " Press Ctrl-C again to leave at once."
-            )
             can_leave = reason == "SIGINT" and self.place.launcher is None
-            log.info("%s: saving and stopping after this step.%s", reason, again * can_leave)
+            log.info("%s: saving and stopping after this step.%s", reason, _HOW_TO_LEAVE[self.from_python] * can_leave)
         elif reason == "SIGINT" and self._spares_process:  # An exception now could leave TensorFlow half imported.
             log.info("SIGINT: stopping when the set-up is over. Interrupt again to break it off.")
         else:  # Still setting up, with nothing to save.
