@@ -126,6 +126,7 @@ def test_a_script_shows_progress_and_sigterm_ends_it_after_the_save():
     assert "epoch 1/1000, step 1: fit" in output and "went on" not in output and run.checkpoints
 
 
+@pytest.mark.slow
 def test_a_horovod_job_trains_two_runs(bot):
     script = (
         f"import cyclegan_runner as cr\nfor name in 'ab': cr.train({str(TOY)!r}, {{'exp.name': name}}, horovod=True)"

@@ -50,6 +50,7 @@ def test_the_attributes_that_objects_are_made_with():
         assert set(names.split()) <= vars(thing).keys()
 
 
+@pytest.mark.parametrize("python", [pytest.param("clone", marks=pytest.mark.slow), "wheel"], indirect=True)
 def test_the_manual_s_program_trains_and_resumes(python, bot):
     program = (RELEASE / "own_program.py").read_text()
     Path("first.py").write_text(program)

@@ -3,6 +3,7 @@
 import random
 import time
 
+import pytest
 from support.launch import TINY, Launch, Run, assert_identical, main, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -12,10 +13,11 @@ SETTINGS = [
 ]
 
 
-def test_ten_kills():
+@pytest.mark.parametrize("kills", [3, pytest.param(10, marks=pytest.mark.slow)])
+def test_kills(kills):
     unbroken, run, draw = Run("experiments/unbroken"), Run("experiments/tiny"), random.Random(0)
     main(*SETTINGS, "exp.name=unbroken")
-    for kill, step in enumerate(range(10, 110, 10)):
+    for kill, step in enumerate(range(10, 101, 100 // kills)):
         job = Launch(*SETTINGS, "--chkpt", "auto")
         wait_until(lambda job=job: "epoch" in job.output.rpartition("Notifications")[2].partition("\n")[2])
         job.reach(run, step + draw.randrange(8))

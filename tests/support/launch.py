@@ -87,6 +87,7 @@ class Launch:
         self._output = Path(tempfile.mkstemp(prefix="launch-")[1])
         environment = os.environ | {"TEST_LAUNCH": self._mark, "PATH": f"{BIN}:{os.environ['PATH']}"} | (env or {})
         environment.pop("TF_CPP_MIN_LOG_LEVEL")  # This process has set it; a user's shell has not.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each launch compiles the project anew.
         command = [str(word) for word in (*launcher, *program, *arguments, *["--horovod"] * bool(ranks))]
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
