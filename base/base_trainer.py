@@ -65,7 +65,7 @@ class BaseTrainer(ABC, Generic[Model]):
         """What this rank is doing, by which the watchdog tells slow work from a hang. `busy` sets it."""
 
         self._stop_wish: str | None = None
-        self._first_step: tuple[float, int] | None = None  # When this launch's first step ended, and its number.
+        self._first_step_end: tuple[float, int] | None = None  # The time, and that step's number.
         self._last_save = 0.0
         self._lr_factor = 1.0
         self._record = LossRecord(data_loader, self.global_batch)
@@ -92,13 +92,13 @@ class BaseTrainer(ABC, Generic[Model]):
                 self.activity = READING
                 self._take_step(next(stream))
                 self._call_callbacks(lambda callback: callback.on_step(self))
-                save_is_old = self._vote()
+                save_is_old = self._vote_with_ranks()
                 if self.progress.epoch_ended:
-                    self._end_epoch()
+                    self._call_epoch_hooks()
                 if self.cluster.is_master:
-                    self._log(rows.after_step(self))
+                    self._call_on_log(rows.after_step(self))
                 if save_is_old or self._save_is_due():
-                    self._save()
+                    self._call_on_save()
             with self.busy("finishing"):
                 self._call_callbacks(lambda callback: callback.on_end(self))
         except BaseException as error:
@@ -187,7 +187,7 @@ class BaseTrainer(ABC, Generic[Model]):
         for callback in self.callbacks:
             hook(callback)
 
-    def _vote(self) -> bool:
+    def _vote_with_ranks(self) -> bool:
         """Agrees with the other ranks whether to stop, and returns whether the last checkpoint is too old.
 
         Signals and clocks differ between ranks, but all have to save after the same step.
@@ -200,14 +200,14 @@ class BaseTrainer(ABC, Generic[Model]):
         self.activity = CALLBACKS
         return bool(save)
 
-    def _end_epoch(self) -> None:
+    def _call_epoch_hooks(self) -> None:
         self._call_callbacks(lambda callback: callback.on_epoch_end(self))
         if sheet := self.sample_sheet:
             self._call_callbacks(lambda callback: callback.on_samples(self, sheet))
         if self.scores and epoch_is_scored(self):
             self._call_callbacks(lambda callback: callback.on_scores(self))
 
-    def _log(self, row: dict[str, float] | None) -> None:
+    def _call_on_log(self, row: dict[str, float] | None) -> None:
         if row:
             self._call_callbacks(lambda callback: callback.on_log(self, dict(row)))
 
@@ -215,7 +215,7 @@ class BaseTrainer(ABC, Generic[Model]):
         scheduled = epoch_is_due(self, self.config.trainer.save_checkpoint_freq)
         return scheduled or bool(self.stop_reason) or epoch_is_scored(self)  # A scored epoch may prove the best.
 
-    def _save(self) -> None:
+    def _call_on_save(self) -> None:
         self.losses()  # Raises if a step was not finite, so that no checkpoint hides it.
         with self.busy("saving a checkpoint"):
             self._call_callbacks(lambda callback: callback.on_save(self))
@@ -230,7 +230,7 @@ class BaseTrainer(ABC, Generic[Model]):
                 log.warning("%s.on_failure also failed: %r", type(callback).__name__, later)
 
     def _take_step(self, batch: Batch) -> None:
-        self.activity = STEP if self._first_step else FIRST_STEP
+        self.activity = STEP if self._first_step_end else FIRST_STEP
         self._lr_factor = lr_factor(self.config.trainer, self.progress, self.global_batch)
         averaging = self.progress.epochs_done >= self.config.trainer.average_start_epoch
         packed = self._compiled_step(
@@ -239,12 +239,11 @@ class BaseTrainer(ABC, Generic[Model]):
         self.progress = self.progress.advanced(self.global_batch)
         self._record.add(self.progress, packed)
         self.scores, self.sample_sheet, self.activity = {}, None, CALLBACKS
-        if self._first_step:
-            self.seconds_per_step = (time.monotonic() - self._first_step[0]) / (
-                self.progress.step - self._first_step[1]
-            )
+        if self._first_step_end:
+            then, step_then = self._first_step_end
+            self.seconds_per_step = (time.monotonic() - then) / (self.progress.step - step_then)
         else:
-            self._first_step = (time.monotonic(), self.progress.step)
+            self._first_step_end = (time.monotonic(), self.progress.step)
 
     def _step_everywhere(self, batch: Any, lr_factor: tf.Tensor, averaging: tf.Tensor) -> tf.Tensor:
         for group in self._groups.values():

@@ -77,7 +77,7 @@ class Launch:
         return dataclasses.replace, (self.request,)
 
     def __enter__(self) -> Self:
-        self.link.beat()
+        self.link.beat()  # Starts the watchdog.
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -100,9 +100,8 @@ class Launch:
                 self._link.join_hosts(self.cluster)
             planned = self.cluster.broadcast(planned)
         assert planned is not None
-        self.request = (
-            planned.request.filled_in("trainer", n_gpus=self.cluster.replicas) if horovod else planned.request
-        )
+        devices = self.cluster.replicas if horovod else planned.config.trainer.n_gpus
+        self.request = planned.request.filled_in("trainer", n_gpus=devices)
         write_back(self._dotmap, self.request)
         return dataclasses.replace(planned, request=self.request)
 
@@ -162,7 +161,10 @@ class Launch:
                 self._lock.release()
 
     def _plan_on_master(self) -> Plan:
-        """A config's later launches are refused only in `open`, since their program may only want a loader."""
+        """Plans, and refuses a folder that is taken.
+
+        If the config has been used before, the refusal waits until `open`: the program may only want another loader.
+        """
         run = folder_for(self.request)
         if self._is_first:
             refuse_if_live(run)
