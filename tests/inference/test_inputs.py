@@ -65,6 +65,7 @@ def test_floats_from_0_to_1_and_masks(translate):
     ("picture", "message"),
     [
         (PICTURE / 127.5 - 1, r"float64 values run from -1 to 1.*\(image \+ 1\) / 2"),
+        (PICTURE / 210 - 0.22, "floats from 0 to 1"),
         (PICTURE * 0.999, "image / 255"),
         (PICTURE.astype(np.int64) * 16, "int64 values run from 0 to 4080"),
         (PICTURE.astype(np.int32) - 128, "Pass uint8"),
@@ -75,7 +76,7 @@ def test_floats_from_0_to_1_and_masks(translate):
         (None, "Pass a path, a PIL image or an array"),
         ("nowhere.png", "nowhere.png: No such file"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_is_ambiguous_is_refused(translate, picture, message):
     with pytest.raises(cr.UsageError, match=message):

@@ -12,12 +12,9 @@ from cyclegan_runner.utils.errors import UsageError
 
 Picture = str | os.PathLike[str] | Image.Image | ArrayLike
 
-_OVERSHOOT = 0.25  # Resizing or sharpening takes a picture in 0…1 a little outside that range.
-
 
 def as_pixels(picture: Picture, trained_on: PixelFormat) -> np.ndarray:
     """A (height, width, channels) array whose type says what its values mean. Refuses to guess that."""
-    is_path = isinstance(picture, str | os.PathLike)
     try:
         if isinstance(picture, str | os.PathLike):
             return read_image(os.path.expanduser(picture), trained_on.channels)
@@ -26,7 +23,8 @@ def as_pixels(picture: Picture, trained_on: PixelFormat) -> np.ndarray:
         array = from_pillow(picture, 1) if isinstance(picture, Image.Image) else _with_three_axes(picture, trained_on)
         return from_array(_with_known_range(array, trained_on), trained_on.channels)
     except ImageError as error:
-        raise UsageError(f"{picture if is_path else 'the image'}: {error}.") from None
+        name = picture if isinstance(picture, str | os.PathLike) else "the image"
+        raise UsageError(f"{name}: {error}.") from None
 
 
 def _with_three_axes(picture: ArrayLike, trained_on: PixelFormat) -> np.ndarray:
@@ -50,7 +48,7 @@ def _with_known_range(array: np.ndarray, trained_on: PixelFormat) -> np.ndarray:
     low, high = array.min().item(), array.max().item()
     if not np.isfinite([low, high]).all():
         raise ImageError("holds NaN or infinite values")
-    if is_float and (trained_type.kind == "f" or -_OVERSHOOT <= low <= high <= 1 + _OVERSHOOT):
+    if is_float and (trained_type.kind == "f" or _runs_from_0_to_1(array)):
         return array
     black, white = type_range(trained_type)
     is_whole = trained_type.kind != "f" and (not is_float or np.array_equal(array, np.rint(array)))
@@ -64,3 +62,9 @@ def _with_known_range(array: np.ndarray, trained_on: PixelFormat) -> np.ndarray:
         f"the image's {array.dtype} values run from {low:g} to {high:g}, so it is unclear which are black and white. "
         "Pass uint8 (0 to 255), uint16 (0 to 65535) or floats from 0 to 1: such as image / 255, or (image + 1) / 2."
     )
+
+
+def _runs_from_0_to_1(array: np.ndarray) -> bool:
+    """Resizing or sharpening takes a picture a little outside that range, and its sharpest edges further."""
+    outside = np.abs(array - 0.5) - 0.5
+    return bool(outside.max() <= 0.25 and np.mean(outside > 0.1) < 0.02)
