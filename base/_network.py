@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from cyclegan_runner._internal.rewrites.fast import shared_kernels
+from cyclegan_runner._internal.rewrites.patterns import runs_keras_call
 from cyclegan_runner._internal.rewrites.rewrite import Node, Rewritten, Rule, Swap
 from cyclegan_runner.base.rng import Rng
 
@@ -19,8 +20,6 @@ class _Update(threading.local):  # Mirrored replicas are traced in threads.
 
 
 _update = _Update()
-# A subclass with a `call` of its own may do anything, and so is left to run as it is.
-_BUILT_IN_DROPOUT = (keras.layers.Dropout.call, keras.layers.SpatialDropout2D.call)
 
 
 @contextlib.contextmanager
@@ -50,7 +49,7 @@ class Network:
 def _keyed_dropout(node: Node) -> Swap | None:
     """Draws a dropout layer's mask from the update's `Rng`, so that it repeats on a resume and on other devices."""
     layer = node.op
-    if not (isinstance(layer, keras.layers.Dropout) and type(layer).call in _BUILT_IN_DROPOUT):
+    if not runs_keras_call(layer, keras.layers.Dropout, keras.layers.SpatialDropout2D):  # 1D and 3D share its `call`.
         return None
     always_on = node.arguments[1].get("training") is True
 

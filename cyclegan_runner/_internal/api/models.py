@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.cluster.connect import connect_if_free
-from cyclegan_runner._internal.config.files import find_config, read_config, read_dict, read_override_dict
-from cyclegan_runner._internal.config.request import FROM_DICT
+from cyclegan_runner._internal.config.files import read_override_dict
 from cyclegan_runner._internal.evaluation.saved_models import evaluate_model
 from cyclegan_runner._internal.runs.find_model import find_model
 
@@ -42,7 +41,4 @@ def evaluate(
         overrides: Values by dotted key, such as `{"evaluation.max_images": 100}`.
         config: A file, a shipped name or a dict that says where the test images are. By default the run's own config.
     """
-    settings = None
-    if config is not None:
-        settings, _ = read_dict(config, FROM_DICT) if isinstance(config, Mapping) else read_config(find_config(config))
-    return evaluate_model(os.fspath(model), settings, read_override_dict(overrides), connect_if_free)
+    return evaluate_model(os.fspath(model), config, read_override_dict(overrides), connect_if_free)

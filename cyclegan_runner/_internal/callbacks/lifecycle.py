@@ -45,5 +45,5 @@ class WarnOfUnreadKeys(Callback):
 
     def on_step(self, trainer: BaseTrainer) -> None:
         if trainer.seconds_per_step is None:
-            for warning in self._reads.warnings().values():
+            for warning in self._reads.warnings():
                 log.warning("%s", warning)

@@ -125,7 +125,7 @@ def _model(reads: PluginReads) -> None:
         trainer = trainer_class(model, loader, Cluster())
         trainer.callbacks = [_OneStep()]
         trainer.train()
-    for warning in reads.warnings().values():
+    for warning in reads.warnings():
         log.warning("%s", warning)
 
 

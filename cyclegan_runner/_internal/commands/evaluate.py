@@ -6,7 +6,7 @@ import logging
 
 from cyclegan_runner._internal.cluster.connect import connect
 from cyclegan_runner._internal.commands.arguments import add_config_arguments, add_model_arguments
-from cyclegan_runner._internal.config.files import find_config, read_config, read_overrides
+from cyclegan_runner._internal.config.files import read_overrides
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.evaluation.saved_models import evaluate_model
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     if flags.json:
         log.setLevel(logging.WARNING)
-    settings = read_config(find_config(flags.config))[0] if flags.config else None
-    results = evaluate_model(flags.model, settings, read_overrides(flags.rest), lambda: connect(False, 1, flags.cpu))
+    overrides = read_overrides(flags.rest)
+    results = evaluate_model(flags.model, flags.config or None, overrides, lambda: connect(False, 1, flags.cpu))
     if flags.json:
         print(json.dumps(results, indent=2))
     else:

@@ -64,8 +64,8 @@ def make_request(
         raise UsageError(f"--gpus is {gpus!r}, but must be a count of at least 1. To use no GPU, pass --cpu.")
     if horovod and gpus > 1:
         raise UsageError(f"--horovod gives each rank one GPU. Drop --gpus {gpus} and use horovodrun -np {gpus}.")
-    for key in tree.flatten(overrides).keys() & FILLED_IN:
-        raise UsageError(f"{key} is filled in by the program. Choose devices with --gpus N or --horovod.")
+    if reserved := sorted(tree.flatten(overrides).keys() & FILLED_IN):
+        raise UsageError(f"{reserved[0]} is filled in by the program. Choose devices with --gpus N or --horovod.")
     if isinstance(config, DotMap):
         raise UsageError("a config from process_config() is for the builders. Pass typed(config), or the file.")
     if isinstance(config, Config):  # Such as another run's.

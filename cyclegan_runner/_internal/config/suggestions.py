@@ -58,7 +58,8 @@ def suggest_key(typed: str, known: Sequence[str]) -> str:
     """Sentences that name the key meant, with a leading space. Empty if no key is near."""
     section, _, name = typed.lower().replace("-", "_").rpartition(".")
     ours, theirs = _ending_in(name, known), [_MEANT[name]] if name in _MEANT else []
-    candidates = (ours or theirs if section else theirs or ours) or _spelled_like(name, known)
+    preferred = ours if section else theirs  # A bare `model` is the official code's flag, and not our section.
+    candidates = preferred or ours or theirs or _spelled_like(name, known)
     if not candidates:
         return ""
     key = difflib.get_close_matches(f"{section}.{name}", candidates, n=1, cutoff=0)[0]
@@ -76,6 +77,7 @@ def _ending_in(name: str, known: Sequence[str]) -> list[str]:
 
 def _spelled_like(name: str, known: Sequence[str]) -> list[str]:
     names = [part for key in known for part in key.split(".")]
-    for near in difflib.get_close_matches(name, [*names, *_MEANT], n=1, cutoff=0.75):
-        return [_MEANT[near]] if near in _MEANT else _ending_in(near, known)
-    return []
+    near = difflib.get_close_matches(name, [*names, *_MEANT], n=1, cutoff=0.75)
+    if not near:
+        return []
+    return [_MEANT[near[0]]] if near[0] in _MEANT else _ending_in(near[0], known)

@@ -78,13 +78,13 @@ class PluginReads:
         """For a loader that was built from another config, so that its reads are not seen."""
         self._readers = {key: reader for key, reader in self._readers.items() if not key.startswith("dataset.")}
 
-    def warnings(self) -> dict[str, str]:
+    def warnings(self) -> list[str]:
         """A warning for each such key that has not been read so far. A step reads its keys when it is first taken."""
-        return {
-            key: f"{key} has no effect with {reader}, which did not read it in its set-up or first step."
+        return [
+            f"{key} has no effect with {reader}, which did not read it in its set-up or first step."
             for key, reader in self._readers.items()
             if not key_reads.was_read(key, self._reads)
-        }
+        ]
 
 
 def _changed_keys(config: Config) -> Iterator[str]:

@@ -1,11 +1,14 @@
 """Scores saved models on test images, for the `evaluate` command and function."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from cyclegan_runner._internal.config.defaults import resolve
-from cyclegan_runner._internal.config.files import layer, read_config
+from cyclegan_runner._internal.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.config.methods import check_names
+from cyclegan_runner._internal.config.request import FROM_DICT
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner._internal.registry import make_loader, with_options
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
@@ -14,15 +17,22 @@ from cyclegan_runner._internal.runs.model_card import read_card
 from cyclegan_runner.utils.errors import UsageError
 
 
-def evaluate_model(model: str, settings: Tree | None, overrides: Tree, connect: Callable[[], object]) -> Tree:
-    """Each direction's epoch and scores. Without `settings`, the data is that of the model's own run.
+def evaluate_model(
+    model: str, given: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Tree, connect: Callable[[], object]
+) -> Tree:
+    """Each direction's epoch and scores. Without a `given` config, the data is that of the model's own run.
 
     `connect` sets up the device. It is called late, so that mistakes are reported before TensorFlow loads.
     """
     sources = find_models(model)
     if not sources.keys() <= {"a2b", "b2a"}:
         raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
-    settings = _stored_settings(next(iter(sources.values()))) if settings is None else settings
+    if given is None:
+        settings = _stored_settings(next(iter(sources.values())))
+    elif isinstance(given, Mapping):
+        settings, _ = read_dict(given, FROM_DICT)
+    else:
+        settings, _ = read_config(find_config(given))
     config = resolve(layer(settings, overrides), f"the config for {model}", overrides)
     check_names(config)
     loader = make_loader(config, connect)

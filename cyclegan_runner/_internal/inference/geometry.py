@@ -13,7 +13,8 @@ from cyclegan_runner._internal.rewrites.rewrite import trace
 @dataclass(frozen=True)
 class Geometry:
     multiple: int  # Height and width must be multiples of this.
-    reach: int  # An output pixel depends on inputs at most this far away, apart from norms' statistics.
+    # An output pixel depends on inputs at most this far away, apart from norms' statistics. Rounded up to `multiple`.
+    reach: int
 
     @classmethod
     def of(cls, network: keras.Model) -> "Geometry":

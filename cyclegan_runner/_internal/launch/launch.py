@@ -77,7 +77,6 @@ class Launch:
         return dataclasses.replace, (self.request,)
 
     def __enter__(self) -> Self:
-        self.link.beat()  # Starts the watchdog.
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -143,7 +142,10 @@ class Launch:
             announce.finished(run, step, time.monotonic() - link.began, is_demo and not link.from_python)
         elif trainer.cluster.is_master:
             announce.stopped(run, step, trainer.stop_reason, link.resume_hint())
-        link.end(*(("finished", None) if trainer.finished else ("stopped", trainer.stop_reason)))
+        if trainer.finished:
+            link.end("finished")
+        else:
+            link.end("stopped", trainer.stop_reason)
         self.close(None)
 
     def close(self, error: BaseException | None) -> None:

@@ -38,13 +38,13 @@ class Plan:
 
     @property
     def run(self) -> RunFolder:
-        return folder_for(self.request)
+        return _folder_of(self.config)
 
 
 def plan(request: Request) -> Plan:
     """The request, and what is on disk → the final config and where to start."""
     request = _named_after_checkpoint(request)
-    run = folder_for(request)
+    run = _folder_of(request.config)
     status = Status.read(run)
     earlier_launch, was_finished = (status.launch, status.state == "finished") if status else (None, False)
     checkpoint = _find_checkpoint(run, request.checkpoint)
@@ -65,12 +65,16 @@ def plan(request: Request) -> Plan:
 
 
 def folder_for(request: Request) -> RunFolder:
-    exp = _named_after_checkpoint(request).config.exp
-    return RunFolder(Path(exp.experiment_dir, exp.name))
+    """The folder that the request's plan will have."""
+    return _folder_of(_named_after_checkpoint(request).config)
 
 
 def progress_at(checkpoint: Checkpoint) -> Progress:
     return Progress(**{key.name: checkpoint.manifest[key.name] for key in dataclasses.fields(Progress)})
+
+
+def _folder_of(config: Config) -> RunFolder:
+    return RunFolder(Path(config.exp.experiment_dir, config.exp.name))
 
 
 def _named_after_checkpoint(request: Request) -> Request:

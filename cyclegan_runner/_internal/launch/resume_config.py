@@ -59,9 +59,8 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
         edited = tree.changed(last, request.from_file)
         if known is not None:
             gone = dict(tree.leaves(known)).keys() - dict(tree.leaves(request.from_file)).keys()
-            removed |= {
-                key[:3] if key[3:] == ("use",) and "options" not in key else key for key in gone
-            }  # A plugin goes as a whole.
+            # Without its `use`, a plugin such as trainer.callbacks.NAME goes as a whole, with its options.
+            removed |= {key[:3] if key[3:] == ("use",) and "options" not in key else key for key in gone}
         files[request.source] = request.from_file
 
     asked = layer(tree.without(edited, *request.deleted), request.overrides)

@@ -12,11 +12,15 @@ def is_instance_norm(op: Any) -> bool:
     return type(op) is layers.GroupNormalization and op.axis == -1 and op.groups in (-1, op.input_spec.axes.get(-1))
 
 
+def runs_keras_call(op: Any, *kinds: type[layers.Layer]) -> bool:
+    """Whether the op is of one of these kinds. A subclass with a `call` of its own may do anything, and so is not."""
+    return isinstance(op, kinds) and type(op).call in [kind.call for kind in kinds]
+
+
 def is_plain_conv(op: Any) -> bool:
     """Whether this is a square, unpadded convolution with no activation. A subclass may change its kernel only."""
     return (
-        isinstance(op, layers.Conv2D | layers.Conv2DTranspose)
-        and type(op).call in (layers.Conv2D.call, layers.Conv2DTranspose.call)
+        runs_keras_call(op, layers.Conv2D, layers.Conv2DTranspose)
         and getattr(type(op), "convolution_op", layers.Conv2D.convolution_op) is layers.Conv2D.convolution_op
         and (op.padding, op.data_format, op.dilation_rate) == ("valid", "channels_last", (1, 1))
         and (getattr(op, "groups", 1), getattr(op, "output_padding", None)) == (1, None)

@@ -5,16 +5,14 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from cyclegan_runner._internal.rewrites.patterns import runs_keras_call
 from cyclegan_runner._internal.rewrites.rewrite import Node, Rule, Swap
-
-_KINDS = (layers.Conv2D, layers.Conv2DTranspose, layers.Dense)
 
 
 def in_half_precision(dtype: str) -> Rule:
     def rule(node: Node) -> Swap | None:
         layer = node.op
-        # A subclass with a `call` of its own may do anything, and so is left to run as it is.
-        if not any(isinstance(layer, kind) and type(layer).call is kind.call for kind in _KINDS):
+        if not runs_keras_call(layer, layers.Conv2D, layers.Conv2DTranspose, layers.Dense):
             return None
 
         def compute(x: Any) -> Any:

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from cyclegan_runner._internal.runs.checkpoint import Arrays
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
     import keras
 
-State = dict[str, np.ndarray]
 Variables = dict[str, "keras.Variable"]
 
 
@@ -27,11 +25,11 @@ def prefixed(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}/{name}": value for name, value in named.items()}
 
 
-def under(prefix: str, state: State) -> State:
+def under(prefix: str, state: Arrays) -> Arrays:
     return {key.removeprefix(f"{prefix}/"): value for key, value in state.items() if key.startswith(f"{prefix}/")}
 
 
-def assign_all(variables: Variables, stored: State, what: str) -> None:
+def assign_all(variables: Variables, stored: Arrays, what: str) -> None:
     """Assigns the stored arrays to the variables. Unless all names and shapes match, it raises and assigns none."""
     for key in sorted(variables.keys() | stored.keys()):
         wanted = tuple(variables[key].shape) if key in variables else "absent"
