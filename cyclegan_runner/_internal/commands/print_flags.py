@@ -7,6 +7,7 @@ from dotmap import DotMap
 from cyclegan_runner._internal.cluster.connect import connect
 from cyclegan_runner._internal.config.editable import request_of
 from cyclegan_runner._internal.config.plugins import is_plugin
+from cyclegan_runner._internal.config.request import ONE_DEVICE
 from cyclegan_runner._internal.config.syntax import to_yaml
 from cyclegan_runner._internal.launch.plan import plan
 from cyclegan_runner._internal.registry import make_loader, make_model
@@ -18,7 +19,7 @@ def print_config(config: DotMap) -> None:
 
 
 def print_model(config: DotMap) -> None:
-    settings = plan(request_of(config)).config
+    settings = plan(request_of(config)).request.filled_in("trainer", **ONE_DEVICE).config
     connect(False, 1, True)
     model, _ = make_model(settings, make_loader(settings) if is_plugin(settings.model.structure) else None)
     for name, network in model.networks.items():

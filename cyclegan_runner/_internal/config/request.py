@@ -19,6 +19,7 @@ from cyclegan_runner.utils.schema import Config
 
 FROM_DICT = "the config dict"
 FILLED_IN = ("exp.source_dir", "trainer.use_horovod", "trainer.n_gpus")
+ONE_DEVICE = {"use_horovod": False, "n_gpus": 1}  # The trainer keys that plugins see in a command that does not train.
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 

@@ -8,7 +8,7 @@ from typing import Any
 from cyclegan_runner._internal.config.defaults import resolve
 from cyclegan_runner._internal.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.config.methods import check_names
-from cyclegan_runner._internal.config.request import FROM_DICT
+from cyclegan_runner._internal.config.request import FROM_DICT, ONE_DEVICE
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner._internal.registry import make_loader, with_options
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
@@ -28,12 +28,12 @@ def evaluate_model(
     if not sources.keys() <= {"a2b", "b2a"}:
         raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
     if given is None:
-        settings = _stored_settings(next(iter(sources.values())))
+        settings, origin = _stored_settings(next(iter(sources.values()))), model
     elif isinstance(given, Mapping):
-        settings, _ = read_dict(given, FROM_DICT)
+        settings, origin = read_dict(given, FROM_DICT)[0], FROM_DICT
     else:
-        settings, _ = read_config(find_config(given))
-    config = resolve(layer(settings, overrides), f"the config for {model}", overrides)
+        settings, origin = read_config(find_config(given))[0], os.fspath(given)
+    config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
     check_names(config)
     loader = make_loader(config, connect)
     connect()
