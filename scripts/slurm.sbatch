@@ -5,14 +5,19 @@
 #
 # Each task is a Horovod rank. Set RUNNER=cyclegan-runner for an installed wheel, LAUNCHER to start ranks in your
 # site's way, and RESTARTS=3 to go on after a crash within the job.
+# Flags to sbatch override the lines below. --gres counts for each node, so more nodes take more GPUs.
 # The warning must come early enough for one step, any scoring under way, and a save.
 #SBATCH --job-name=cyclegan
+#SBATCH --nodes=1
+#SBATCH --cpus-per-task=4
+#SBATCH --mem-per-cpu=4G
 #SBATCH --time=24:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -uo pipefail
 
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}" # Since SLURM 22.05, srun does not inherit it.
 read -ra runner <<<"${RUNNER:-python main.py}"
 tasks="${SLURM_NTASKS:-1}"
 if ((tasks == 1)); then

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from support.launch import command
 
+from cyclegan_runner.utils.config import process_config
+
 
 def archive(members):
     with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
@@ -55,6 +57,14 @@ FACADES = {"name": "pix2pix-facades", "file": "facades.tar.gz"}
 PICTURE = random.Random(0).randbytes(7 << 16)
 PAIRS = tar({"facades/train/1.jpg": PICTURE})
 WHOLE = archive({"maps/trainA/1.jpg": b"one", "maps/trainB/2.jpg": b"two"})
+
+
+def test_facades_come_with_the_config_that_goes_from_labels_to_photo(capsys):
+    assert download(PAIRS, **FACADES) == 0
+    Path("mine.yml").write_text(capsys.readouterr().out.partition("did:")[2])
+    config = process_config("mine.yml")
+    assert (config.model.structure, config.dataset.data_loader.pair_order) == ("pix2pix", "ba")
+    assert Path(config.dataset.path, "train/1.jpg").exists()
 
 
 def test_a_data_set_is_unpacked():

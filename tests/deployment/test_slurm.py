@@ -28,7 +28,9 @@ TaskPlugin=task/none
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=128000
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
@@ -61,6 +63,15 @@ def submit(needs, monkeypatch):
 
 def leaves_the_queue():
     return wait_until(lambda: not slurm("squeue", "-h"), 120, "an empty queue")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [([], "cpu=16,mem=64G,node=1,"), (["--mem=8G", "-c1"], "cpu=4,mem=8G,")]
+)
+def test_a_job_asks_for_one_node_with_cores_and_memory(submit, flags, expected):
+    job = slurm("sbatch", "--parsable", "--hold", "--ntasks=4", *flags, ROOT / "scripts/slurm.sbatch")
+    described = slurm("scontrol", "show", "job", job)
+    assert expected in described and "NumNodes=1-1" in described
 
 
 def test_requeued_on_the_warning_and_not_after_the_user_s_stop(submit, bot):

@@ -6,6 +6,7 @@ import shutil
 import time
 from pathlib import Path
 
+import pytest
 from PIL import Image
 from support.bot import TOKEN, Bot
 from support.launch import FIXTURE_RUN, Launch, command, wait_until
@@ -92,3 +93,18 @@ def test_it_outlasts_an_outage_and_a_second_reader_and_relays(monkeypatch, capsy
         for name, value in (bot.environment | {"TELEGRAM_TOKEN": "1:wrong"}).items():
             monkeypatch.setenv(name, value)
         assert command("bot") == 2 and "Check TELEGRAM_TOKEN" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("notice", [{"migrate_to_chat_id": -1007}, {"chat": -1007, "migrate_from_chat_id": 42}, None])
+def test_it_follows_a_group_that_becomes_a_supergroup(bot, notice):
+    """Without a notice, the upgrade was before the bot started."""
+    job = listening()
+    bot.write("/help", chat=-1005)
+    wait_until(lambda: "Ignored user 7 in chat -1005" in job.output, 30)
+    if notice:
+        bot.write("", **notice)
+    else:
+        bot.upgraded["42"] = -1007
+    bot.write("/help", chat=-1005)
+    assert reply(bot, bot.write, "/status", chat=-1007)["chat_id"] == -1007 and len(bot.messages) == 1
+    assert "TELEGRAM_CHAT_ID=-1007" in job.output

@@ -27,6 +27,8 @@ class Handler(BaseHTTPRequestHandler):
         else:
             fields = json.loads(body)
         method = self.path.rpartition("/")[2]
+        if upgraded := bot.upgraded.get(str(fields.get("chat_id"))):
+            return self.answer(400, {"ok": False, "error_code": 400, "parameters": {"migrate_to_chat_id": upgraded}})
         if method in bot.quiet_methods and f"/bot{TOKEN}/" in self.path and not bot.replies:
             bot.calls.append(method)
             return self.answer(200, {"ok": True, "result": bot.quiet_methods[method](fields)})
@@ -65,11 +67,13 @@ class Bot(ThreadingHTTPServer):
         self.messages, self.attempts, self.pings = [], [], []
         self.replies = []  # Answers to give before the usual one.
         self.delay = 0
+        self.upgraded = {}  # Each supergroup's id, by the id that it had as a group.
         self.updates, self.calls = [], []
         self.quiet_methods = {
             "getUpdates": self._updates_from,
             "getMe": lambda _: {"username": "our_bot"},
             "setMyCommands": lambda _: True,
+            "sendChatAction": lambda _: True,
             "answerCallbackQuery": lambda _: True,
         }
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()

@@ -21,6 +21,7 @@ class Listener:
     def __init__(self, answers: Answers) -> None:
         self._started = time.time()
         self._answers, self._chat = answers, setting("TELEGRAM_CHAT_ID")
+        self._other_supergroups: set[str] = set()
         if not (self._chat and setting("TELEGRAM_TOKEN")):
             raise UsageError(dotenv_problem() or "the bot needs TELEGRAM_TOKEN and TELEGRAM_CHAT_ID in .env.")
         self._users = setting("TELEGRAM_USER_IDS").replace(",", " ").split()
@@ -77,11 +78,26 @@ class Listener:
 
     def _is_allowed(self, message: Update, sent: Update) -> bool:
         chat, user = message.get("chat", {}), str(sent.get("from", {}).get("id"))
+        self._follow_upgrade(message)
         is_ours = self._chat in (str(chat.get("id")), f"@{chat.get('username')}")
         if is_ours and (not self._users or user in self._users):
             return True
         log.info("Ignored user %s in chat %s.", user, chat.get("id"))
         return False
+
+    def _follow_upgrade(self, message: Update) -> None:
+        """A group gets a new id when it becomes a supergroup. Telegram says so in a message, or when asked."""
+        chat, new_id = str(message.get("chat", {}).get("id")), None
+        if chat == self._chat:
+            new_id = message.get("migrate_to_chat_id")
+        elif str(message.get("migrate_from_chat_id")) == self._chat:
+            new_id = chat
+        elif chat.startswith("-100") and chat not in self._other_supergroups:  # The upgrade may be days old.
+            new_id = bot_api.upgraded_id(self._chat)
+            self._other_supergroups.add(chat)
+        if new_id:
+            self._chat = str(new_id)
+            log.info("The group has become a supergroup. Its line for .env is now TELEGRAM_CHAT_ID=%s", new_id)
 
     def _on_message(self, message: Update) -> None:
         match = re.fullmatch(r"/(\w+)(?:@(\w+))?(?:\s+(.*))?", message.get("text", "").strip(), re.DOTALL)

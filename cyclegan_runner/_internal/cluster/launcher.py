@@ -1,6 +1,5 @@
 """This process's place in its job, read from the launcher's environment before any library is loaded."""
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from cyclegan_runner._internal.processes import ancestors, command_line
 from cyclegan_runner._internal.project import horovod_installer
 from cyclegan_runner.utils.errors import UsageError
 
@@ -71,16 +71,8 @@ def horovod_is_installed() -> bool:
 def launcher_processes() -> list[psutil.Process]:
     """The launchers among this process's ancestors, nearest first."""
     found = []
-    for parent in psutil.Process().parents():
-        with contextlib.suppress(psutil.Error):
-            words = parent.cmdline()
-            if _LAUNCHERS & {Path(word).name for word in words[:2]} or "".join(words[2:3]).startswith(HOROVODRUN_MPI):
-                found.append(parent)
+    for parent in ancestors():
+        words = command_line(parent)
+        if _LAUNCHERS & {Path(word).name for word in words[:2]} or "".join(words[2:3]).startswith(HOROVODRUN_MPI):
+            found.append(parent)
     return found
-
-
-def any_is_gone(launchers: list[psutil.Process]) -> bool:
-    try:
-        return any(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in launchers)
-    except psutil.Error:
-        return True

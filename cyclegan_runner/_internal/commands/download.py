@@ -8,9 +8,10 @@ from pathlib import Path
 from cyclegan_runner._internal import hub
 from cyclegan_runner._internal.archives import unpack
 from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.config.syntax import to_yaml
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.evaluation import inception_weights
-from cyclegan_runner._internal.images.public_datasets import PUBLIC_DATASETS
+from cyclegan_runner._internal.images.public_datasets import PUBLIC_DATASETS, authors_config
 from cyclegan_runner._internal.transfer import downloaded
 from cyclegan_runner.utils.errors import RunError, UsageError, did_you_mean
 
@@ -45,6 +46,8 @@ def run(flags: argparse.Namespace) -> None:
         with _fetched(flags.mirror or base_url, archive) as file, atomically(target) as folder:
             unpack(file, archive, folder)
         log.info("Wrote %s. Its images keep their own licences; cite %s.", target, paper)
+    if name in PUBLIC_DATASETS:
+        log.info("This config trains on it as its authors did:\n\n%s", to_yaml(authors_config(name)))
 
 
 def _fetched(base_url: str, name: str) -> AbstractContextManager[Path]:

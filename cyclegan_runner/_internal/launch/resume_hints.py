@@ -3,7 +3,6 @@
 Each function gives two hints: `saved`, for a folder that has a checkpoint by then, and `unsaved`.
 """
 
-import contextlib
 import json
 import os
 import shlex
@@ -17,6 +16,7 @@ from cyclegan_runner._internal.config.files import override
 from cyclegan_runner._internal.config.request import FILLED_IN, FROM_DICT
 from cyclegan_runner._internal.console import shown
 from cyclegan_runner._internal.launch.plan import Plan
+from cyclegan_runner._internal.processes import command_line
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.secrets import redact, redact_all
 
@@ -78,14 +78,12 @@ def _without_checkpoint_flag(words: list[str]) -> list[str]:
 def _launcher_words(launchers: list[psutil.Process]) -> list[str]:
     """The outermost launcher's command line, up to where ours begins."""
     place = find_place()
-    for launcher in reversed(launchers):
-        with contextlib.suppress(psutil.Error):
-            words = launcher.cmdline()
-            if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:  # That line is too long to reuse.
-                return ["horovodrun", "--mpi", "-np", str(place.size), "-H", words[words.index("-H") + 1]]
-            if sys.argv[0] in words or os.path.basename(sys.argv[0]) in words:
-                words = words[: len(words) - len(sys.orig_argv) + (not sys.argv[0].endswith(".py"))]
-                return words[1:] if os.path.basename(words[0]).startswith("python") else words
+    for words in map(command_line, reversed(launchers)):
+        if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:  # That line is too long to reuse.
+            return ["horovodrun", "--mpi", "-np", str(place.size), "-H", words[words.index("-H") + 1]]
+        if sys.argv[0] in words or os.path.basename(sys.argv[0]) in words:
+            words = words[: len(words) - len(sys.orig_argv) + (not sys.argv[0].endswith(".py"))]
+            return words[1:] if os.path.basename(words[0]).startswith("python") else words
     if place.launcher is None:
         return []
     return ["srun"] if place.launcher == "slurm" else ["horovodrun", "-np", str(place.size)]

@@ -23,9 +23,9 @@ Photo = str | os.PathLike[str] | IO[bytes]
 class RefusedError(DeliveryError):
     """Telegram answered, and said no."""
 
-    def __init__(self, code: int, description: str) -> None:
+    def __init__(self, code: int, description: str, upgraded_id: int | None) -> None:
         super().__init__(description)
-        self.code = code
+        self.code, self.upgraded_id = code, upgraded_id
 
 
 def own_chat() -> dict[str, Any]:
@@ -53,6 +53,15 @@ def recent_chats() -> list[str]:
     return list(dict.fromkeys(lines))
 
 
+def upgraded_id(chat: str) -> int | None:
+    """The chat's new id, if it has become a supergroup. Only a write to it tells, and "typing…" leaves no trace."""
+    try:
+        call("sendChatAction", {"chat_id": chat, "action": "typing"}, follow_move=False)
+    except RefusedError as error:
+        return error.upgraded_id
+    return None
+
+
 def call(method: str, fields: dict[str, Any], photo: bytes | None = None, follow_move: bool = True) -> Any:
     api = (setting("TELEGRAM_API_URL") or "https://api.telegram.org").rstrip("/")
     body: dict[str, Any] = {"data": fields, "files": {"photo": ("samples.jpg", photo)}} if photo else {"json": fields}
@@ -64,9 +73,9 @@ def call(method: str, fields: dict[str, Any], photo: bytes | None = None, follow
         raise DeliveryError(f"HTTP {code}, and not from a Bot API. Check TELEGRAM_API_URL.") from None
     if reply.get("ok"):
         return reply.get("result")
-    if follow_move and (chat := (reply.get("parameters") or {}).get("migrate_to_chat_id")):
+    if (chat := (reply.get("parameters") or {}).get("migrate_to_chat_id")) and follow_move:
         return call(method, fields | {"chat_id": chat}, photo, follow_move=False)
-    raise RefusedError(code, f"{code} {reply.get('description')}.{_ADVICE.get(code, '')}")
+    raise RefusedError(code, f"{code} {reply.get('description')}.{_ADVICE.get(code, '')}", chat)
 
 
 def _send_photo(fields: dict[str, Any], photo: Photo) -> bool:

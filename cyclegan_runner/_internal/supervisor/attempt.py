@@ -15,6 +15,7 @@ from json import JSONDecodeError
 
 import psutil
 
+from cyclegan_runner._internal.processes import command_line, descendants
 from cyclegan_runner._internal.watchdog.rank_states import Event, Rank, Verdict
 from cyclegan_runner._internal.watchdog.spawn import is_own_user
 from cyclegan_runner._internal.watchdog.supervision import ADDRESS_VARIABLE
@@ -68,10 +69,8 @@ class Attempt:
             self._last_watched = time.monotonic()
             return True
         processes = self._processes()
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                if " ".join(process.cmdline()).strip().endswith(" watchdog"):
-                    self._last_watched = time.monotonic()
+        if any(" ".join(command_line(process)).strip().endswith(" watchdog") for process in processes):
+            self._last_watched = time.monotonic()
         return bool(processes) and time.monotonic() - self._last_watched < _REPORT_SECONDS
 
     def verdict_without_report(self, has_trained: bool) -> Verdict:
@@ -110,8 +109,8 @@ class Attempt:
 
     def _processes(self) -> list[psutil.Process]:
         self._launcher.poll()
-        for child in psutil.Process().children():
-            if child.pid != self._launcher.pid:
-                with contextlib.suppress(ChildProcessError):
-                    os.waitpid(child.pid, os.WNOHANG)
-        return psutil.Process().children(recursive=True)
+        for process in descendants():
+            if process.pid != self._launcher.pid:
+                with contextlib.suppress(ChildProcessError):  # Only our own children can be reaped.
+                    os.waitpid(process.pid, os.WNOHANG)
+        return descendants()

@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from cyclegan_runner._internal.activity import SETTING_UP
-from cyclegan_runner._internal.cluster.launcher import any_is_gone, find_place, launcher_processes
+from cyclegan_runner._internal.cluster.launcher import find_place, launcher_processes
 from cyclegan_runner._internal.console import log, print_error
+from cyclegan_runner._internal.processes import any_is_gone
 from cyclegan_runner._internal.run_errors import HangError
 from cyclegan_runner._internal.schedule import seconds_left
 from cyclegan_runner._internal.watchdog.causes import LAUNCHER_DIED, describe_error

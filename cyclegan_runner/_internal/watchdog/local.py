@@ -8,6 +8,7 @@ from collections import deque
 
 import psutil
 
+from cyclegan_runner._internal.processes import state_of
 from cyclegan_runner._internal.watchdog.causes import describe_death, main_stack, out_of_memory_kills
 from cyclegan_runner._internal.watchdog.rank_states import Event
 
@@ -25,11 +26,9 @@ class LocalRank:
             self._stacks = os.open(hello["stacks"], os.O_RDONLY)
             os.unlink(hello["stacks"])
 
-    def status(self) -> str:
-        with contextlib.suppress(psutil.Error):
-            if self._process and self._process.is_running():
-                return self._process.status()
-        return psutil.STATUS_DEAD
+    def status(self) -> str | None:
+        """None if the process cannot be seen. Its death then shows only when its socket closes."""
+        return state_of(self._process) if self._process else None
 
     def is_gone(self) -> bool:
         return self.status() in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)

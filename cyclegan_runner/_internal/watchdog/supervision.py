@@ -9,6 +9,7 @@ from typing import Any
 
 import psutil
 
+from cyclegan_runner._internal.processes import ancestors
 from cyclegan_runner._internal.watchdog.spawn import is_own_user
 from cyclegan_runner.utils.errors import UsageError
 
@@ -50,4 +51,4 @@ def is_in_sweep() -> bool:
 
 def sweep_processes() -> list[psutil.Process]:
     """The sweep that started this launch, if one did."""
-    return [parent for parent in psutil.Process().parents() if str(parent.pid) == os.environ.get(SWEEP_VARIABLE)]
+    return [parent for parent in ancestors() if str(parent.pid) == os.environ.get(SWEEP_VARIABLE)]

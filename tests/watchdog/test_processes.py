@@ -1,0 +1,73 @@
+"""No look at another process can end a run."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support.launch import BIN, ROOT, Launch
+
+from cyclegan_runner._internal.processes import ancestors, any_is_gone, descendants
+
+# The shell that has started it dies at the worst moment: between being found and being asked for its own parent.
+UNDER_A_DYING_SHELL = """
+import os, pkgutil, psutil, sys
+shell, find_parent = os.getppid(), psutil.Process.parent
+def parent(process):
+    if process.pid == shell:
+        os.kill(shell, 9)
+        while psutil.pid_exists(shell):
+            pass
+    return find_parent(process)
+psutil.Process.parent = parent
+pkgutil.resolve_name("cyclegan_runner._internal." + sys.argv[1])()
+print("survived")
+"""
+
+
+@pytest.mark.parametrize("look", ["cluster.launcher:launcher_processes", "watchdog.supervision:sweep_processes"])
+def test_an_ancestor_may_exit_while_it_is_looked_at(look):
+    job = Launch("-c", '"$@"; true', "sh", sys.executable, "-c", UNDER_A_DYING_SHELL, look, program=["sh"], cwd=ROOT)
+    assert job.wait(-9) == "survived\n"
+
+
+def test_a_hidden_process_is_neither_an_error_nor_gone(monkeypatch):
+    parent, real = psutil.Process(os.getppid()), psutil._pslinux.open_binary
+
+    def hidden(path, *more):
+        if path.startswith(f"/proc/{parent.pid}/"):
+            raise PermissionError(1, "Operation not permitted")
+        return real(path, *more)
+
+    with subprocess.Popen(["sleep", "60"]) as child:
+        with monkeypatch.context() as patch:
+            for module in (psutil._pslinux, psutil._common):
+                patch.setattr(module, "open_binary", hidden)
+            assert not any_is_gone([parent]) and len(ancestors()) <= 1
+            [seen] = [process for process in descendants() if process.pid == child.pid]
+        child.kill()
+    assert any_is_gone([seen])
+
+
+# All that a rank does before TensorFlow loads: the stand-in, the look at its ancestors, and the watchdog.
+START_AND_END = f"""
+import sys
+sys.path.insert(0, {str(ROOT)!r})
+from cyclegan_runner._internal.launch.process import watched_process
+from cyclegan_runner.utils.config import process_config
+with watched_process(process_config(None, True)) as link:
+    link.end("idle")
+"""
+
+
+@pytest.mark.slow
+def test_200_horovod_launches_start_on_a_busy_machine(tmp_path):
+    (tmp_path / "start.py").write_text(START_AND_END)
+    for _ in range(os.cpu_count()):
+        Launch("-c", "while :; do /bin/true; done", program=["sh"])
+    for _ in range(50):
+        for job in [
+            Launch("--gloo", "-np", 2, sys.executable, "start.py", program=[BIN / "horovodrun"]) for _ in range(4)
+        ]:
+            assert "Traceback" not in job.wait(0)
