@@ -12,6 +12,7 @@ from cyclegan_runner._internal.config.limits import refuse_if_over_memory
 from cyclegan_runner._internal.config.methods import method_named
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.launch.launch import Launch
+from cyclegan_runner._internal.launch.turn import only_training_thread
 from cyclegan_runner._internal.old_names import hand_over
 from cyclegan_runner._internal.registry import make_loader, make_model, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
@@ -28,7 +29,10 @@ __all__ = ["build_model_and_trainer", "get_data_loader"]
 def get_data_loader(config: DotMap) -> BaseDataLoader:
     """The loader that `dataset.data_loader.type` names. `config` comes from `process_config`."""
     launch = Launch.of(config)
-    return make_loader(launch.config, lambda: launch.cluster)
+    loader = make_loader(launch.config, lambda: launch.cluster)
+    if launch.plan.split is not None:
+        loader.keep_split(launch.plan.split)
+    return loader
 
 
 def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tuple["BaseModel", "BaseTrainer[Any]"]:
@@ -43,7 +47,7 @@ def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tupl
         if launch.plan.is_new_config:
             refuse_if_over_memory(launch.plan.config, on_cpu=True)
         run_passes_side_by_side(method_named(settings.model.structure).parallel_passes)
-    with cluster.scope():
+    with only_training_thread(), cluster.scope():  # It seeds the process's random generators.
         model, trainer_class = make_model(settings, data_loader)
     trainer = trainer_class(model, data_loader, cluster)
     launch.has_trainer = True

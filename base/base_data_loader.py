@@ -55,6 +55,13 @@ class BaseDataLoader(ABC):
         """A text that changes when the data does, so that a resume can warn of that."""
         return str(self.epoch_size)
 
+    def split_record(self) -> Any:
+        """Which of the training data this loader has held out, as JSON values for each checkpoint to store."""
+        return None
+
+    def keep_split(self, record: Any) -> None:
+        """On a resume: holds out what a stored `split_record` says, even if data has been added since."""
+
     def model_card(self, export: str) -> dict[str, Any]:
         """What to record about the inputs and outputs of the saved model named `export`."""
         return {}

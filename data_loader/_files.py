@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.images.decoded import ImageError
 from cyclegan_runner._internal.images.formats.opening import open_all, open_file
 from cyclegan_runner._internal.images.formats.reader import Reader, Reading, Size
@@ -17,6 +18,7 @@ from cyclegan_runner._internal.images.listing import list_images
 from cyclegan_runner._internal.images.pixels import percentile_range
 from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner._internal.run_errors import is_outage
+from cyclegan_runner.utils.errors import some_of
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Files:
         self.folder, self.reading = folder, reading
         listing = list_images(folder, reading.first_rules)
         listing.warn_of_unsupported()
+        if listing.damaged:
+            log.warning("%s: these files are empty or damaged, and are left out: %s.", folder, some_of(listing.damaged))
         unknown = {} if reading.first_rules else {folder / name: name for name in listing.images if not _is_still(name)}
         opened = open_all(with_progress(unknown, len(unknown), "Opening"), reading, keep_plain=False)
         left_out = {name for path, name in unknown.items() if path not in opened}
@@ -82,7 +86,7 @@ def naming(path: str) -> Iterator[None]:
     try:
         yield
     except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error.__context__ if is_outage(error) else None
+        raise ImageError(f"{error.file or path}: {error}") from error.__context__ if is_outage(error) else None
 
 
 def _is_still(name: str) -> bool:

@@ -12,13 +12,15 @@ import numpy as np
 
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.images.cache import Cache
+from cyclegan_runner._internal.images.decoded import ImageError
 from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.run_errors import outage_patience
+from cyclegan_runner._internal.run_errors import UnreadableError, outage_patience
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
 from cyclegan_runner.data_loader._augment import centre_crop, random_crop, random_crop_of_mask
 from cyclegan_runner.data_loader._description import describe
 from cyclegan_runner.data_loader._layout import SPLITS, find_folder, missing_folder
 from cyclegan_runner.data_loader._source import Source
+from cyclegan_runner.data_loader._splits import Record, Sources, Splits
 from cyclegan_runner.data_loader._survey import survey, unequal_margins, unlike_pairs
 from cyclegan_runner.utils.schema import Config, DatasetConfig
 
@@ -28,9 +30,7 @@ class ImageLoader(BaseDataLoader):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        # By the domains that each serves: "a" and "b", or "ab" for pairs.
-        self._sources = self._all_sources(config.dataset)
-        self._train = self._sources["train"]
+        self._splits = self._split_files(config.dataset)
         self._surveys = {domain: survey(source, domain) for key, source in self._train.items() for domain in key}
         warnings = [warning for found in self._surveys.values() for warning in found.warnings]
         if not self.paired:
@@ -42,16 +42,16 @@ class ImageLoader(BaseDataLoader):
                 "dataset.data_loader.pair_order has no effect with two folders: it is for pairs side by side. "
                 "To go from B to A, swap the folders with dataset.train_a and train_b, and test_a and test_b."
             )
-        for warning in warnings + _split_series(self._sources):
+        for warning in warnings:
             log.warning("%s", warning)
 
     @classmethod
     def count_bad_images(cls, settings: DatasetConfig) -> int:
         """Logs what the data is like. Then reads every image of every split, and warns of each that is bad."""
-        sources = cls._all_sources(settings)
-        for line in describe({domain: source for key, source in sources["train"].items() for domain in key}, settings):
+        splits = cls._split_files(settings)
+        for line in describe({domain: source for key, source in splits.train.items() for domain in key}, settings):
             log.info("%s", line)
-        return sum(source.count_bad() for of_split in sources.values() for source in of_split.values())
+        return sum(source.count_bad(split) for split in SPLITS for source in getattr(splits, split).values())
 
     @classmethod
     def test_folder(cls, settings: DatasetConfig, domain: str = "") -> Path | None:
@@ -59,30 +59,29 @@ class ImageLoader(BaseDataLoader):
         return find_folder(settings, "test", domain)
 
     @classmethod
-    def _all_sources(cls, settings: DatasetConfig) -> dict[str, dict[str, Source]]:
+    def _split_files(cls, settings: DatasetConfig) -> Splits:
         cache = Cache(settings.cache_megabytes)
-        sources = {split: cls._find_sources(settings, split, cache) for split in SPLITS}
-        if settings.val_fraction and sources["val"]:
-            log.warning("dataset.val_fraction has no effect, since the data set has validation folders.")
-        elif settings.val_fraction:
-            for key, source in list(sources["train"].items()):
-                sources["train"][key], sources["val"][key] = source.split_off(settings.val_fraction)
-        return sources
+        return Splits(settings, *(cls._find_sources(settings, split, cache) for split in SPLITS))
 
     @classmethod
     @abstractmethod
     def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache) -> dict[str, Source]: ...
 
-    @staticmethod
-    def _domain_folders(settings: DatasetConfig, split: str) -> dict[str, Path]:
-        """Both domains' folders for a split. Empty if a validation or test split lacks one."""
+    @classmethod
+    def _domain_folders(cls, settings: DatasetConfig, split: str) -> dict[str, Path]:
+        """The domains' folders for a split. A lone one is no pair; for unpaired data it is still held out."""
         folders = {domain: find_folder(settings, split, domain) for domain in "ab"}
         missing = [domain for domain, folder in folders.items() if folder is None]
         if missing and split == "train":
             raise missing_folder(settings, split, missing[0])
-        if len(missing) == 1:
+        is_dropped = len(missing) == 1 and (cls.paired or settings.splits_may_overlap)
+        if len(missing) == 1 and (is_dropped or split == "test" or not settings.val_fraction):
             log.warning("%s The %s images go unused.", missing_folder(settings, split, missing[0]), split)
-        return {domain: folder for domain, folder in folders.items() if folder and not missing}
+        return {domain: folder for domain, folder in folders.items() if folder and not is_dropped}
+
+    @property
+    def _train(self) -> Sources:
+        return self._splits.train
 
     @property
     def epoch_size(self) -> int:
@@ -113,13 +112,23 @@ class ImageLoader(BaseDataLoader):
         ]
 
     def held_out(self, split: str) -> Columns:
-        """Each domain's images of that split, as centre crops that are read when indexed."""
+        """Each domain's images of that split, as centre crops. Each is read when indexed, and a bad file raises."""
         patience = outage_patience(self.config.trainer.stall_minutes)
-        return {
+        columns = {
             domain: _Column(source, domain, self._surveys[domain].pixel_format, patience)
-            for key, source in self._sources[split].items()
+            for key, source in getattr(self._splits, split).items()
             for domain in key
         }
+        return dict(sorted(columns.items())) if len(columns) == 2 else {}
+
+    def split_record(self) -> Record:
+        """A digest of the name of each training file that is held out for validation."""
+        return self._splits.record
+
+    def keep_split(self, record: Record) -> None:
+        """Holds out the training files that a stored `split_record` names, and no others."""
+        if record != self._splits.record:
+            self._splits.hold_out(record)
 
     def fingerprint(self) -> str:
         """A hash of the training files' names and sizes."""
@@ -146,28 +155,6 @@ class ImageLoader(BaseDataLoader):
         }
 
 
-def _split_series(sources: dict[str, dict[str, Source]]) -> list[str]:
-    """A warning for each DICOM series that has some slices among the training images, and some held out."""
-    by_split = {
-        split: {
-            reader.series: reader.path
-            for source in found.values()
-            for files in source.files.values()
-            for reader in files.kept.values()
-            if reader.series
-        }
-        for split, found in sources.items()
-    }
-    trained = by_split.pop("train")
-    return [
-        f"{path} and {trained[series]} are of one series, so the {split} scores will flatter the model. "
-        "Keep each volume, and each patient, in one split."
-        for split, found in by_split.items()
-        for series, path in found.items()
-        if series in trained
-    ][:5]
-
-
 class _Column(Sequence[np.ndarray]):
     """One domain's held-out images, read when asked for."""
 
@@ -182,8 +169,10 @@ class _Column(Sequence[np.ndarray]):
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                _, pictures = self._source.read_or_replace(range(len(self))[item])
+                pictures = self._source.read_unless_away(range(len(self))[item])
                 return centre_crop(pictures[self._domain], self._pixel_format, self._source.settings)
+            except ImageError as error:  # A stand-in would make it the score of another set.
+                raise UnreadableError(str(error)) from None
             except OSError:
                 if time.monotonic() > deadline:
                     raise

@@ -1,7 +1,6 @@
 """A split's files as numbered items. An item is a photo, a slice, a frame or a window: alone, or as a pair."""
 
 import contextlib
-import copy
 import dataclasses
 import hashlib
 import itertools
@@ -10,7 +9,6 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -60,13 +58,8 @@ class Items:
         """Each file's name without its extension. A volume in many files counts as one."""
         return list(map(self._lead.stem, self._lead.names))
 
-    def subset(self, chosen: Sequence[int]) -> Self:
-        """The items of these files, numbered anew."""
-        subset = copy.copy(self)
-        subset._keep(chosen)  # noqa: SLF001
-        return subset
-
     def _keep(self, chosen: Sequence[int]) -> None:
+        """Drops all but these files, and numbers the items anew."""
         subsets = {files: files.subset(chosen) for files in self.files.values()}
         self.files = {name: subsets[files] for name, files in self.files.items()}
         self._lead = subsets[self._lead]
@@ -229,7 +222,7 @@ class Items:
                 partner = "image" if name.startswith("mask_") else "partner"
                 raise ImageError(f"{picture.reader.path}: is {sizes[0]}, but its {partner} is {sizes[1]}")
         return {
-            name: dataclasses.replace(picture, pixels=marked(picture.pixels)) if name.startswith("mask_") else picture
+            name: dataclasses.replace(picture, pixels=marked(picture)) if name.startswith("mask_") else picture
             for name, picture in pictures.items()
         }
 

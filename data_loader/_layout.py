@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from cyclegan_runner._internal.images.public_datasets import PUBLIC_DATASETS
-from cyclegan_runner._internal.project import DEMO_DATA, program
+from cyclegan_runner._internal.project import data_set_at, program
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -32,11 +32,9 @@ def find_folder(settings: DatasetConfig, split: str, domain: str = "") -> Path |
 def dataset_root(settings: DatasetConfig) -> Path:
     if settings.path is None:
         raise UsageError("no data set is named. Set dataset.name or dataset.path, or dataset.train_a and train_b.")
-    root = Path(settings.path)
+    root = data_set_at(settings.path)
     if root.is_dir():
         return root
-    if settings.path == "datasets/demo" and DEMO_DATA.is_dir():  # From another working folder.
-        return DEMO_DATA
     if root.name in PUBLIC_DATASETS:
         raise UsageError(f"the data set {root} is missing. Get it with: {program()} download {root.name}")
     raise UsageError(

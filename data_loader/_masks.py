@@ -6,8 +6,10 @@ import numpy as np
 
 from cyclegan_runner._internal.images.decoded import type_range
 from cyclegan_runner._internal.images.formats.reader import Reading
-from cyclegan_runner.data_loader._files import Files
+from cyclegan_runner.data_loader._files import Files, Picture
 from cyclegan_runner.utils.errors import UsageError, some_of
+
+_MOST_LABELS = 16  # More shades than this are a soft edge's.
 
 
 def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files:
@@ -30,11 +32,26 @@ def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files
     return files
 
 
-def marked(rgba: np.ndarray) -> np.ndarray:
-    """A mask file's pixels → (height, width, 1), with 255 where it is marked and 0 elsewhere."""
+def marked(mask: Picture) -> np.ndarray:
+    """A mask file's RGBA pixels → (height, width, 1), with 255 where it is marked and 0 elsewhere."""
+    rgba = mask.pixels
     half = type_range(rgba.dtype)[1] / 2
     shade, is_opaque = rgba[..., :3].max(axis=2), rgba[..., 3] > half
     if not is_opaque.all():  # Strokes on a transparent layer, of whatever colour.
         return is_opaque[..., None] * np.uint8(255)
     threshold = half if shade.max() > half else 0  # A file with no white in it holds labels, such as 0 and 1.
+    if threshold and mask.reader.kind != "JPEG" and _has_dark_labels(shade, half):
+        raise UsageError(
+            f"{mask.reader.path} has the values {some_of(np.unique(shade).tolist(), limit=8)}, so it is unclear "
+            "whether the low ones are labels to keep, or black. Save the masks in black and white."
+        )
     return (shade > threshold)[..., None] * np.uint8(255)
+
+
+def _has_dark_labels(shade: np.ndarray, half: float) -> bool:
+    """Blur and noise give dark shades too, but light ones beside them, and no patch of one value."""
+    is_dim = (shade > shade.min()) & (shade <= half)
+    if not is_dim.any() or len(shades := np.unique(shade)) > _MOST_LABELS:
+        return False
+    corners = shade[:-1, :-1], shade[:-1, 1:], shade[1:, :-1], shade[1:, 1:]
+    return bool(np.sum(shades > half) == 1 or (is_dim[1:, 1:] & (np.ptp(corners, axis=0) == 0)).any())

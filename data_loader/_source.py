@@ -1,12 +1,11 @@
 """Reading a split's items, and replacing those that cannot be read."""
 
 import copy
-import hashlib
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -35,22 +34,12 @@ class Source(Items):
         self._lock = threading.Lock()
         self._known_good: deque[str] = deque(maxlen=8)  # If none of these can be read either, the disk is away.
 
-    def split_off(self, fraction: float) -> tuple[Self, Self]:
-        """The files that stay for training, and the rest. Names alone decide, so every run holds out the same."""
-        stems = self.stems
-        ranked = sorted(set(stems), key=lambda stem: hashlib.sha256(os.fsencode(stem)).digest())
-        held = set(ranked[: max(1, round(fraction * len(ranked)))])
-        if len(held) == len(ranked):
-            raise UsageError(
-                f"dataset.val_fraction={fraction} would leave none of the {len(ranked)} file(s) in "
-                f"{some_of(self.folders.values())} to train on. Files are held out whole: lower it, or add files."
-            )
-        training, validation = (
-            self.subset([file for file, stem in enumerate(stems) if (stem in held) == is_held])
-            for is_held in (False, True)
-        )
-        validation.bad, validation._strict = {}, False  # noqa: SLF001
-        return training, validation
+    def subset(self, chosen: Sequence[int], is_training: bool) -> Self:
+        """The items of these files, numbered anew."""
+        subset = copy.copy(self)
+        subset._keep(chosen)  # noqa: SLF001
+        subset.bad, subset._strict = {}, is_training  # noqa: SLF001
+        return subset
 
     def read_or_replace(self, item: int, rng: np.random.Generator | None = None) -> tuple[int, Pictures]:
         """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.
@@ -59,12 +48,12 @@ class Source(Items):
         """
         for candidate in self._candidates(item):
             try:
-                return candidate, self._read_unless_away(candidate, rng)
+                return candidate, self.read_unless_away(candidate, rng)
             except ImageError as error:
                 self._note_bad(candidate, str(error))
         raise self._too_many_bad()
 
-    def count_bad(self) -> int:
+    def count_bad(self, split: str) -> int:
         """Reads every file, and warns of each that cannot be used. Of a scene or slide it reads a few windows."""
 
         def is_bad(items: range) -> bool:
@@ -80,10 +69,12 @@ class Source(Items):
             bad = sum(with_progress(threads.map(is_bad, files), len(files), "Reading"))
         finally:
             threads.shutdown(cancel_futures=True)
-        log.info("Images: %d in %s, %d of them bad.", len(self), " and ".join(map(str, self.folders.values())), bad)
+        folders = " and ".join(map(str, self.folders.values()))
+        log.info("Images: %d in %s, %d of them bad (%s).", len(self), folders, bad, split)
         return bad
 
-    def _read_unless_away(self, item: int, rng: np.random.Generator | None) -> Pictures:
+    def read_unless_away(self, item: int, rng: np.random.Generator | None = None) -> Pictures:
+        """Raises an ImageError for a bad file, and the system's error while the disk is away."""
         deadline = time.monotonic() + (_FLICKER_SECONDS if self._known_good and item not in self.bad else 0)
         while True:
             is_last_try = time.monotonic() >= deadline

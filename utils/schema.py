@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 MAX_MEGAPIXELS = 250  # Also the default of `translate` and `read_image`.
+NOT_IN_WANDB_PROJECTS = r"[/\\#?%:]"
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -39,6 +40,12 @@ def _folder_name(name: str) -> str:
         raise ValueError("expected a folder's name: no slash, control character, leading dot or outer space")
     if len(name.encode()) > 200:
         raise ValueError("expected at most 200 bytes")
+    return name
+
+
+def _wandb_project(name: str) -> str:
+    if re.search(NOT_IN_WANDB_PROJECTS, name):
+        raise ValueError("expected a name without / \\ # ? % or :")
     return name
 
 
@@ -149,8 +156,10 @@ class DatasetConfig(Section):
     """In place of `<path>/valA`."""
     val_b: FilePath | None = None
     """In place of `<path>/valB`."""
-    val_fraction: Fraction = 0
-    """With no validation folders: hold out this share of the training files, the same ones for every seed."""
+    val_fraction: Fraction | Literal["auto"] = 0
+    """With no validation folders, hold out this share of the training files. With scoring on, `auto`: about a tenth."""
+    splits_may_overlap: bool = False
+    """Also train on files and patients that are held out, and let test images pick the best model. Scores flatter."""
     masks_a: FilePath | None = None
     """A mask for each training image of A, under the same name. White marks what `keep_weight` keeps."""
     masks_b: FilePath | None = None
@@ -251,7 +260,7 @@ class GeneratorConfig(NetworkConfig):
     feature_weight: Amount = 1
     """Projected: the same for their frozen features. Higher keeps more of the input; lower changes more."""
     keep_weight: Amount = 0
-    """Weight of the mean change inside `dataset.masks_a` and `masks_b`."""
+    """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
 
 
 class DiscriminatorConfig(NetworkConfig):
@@ -389,8 +398,8 @@ class NotifyConfig(Section):
     """Send a progress message with the sample sheet every so many epochs. 0 is off."""
     warnings: bool | tuple[Literal["discriminator", "collapse", "unchanged", "inverted", "worsening"], ...] = True
     """Warn of a run that is going wrong: `false`, or a list of the kinds to keep."""
-    private: bool = False
-    """Send no picture, and no text that could name a data file: an error's details, the resume command, paths."""
+    private: bool | Literal["auto"] = "auto"
+    """Send no picture, no model, and no text that could name a data file. `auto`: if the data is medical."""
 
 
 class MlflowConfig(Section):
@@ -405,14 +414,14 @@ class MlflowConfig(Section):
 class WandbConfig(Section):
     """The `tracking.wandb` keys."""
 
-    project: str | None = None
+    project: Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_wandb_project)] | None = None
     """By default `WANDB_PROJECT`, or else `cyclegan-runner`."""
     entity: str | None = None
     """The team. By default your own."""
     group: str | None = None
     """By default the name of the run's sweep, if it has one."""
-    tags: tuple[str, ...] = ()
-    """Labels for the run."""
+    tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...] = ()
+    """Labels for the run, of 1 to 64 characters each."""
     mode: Literal["online", "offline"] | None = None
     """`offline` writes files for `wandb sync`. By default `WANDB_MODE`, or else `online`."""
 

@@ -1,5 +1,6 @@
 """Where the program's own files are: in a clone, a source snapshot or an installed wheel."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,12 @@ CONFIGS = (PACKAGE / "configs").resolve()
 ROOT = CONFIGS.parent  # A clone's top folder, to which the package has links. In a wheel, the package itself.
 DEMO_CONFIG = CONFIGS / "config.yml"
 DEMO_DATA = (PACKAGE / "datasets" / "demo").resolve()
+
+
+def data_set_at(path: str, working_folder: Path = Path()) -> Path:
+    """The folder that `dataset.path` means. The demo's is found from any working folder."""
+    is_demo_elsewhere = path == "datasets/demo" and not os.path.isdir(working_folder / path) and DEMO_DATA.is_dir()
+    return DEMO_DATA if is_demo_elsewhere else working_folder / path
 
 
 def program() -> str:

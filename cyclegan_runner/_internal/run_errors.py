@@ -1,8 +1,16 @@
 """Kinds of failure that the loop, the watchdog and the supervisor have to tell apart."""
 
-from cyclegan_runner.utils.errors import RunError
+from cyclegan_runner.utils.errors import RunError, UsageError
 
 FIRST_NAN = "The first op with a NaN or an infinity"  # Begins the message of `trainer.detect_anomaly`.
+
+
+class UnreadableError(UsageError):
+    """A held-out file cannot be used. The message names it."""
+
+
+class AllHeldOutError(UsageError):
+    """Every training file is also a test or validation file."""
 
 
 class FinalError(RunError):

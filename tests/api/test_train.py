@@ -161,3 +161,24 @@ def test_a_run_that_python_stored_resumes():
     assert cr.load("stored")(np.zeros((9, 7), np.uint8)).shape == (9, 7, 3)
     run = cr.train(config, {"trainer.num_epochs": 2}, chkpt="latest", callbacks=[counter := Counter()])
     assert counter.steps == 4 and [row["step"] for row in run.metrics()] == [2, 4]
+
+
+def test_a_second_thread_is_refused_and_leaves_the_first_alone(bot):
+    refusals = []
+
+    def second():
+        with pytest.raises(cr.UsageError, match="another thread") as raised:
+            cr.train(TOY, {"exp.name": "second"})
+        refusals.append(raised.value)
+
+    class StartsAnother(cr.Callback):
+        def on_step(self, trainer):
+            (thread := threading.Thread(target=second)).start()
+            thread.join()
+
+    run = cr.train(TOY, callbacks=[StartsAnother()])
+    assert len(refusals) == 6 and not Path("experiments/second").exists()
+    assert "Finished 6 steps" in (run.path / "train.log").read_text() and bot.headlines == [
+        "toy started",
+        "toy finished",
+    ]

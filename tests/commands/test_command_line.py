@@ -64,6 +64,7 @@ def test_what_a_snapshot_leaves_out(monkeypatch):
     kept = ["job.sh", "main.py", "models/net.py"]
     left_out = [".env", ".git/config", "prod.env", "my-python/pyvenv.cfg", "my-python/lib/a.py", "photos/list.txt"]
     left_out += ["datasets/a.json", "models/__pycache__/a.py", "models/old/config.yml", "models/old/status.json"]
+    left_out += ["ward/IM0001", "ward/patients.json", "ward/notes.py", "patients.json", "IM0002", "models/ids.txt"]
     for name in (*kept, *left_out):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("export TELEGRAM_TOKEN=1:secret-token")

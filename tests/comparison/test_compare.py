@@ -3,6 +3,7 @@
 import base64
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +14,9 @@ import pytest
 from markdown_it import MarkdownIt
 from support.launch import FIXTURE_RUN, command
 from support.made_up_runs import made_up_run
+
+from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.runs.scoring import Scoring
 
 WEIGHT = "model.generator.recons_weight"
 KIDS = {
@@ -49,6 +53,7 @@ def test_runs_come_best_first_with_the_scores_of_their_best_epoch(grid, capsys):
 
     lines = [" ".join(line.split()) for line in compare(capsys, "runs")[0].splitlines() if line]
     assert lines[0] == "run seed recons_weight state steps hours best epoch kid_dinov2 content"
+    assert lines[1] == "# Sorted by a2b kid_dinov2, lower is better: each run's best epoch, on validation images."
     assert lines[-3:] == [
         "mean of 2 seeds 5 finished 62.0 ± 2.8 0.250 ± 0.071",
         "mean of 2 seeds 10 finished 65.0 ± 21.2 0.200 ± 0.141",
@@ -82,15 +87,67 @@ def test_hours_leave_out_the_pause_between_launches(times, capsys):
         ({"dataset.name": "other"}, 100.0, "dataset.path"),
         ({"dataset.image_size": 64}, 100.0, "dataset.image_size"),
         ({"evaluation.max_images": 9}, 100.0, "evaluation.max_images"),
-        ({}, 90.0, "the images or their number"),
+        ({}, 90.0, "other images"),
     ],
 )
-def test_it_warns_of_scores_that_cannot_be_compared(keys, baseline, cause, capsys):
+def test_runs_that_cannot_be_compared_get_blocks_of_their_own_in_every_format(keys, baseline, cause, capsys):
     made_up_run("runs/one", [50.0])
-    made_up_run("runs/two", [40.0], keys, baseline)
-    text, warnings = compare(capsys, "runs")
-    assert "not comparable" in warnings and cause in warnings
-    assert text.count("untranslated") == (1 if baseline == 100 else 2)
+    made_up_run("runs/other", [45.0], keys, baseline)
+    made_up_run("runs/two", [40.0])
+    texts = [compare(capsys, "runs")[0]]
+    for suffix in ("csv", "md", "tex"):
+        assert "not comparable" in compare(capsys, "runs", "--out", f"table.{suffix}")[1]
+        texts.append(Path(f"table.{suffix}").read_text().replace("\\_", "_"))
+    for text in texts:
+        assert re.findall(r"(?m)^(?:\| )?(one|other|two|untranslated)\b", text) == [
+            *("two", "one", "untranslated"),
+            *("other", "untranslated"),
+        ]
+        assert re.search(rf"Group 2 of 2, not comparable with the rest: .*{cause}", text)
+
+
+def test_test_images_pick_no_epoch_and_few_images_give_no_frechet_distance(capsys):
+    for name, images, split in (("few", 6, "test"), ("many", 385, "val")):
+        run = made_up_run(f"runs/{name}", [10.0, 30.0], more_scores={"fd_dinov2": 999.0})
+        Scoring(split, images, picks_best=split == "val", measure=name).write(RunFolder(run))
+    few, many = compare(capsys, "runs", "--json")[0]
+    assert (few["a2b/kid_dinov2"], few["a2b/fd_dinov2"]) == (30, None) and "last scored epoch, on 6 test" in few[
+        "block"
+    ]
+    assert (many["a2b/kid_dinov2"], many["a2b/fd_dinov2"]) == (10, 999)
+
+
+def test_unscored_runs_are_not_ranked_and_a_failure_has_its_cause(capsys):
+    made_up_run("runs/a", [None], state="failed", error="At step 3, loss/fit is nan.\nMore.")
+    made_up_run("runs/b", [None])
+    caption, first, second = compare(capsys, "runs")[0].splitlines()[1:]
+    assert "not ranked" in caption and first.startswith("b ") and second.endswith("At step 3, loss/fit is nan.")
+
+
+def append(file, text):
+    file.write_text(file.read_text() + text)
+
+
+DAMAGES = {
+    "config.yml is empty": lambda run: (run / "config.yml").write_text(""),
+    "environment.json is damaged": lambda run: (run / "environment.json").write_text(""),
+    "a2b.keras is damaged": lambda run: os.truncate(run / "models/final/a2b.keras", 999),
+    "line 7 of its metrics.jsonl": lambda run: append(run / "metrics.jsonl", '{"note": "mine"}\n[1]\n'),
+    "line 7 of its metrics.jsonl is": lambda run: append(run / "metrics.jsonl", '{"step": 7, "ep\n'),
+    "not UTF-8": lambda run: run.rename(run.with_name(os.fsdecode(b"bad\xe9"))),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGES)
+def test_a_damaged_run_is_named_and_left_out(cause, capsys):
+    for name in ("one", "two"):
+        append(made_up_run(f"runs/{name}", [None]) / "metrics.jsonl", '{"step": 20, "ep')  # As a kill leaves it.
+    DAMAGES[cause](Path(shutil.copytree(FIXTURE_RUN, "runs/bad")))
+    rows, warnings = compare(capsys, "runs", "--json")
+    assert [row["run"] for row in rows] == ["one", "two"] and re.search(f"runs/bad.* is left out: .*{cause}", warnings)
+    assert command("report", "runs") == 0 and "one vs two" in Path("comparison.html").read_text()
+    assert command("track", *Path("runs").glob("bad*"), "tracking.mlflow=true") == 1
+    assert capsys.readouterr().err.count(cause) == 2
 
 
 def test_users_text_stays_text_in_every_format(capsys):
@@ -128,3 +185,4 @@ def test_the_report_on_fifty_runs_names_the_best_and_stays_small():
     assert len(page) < 5e6 and page.count("<td>finished</td>") == 50
     chart = base64.b64decode(page.partition("data:image/svg+xml;base64,")[2].partition('"')[0]).decode()
     assert re.findall(r">(_run-\d+|\d+ more)<", chart) == [*(f"_run-{49 - at}" for at in range(7)), "43 more"]
+    assert "Samples" not in page and "Config of the table&#39;s first 4 runs" in page

@@ -1,7 +1,5 @@
 """Never make these fixtures anew: they stand for what users have stored."""
 
-import json
-import os
 import shutil
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from support.seeded import blocks
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.bot.views import describe
-from cyclegan_runner._internal.images.results import is_our_result
 from cyclegan_runner._internal.runs.folder import RunFolder
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -30,8 +27,14 @@ def test_a_restarted_run_with_stats_and_a_warning_resumes_and_is_not_warned_agai
     assert bot.headlines == ["stored started", "stored finished"]
 
 
-def test_results_are_known_as_ours():
-    assert [is_our_result(Path(FIXTURES, "translated-1", name)) for name in ("a.png", "b.tif")] == [True, True]
+def test_results_that_name_no_input_are_moved_aside_and_never_skipped():
+    out = Path(shutil.copytree(FIXTURES / "translated-1", "out"))
+    for name in ("a.png", "b.tif"):
+        Image.new("RGB", (16, 16)).save(name)
+    assert command("translate", FIXTURES / "run-format-1", "a.png", "b.tif", "--out", out, "--skip-existing") == 0
+    for name in ("a.png", "b.tif"):
+        [kept] = out.glob(f"superseded/*/{name}")
+        assert kept.read_bytes() == (FIXTURES / "translated-1" / name).read_bytes() != (out / name).read_bytes()
 
 
 def test_a_run_of_format_1_reads_files_as_it_did_then():
@@ -51,11 +54,9 @@ def test_a_run_of_format_1_reads_files_as_it_did_then():
 def test_a_model_with_an_automatic_range_classes_and_a_pixel_size_and_its_list_of_results():
     stored = Path(shutil.copytree(FIXTURES / "volumes-1", "stored"))
     result = tifffile.imread(stored / "out/cells.tif")
-    name, _, nanoseconds = json.loads((stored / "out/.results").read_text())
-    os.utime(stored / "out" / name, ns=(nanoseconds, nanoseconds))  # Git keeps no times.
     assert command("translate", stored / "a2b.keras", stored / "cells.tif", "--out", stored / "out") == 0
     assert np.mean(tifffile.imread(stored / "out/cells.tif") == result) > 0.99 and set(result.ravel()) == {0, 100}
-    assert not (stored / "out/superseded").exists()
+    np.testing.assert_array_equal(tifffile.imread(*stored.glob("out/superseded/*/cells.tif")), result)
 
 
 def test_a_projected_checkpoint_translates_and_loads_whole():

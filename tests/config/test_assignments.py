@@ -55,7 +55,7 @@ def test_assigning_is_overriding(values, handed_on):
 def test_the_builders_write_the_planned_values_back():
     config = process_config("horse2zebra")
     config.dataset.name, config.trainer.num_epochs, config.model.structure = "demo", 8, "fastcut"
-    assert get_data_loader(config).epoch_size == 336
+    assert get_data_loader(config).epoch_size == 336 - 34  # A scored run holds out a tenth.
     assert (config.dataset.path, config.trainer.decay_start_epoch) == ("datasets/demo", 6)
     assert config.model.generator.nce_weight == 10 and config.exp.source_dir
     assert [key for key in config if key.startswith("_")] == ["_launch"]

@@ -1,6 +1,7 @@
 """Configs as people type and save them."""
 
 import json
+import operator
 import re
 import time
 from pathlib import Path
@@ -152,3 +153,17 @@ def test_a_key_without_effect_is_pointed_out():
 def test_a_file_can_extend_the_shipped_config_of_its_own_name():
     Path("mri.yml").write_text("extends: mri\nexp: {name: mine}")
     assert process_config("mri.yml").dataset.value_range == "auto"
+
+
+@pytest.mark.parametrize("text", ["007", "2024_01", "1.10", "1e3", "no"])
+def test_every_key_that_takes_text_keeps_it_as_typed(text):
+    keys = ["dataset.masks_a", "dataset.masks_b", "model.pretrained", "model.features", "evaluation.features"]
+    keys += ["evaluation.metric", "tracking.mlflow.experiment", "tracking.wandb.project", "tracking.wandb.group"]
+    for config in (
+        load(BASE, *(f"{key}={text}" for key in keys)),
+        load(BASE + "".join(f"{key}: {text}\n" for key in keys)),
+    ):
+        assert [operator.attrgetter(key)(config) for key in keys] == [text] * len(keys)
+    config = load(BASE, f"model.pretrained.a2b={text}", f"tracking.wandb.tags=[{text}]", "model.options.n=007")
+    assert (config.model.pretrained.a2b, config.tracking.wandb.tags, config.model.options.n) == (text, [text], 7)
+    assert load(BASE, "evaluation.inception=yes").evaluation.inception is True

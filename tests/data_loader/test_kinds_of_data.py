@@ -56,15 +56,13 @@ def test_an_epoch_sees_each_slice_and_frame_once(same_b, megabytes):
     np.testing.assert_allclose(found[10:], np.arange(1, 21) * 8 + 40, atol=2.1)
 
 
-def test_dicom_pairs_go_by_position_and_a_split_series_is_pointed_out(capsys):
+def test_dicom_pairs_go_by_position():
     for z, pixels in enumerate(numbered(4, "uint16")):
         write_dicom(f"data/trainA/case/{z}", pixels, z=z)
         write_dicom(f"data/trainB/case/{7 * z % 4}.dcm", pixels * 2, series="1.2.4", z=z)
-    for domain in "AB":
-        write_dicom(f"data/test{domain}/one", numbered(1, "uint16")[0], z=9)
     source = loader(GREY, PAIRED, "dataset.value_range=[0,10]")
     np.testing.assert_allclose(samples(source, "b"), 2 * samples(source, "a"), atol=1e-6)
-    assert source.epoch_size == 4 and "are of one series" in capsys.readouterr().err
+    assert source.epoch_size == 4
 
 
 def test_pairs_must_share_a_grid():

@@ -53,7 +53,8 @@ def test_layouts(pattern):
 def test_explicit_folders():
     fill("x", 4)
     fill("y", 2)
-    found = loader(*(f"dataset.{key}" for key in ("path=null", "train_a=x", "train_b=y", "test_a=y", "test_b=x")))
+    keys = ("path=null", "train_a=x", "train_b=y", "test_a=y", "test_b=x", "splits_may_overlap=true")
+    found = loader(*(f"dataset.{key}" for key in keys))
     assert [len(column) for column in found.held_out("test").values()] == [2, 4]
 
 

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from support.files import at
 from support.launch import FIXTURE_RUN, ROOT, TINY, Run, assert_identical, build, command, main, train
 from support.seeded import blocks, seeded
 
+import cyclegan_runner as cr
 from cyclegan_runner._internal.evaluation.dinov2 import Features
 from cyclegan_runner._internal.evaluation.distances import (
     frechet_distance,
@@ -19,8 +21,10 @@ from cyclegan_runner._internal.evaluation.distances import (
     paired_scores,
     structure_distance,
 )
+from cyclegan_runner._internal.evaluation.set_scores import SetScores
 from cyclegan_runner._internal.runs.model_card import read_card
 from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import EvaluationConfig
 
 SCORED = ["evaluation.freq=1", "evaluation.max_images=3", "trainer.num_epochs=3", "model.generator.lr=0.01"]
 
@@ -85,11 +89,17 @@ def test_paired_scores_match_scikit_image():
 
 
 def test_scoring_never_changes_the_training(scored):
-    assert_identical(train(*SCORED, "evaluation.freq=0").arrays("epoch-0003"), scored.arrays("epoch-0003"))
+    unscored = train(*SCORED, "evaluation.freq=0", "dataset.val_fraction=auto")
+    assert_identical(unscored.arrays("epoch-0003"), scored.arrays("epoch-0003"))
 
 
-def test_evaluate_scores_the_best_models_as_training_did(scored, capsys):
-    assert command("evaluate", scored.path, "--json") == 0
+def test_training_picks_on_validation_images_and_evaluate_scores_the_test_images(scored, capsys):
+    assert "The best model is picked on 3 validation images" in (scored.path / "train.log").read_text()
+    on_test = cr.evaluate(scored.path / "models/best/a2b.keras")["a2b"]
+    assert on_test["baseline_kid_dinov2"] != pytest.approx(scored.rows[-1]["eval/a2b/baseline_kid_dinov2"], rel=0.01)
+    for domain in "AB":
+        Path(at(f"no-tests/train{domain}")).symlink_to(ROOT / f"datasets/demo/train{domain}")
+    assert command("evaluate", scored.path, "--json", "dataset.path=no-tests") == 0
     printed = capsys.readouterr()
     assert "3 images are too few for a Fréchet distance" in printed.err
     for direction, scores in json.loads(printed.out).items():
@@ -97,7 +107,21 @@ def test_evaluate_scores_the_best_models_as_training_did(scored, capsys):
         assert epoch == best_epoch(scored, direction)
         logged = scored.rows[3 * epoch - 1]
         assert scores == pytest.approx({name: logged[f"eval/{direction}/{name}"] for name in scores}, rel=1e-3)
-        assert {"kid_dinov2", "fd_dinov2", "baseline_kid_dinov2", "content", "structure", "cycle_l1"} <= scores.keys()
+        assert {"kid_dinov2", "baseline_kid_dinov2", "content", "structure", "cycle_l1"} <= scores.keys()
+        assert not any("fd_dinov2" in name for name in (*scores, *logged))
+
+
+def test_a_resume_cannot_hold_out_what_it_has_trained_on(scored):
+    with pytest.raises(UsageError, match="A run keeps its split"):
+        build("exp.name=fork", "dataset.val_fraction=0.5", checkpoint=scored.path / "checkpoints/epoch-0001")
+
+
+def test_every_channel_counts(weights):
+    scores, images = SetScores(EvaluationConfig(), False, 2), [seeded((16, 16, 4), seed) for seed in range(2)]
+    changed = [np.dstack([image[..., :3], np.zeros((16, 16))]).astype(np.float32) for image in images]
+    (same, _), (other, _) = scores.look_at(images), scores.look_at(changed)
+    assert scores.similarity(same, same) == pytest.approx(1) and scores.similarity(same, other) < 0.9
+    assert scores.compare(other, same)["kid_dinov2"] > scores.compare(same, same)["kid_dinov2"] + 1
 
 
 @pytest.mark.slow
@@ -115,7 +139,7 @@ def test_ranks_share_the_scoring(weights):
     main("--config", TINY, *SCORED, "trainer.num_epochs=1", ranks=2)
     shared = Run("experiments/tiny").rows[-1]
     assert shared["eval/a2b/baseline_kid_dinov2"] == pytest.approx(alone["eval/a2b/baseline_kid_dinov2"], rel=1e-4)
-    assert shared["eval/b2a/fd_dinov2"] == pytest.approx(alone["eval/b2a/fd_dinov2"], rel=0.02)
+    assert shared["eval/b2a/kid_dinov2"] == pytest.approx(alone["eval/b2a/kid_dinov2"], rel=0.02)
 
 
 def test_problems_are_found_at_launch(weights):
@@ -131,6 +155,7 @@ def test_problems_are_found_at_launch(weights):
 def test_the_custom_cyclegan_example_picks_on_validation_images(weights):
     copy = Path(shutil.copytree(ROOT / "examples", "mine"))
     same = [f"dataset.val_{domain}={ROOT}/datasets/demo/testA" for domain in "ab"]
+    same += [f"dataset.test_a={ROOT}/datasets/demo/testB"]
     run = train(
         "trainer.steps_per_epoch=2",
         "trainer.num_epochs=1",
@@ -140,7 +165,8 @@ def test_the_custom_cyclegan_example_picks_on_validation_images(weights):
     )
     row = run.rows[-1]
     assert row["loss/colour"] > 0 and row["eval/a2b/colour_shift"] > 0
-    assert row["eval/a2b/baseline_fd_dinov2"] == pytest.approx(0, abs=1e-6)
+    assert row["eval/a2b/baseline_kid_dinov2"] == pytest.approx(row["eval/b2a/baseline_kid_dinov2"])
+    assert row["eval/a2b/baseline_kid_dinov2"] < 0  # The unbiased estimate between a set and itself.
     assert run.arrays("epoch-0001")["callbacks/plateau/history"].tolist() == [row["eval/a2b/kid_dinov2"]]
     assert {path.name for path in run.path.glob("source/*/user/*")} == {"custom_cyclegan.py", "custom_cyclegan.yml"}
 

@@ -55,7 +55,7 @@ def test_a_folder_of_two_sizes_with_bad_files(batches, held_bytes, monkeypatch, 
         Path(f"in/{bad}.png").write_bytes(b"nothing")
     assert command("translate", FIXTURE_RUN, "in", "--out", "out", "--scale", "native") == 1
     assert "Wrote 8 of 10" in capsys.readouterr().out and max(batches) == (8 if held_bytes > 1 else 1)
-    for result in Path("out").iterdir():
+    for result in Path("out").glob("*.png"):
         np.testing.assert_allclose(Image.open(result), by_keras(f"in/{result.name}"), atol=0.51)
 
 

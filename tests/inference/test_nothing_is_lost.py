@@ -7,14 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from PIL import Image, PngImagePlugin
+from PIL import Image
 from support.launch import FIXTURE_RUN, ROOT, command
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.atomic import discard
-from cyclegan_runner._internal.images.results import is_our_result, write_image
 from cyclegan_runner._internal.runs.find_model import find_models
 
 
@@ -32,33 +29,25 @@ def test_translate_moves_aside_what_is_not_its_own(out, capsys):
     [kept] = Path(out).glob("superseded/*/a.png")
     assert kept.read_bytes() == mine != Path(out, "a.png").read_bytes() and str(kept.parent) in capsys.readouterr().err
 
-    assert command("translate", FIXTURE_RUN, "photos", "--out", out, "--direction", "b2a") == 0
+    assert command("translate", FIXTURE_RUN, "photos", "--out", out) == 0
     assert sorted(Path(out).rglob("*.png")) == [Path(out, "a.png"), kept] and not capsys.readouterr().err
 
 
-@settings(max_examples=30)
-@given(
-    st.sampled_from([".png", ".tif"]),
-    st.sampled_from(["uint8", "uint16"]),
-    st.sampled_from([1, 3, 4]),
-    st.integers(1, 9),
+@pytest.mark.parametrize(
+    ("words", "out"),
+    [
+        (["export", FIXTURE_RUN], "mine.keras"),
+        (["import", ROOT / "tests/reference/zip.pth"], "mine.keras"),
+        (["compare", FIXTURE_RUN], "mine.tex"),
+        (["report", FIXTURE_RUN], "mine.html"),
+    ],
 )
-def test_a_result_is_known_again(suffix, dtype, channels, side):
-    write_image(
-        path := Path(f"result{suffix}"), np.random.default_rng(side).integers(0, 255, (side, 3, channels), dtype)
-    )
-    assert is_our_result(path)
-    path.write_bytes(path.read_bytes()[:-20])
-    assert not is_our_result(path)
-
-
-def test_a_retouched_result_is_the_user_s_even_if_the_editor_kept_the_mark():
-    write_image(path := Path("result.png"), np.zeros((4, 4, 3), np.uint8))
-    image, notes = Image.open(path), PngImagePlugin.PngInfo()
-    notes.add_text("Software", image.text["Software"])
-    image.putpixel((0, 0), (1, 0, 0))
-    image.save(path, pnginfo=notes)
-    assert not is_our_result(path)
+def test_a_file_at_out_is_moved_aside(words, out, capsys):
+    Path(out).write_text("a month's work")
+    assert command(*words, "--out", out) == 0
+    [kept] = Path("superseded").glob(f"*/{out}")
+    assert kept.read_text() == "a month's work" and str(kept.parent) in capsys.readouterr().err
+    assert Path(out).stat().st_size > 100
 
 
 def test_no_command_replaces_a_run_s_model(capsys):

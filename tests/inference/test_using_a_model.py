@@ -79,7 +79,7 @@ def test_folders_name_clashes_and_a_bad_file(capsys):
     for _ in range(2):  # The second time, the results lie among the inputs.
         assert command("translate", FIXTURE_RUN, "in", "more", "--out", "in/out") == 1
     written = sorted(str(path.relative_to("in/out")) for path in Path("in/out").rglob("*.*"))
-    assert written == ["a.jpg.png", "a.png-2.png", "a.png.png", "sub/b.tif"]
+    assert written == [".results", "a.jpg.png", "a.png", "a.png.png", "sub/b.tif"]
     printed = capsys.readouterr()
     assert "bad.png" in printed.err and "4 image(s) will be shrunk" in printed.out
 

@@ -14,6 +14,7 @@ from support.launch import ROOT, TOY, Run, assert_identical, build, train
 import cyclegan_runner as cr
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.lock import RunInUseError, lock_run
+from cyclegan_runner._internal.runs.model_card import read_card
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 
@@ -99,6 +100,21 @@ def test_a_finished_run_without_checkpoints_says_that_it_cannot_go_on():
     with pytest.raises(cr.UsageError, match=r"cannot continue to trainer.num_epochs=5.*model.pretrained="):
         train("trainer.num_epochs=5", config=TOY, checkpoint="auto")
     assert files_in(run.path) == before
+
+
+def test_test_images_pick_no_best_model_and_do_not_count_once_there_are_validation_images(capsys):
+    scored = [
+        f"model.structure={ROOT}/tests/plugins/rigged.py:scored_toy",
+        "evaluation.freq=1",
+        "evaluation.metric=error",
+    ]
+    scored += [f"dataset.data_loader.type={ROOT}/tests/plugins/rigged.py:HeldOutNumbers"]
+    run = train(*scored, "dataset.data_loader.options.held_out=test", "model.options.width=1", config=TOY)
+    assert "keeps no best model" in capsys.readouterr().err
+    assert "eval/error" in run.rows[-1] and not (run.path / "models/best").exists()
+    train("dataset.data_loader.options.held_out=val", "trainer.num_epochs=3", config=TOY, checkpoint="latest")
+    assert run.rows[-1]["eval/error"] > run.rows[5]["eval/error"]
+    assert read_card(run.path / "models/best/toy.keras")["epoch"] == 3
 
 
 def test_a_new_metric_keeps_a_copy_of_the_best_model():

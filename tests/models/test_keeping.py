@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 import tifffile
 from PIL import Image
-from support.launch import TINY, build, command, train
+from support.launch import FIXTURE_RUN, TINY, build, command, train
 from support.seeded import seeded
 
 import cyclegan_runner as cr
@@ -105,6 +105,32 @@ def test_the_loss_is_each_image_s_mean_change_inside_its_mask(structure):
     assert float(losses["keep"]) == pytest.approx(3 * sum(means) / 4, rel=1e-5)
 
 
+def test_masks_work_when_they_are_given_even_on_a_resume():
+    rig(count=1)
+    assert process_config(TINY, overrides=MASKED).model.generator.keep_weight == 10
+    stored = FIXTURE_RUN / "checkpoints/epoch-0001"
+    assert loader_of_resume(stored, *MASKED).config.model.generator.keep_weight == 10
+    assert loader_of_resume(stored, *MASKED, "model.generator.keep_weight=2").config.model.generator.keep_weight == 2
+
+
+def loader_of_resume(checkpoint, *overrides):
+    return get_data_loader(process_config(None, checkpoint=checkpoint, overrides=["exp.name=fork", *overrides]))
+
+
+@pytest.mark.parametrize("values", [(1, 2, 255), (100, 200, 255)])
+def test_labels_beside_white_are_refused_and_soft_edges_are_not(values):
+    rig(count=1)
+    mask = np.zeros((16, 16), np.uint8)
+    mask[:3, :3], mask[5:8, :3], mask[10:, 10:] = values
+    Image.fromarray(mask).save("masks/0.png")
+    with pytest.raises(cr.UsageError, match=rf"masks/0\.png has the values 0, {values[0]}, .*black and white"):
+        loader()
+    for smaller in (32, 64):
+        disc = np.hypot(*np.indices((smaller, smaller)) - smaller / 2) < smaller / 3
+        Image.fromarray(disc * np.uint8(255)).resize((16, 16), Image.BOX).save("masks/0.png")
+        assert 0.25 < loader().sample(0)["mask_a"].mean() < 0.55
+
+
 def test_mistakes_are_named_at_launch(capsys):
     rig(count=3)
     for overrides, message in [
@@ -114,7 +140,7 @@ def test_mistakes_are_named_at_launch(capsys):
     ]:
         with pytest.raises(cr.UsageError, match=message):
             build(*overrides)
-    assert command("check", "--config", TINY, *MASKED) == 0
+    assert command("check", "--config", TINY, *MASKED, "model.generator.keep_weight=0") == 0
     assert "masks_a has no effect with model.generator.keep_weight: 0" in capsys.readouterr().err
     Image.new("L", (8, 16)).save("masks/1.png")
     with pytest.raises(cr.UsageError, match=r"masks/1\.png: is 8×16, but its image is 16×16"):

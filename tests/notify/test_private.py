@@ -1,23 +1,29 @@
-"""With notify.private, no picture and no data file's name leaves the machine."""
+"""Of medical data, no picture and no file's name leaves the machine, and a run is no more open than its data."""
 
+import os
+import stat
 from pathlib import Path
 
 import pytest
+import tifffile
 from PIL import Image
-from support.launch import TINY, main, train
+from support.files import at, noise, write_dicom, write_geotiff, write_nifti, write_slide
+from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.bot.answers import Answers
+from cyclegan_runner._internal.notify.privacy import wants_privacy
+from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("no_report")
-SETTINGS = ["dataset.path=ward 7", "notify.private=true", "notify.freq=1", "trainer.steps_per_epoch=1"]
+SETTINGS = ["dataset.path=ward 7", "notify.freq=1", "trainer.steps_per_epoch=1"]
 
 
 @pytest.fixture(autouse=True)
 def _patients():
     for domain in "AB":
         Path(f"ward 7/train{domain}").mkdir(parents=True)
-        Image.linear_gradient("L").resize((16, 16)).save(f"ward 7/train{domain}/Jane Roe.png")
+        write_dicom(f"ward 7/train{domain}/Jane Roe.png", noise((16, 16)), bits=8)
 
 
 def assert_discreet(bot):
@@ -57,3 +63,43 @@ def test_a_crash_and_its_restart(bot):
     assert "Jane Roe" in Path("experiments/tiny/train.log").read_text()
     assert "Roe" not in Answers(Path("experiments")).to_command("status", "tiny").text
     assert_discreet(bot)
+
+
+WRITERS = {
+    "DICOM without an extension": (True, lambda: write_dicom("data/x/IM1", noise((4, 4)), bits=8)),
+    "an empty NIfTI": (True, lambda: Path(at("data/trainA/a.NII.GZ")).touch()),
+    "a format that is not read": (True, lambda: Path(at("data/trainA/a.mha")).touch()),
+    "a scanner's slide": (True, lambda: write_slide("data/trainA/a.svs", noise((128, 128, 3)))),
+    "a slide as a TIFF": (True, lambda: write_slide("data/trainA/a.tif", noise((128, 128, 3)))),
+    "scans beside a mistyped folder": (True, lambda: write_nifti("Roe/a.nii", noise((4, 4, 2)))),
+    "a tiled GeoTIFF": (False, lambda: write_geotiff("data/trainA/a.tif", noise((1, 32, 32)), tiled=True)),
+    "a stack": (False, lambda: tifffile.imwrite(at("data/trainA/a.tif"), noise((5, 8, 8)), imagej=True)),
+    "a photo": (False, lambda: Image.new("RGB", (4, 4)).save(at("data/trainA/a.jpg"))),
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_medical_formats_make_a_run_private_unless_it_opts_out(kind):
+    expected, write = WRITERS[kind]
+    write()
+    choices = [
+        typed(process_config(TINY, overrides=["dataset.path=data", *more])) for more in ([], ["notify.private=false"])
+    ]
+    assert list(map(wants_privacy, choices)) == [expected, False]
+
+
+@pytest.mark.parametrize(
+    ("closed", "mode", "expected"),
+    [
+        ("ward 7", 0o700, 0o700),
+        ("ward 7/trainA", 0o750, 0o750),
+        ("ward 7/trainB/Jane Roe.png", 0o600, 0o700),
+        (".", 0o700, 0o755),
+    ],
+)
+def test_a_run_and_what_is_made_of_it_are_no_more_open_than_the_data(closed, mode, expected):
+    """The working folder guards the data and the run alike."""
+    os.chmod(closed, mode)
+    run = train("dataset.path=ward 7", "trainer.num_epochs=1", config=TOY)
+    assert command("report", run.path, "--out", "page.html") == 0
+    assert [stat.S_IMODE(os.stat(path).st_mode) for path in (run.path, "page.html")] == [expected, expected & 0o644]

@@ -13,7 +13,9 @@ from cyclegan_runner.base.callback import Callback
 
 class HeldOutNumbers(Numbers):
     def held_out(self, split):
-        return {"x": list(np.eye(4, dtype=np.float32))}
+        """With `options.held_out` it has that split alone, and validation numbers are far harder than test numbers."""
+        only = self.config.dataset.data_loader.options.get("held_out")
+        return {"x": list(np.eye(4, dtype=np.float32) * (99 if only == "val" else 1))} if only in (None, split) else {}
 
 
 class ScoredToy(Toy):

@@ -1,9 +1,15 @@
 """`serve`, in a real browser."""
 
+import base64
+import io
+import os
 import re
 import shutil
 import signal
 import socket
+import subprocess
+import sys
+import uuid
 from pathlib import Path
 
 import nibabel
@@ -11,115 +17,237 @@ import numpy as np
 import pytest
 import requests
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
-from support.launch import ROOT, Launch, command, train, wait_until
+from playwright.sync_api import expect
+from support.files import negating_model, noise, write_nifti
+from support.launch import FIXTURE_RUN, ROOT, TINY, Launch, call, command, train, wait_until
+from support.reports import browser_page
 
-TEST_IMAGE = min((ROOT / "datasets/demo/testA").iterdir())
-pytestmark = pytest.mark.usefixtures("no_report")
+from cyclegan_runner._internal.images.pixels import PixelFormat
+
+TEST_IMAGES = sorted((ROOT / "datasets/demo/testA").iterdir())
 expect.set_options(timeout=60_000)
+DROP = """([target, name, data]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], name));
+    const drop = new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true});
+    return document.querySelector(target).dispatchEvent(drop);
+}"""
 
 
 def serve(*arguments, **environment):
-    launch = Launch("serve", *arguments, env=environment)
+    """Returns the launch and its link. A proxy that is set, and down, must make no difference."""
+    Path("scratch").mkdir(exist_ok=True)
+    settings = {"TMPDIR": os.path.abspath("scratch"), "http_proxy": "http://127.0.0.1:9", "no_proxy": ""}
+    launch = Launch("serve", *arguments, env=settings | environment)
 
-    def port():
+    def link():
         assert launch.process.poll() is None, launch.output
-        return re.search(r":(\d+) until Ctrl-C.\n.+\n", launch.output)
+        return re.search(r"(http\S+) until Ctrl-C.\n.+\n", launch.output)
 
-    return launch, f"http://127.0.0.1:{wait_until(port, 200)[1]}"
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 375, "height": 700})
-        problems = []
-        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda to: (problems.append(to.request.url), to.abort()))
-        page.on("dialog", lambda dialog: problems.append(dialog.message))
-        yield page
-        assert not problems
+    return launch, wait_until(link, 200)[1]
 
 
 def upload(page, file, note):
-    if (clear := page.get_by_label("Clear")).count():
-        clear.first.click()
-    page.locator("input[type=file]").first.set_input_files(file)
+    page.locator("input[type=file]").set_input_files(file)
     expect(page.locator("#note")).to_contain_text(note)
 
 
 def downloaded(page):
     with page.expect_download() as download:
         page.get_by_text("Download the result").click()
-    return Path(download.value.path()).read_bytes()
+    return download.value.suggested_filename, Path(download.value.path()).read_bytes()
+
+
+def shown(page):
+    script = "async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]"
+    return np.asarray(Image.open(io.BytesIO(bytes(page.locator("#after").evaluate(script)))))
 
 
 def translated(model, file, *flags):
-    assert command("translate", model, file, "--out", "out", *flags) == 0
-    return next(Path("out").glob(f"{Path(file).name.partition('.')[0]}.*")).read_bytes()
+    out = Path(uuid.uuid4().hex)
+    assert command("translate", model, file, "--out", out, *flags) == 0
+    return next(out.glob("[!.]*")).read_bytes()
 
 
-def test_on_a_phone_the_page_gives_what_translate_gives_and_nothing_else(page):
-    run = train()
-    Path("scratch").mkdir()
-    launch, address = serve(run.path, GRADIO_ALLOWED_PATHS="/", TMPDIR=str(Path("scratch").absolute()))
-    page.goto(address)
-    page.locator("#examples img").first.click()
-    expect(page.locator("#note")).to_contain_text(f"{TEST_IMAGE.name}: A → B, epoch 2")
-    assert downloaded(page) == translated(run.path, TEST_IMAGE)
-    expect(page.locator("#slider img")).to_have_count(2)
+def assert_agree(page, model, file, name, *flags):
+    expected = translated(model, file, *flags)
+    assert downloaded(page) == (name, expected)
+    np.testing.assert_array_equal(shown(page), Image.open(io.BytesIO(expected)))
 
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (45, 70, 3), np.uint8)).save("mine.jpg")
-    upload(page, "mine.jpg", "mine.jpg: A → B")
-    page.get_by_label("B → A").click()
-    expect(page.locator("#note")).to_contain_text("mine.jpg: B → A, epoch 2")
-    page.get_by_label("Checkpoint").click()
-    page.get_by_role("option", name="epoch-0001").click()
-    expect(page.locator("#note")).to_contain_text("mine.jpg: B → A, epoch 1")
-    assert downloaded(page) == translated(run.path / "checkpoints/epoch-0001", "mine.jpg", "--direction", "b2a")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
-    Path("notes.png").write_text("no picture")
-    upload(page, "notes.png", "Cannot use notes.png")
-    assert "scratch" not in page.locator("#note").inner_text()
-    Image.new("1", (9000, 9000)).save("huge.png")
-    upload(page, "huge.png", "over the limit of 50 megapixels.")
+def files_kept():
+    return [path for path in Path("scratch").glob("cyclegan-runner-serve-*/**/*") if path.is_file()]
 
-    Path(".env").write_text("A=secret")
-    with socket.create_server(("127.0.0.1", 0)) as other:
-        elsewhere = f"http://127.0.0.1:{other.getsockname()[1]}/x.png"
-        for file in (".env", Path(".env").absolute(), run.path / "config.yml", TEST_IMAGE, elsewhere):
-            assert requests.get(f"{address}/gradio_api/file={file}").status_code == 403
-    assert requests.get(address, headers={"Host": "another.example"}).status_code == 403
-    assert requests.post(f"{address}/gradio_api/upload", files={"files": ("a.png", bytes(32 << 20))}).status_code == 413
 
-    launch.process.send_signal(signal.SIGINT)
-    assert "Traceback" not in launch.wait(130)
-    assert not list(Path("scratch").glob("cyclegan-runner-serve-*"))
+@pytest.mark.parametrize("width", [375, pytest.param(1280, marks=pytest.mark.slow)])
+def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(width):
+    run = Path(shutil.copytree(FIXTURE_RUN, "run"))
+    launch, link = serve(run)
+    address = link.partition("/?")[0]
+    for path in ("", "choices", "examples/a2b/0", "?token=wrong"):
+        answer = requests.get(f"{address}/{path}")
+        assert answer.status_code == 401 and "epoch" not in answer.text and "abacus" not in answer.text
+    assert requests.put(f"{address}/translation", b"x").status_code == 401
+
+    with browser_page(width) as page:
+        page.goto(link)
+        assert "token" not in page.url
+        examples, note = page.locator("#examples button"), page.locator("#note")
+        with page.expect_request("**/translation?*"):
+            examples.nth(1).click()
+        examples.first.click()  # While the other is being translated.
+        expect(note).to_contain_text(f"{TEST_IMAGES[0].name}: A → B, final, epoch-0002")
+        expect(page.locator("#examples [aria-pressed=true] img")).to_have_attribute("alt", TEST_IMAGES[0].name)
+        assert_agree(page, run, TEST_IMAGES[0], f"{TEST_IMAGES[0].stem}_a2b_final-epoch-0002.png")
+        page.get_by_label("Share that shows").press("End")
+        assert page.locator("#before").evaluate("image => getComputedStyle(image).clipPath") == "inset(0px 0% 0px 0px)"
+
+        Image.fromarray(noise((45, 70, 3))).save("mine.jpg")
+        upload(page, TEST_IMAGES[1], "A → B")
+        assert not page.evaluate(
+            DROP, ["#slider", "mine.jpg", base64.b64encode(Path("mine.jpg").read_bytes()).decode()]
+        )
+        page.get_by_label("B → A").click()
+        assert page.locator("#download").get_attribute("href") is None
+        page.get_by_label("Checkpoint").select_option("epoch-0001")
+        expect(note).to_contain_text("mine.jpg: B → A, epoch-0001")
+        assert_agree(page, run / "checkpoints/epoch-0001", "mine.jpg", "mine_b2a_epoch-0001.png", "--direction", "b2a")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width and not files_kept()
+
+        shutil.rmtree(run / "checkpoints/epoch-0001")
+        upload(page, "mine.jpg", "The checkpoint epoch-0001 is gone")
+        page.get_by_label("Checkpoint").select_option("final")
+        (
+            Path("empty.png").touch(),
+            Path("notes.png").write_text("no picture"),
+            Path("big.png").write_bytes(bytes(31 << 20)),
+        )
+        Image.new("1", (9000, 9000)).save("huge.png")
+        causes = {
+            "empty": "is empty.",
+            "notes": "DICOM or NIfTI.",
+            "big": "over 30 MB",
+            "huge": "limit of 50 megapixels.",
+        }
+        for name, cause in causes.items():
+            upload(page, f"{name}.png", f"Cannot use {name}.png")
+            expect(note).to_contain_text(cause)
+            expect(note).to_be_in_viewport(ratio=0.99)
+        page.get_by_label("Clear").click()
+        page.get_by_label("A → B").click()
+        expect(note).to_contain_text("Drop an image")
+
+        launch.process.send_signal(signal.SIGHUP)
+        assert len(launch.wait(129).splitlines()) == 2 and not list(Path("scratch").glob("cyclegan-runner-serve-*"))
+        upload(page, "mine.jpg", "The server does not answer")
 
 
 @pytest.mark.slow
-def test_beyond_loopback_it_asks_for_a_password_and_takes_a_volume(page):
-    model = train("dataset.channels=1").path / "models/final/a2b.keras"
-    launch, address = serve(model, "--host", "0.0.0.0")
-    assert requests.get(f"{address}/config").status_code == 401
-    assert requests.post(f"{address}/gradio_api/upload", files={"files": ("a.png", b"x")}).status_code == 401
-    assert requests.post(f"{address}/login", {"username": "me", "password": "wrong"}).status_code == 400
-    page.goto(address)
-    page.locator("input[type=text]").fill("me")
-    page.locator("input[type=password]").fill(re.search(r"Password: (\S+)", launch.output)[1])
-    page.get_by_role("button", name="Login").click()
-    expect(page.locator("#note")).to_contain_text("Drop an image")
-    volume = np.random.default_rng(0).integers(0, 255, (20, 24, 5), np.uint8)
-    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), "head.nii")
-    upload(page, "head.nii", "head.nii: A → B")
-    assert downloaded(page) == translated(model, "head.nii")
+def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
+    negating_model(PixelFormat(1, "uint16", (0, 4095)), direction="a2b")
+    volume = np.broadcast_to(np.arange(5, dtype=np.uint16)[:, None] * 1000, (20, 24, 5, 2)).copy()
+    write_nifti("head.nii.gz", volume)
+    Image.fromarray(noise((16, 16), "uint16", high=20)).save("dark.png")
+    launch, link = serve("model.keras")
+    with browser_page(1280) as page:
+        page.goto(link)
+        upload(page, "head.nii.gz", "slice 3 of 5, time point 2 of 2")
+        assert shown(page)[0, 0, 0] == round(255 - 255 * 2000 / 4095)
+        name, content = downloaded(page)
+        Path(name).write_bytes(content)
+        assert name == "head_a2b_model.nii.gz"
+        np.testing.assert_array_equal(nibabel.load(name).dataobj, 4095 - volume)
+        upload(page, "dark.png", "dark.png: A → B")
+        expect(page.locator("#warnings")).to_contain_text("dark.png: its values run from 1 to 19")
+
+        launch.process.terminate()
+        assert "dark.png" not in launch.wait(143)
+        _, new_link = serve("model.keras", "--port", re.search(r":(\d+)/", link)[1])
+        expect(page.get_by_role("alert")).to_contain_text("the server has been restarted")
+        page.goto(new_link)
+        upload(page, "dark.png", "dark.png: A → B")
+
+
+@pytest.mark.slow
+def test_best_follows_a_live_run_and_step_checkpoints_keep_their_names(weights):
+    settings = ["evaluation.freq=1", "evaluation.max_images=2", "evaluation.metric=cycle_l1", "trainer.num_epochs=4"]
+    run = train(*settings, "trainer.max_steps=4", "model.generator.lr=0.005")
+    _, link = serve(run.path)
+    with browser_page(375) as page:
+        page.goto(link)
+        upload(page, TEST_IMAGES[0], "best, epoch-0001")
+        Launch("--config", TINY, "--chkpt", "latest", "trainer.max_steps=11").wait(0)
+        best = min((row["eval/a2b/cycle_l1"], row["epoch"]) for row in run.rows if "eval/a2b/cycle_l1" in row)[1]
+        assert best > 1
+        upload(page, TEST_IMAGES[0], f"best, epoch-000{best}")
+        assert_agree(page, run.path, TEST_IMAGES[0], f"{TEST_IMAGES[0].stem}_a2b_best-epoch-000{best}.png")
+        page.get_by_label("Checkpoint").select_option("step-00000011")
+        expect(page.locator("#note")).to_contain_text("A → B, step-00000011.")
+
+
+@pytest.mark.slow
+def test_a_medical_run_offers_no_test_image():
+    for folder in ("trainA", "trainB", "testA", "testB"):
+        write_nifti(f"data/{folder}/Roe.nii", noise((16, 16, 2), seed=len(folder) + ord(folder[-1])))
+    _, link = serve(train("dataset.path=data", "dataset.channels=1").path)
+    (visitor := requests.Session()).get(link)
+    address = link.partition("/?")[0]
+    assert visitor.get(f"{address}/choices").json()["examples"] == {}
+    assert visitor.get(f"{address}/examples/a2b/0").status_code == 404
+
+
+@pytest.fixture
+def second_host():
+    """A network namespace, joined to this one by a cable of its own. Yields its name."""
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("needs root and iproute2")
+    name = f"page{os.getpid()}"
+    call("ip", "netns", "add", name)
+    try:
+        call("ip", "link", "add", f"{name}a", "type", "veth", "peer", "name", f"{name}b", "netns", name)
+        for where, end, address in (([], "a", "10.231.7.1/30"), (["-n", name], "b", "10.231.7.2/30")):
+            call("ip", *where, "address", "add", address, "dev", name + end)
+            call("ip", *where, "link", "set", name + end, "up")
+        yield name
+    finally:
+        call("ip", "netns", "delete", name)
+
+
+VISIT = """
+import shutil, sys
+from playwright.sync_api import expect, sync_playwright
+address, password, image = sys.argv[1:]
+with sync_playwright() as playwright:
+    page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"]).new_page()
+    assert page.goto(address).status == 401 and "epoch" not in page.content()
+    for typed in ("wrong", password):
+        page.get_by_label("Password").fill(typed)
+        page.get_by_role("button", name="Login").click()
+        expect(page.locator("body")).to_contain_text("not the password" if typed == "wrong" else "Drop an image")
+    page.locator("input[type=file]").set_input_files(image)
+    expect(page.locator("#note")).to_contain_text("A → B", timeout=60_000)
+    with page.expect_download() as download:
+        page.get_by_text("Download the result").click()
+    download.value.save_as("visitors.png")
+"""
+
+
+@pytest.mark.slow
+def test_a_second_host_needs_the_password_and_cannot_reach_a_page_on_loopback(second_host):
+    def visit(link, password):
+        address = f"http://10.231.7.1:{re.search(r':([0-9]+)', link)[1]}"
+        words = ["ip", "netns", "exec", second_host, sys.executable, "-c", VISIT, address, password, TEST_IMAGES[0]]
+        return subprocess.run(words, capture_output=True, text=True).stderr
+
+    assert "ERR_CONNECTION_REFUSED" in visit(serve(FIXTURE_RUN)[1], "")
+    launch, link = serve(FIXTURE_RUN, "--host", "10.231.7.1")
+    assert "token" not in link and visit(link, re.search(r"Password: (\S+)", launch.output)[1]) == ""
+    assert Path("visitors.png").read_bytes() == translated(FIXTURE_RUN, TEST_IMAGES[0])
 
 
 def test_a_taken_port_and_a_missing_model_are_named(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert command("serve", ROOT / "tests/fixtures/run-format-1", "--port", taken.getsockname()[1]) == 2
+        assert command("serve", FIXTURE_RUN, "--port", taken.getsockname()[1]) == 2
     assert command("serve", "nothing") == 2
     errors = capsys.readouterr().err
     assert "another --host or --port" in errors and "nothing is not a run folder" in errors

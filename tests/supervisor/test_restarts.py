@@ -13,6 +13,7 @@ import psutil
 import pytest
 from support.faults import ENDLESS, FAULTS
 from support.launch import BIN, ROOT, TINY, TOY, Launch, Run, assert_identical, command, main, train, wait_until
+from support.reports import assert_report_is_true
 
 PAUSED = ["trainer.steps_per_epoch=20", "trainer.num_epochs=4", "dataset.data_loader.options.pause=0.06"]
 slow = pytest.mark.slow
@@ -58,6 +59,7 @@ def test_a_kill_and_a_segfault_change_no_bit_even_if_the_config_is_edited(bot, n
     assert bot.headlines == ["toy started", "toy restarted", "toy restarted", "toy finished"]
     assert "from step 20" in bot.messages[1]["text"] and "Segmentation fault" in bot.messages[2]["text"]
     assert (run.status["state"], run.status["restarts"], os.listdir("experiments")) == ("finished", 2, ["toy"])
+    assert_report_is_true(run)
     unbroken = train(*PAUSED[:2], "exp.name=unbroken", config=TOY)
     assert_identical(run.arrays("epoch-0004"), unbroken.arrays("epoch-0004"))
     assert run.losses == unbroken.losses
@@ -76,6 +78,7 @@ def test_a_detached_run_outlives_its_terminal_and_obeys_stop_between_launches(bo
     job.wait(0)
     assert bot.headlines == ["toy started", "toy restarted", "toy stopped"] and run.status["state"] == "stopped"
     assert "supervise --restarts 3 --detach --" in run.status["resume"]
+    assert_report_is_true(run)
     assert "toy restarted" in (run.path / "logs/output.log").read_text()
 
 
@@ -90,6 +93,7 @@ def test_what_a_restart_cannot_cure(setting, restarts, why, bot):
     supervised("--config", TOY, setting).wait(1)
     assert bot.headlines == ["toy started", *["toy restarted"] * restarts, "toy failed"] and why in bot.last
     assert (Run("experiments/toy").status["state"], Run("experiments/toy").status["restarts"]) == ("failed", restarts)
+    assert_report_is_true(Run("experiments/toy"))
 
 
 def test_mistakes_are_not_restarted(bot):

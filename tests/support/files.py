@@ -1,6 +1,7 @@
 """Scientists' files, written by each field's own library, and models whose right result is known."""
 
 import dataclasses
+import itertools
 from fractions import Fraction
 from pathlib import Path
 
@@ -121,3 +122,12 @@ def add_later_kinds(root):
     first.resize((1600, 1200)).save(f"{root}/trainA/large.jpg")
     write_video(f"{root}/trainA/stray.mp4", noise((5, 32, 32, 3)), sound=None)
     Path(root, "trainB").symlink_to("trainA")
+
+
+def write_ward(root="ward", patients=16):
+    """One slice of each patient in each domain. The last training patient is a test patient too."""
+    for split, numbers in (("train", range(patients)), ("test", range(patients - 1, patients + 1))):
+        for number, domain in itertools.product(numbers, "AB"):
+            pixels = noise((16, 16), seed=2 * number + (domain == "B"))
+            ids = {"series": f"1.{number + 1}.{ord(domain)}", "PatientID": f"P{number}", "SOPInstanceUID": "1.5"}
+            write_dicom(f"{root}/{split}{domain}/Roe-{number}.dcm", pixels, bits=8, **ids)

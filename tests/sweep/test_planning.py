@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.files import noise, write_nifti
 from support.launch import TINY, command
 from support.made_up_runs import made_up_run
 
@@ -45,9 +46,26 @@ def test_labels_are_short_and_never_shared():
         f"recons_weight={weight},seed={seed}" for weight in (5, 10) for seed in (0, 1)
     ]
     assert names("model.generator.lr=1,2", "model.discriminator.lr=3,4")[0] == "generator.lr=1,discriminator.lr=3"
-    assert names("dataset.path=x/cats,y/cats/,../..") == ["path=cats", "path=cats~2", "path=.."]
+    assert names("dataset.path=x/cats,y/cats/,x/..") == ["path=cats", "path=cats~2", "path=.."]
     assert names("dataset.image_size=[16,32],16") == ["image_size=16_32", "image_size=16"]
     assert not any("cats" in name for name in names("dataset.path=x/cats,y/dogs", "notify.private=true"))
+    write_nifti("y/dogs/trainA/scan.nii", noise((4, 4, 2)))
+    assert not any("dogs" in name for name in names("dataset.path=x/cats,y/dogs"))
+
+
+def test_a_sweep_scores_on_validation_images_unless_told_not_to():
+    def configs(*words):
+        trials = Sweep.of(Grid.of(["exp.seed=0,1", *words]), str(TINY), True).trials
+        return [request_for(str(TINY), trial.overrides, True).config for trial in trials]
+
+    assert [(each.evaluation.freq, each.dataset.val_fraction) for each in configs()] == [(5, "auto")] * 2
+    assert [each.evaluation.freq for each in configs("evaluation.freq=0")] == [0, 0]
+
+
+def test_a_run_with_an_empty_config_is_named_and_left_out(capsys):
+    pretend_to_run("exp.seed=0,1")
+    Path("experiments/tiny/seed=0/config.yml").write_text("")
+    assert names("exp.seed=0,1,2") == ["seed=1", "seed=2"] and "seed=0 is left out" in capsys.readouterr().err
 
 
 def test_a_later_command_finds_the_earlier_runs():

@@ -82,8 +82,10 @@ def test_data_and_networks_are_checked_before_the_first_run(word):
 
 @pytest.mark.slow
 def test_a_scored_sweep_ends_with_its_table_and_the_relay_passes_that_on(weights, request):
-    scored = ["evaluation.freq=2", "evaluation.max_images=3", "dataset.val_fraction=0.1"]
-    output = main("sweep", "--config", TINY, "--jobs", 2, "exp.seed=0,1", *scored)
+    refusal = main("sweep", "--config", TINY, "exp.seed=0,1", "dataset.val_fraction=0", expected=2)
+    assert "the test images must not pick the best run" in refusal and not Path("experiments").exists()
+    output = main("sweep", "--config", TINY, "--jobs", 2, "exp.seed=0,1", "evaluation.max_images=3")
+    assert "on 3 validation images" in output
     assert "mean of 2 seeds" in output and "untranslated" in output and "warning" not in output
     bot = request.getfixturevalue("bot")
     Relay().pass_on(senders_in(Path("experiments")))

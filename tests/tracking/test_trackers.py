@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import requests
 from mlflow import MlflowClient
+from support.faults import ENDLESS
+from support.files import write_ward
 from support.launch import BIN, ROOT, TINY, TOY, Launch, Run, build, command, main, train, wait_until
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -29,7 +31,7 @@ def free_port():
 def _nothing_leaves_this_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{free_port()}")
-    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+    for name in ("XDG_DATA_HOME", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setattr("cyclegan_runner._internal.callbacks.tracking._SECONDS", 120)  # The machine may be busy.
@@ -98,7 +100,8 @@ def test_a_resume_continues_the_same_tracked_runs():
     assert [(row["step"], row["loss/fit"]) for row in wandb_rows(run)] == logged
     records = list(wandb_records(run))
     assert len({record.run.run_id for record in records if record.HasField("run")}) == 1
-    assert any(entry.path == "toy.keras" for record in records for entry in record.artifact.manifest.contents)
+    staged = [entry.local_path for record in records for entry in record.artifact.manifest.contents]
+    assert staged and all(Path(file).is_relative_to(run.path) and Path(file).exists() for file in staged)
 
 
 @pytest.mark.slow
@@ -118,10 +121,13 @@ def test_a_server_gets_all_of_a_run_from_the_master_alone(weights):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("private", [False, True])
-def test_a_private_run_sends_no_picture_and_no_path(private):
-    Path("patient-smith").symlink_to(ROOT / "datasets/demo")
+def test_a_medical_run_sends_no_picture_model_or_path_unless_it_opts_out(private):
+    write_ward("patient-smith")
     both = ["tracking.mlflow=true", "tracking.wandb.mode=offline"]
-    run = train(*both, "dataset.path=patient-smith", f"notify.private={private}")
+    run = train(*both, "dataset.path=patient-smith", *([] if private else ["notify.private=false"]))
+    assert (
+        any(Path("mlruns").rglob("*.keras")) != private and any(run.path.glob("tracking/*staging/**/tmp*")) != private
+    )
     for service in ([Path("mlflow.db"), *Path("mlruns").rglob("*")], list(run.path.glob("tracking/wandb/**/*"))):
         files = [file for file in service if file.is_file() and "logs" not in file.parts]
         assert any(file.suffix == ".png" for file in files) != private
@@ -166,6 +172,42 @@ def test_track_sends_an_old_run_once(capsys):
     assert history(client, only_run(client), "loss/fit") == [(row["step"], row["loss/fit"]) for row in run.rows]
 
 
+def tracked_steps(experiment="cyclegan-runner"):
+    """Each tracked run's steps, by its name."""
+    client = MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    return {run.info.run_name: [step for step, _ in history(client, run, "loss/fit")] for run in runs}
+
+
+@pytest.mark.slow
+def test_a_copy_and_another_experiment_get_all_rows_and_a_moved_run_goes_on(capsys):
+    run, six = train("tracking.mlflow=true", config=TOY), [1, 2, 3, 4, 5, 6]
+    shutil.copytree(run.path, "experiments/copy")
+    assert command("track", "copy") == 0 and tracked_steps() == {"toy": six, "copy": six}
+    run.path.rename("experiments/moved")
+    assert command("track", "moved", "tracking.mlflow.experiment=other") == 0 and tracked_steps("other") == {
+        "moved": six
+    }
+    assert command("track", "moved") == 0 and tracked_steps() == {"toy": six, "copy": six}
+
+    client = MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
+    client.delete_experiment(client.get_experiment_by_name("cyclegan-runner").experiment_id)
+    assert command("track", "moved") == 1 and "mlflow experiments restore" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_another_project_gets_all_rows_and_queued_rows_are_not_sent_rows():
+    launch = Launch("--config", TOY, "tracking.wandb.mode=offline", *ENDLESS).reach(run := Run("experiments/toy"), 3)
+    wait_until(lambda: "W&B run" in launch.output)
+    launch.reach(run, run.rows[-1]["step"] + 100)
+    [sent] = json.loads((run.path / "tracking/wandb.json").read_text())["destinations"].values()
+    assert sent["step"] == 0
+    assert command("stop", run.path, "--wait") == 0
+    launch.wait(0)
+    assert command("track", "toy") == command("track", "toy", "tracking.wandb.project=other") == 0
+    assert [row["step"] for row in wandb_rows(run)] == 2 * [row["step"] for row in run.rows]
+
+
 @pytest.mark.slow
 def test_a_stored_record_of_what_was_sent_is_honoured():
     run = Run(shutil.copytree(ROOT / "tests/fixtures/sweep-1/seed=0", "stored"))
@@ -181,6 +223,9 @@ def test_a_stored_record_of_what_was_sent_is_honoured():
         ("tracking.mlflow.experimnt=x", "Did you mean tracking.mlflow.experiment"),
         ("tracking.wandb.mode=ofline", "^command line: tracking.wandb.mode is 'ofline'.*$"),
         ("tracking.wandb.api_key=abc", "go in .env"),
+        ("tracking.wandb.tags=['']", "tracking.wandb.tags .*at least 1 character"),
+        (f"tracking.wandb.tags=[{'x' * 72}]", "tracking.wandb.tags .*at most 64"),
+        ("tracking.wandb.project=a/b", "a name without /"),
         ("tracking.mlflow=http://localhost", "`true`, or its settings"),
     ],
 )

@@ -12,6 +12,7 @@ import pytest
 from support.bot import TOKEN
 from support.faults import ENDLESS, FAULTS, launch, on, running
 from support.launch import TOY, Launch, Run, main
+from support.reports import assert_report_is_true
 
 
 def failure(job, run, bot, rank):
@@ -21,6 +22,7 @@ def failure(job, run, bot, rank):
     assert job.process.returncode != 0
     assert bot.headlines == ["toy started", "toy failed"]
     assert run.status["state"] == "failed" and run.status["error"] in bot.last
+    assert_report_is_true(run)
     assert f"Host {socket.gethostname()}, rank {rank} of" in bot.last and "--chkpt" in bot.last
     return bot.last
 
@@ -136,6 +138,7 @@ def test_a_nan_on_one_device_fails_all(place, bot):
     assert bot.headlines == ["toy started", "toy failed"]
     assert "At step 3, loss/fit is nan" in bot.last and "number-4.txt, number-5.txt" in bot.last
     assert run.status["state"] == "failed" and not run.checkpoints
+    assert_report_is_true(run)
 
 
 def test_a_killed_watchdog_is_replaced(bot):

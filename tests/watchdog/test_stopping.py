@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support.faults import launch, on, running
 from support.launch import TOY, Launch, main, wait_until
+from support.reports import assert_report_is_true
 
 
 def stopped(job, run, bot, reason):
@@ -19,6 +20,7 @@ def stopped(job, run, bot, reason):
     assert run.checkpoints == [f"step-{status['step']:08d}"] and run.rows[-1]["step"] == status["step"]
     assert bot.headlines == ["toy started", "toy stopped"]
     assert f"{run.checkpoints[0]} stands" in bot.last and "no time" not in bot.last
+    assert_report_is_true(run)
 
 
 @on("one")
@@ -65,6 +67,7 @@ def test_a_second_ctrl_c_leaves_at_once(bot):
     job.wait(130, seconds=5)
     assert bot.headlines == ["toy started", "toy stopped"] and "no time to save" in bot.last
     assert run.status["state"] == "stopped"
+    assert_report_is_true(run)
 
 
 def test_a_killed_launcher_leaves_time_to_save(bot):

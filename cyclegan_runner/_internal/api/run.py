@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cyclegan_runner._internal.config.defaults import as_stored, resolve
-from cyclegan_runner._internal.config.files import read_config
+from cyclegan_runner._internal.config.stored import stored_config
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.metrics import read_metrics
 from cyclegan_runner._internal.runs.status import Status
@@ -31,8 +30,7 @@ class Run:
     @property
     def config(self) -> Config:
         """The config of the run's last launch."""
-        file = RunFolder(self.path).config
-        return resolve(as_stored(read_config(file)[0]), str(file))
+        return stored_config(RunFolder(self.path).config)
 
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, one for each logged step. `pandas.DataFrame` takes them as they are."""

@@ -17,6 +17,7 @@ from cyclegan_runner._internal.config.files import read_override_dict
 from cyclegan_runner._internal.config.request import ConfigSource, make_request
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.launch.launch import Launch
+from cyclegan_runner._internal.launch.turn import only_training_thread
 from cyclegan_runner._internal.watchdog.causes import describe_error
 from cyclegan_runner._internal.watchdog.link import Link
 from cyclegan_runner._internal.watchdog.signals import exit_status
@@ -47,7 +48,7 @@ def train(
 ) -> Run:
     """Trains a model as `python main.py` does, and returns the run when it has finished or stopped.
 
-    It can be called many times in one process, with the same `gpus`, `horovod` and `cpu`.
+    It can be called many times in one process, one call at a time, with the same `gpus`, `horovod` and `cpu`.
 
     Args:
         config: A YAML or JSON file, a shipped config's name, a nested dict, a run's `config`, or None for the demo.
@@ -66,7 +67,7 @@ def train(
     """
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
         raise UsageError(f"callbacks is {callbacks!r}, but should be a list of Callback objects, such as [Mine()].")
-    with _worded_for_python(), _random_state_kept():
+    with only_training_thread(), _worded_for_python(), _random_state_kept():
         request = make_request(
             config, read_override_dict(overrides), horovod=horovod, gpus=gpus, checkpoint=chkpt, cpu=cpu
         )

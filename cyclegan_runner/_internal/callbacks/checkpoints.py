@@ -55,6 +55,7 @@ class Checkpoints(Callback):
             "launch": {
                 "history": redact_all(self._plan.history),
                 "data": self._fingerprint,
+                "split": trainer.data_loader.split_record(),
                 "lr": base_lr(trainer.model),
             },
             "exports": {name: {"network": g, "card": card_of(trainer, name)} for name, g in self._graphs.items()},

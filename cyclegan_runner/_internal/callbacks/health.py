@@ -18,6 +18,7 @@ from cyclegan_runner._internal.evaluation.symptoms import (
 from cyclegan_runner._internal.launch.launch import Launch
 from cyclegan_runner._internal.runs.health import HealthRecord
 from cyclegan_runner._internal.runs.metrics import Row, read_metrics
+from cyclegan_runner._internal.runs.scoring import Scoring
 from cyclegan_runner._internal.runs.summary import score_sign
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
@@ -51,7 +52,8 @@ class Health(Callback):
         for epochs in self._record.streaks.values():  # A resume may have gone back.
             epochs[:] = [epoch for epoch in epochs if epoch <= trainer.progress.epochs_done]
         self._stored = copy.deepcopy(self._record)
-        for row in read_metrics(self._launch.run) if self._config.evaluation.freq else ():
+        self._scoring = Scoring.read(self._launch.run)
+        for row in self._scoring.comparable(read_metrics(self._launch.run)) if self._config.evaluation.freq else ():
             self._note_scores(row)
 
     def on_epoch_end(self, trainer: BaseTrainer) -> None:
@@ -75,7 +77,7 @@ class Health(Callback):
 
     def on_log(self, trainer: BaseTrainer, row: Row) -> None:
         for key in self._note_scores(row):
-            if is_worsening(self._scores[key]):
+            if is_worsening(self._scores[key]) and self._scoring.picks_best:  # Test images must not end a run.
                 self._warn("worsening", key.removeprefix("eval/"), WORSENING_SCORES)
 
     def _note_scores(self, row: Row) -> list[str]:

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from cyclegan_runner._internal.atomic import atomically
 from cyclegan_runner._internal.callbacks.sheet import draw_sheet, with_differences
+from cyclegan_runner._internal.evaluation.held_out import images_to_show
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.schedule import epoch_is_due
 from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -25,15 +26,9 @@ class Samples(Callback):
         """The images on the newest sheet, by label."""
 
     def on_start(self, trainer: BaseTrainer) -> None:
-        loader = trainer.data_loader
-        columns = loader.held_out("test") or loader.held_out("val") or loader.held_out("train")
-        wanted = sheet_columns(trainer.config)
-        if columns:
-            count = min(wanted, *map(len, columns.values()))
-            self._samples = [
-                {name: column[index * len(column) // count] for name, column in columns.items()}
-                for index in range(count)
-            ]
+        loader, wanted = trainer.data_loader, sheet_columns(trainer.config)
+        if columns := images_to_show(loader, wanted):
+            self._samples = [dict(zip(columns, images, strict=True)) for images in zip(*columns.values(), strict=True)]
         else:
             self._samples = [loader.sample(index) for index in range(wanted)]
         # Kept apart, since a compiled function would return a dict sorted by key.

@@ -1,19 +1,26 @@
 """Scores epochs during training, and keeps `models/best`. Each best model records its own score."""
 
+import dataclasses
+import logging
 import math
+import shutil
 
-from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.atomic import atomically
+from cyclegan_runner._internal.console import log, shown
+from cyclegan_runner._internal.evaluation.held_out import readable
 from cyclegan_runner._internal.evaluation.scorer import Direction, Scorer, TranslationScorer, ValidationScorer
 from cyclegan_runner._internal.inference.compiled import wants_xla
 from cyclegan_runner._internal.inference.saved import Saved, card_of, load_model, save_model
 from cyclegan_runner._internal.registry import with_options
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.runs.find_model import Source
-from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.runs.metrics import read_metrics
-from cyclegan_runner._internal.runs.model_card import best_cards
+from cyclegan_runner._internal.runs.model_card import Card, best_cards
+from cyclegan_runner._internal.runs.scoring import Scoring
 from cyclegan_runner._internal.runs.summary import score_sign
 from cyclegan_runner._internal.schedule import epoch_is_scored
+from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.models.translator import Translator
@@ -24,9 +31,18 @@ class Scores(Callback):
     every_rank = True
 
     def __init__(self, run: RunFolder, trainer: BaseTrainer) -> None:
-        settings, scorer = trainer.config.evaluation, _scorer_for(trainer)
-        self._run, self._scorer, self._metric = run, scorer, settings.metric
-        self._sign = score_sign(settings)
+        settings, loader = trainer.config.evaluation, trainer.data_loader
+        self._run, self._metric, self._sign = run, settings.metric, score_sign(settings)
+        validation = loader.held_out("val")
+        images = readable(validation or loader.held_out("test"), settings.max_images)
+        images.warn_of_problems("the scores")
+        self._scorer = scorer = _scorer_for(trainer, images.columns)
+        self.scoring = Scoring(
+            split="val" if validation else "test",
+            images=images.count,
+            picks_best=bool(validation) or trainer.config.dataset.splits_may_overlap,
+            measure=f"{images.digest}, {settings.mode}",
+        )
         names = scorer.names
         # Which score picks each export.
         self._keys = {
@@ -44,7 +60,9 @@ class Scores(Callback):
         """Picks the best model from the kept checkpoints, in case the resume went back or changed the metric."""
         if not trainer.cluster.is_master:
             return
-        rows = read_metrics(self._run)
+        self._record_scoring(trainer)
+        log.log(*_describe(self.scoring))
+        rows = self.scoring.comparable(read_metrics(self._run))
         for name, key in self._keys.items():
             scored = [
                 (row[f"eval/{key}"], Checkpoint.after_epoch(self._run, row["epoch"]))
@@ -65,6 +83,17 @@ class Scores(Callback):
                 if trainer.cluster.is_master and self._is_best(name, trainer.scores[key]):
                     self._keep(name, trainer.scores[key], Saved(trainer.model.exports[name], card_of(trainer, name)))
 
+    def _record_scoring(self, trainer: BaseTrainer) -> None:
+        before, step = Scoring.read(self._run), trainer.progress.step
+        if before.measure:
+            has_changed = before.measure != self.scoring.measure
+        else:  # Before there was a record, only three channels were scored.
+            has_changed = max(map(trainer.config.dataset.channels_of, "ab")) > 3
+        self.scoring = dataclasses.replace(
+            self.scoring, since_step=step if has_changed else min(step, before.since_step)
+        )
+        self.scoring.write(self._run)
+
     def _recover(self, name: str, score: float, checkpoint: Checkpoint) -> None:
         if self._is_best(name, score):
             try:
@@ -73,18 +102,37 @@ class Scores(Callback):
             except UsageError as error:
                 log.warning("%s", error)
 
+    def _is_comparable(self, card: Card) -> bool:
+        return card.get("metric") == self._metric and card["step"] > self.scoring.since_step
+
     def _is_best(self, name: str, score: float) -> bool:
         best = best_cards(self._run).get(name, {})
-        return self._sign * score < (self._sign * best["score"] if best.get("metric") == self._metric else math.inf)
+        to_beat = self._sign * best["score"] if self._is_comparable(best) else math.inf
+        return self.scoring.picks_best and self._sign * score < to_beat
 
     def _keep(self, name: str, score: float, model: Saved) -> None:
-        card = model.card | {"metric": self._metric, "score": score}
-        save_model(model.network, card, self._run.best_models / f"{name}.keras")
+        file = self._run.best_models / f"{name}.keras"
+        if file.exists() and not self._is_comparable(best_cards(self._run).get(name, {})):
+            with atomically(copy := timestamped(self._run.superseded) / file.relative_to(self._run.path)) as partial:
+                shutil.copy(file, partial)
+            log.info("The best %s by the earlier measure is now %s", name, shown(copy))
+        save_model(model.network, model.card | {"metric": self._metric, "score": score}, file)
 
 
-def _scorer_for(trainer: BaseTrainer) -> Scorer:
+def _describe(scoring: Scoring) -> tuple[int, str]:
+    """A line for the log, with its level."""
+    if scoring.split == "val":
+        return logging.INFO, f"The best model is picked on {scoring.images} validation images."
+    if scoring.picks_best:
+        return logging.WARNING, "the best model is picked on the test images (dataset.splits_may_overlap)."
+    return logging.WARNING, (
+        "there are no validation images, so this run keeps no best model, and its scores are those of the test images. "
+        "For a best model, add valA and valB, or start a run with more training files and dataset.val_fraction=auto."
+    )
+
+
+def _scorer_for(trainer: BaseTrainer, columns: Columns) -> Scorer:
     config, model, loader = trainer.config, trainer.model, trainer.data_loader
-    columns = loader.held_out("val") or loader.held_out("test")
     metrics = with_options("evaluation.metrics", config.evaluation.metrics)
     if not isinstance(model, Translator):
         if metrics:

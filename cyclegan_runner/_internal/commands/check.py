@@ -25,12 +25,14 @@ from cyclegan_runner._internal.config.methods import check_names, method_named, 
 from cyclegan_runner._internal.config.plugins import is_plugin
 from cyclegan_runner._internal.config.unused_keys import PluginReads, keys_without_effect
 from cyclegan_runner._internal.console import log, print_error
+from cyclegan_runner._internal.data_files import data_audience
 from cyclegan_runner._internal.evaluation.inception_weights import find_inception
 from cyclegan_runner._internal.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.hub import DINOV2, RESNET18
 from cyclegan_runner._internal.notify.bot_api import recent_chats
 from cyclegan_runner._internal.notify.channels import channels, log_channels, notify
 from cyclegan_runner._internal.notify.delivery import DeliveryError
+from cyclegan_runner._internal.notify.privacy import wants_privacy
 from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner._internal.project import horovod_installer
 from cyclegan_runner._internal.registry import make_loader, make_model, named_by
@@ -121,6 +123,8 @@ def _steps(config: Config, cluster: "Cluster") -> None:
 
 def _notifications(config: Config, send: bool) -> None:
     log_channels()
+    if wants_privacy(config):
+        log.info("The run will be private: it sends no picture, model or file name (notify.private).")
     if not send:
         return
     if setting("TELEGRAM_TOKEN") and not setting("TELEGRAM_CHAT_ID"):
@@ -169,7 +173,8 @@ def _images(config: Config) -> None:
         return
     if bad := named_by(config, "dataset.data_loader.type").count_bad_images(config.dataset):
         raise UsageError(
-            f"{bad} image(s) cannot be used. Training replaces them, unless they are over 5 % of a domain."
+            f"{bad} image(s) cannot be used. Training does without them, unless they are over 5 % of a domain. "
+            "`evaluate` refuses bad test images."
         )
     _save_sheet(make_loader(config), Path(config.exp.experiment_dir, f"{config.exp.name}-check.png"))
 
@@ -182,6 +187,8 @@ def _save_sheet(loader: BaseDataLoader, file: Path) -> None:
     )
     try:
         with atomically(file) as partial:
+            partial.touch()
+            data_audience(loader.config.dataset, file).restrict(partial)
             sheet.save(partial, "PNG")
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}. Set exp.experiment_dir.") from None

@@ -3,13 +3,13 @@
 import argparse
 import json
 
-from cyclegan_runner._internal.atomic import write_text
 from cyclegan_runner._internal.commands.arguments import RUNS_HELP, path
 from cyclegan_runner._internal.comparison.formats import BY_SUFFIX, as_text
 from cyclegan_runner._internal.comparison.results import read_results
 from cyclegan_runner._internal.comparison.table import Table
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.runs.folder import find_runs
+from cyclegan_runner._internal.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -23,10 +23,13 @@ def run(flags: argparse.Namespace) -> None:
     if flags.out and (suffix := flags.out.suffix.lower()) not in BY_SUFFIX:
         raise UsageError(f"--out {flags.out} should end in {', '.join(BY_SUFFIX)}. For JSON, use --json.")
     table = Table.of(read_results(find_runs(flags.runs)))
+    if not table.blocks:
+        raise UsageError("no run is left to compare.")
     if flags.out:
         text = BY_SUFFIX[suffix](table)
         needs_mark = suffix == ".csv" and not text.isascii()  # Or Excel does not read it as UTF-8.
-        write_text(flags.out, "\ufeff" * needs_mark + text)
+        with superseding(flags.out) as partial:
+            partial.write_text(text, "utf-8-sig" if needs_mark else "utf-8", errors="replace")
     print(json.dumps(table.objects(), indent=2) if flags.json else as_text(table).rstrip(), flush=True)
     for warning in table.warnings:
         log.warning("%s", warning)

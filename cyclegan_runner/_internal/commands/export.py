@@ -6,6 +6,7 @@ from cyclegan_runner._internal.cluster.connect import connect
 from cyclegan_runner._internal.commands.arguments import add_model_arguments, path, refuse_runs_own_model
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.runs.find_model import find_model
+from cyclegan_runner._internal.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -25,5 +26,6 @@ def run(flags: argparse.Namespace) -> None:
     from cyclegan_runner._internal.inference.export import export
     from cyclegan_runner._internal.inference.saved import load_model
 
-    difference = export(load_model(source, name), flags.out)
+    with superseding(flags.out, made_from=[source.path]) as partial:
+        difference = export(load_model(source, name), partial)
     log.info("Wrote %s: %s of %s. Its outputs are within %.1e of the source's.", flags.out, name, source, difference)

@@ -6,6 +6,7 @@ from cyclegan_runner._internal.cluster.connect import connect
 from cyclegan_runner._internal.commands.arguments import path, positive, refuse_runs_own_model
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.inference.torch_file import refuse_if_too_large
+from cyclegan_runner._internal.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
 
 _MAX_CROP = 8192
@@ -34,5 +35,6 @@ def run(flags: argparse.Namespace) -> None:
     from cyclegan_runner._internal.inference.torch_import import import_generator
 
     saved = import_generator(flags.file, flags.crop, flags.eval)
-    save_model(saved.network, saved.card, flags.out)
+    with superseding(flags.out, made_from=[flags.file]) as partial:
+        save_model(saved.network, saved.card, partial)
     log.info("Wrote %s, with %s parameters.", flags.out, f"{saved.network.count_params():,}")

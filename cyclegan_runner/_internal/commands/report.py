@@ -3,14 +3,18 @@
 import argparse
 from pathlib import Path
 
+from cyclegan_runner._internal.atomic import atomically
 from cyclegan_runner._internal.cluster.connect import connect
 from cyclegan_runner._internal.commands.arguments import RUNS_HELP, path
 from cyclegan_runner._internal.comparison.results import read_results
 from cyclegan_runner._internal.comparison.table import Table
 from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.evaluation.side_by_side import side_by_side
-from cyclegan_runner._internal.report.page import write_comparison, write_report
+from cyclegan_runner._internal.permissions import Audience
+from cyclegan_runner._internal.report.page import comparison_page, is_our_page, run_page
+from cyclegan_runner._internal.runs.damage import damage_of, printable
 from cyclegan_runner._internal.runs.folder import find_runs
+from cyclegan_runner._internal.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -25,10 +29,18 @@ def run(flags: argparse.Namespace) -> None:
     if out.suffix not in (".html", ".htm"):
         raise UsageError(f"--out {out} should end in .html. The page has links to save each curve as SVG or CSV.")
     if len(runs) == 1:
-        write_report(runs[0], out)
+        page = run_page(runs[0])
+        if problem := damage_of(runs[0]):
+            log.warning("%s: %s", printable(runs[0].path), problem)
     else:
         table = Table.of(read_results(runs))
+        if not table.blocks:
+            raise UsageError("no run is left to compare.")
         for warning in table.warnings:
             log.warning("%s", warning)
-        write_comparison(table, side_by_side(table.results, lambda: connect(False, 1, True)), out)
+        page = comparison_page(table, side_by_side(table.results, lambda: connect(False, 1, True)))
+    with (atomically if is_our_page(out) or out == runs[0].report else superseding)(out) as partial:
+        partial.touch()
+        Audience([run.config for run in runs], out).restrict(partial)
+        partial.write_text(page, "utf-8", errors="replace")
     log.info("Wrote %s", out)

@@ -3,22 +3,24 @@
 import argparse
 import os
 import secrets
+import shutil
 import signal
 import socket
-import sys
 import tempfile
-import time
+import threading
 from pathlib import Path
 
 from cyclegan_runner._internal.cluster.connect import connect
 from cyclegan_runner._internal.commands.arguments import MODEL_HELP, positive
 from cyclegan_runner._internal.config.defaults import resolve
-from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.evaluation.saved_models import stored_settings
 from cyclegan_runner._internal.extras import require
+from cyclegan_runner._internal.notify.privacy import is_private
 from cyclegan_runner._internal.runs.find_model import find_models
 from cyclegan_runner._internal.secrets import setting
 from cyclegan_runner.utils.errors import UsageError
+
+_USUAL_PORTS = range(7860, 7960)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,52 +38,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     find_models(flags.model)
-    _refuse_if_unavailable(flags.host, flags.port or 0)
-    require("gradio", "serve", "serve")
-    for number in (signal.SIGINT, signal.SIGTERM):  # An orderly exit deletes the uploads.
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
-    with tempfile.TemporaryDirectory(prefix="cyclegan-runner-serve-") as scratch:
-        # Gradio's variables could turn sharing on, or open folders to it. It serves all that is in its cache.
-        for name in [name for name in os.environ if name.startswith("GRADIO_") and name != "GRADIO_ROOT_PATH"]:
-            del os.environ[name]
-        cache = os.path.join(scratch, "served")
-        os.environ.update(GRADIO_TEMP_DIR=cache, GRADIO_EXAMPLES_CACHE=cache, GRADIO_ANALYTICS_ENABLED="False")
+    with (
+        _listen(flags.host, flags.port) as listener,
+        tempfile.TemporaryDirectory(prefix="cyclegan-runner-serve-") as scratch,
+    ):
+        for module in ("starlette", "uvicorn"):
+            require(module, "serve", "serve")
+
+        def leave(number: int, _frame: object) -> None:
+            """At once, since a translation that is under way cannot be interrupted, and would write again."""
+            shutil.rmtree(scratch, ignore_errors=True)
+            os._exit(128 + number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
+                signal.signal(number, leave)
         connect(False, 1, flags.cpu)
-        _serve(flags, Path(scratch))
+        _serve(flags, listener, Path(scratch))
 
 
-def _serve(flags: argparse.Namespace, scratch: Path) -> None:
+def _serve(flags: argparse.Namespace, listener: socket.socket, scratch: Path) -> None:
+    import uvicorn
+
+    from cyclegan_runner._internal.inference.generator import Generator
+    from cyclegan_runner._internal.inference.saved import load_model
+    from cyclegan_runner._internal.serve.access import Access, is_loopback
+    from cyclegan_runner._internal.serve.app import Page, login_page
     from cyclegan_runner._internal.serve.examples import find_examples
-    from cyclegan_runner._internal.serve.guard import is_loopback
     from cyclegan_runner._internal.serve.models import Models
-    from cyclegan_runner._internal.serve.page import build_page, start
 
-    models, is_local = Models(flags.model, scratch), is_loopback(flags.host)
-    config = resolve(stored_settings(next(iter(models.sources.values()))), flags.model)
-    has_examples = models.run and (is_local or not config.notify.private)
-    examples = {
-        name: find_examples(config.dataset, name[0], generator, scratch)
-        for name, generator in models.generators.items()
-        if has_examples and name in ("a2b", "b2a")
-    }
+    models, port, is_local = Models(flags.model), listener.getsockname()[1], is_loopback(flags.host)
+    generators = {name: Generator(load_model(source, name)) for name, source in models.sources.items()}
+    examples = {}
+    if models.run and not is_private(models.run):
+        dataset = resolve(stored_settings(next(iter(models.sources.values()))), flags.model).dataset
+        translators = {name: generator for name, generator in generators.items() if name in ("a2b", "b2a")}
+        examples = {
+            name: find_examples(dataset, name[0], generator, scratch) for name, generator in translators.items()
+        }
     made_up = "" if is_local or setting("SERVE_PASSWORD") else secrets.token_urlsafe(9)
-    page = build_page(models, examples)
-    port = start(page, flags.host, flags.port, made_up or setting("SERVE_PASSWORD"))
-    try:
-        host = socket.gethostname() if flags.host in ("0.0.0.0", "::") else flags.host
-        log.info("%s is at http://%s:%d until Ctrl-C.", models.name, f"[{host}]" if ":" in host else host, port)
-        if made_up:
-            print(f"Password: {made_up}    (SERVE_PASSWORD in .env sets your own)", flush=True)
-        elif is_local:
-            log.info("From another machine: ssh -L %d:localhost:%d %s", port, port, socket.gethostname())
-        while True:
-            time.sleep(3600)
-    finally:
-        page.close(verbose=False)
+    access = Access(Page(models, examples, scratch).app, made_up or setting("SERVE_PASSWORD"), port, login_page)
+
+    host = (
+        socket.gethostname()
+        if flags.host in ("0.0.0.0", "::")
+        else f"[{flags.host}]"
+        if ":" in flags.host
+        else flags.host
+    )
+    link = f"http://{host}:{port}" + (f"/?token={access.token}" if is_local else "")
+    print(f"{models.name} is at {link} until Ctrl-C.")  # Printed and not logged, since these are secrets.
+    if made_up:
+        print(f"Password: {made_up}    (SERVE_PASSWORD in .env sets your own)", flush=True)
+    elif is_local:
+        print(f"From another machine, first: ssh -L {port}:localhost:{port} {socket.gethostname()}", flush=True)
+    else:
+        print("It asks for the SERVE_PASSWORD.", flush=True)
+    server = uvicorn.Server(uvicorn.Config(access, log_level="warning", lifespan="off", ws="none", interface="asgi3"))
+    # Outside the main thread, Uvicorn leaves the signals alone.
+    (serving := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+    while serving.is_alive():
+        serving.join(0.5)  # Python runs a signal's handler only when this thread wakes.
 
 
-def _refuse_if_unavailable(host: str, port: int) -> None:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"cannot listen on {host}: {error}. Choose another --host or --port.") from None
+def _listen(host: str, port: int | None) -> socket.socket:
+    for candidate in [port] if port else _USUAL_PORTS:
+        try:
+            return socket.create_server((host, candidate), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except (OSError, OverflowError) as error:
+            problem = error
+    raise UsageError(f"cannot listen on {host}: {problem}. Choose another --host or --port.")

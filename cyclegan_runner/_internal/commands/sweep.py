@@ -104,8 +104,8 @@ def _train(sweep: Sweep, launches: dict[RunFolder, list[str]], slots: list[Slot]
 
 
 def _print_results(sweep: Sweep) -> None:
-    if begun := [trial.run for trial in sweep.trials if trial.run.is_run()]:
-        table = Table.of(read_results(begun))
+    if results := read_results([trial.run for trial in sweep.trials if trial.run.is_run()]):
+        table = Table.of(results)
         print(f"\n{as_text(table)}", flush=True)
         for warning in table.warnings if table.scores else ():
             log.warning("%s", warning)

@@ -3,11 +3,13 @@
 import argparse
 
 from cyclegan_runner._internal.commands.arguments import RUNS_HELP
-from cyclegan_runner._internal.comparison.results import stored_config
 from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.defaults import resolve
 from cyclegan_runner._internal.config.files import read_overrides
+from cyclegan_runner._internal.config.stored import stored_config
 from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.notify.privacy import is_private
+from cyclegan_runner._internal.runs.damage import sound_runs
 from cyclegan_runner._internal.runs.folder import find_runs
 from cyclegan_runner._internal.runs.status import Status
 from cyclegan_runner._internal.secrets import note_secrets
@@ -26,9 +28,13 @@ def run(flags: argparse.Namespace) -> int:
     note_secrets(overrides := read_overrides(flags.rest))
     if others := [key for key in tree.flatten(overrides) if not key.startswith(("tracking.", "notify.private"))]:
         raise UsageError(f"{others[0]} cannot be changed here. Give only tracking keys and notify.private.")
-    are_whole = True
-    for folder in find_runs([flags.run]):
-        settings = tree.merge(stored_config(folder).model_dump(mode="json"), overrides)
+    found = find_runs([flags.run])
+    sound = sound_runs(found)
+    are_whole = sound == found
+    for folder in sound:
+        settings = tree.merge(stored_config(folder.config).model_dump(mode="json"), overrides)
+        if tree.get(overrides, "notify.private", "auto") == "auto":
+            settings["notify"]["private"] = is_private(folder)
         config = resolve(settings, str(folder.config), overrides)
         state = (Status.read(folder) or Status()).as_of_now().state
         if not services_of(config):

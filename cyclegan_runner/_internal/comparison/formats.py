@@ -5,8 +5,9 @@ import io
 import json
 import math
 import re
+import textwrap
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
@@ -28,23 +29,38 @@ _LATEX = {
 Cells = list[list[str]]
 
 
-def cells(table: Table) -> tuple[list[str], list[Cells]]:
-    """The headings, and the rows in blocks: the runs, the means over seeds, and the baselines."""
+_ERROR_CHARACTERS = 90
+
+
+class ShownBlock(NamedTuple):
+    caption: list[str]
+    parts: list[Cells]  # The runs, the means over seeds, and the baseline.
+
+
+def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
+    """The headings, and the blocks."""
     headings = table.headings()
-    records = [*table.runs, *table.baselines]
+    records = [record for block in table.blocks for record in (*block.runs, *block.baselines)]
     digits = {score: _digits([record.get(score) for record in records]) for score in table.scores} | {"hours": 2}
 
     def row(record: Record) -> list[str]:
+        record = record | {"error": textwrap.shorten(record.get("error", ""), _ERROR_CHARACTERS, placeholder=" ...")}
         return [_shown(record[column], digits.get(column)) if column in record else "" for column in headings]
 
-    blocks = (table.runs, table.means, table.baselines)
-    return list(headings.values()), [list(map(row, block)) for block in blocks if block]
+    return list(headings.values()), [
+        ShownBlock(
+            [_shown(sentence, None) for sentence in block.group.caption],
+            [list(map(row, part)) for part in (block.runs, block.means, block.baselines) if part],
+        )
+        for block in table.blocks
+    ]
 
 
 def as_text(table: Table) -> str:
     """Never wrapped or cut, so that it can be searched and pasted."""
     headings, blocks = cells(table)
-    widths = [max(map(cell_len, column)) for column in zip(headings, *(r for b in blocks for r in b), strict=True)]
+    rows = [row for block in blocks for part in block.parts for row in part]
+    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
     alignments = _is_left(table)
 
     def line(row: list[str]) -> str:
@@ -55,21 +71,26 @@ def as_text(table: Table) -> str:
         )
         return "  ".join(padded).rstrip() + "\n"
 
-    return line(headings) + "\n".join("".join(map(line, block)) for block in blocks)
+    def text_of(block: ShownBlock) -> str:
+        caption = "".join(f"# {sentence}\n" for sentence in block.caption)
+        return caption + "\n".join("".join(map(line, part)) for part in block.parts)
+
+    return line(headings) + "\n".join(map(text_of, blocks))
 
 
 def as_csv(table: Table) -> str:
     """Every score, unrounded. A mean and its spread get a row each."""
-    means = [
-        {key: value[part] if isinstance(value, Spread) else value for key, value in mean.items()}
-        | {"run": mean["run"].replace("mean", name, 1)}
-        for mean in table.means
-        for part, name in enumerate(("mean", "sd"))
-    ]
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(spreadsheet_cell, table.columns))
-    for record in (*table.runs, *means, *table.baselines):
-        writer.writerow(spreadsheet_cell(record.get(column)) for column in table.columns)
+    writer.writerow(map(spreadsheet_cell, [*table.columns, "block"]))
+    for block in table.blocks:
+        means = [
+            {key: value[part] if isinstance(value, Spread) else value for key, value in mean.items()}
+            | {"run": mean["run"].replace("mean", name, 1)}
+            for mean in block.means
+            for part, name in enumerate(("mean", "sd"))
+        ]
+        for record in (*block.runs, *means, *block.baselines):
+            writer.writerow(map(spreadsheet_cell, [*map(record.get, table.columns), " ".join(block.group.caption)]))
     return text.getvalue()
 
 
@@ -85,10 +106,17 @@ def as_markdown(table: Table) -> str:
     rule = "|" + "|".join("---" if is_left else "--:" for is_left in _is_left(table)) + "|\n"
     special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"  # An underscore inside a word means nothing.
 
-    def line(row: list[str]) -> str:
-        return "| " + " | ".join(re.sub(special, r"\\\g<0>", text) for text in row) + " |\n"
+    def escaped(text: str) -> str:
+        return re.sub(special, r"\\\g<0>", text)
 
-    return line(headings) + rule + "".join(line(row) for block in blocks for row in block)
+    def line(row: list[str]) -> str:
+        return "| " + " | ".join(map(escaped, row)) + " |\n"
+
+    def table_of(block: ShownBlock) -> str:
+        rows = "".join(line(row) for part in block.parts for row in part)
+        return f"{escaped(' '.join(block.caption))}\n\n{line(headings)}{rule}{rows}"
+
+    return "\n".join(map(table_of, blocks))
 
 
 def as_latex(table: Table) -> str:
@@ -96,18 +124,25 @@ def as_latex(table: Table) -> str:
     headings, blocks = cells(table)
     alignment = "".join("l" if is_left else "r" for is_left in _is_left(table))
 
-    def lines(rows: Cells) -> str:
-        return "".join(" & ".join(text.translate(str.maketrans(_LATEX)) for text in row) + " \\\\\n" for row in rows)
+    def escaped(text: str) -> str:
+        return text.translate(str.maketrans(_LATEX))
 
-    parts = [f"\\begin{{tabular}}{{{alignment}}}\n", *map(lines, ([headings], *blocks)), "\\end{tabular}\n"]
-    return "\\hline\n".join(parts)
+    def lines(rows: Cells) -> str:
+        return "".join(" & ".join(map(escaped, row)) + " \\\\\n" for row in rows)
+
+    parts = [f"\\begin{{tabular}}{{{alignment}}}\n", lines([headings])]
+    for block in blocks:
+        across = f"\\multicolumn{{{len(headings)}}}{{l}}"
+        parts.append("".join(f"{across}{{\\itshape\\small {escaped(sentence)}}} \\\\\n" for sentence in block.caption))
+        parts += map(lines, block.parts)
+    return "\\hline\n".join([*parts, "\\end{tabular}\n"])
 
 
 BY_SUFFIX: dict[str, Callable[[Table], str]] = {".csv": as_csv, ".md": as_markdown, ".tex": as_latex}
 
 
 def _is_left(table: Table) -> list[bool]:
-    return [column in ("run", "state", *table.keys) for column in table.headings()]
+    return [column in ("run", "state", "error", *table.keys) for column in table.headings()]
 
 
 def _digits(values: list[Any]) -> int:

@@ -1,4 +1,4 @@
-"""The table of runs: which keys and scores it has, the means over seeds, and whether the scores can be compared."""
+"""The table of runs: which keys and scores it has, and a block for each group of runs that can be compared."""
 
 import json
 import math
@@ -6,19 +6,15 @@ import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cyclegan_runner._internal.comparison.groups import Group, baseline_of, group_results, measure_keys
 from cyclegan_runner._internal.comparison.results import Result
 from cyclegan_runner._internal.config import tree
-from cyclegan_runner.utils.errors import some_of
 
 _SEED = "exp.seed"
 _FEW_KEYS = 4
 _NOT_OF_THE_EXPERIMENT = (
     *(f"exp.{key}" for key in ("name", "experiment_dir", "if_exists", "source_dir")),
     *("notify.", "tracking.", "trainer.max_steps", "trainer.max_minutes"),
-)
-_CHANGE_THE_MEASURE = (
-    *(f"dataset.{key}" for key in ("path", "test_", "val_", "image_size", "channels", "value_range", "pixel_size")),
-    *(f"evaluation.{key}" for key in ("metric", "mode", "features", "max_images")),
 )
 
 Record = dict[str, Any]  # A row's values, by column.
@@ -30,34 +26,52 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Block:
+    group: Group
+    runs: list[Record]
+    means: list[Record]
+    baselines: list[Record]
+    """The score of doing nothing, if the runs have one."""
+
+
+@dataclass(frozen=True)
 class Table:
-    results: list[Result]
+    blocks: list[Block]
     keys: list[str]
     """The config keys that differ."""
     scores: list[str]
     """All scores and best epochs, the main ones first."""
-    runs: list[Record]
-    baselines: list[Record]
-    means: list[Record]
-    warnings: list[str]
 
     @classmethod
     def of(cls, results: list[Result]) -> "Table":
+        groups = group_results(results)
+        results = [result for group in groups for result in group.results]
         keys, scores = _keys_worth_showing(results), _score_columns(results)
-        runs = [_record(result, keys, scores) for result in results]
-        means = [_mean(group, keys, scores) for group in _seed_groups(results)]
-        return cls(results, keys, scores, runs, _baselines(results, scores), means, _warnings(results))
+        return cls([_block(group, keys, scores) for group in groups], keys, scores)
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for block in self.blocks for result in block.group.results]
+
+    @property
+    def warnings(self) -> list[str]:
+        leaders = [block.group.results[0] for block in self.blocks if block.group.results[0].is_scored]
+        if not leaders:
+            return ["none of these runs has a score yet. Runs are scored if evaluation.freq is set."]
+        cause = ", ".join(measure_keys(leaders)) or "the images or their number"
+        return [f"the groups are not comparable: they differ in {cause}."] if len(leaders) > 1 else []
 
     @property
     def columns(self) -> list[str]:
         """Many keys come last, or they would push the scores out of sight."""
         outcome = ["state", "steps", "hours", *self.scores]
-        return ["run", *self.keys, *outcome] if len(self.keys) <= _FEW_KEYS else ["run", *outcome, *self.keys]
+        middle = [*self.keys, *outcome] if len(self.keys) <= _FEW_KEYS else [*outcome, *self.keys]
+        return ["run", *middle, *(["error"] if any(result.status.error for result in self.results) else [])]
 
     def headings(self) -> dict[str, str]:
         """The columns for people to read, by their headings. Of B → A they have only the main score and its epoch."""
         metrics = {"best_epoch", *(result.config.evaluation.metric for result in self.results)}
-        short = tree.short_names([*self.keys, "run", "state", "steps", "hours", *self.scores])
+        short = tree.short_names(self.columns)
         return {
             column: short[column]
             if column in self.keys
@@ -68,20 +82,31 @@ class Table:
         }
 
     def objects(self) -> list[Record]:
-        """One for each run, which also holds its baselines and its seeds' means."""
-        means: dict[str, Record] = {}
-        for group in _seed_groups(self.results):
-            means |= dict.fromkeys((result.label for result in group), _mean(group, [], self.scores))
+        """One for each run, which also holds its block's caption, its baselines and its seeds' means."""
         objects = []
-        for result, record in zip(self.results, self.runs, strict=True):
-            spreads = {key: value for key, value in means.get(result.label, {}).items() if isinstance(value, Spread)}
-            over_seeds = {
-                "mean": {key: spread.mean for key, spread in spreads.items()},
-                "sd": {key: spread.deviation for key, spread in spreads.items()},
-            }
-            extra = {"path": str(result.run.path), "seeds": over_seeds if spreads else None}
-            objects.append(record | result.scores | extra)
+        for block in self.blocks:
+            means: dict[str, Record] = {}
+            for seeds in _seed_groups(block.group.results):
+                means |= dict.fromkeys((result.label for result in seeds), _mean(seeds, [], self.scores))
+            for result, record in zip(block.group.results, block.runs, strict=True):
+                spreads = {key: v for key, v in means.get(result.label, {}).items() if isinstance(v, Spread)}
+                over_seeds = {
+                    "mean": {key: spread.mean for key, spread in spreads.items()},
+                    "sd": {key: spread.deviation for key, spread in spreads.items()},
+                }
+                extra = {"path": str(result.run.path), "block": " ".join(block.group.caption)}
+                objects.append(record | result.scores | extra | {"seeds": over_seeds if spreads else None})
         return objects
+
+
+def _block(group: Group, keys: list[str], scores: list[str]) -> Block:
+    baseline = {key: value for result in reversed(group.results) for key, value in baseline_of(result).items()}
+    return Block(
+        group,
+        runs=[_record(result, keys, scores) for result in group.results],
+        means=[_mean(seeds, keys, scores) for seeds in _seed_groups(group.results)],
+        baselines=[{"run": "untranslated"} | {score: baseline.get(score) for score in scores}] if baseline else [],
+    )
 
 
 def differing_keys(results: list[Result]) -> list[str]:
@@ -118,32 +143,8 @@ def _record(result: Result, keys: list[str], scores: list[str]) -> Record:
         "steps": result.status.step,
         "hours": result.hours,
         **{score: (result.scores | epochs).get(score) for score in scores},
+        "error": (result.status.error or "").partition("\n")[0],
     }
-
-
-def _baseline_of(result: Result) -> dict[str, float]:
-    return {key.replace("baseline_", ""): value for key, value in result.scores.items() if "baseline_" in key}
-
-
-def _agree(one: dict[str, float], other: dict[str, float]) -> bool:
-    """Devices round differently."""
-    return all(math.isclose(one[key], other[key], rel_tol=5e-3, abs_tol=1e-4) for key in one.keys() & other.keys())
-
-
-def _baselines(results: list[Result], scores: list[str]) -> list[Record]:
-    """One row, unless the runs were scored on different images."""
-    groups: list[tuple[dict[str, float], list[str]]] = []
-    for result in results:
-        if own := _baseline_of(result):
-            if not (group := next((group for group in groups if _agree(group[0], own)), None)):
-                groups.append(group := ({}, []))
-            group[0].update(own | group[0])
-            group[1].append(result.label)
-    return [
-        {"run": "untranslated" + f" ({some_of(labels, 1)})" * (len(groups) > 1)}
-        | {score: values.get(score) for score in scores}
-        for values, labels in groups
-    ]
 
 
 def _seed_groups(results: list[Result]) -> list[list[Result]]:
@@ -151,11 +152,11 @@ def _seed_groups(results: list[Result]) -> list[list[Result]]:
     keys = [key for key in differing_keys(results) if key != _SEED]
     groups: dict[str, dict[int, Result]] = {}
     for result in results:
-        if result.main_key in result.scores:
+        if result.is_scored:
             setting = json.dumps([result.status.state == "finished", *map(result.settings.get, keys)])
             groups.setdefault(setting, {}).setdefault(result.config.exp.seed, result)
     several = [list(by_seed.values()) for by_seed in groups.values() if len(by_seed) > 1]
-    return sorted(several, key=lambda group: (group[0].main_key, statistics.mean(each.order[2] for each in group)))
+    return sorted(several, key=lambda group: statistics.mean(each.badness for each in group))
 
 
 def _mean(group: list[Result], keys: list[str], scores: list[str]) -> Record:
@@ -170,14 +171,3 @@ def _mean(group: list[Result], keys: list[str], scores: list[str]) -> Record:
             if not score.endswith("_ci95") and not any(map(math.isnan, found))
         },
     }
-
-
-def _warnings(results: list[Result]) -> list[str]:
-    scored = [result for result in results if result.scores]
-    if not scored:
-        return ["none of these runs has a score yet. Runs are scored if evaluation.freq is set."]
-    if keys := [key for key in differing_keys(scored) if key.startswith(_CHANGE_THE_MEASURE)]:
-        return [f"the scores are not comparable: the runs differ in {', '.join(keys)}."]
-    if len(_baselines(scored, [])) > 1:
-        return ["the scores are not comparable: the baselines differ, so the images or their number were not the same."]
-    return []

@@ -16,16 +16,12 @@ def resolve(settings: Tree, source: str, overrides: Tree | None = None) -> Confi
     return validate(tree.merge(defaults_for(partly_filled), settings), source)
 
 
-def as_stored(settings: Tree) -> Tree:
-    """A run's stored settings. One from before `dataset.reading_rules` existed has the first rules."""
-    return tree.merge({"dataset": {"reading_rules": 1}}, settings)
-
-
 def defaults_for(config: Config) -> Tree:
-    """The defaults that replace the schema's, given this config's method, generator, crop, length and data set."""
+    """The defaults that replace the schema's, given this config's method, generator, length, data and scoring."""
     method, generator, crop = method_named(config.model.structure), config.model.generator, config.dataset.crop
     halvings = min(8, (math.gcd(*crop) & -math.gcd(*crop)).bit_length() - 1)  # How often both sides divide by 2.
     derived: Tree = {
+        "dataset": {"val_fraction": "auto" if config.evaluation.freq else 0},
         "model": {"generator": {"blocks": halvings if generator.model == "unet" else 9 if min(crop) >= 256 else 6}},
         "trainer": {"decay_start_epoch": config.trainer.num_epochs * method.constant_lr_share},
     }
@@ -34,5 +30,7 @@ def defaults_for(config: Config) -> Tree:
     if generator.model == "unet":
         derived["model"]["generator"] |= {"upsample": "transpose", "downsample": "stride"}
     if config.dataset.name:
-        derived["dataset"] = {"path": f"datasets/{config.dataset.name}"}
+        derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
+    if config.dataset.masks_a or config.dataset.masks_b:
+        derived["model"]["generator"]["keep_weight"] = 10
     return tree.merge(method.defaults, derived)

@@ -124,7 +124,9 @@ def check_names(config: Config) -> None:
 def _check_masks(config: Config) -> None:
     dataset, structure = config.dataset, config.model.structure
     if dataset.channels_of("a") != dataset.channels_of("b"):
-        raise UsageError("model.generator.keep_weight compares output with input, so dataset.channels must be equal.")
+        raise UsageError(
+            "masks and model.generator.keep_weight compare output with input, so dataset.channels must be equal."
+        )
     is_built_in = structure in METHODS and not is_plugin(dataset.data_loader.type)
     if is_built_in and not (dataset.masks_a or (dataset.masks_b and structure == "cyclegan")):
-        raise UsageError("model.generator.keep_weight needs masks that mark what to keep. Set dataset.masks_a.")
+        raise UsageError(f"model.generator.keep_weight needs masks, and {structure} has none. Set dataset.masks_a.")

@@ -8,13 +8,12 @@ from typing import Any
 import yaml
 
 from cyclegan_runner._internal.config.tree import Key, Tree, merge, nest
+from cyclegan_runner._internal.config.validation import types_of
 from cyclegan_runner.utils.errors import UsageError
 
 MAX_VALUES = 20_000  # After aliases are expanded.
 MAX_DEPTH = 30
 
-# `name: 1.10` and `name: no` are names, to be kept as typed.
-_TEXT_KEY = re.compile(r"extends|exp\.(name|experiment_dir)|dataset\.(name|path|(train|test|val)_[ab])")
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -111,7 +110,10 @@ class _Reader:
         text: str = node.value
         if text in ("", "~", "null", "Null", "NULL"):
             return None
-        if _TEXT_KEY.fullmatch(".".join(key)) or len(text) > 100:
+        types = {str} if key == ("extends",) else types_of(key)
+        if bool in types and text.lower() in _FLAGS:
+            return _FLAGS[text.lower()]
+        if str in types or len(text) > 100:  # `name: 1.10` and `name: no` are names, to be kept as typed.
             return text
         if _INTEGER.fullmatch(text):
             return int(text)

@@ -51,6 +51,7 @@ _READ_BY_THE_RUNNER = (
     "dataset.name",
     "dataset.image_size",
     "dataset.reading_rules",
+    "dataset.splits_may_overlap",
     "dataset.data_loader.type",
     "model.structure",
     "model.pretrained",

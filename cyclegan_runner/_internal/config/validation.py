@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.suggestions import suggest_key
-from cyclegan_runner._internal.config.tree import Tree
+from cyclegan_runner._internal.config.tree import Key, Tree
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config, Section
 
@@ -24,6 +24,21 @@ def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tupl
     for name, field in section.model_fields.items():
         if settings := _settings_of_switch(field):
             yield from all_keys(settings, f"{prefix}{name}.")
+
+
+def types_of(key: Key, annotation: Any = Config) -> set[Any]:
+    """The types that the schema allows for a key's value, or for its list's items. Fixed choices add none."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is dict:
+        return types_of(key[1:], parts[1]) if key else set()
+    if origin is Literal:
+        return set()
+    if origin:  # A union, a tuple, or a type with constraints.
+        return set().union(*(types_of(key, part) for part in (parts[:1] if origin is Annotated else parts)))
+    if not key:
+        return {annotation}
+    field = getattr(annotation, "model_fields", {}).get(key[0])
+    return types_of(key[1:], field.annotation) if field else set()
 
 
 def check_keys(settings: Tree, source: str, section: type[Section] = Config, prefix: str = "") -> Tree:

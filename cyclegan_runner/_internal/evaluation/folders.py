@@ -9,6 +9,7 @@ from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.defaults import resolve
 from cyclegan_runner._internal.config.files import layer
 from cyclegan_runner._internal.config.tree import Tree
+from cyclegan_runner._internal.evaluation.held_out import in_groups, spread
 from cyclegan_runner._internal.evaluation.saved_models import read_given
 from cyclegan_runner._internal.progress_lines import with_progress
 from cyclegan_runner.data_loader._internal import FolderImages
@@ -54,16 +55,15 @@ def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, co
         source.warn_if_unsuited()
 
     connect()
-    from cyclegan_runner._internal.evaluation.scorer import spread
     from cyclegan_runner._internal.evaluation.set_scores import SetScores, Vectors
     from cyclegan_runner._internal.inference.compiled import MAX_BATCH, wants_xla
 
     xla = wants_xla(config.trainer.jit)
-    scores = SetScores(config.evaluation, xla)
-    scores.warn_if_few(min(counts))
+    scores = SetScores(config.evaluation, xla, min(counts))
+    scores.warn_if_few()
 
     def features(source: FolderImages, count: int) -> list[Vectors]:
-        batches = spread(len(source), count, MAX_BATCH if xla else 1)
+        batches = in_groups(spread(len(source), count), MAX_BATCH if xla else 1)
         images = ([source[item] for item in items] for items in with_progress(batches, len(batches), "Scoring"))
         return [vectors for batch in images for vectors in scores.look_at(batch)[0]]
 

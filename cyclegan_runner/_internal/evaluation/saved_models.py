@@ -6,18 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.config.defaults import as_stored, resolve
+from cyclegan_runner._internal.config.defaults import resolve
 from cyclegan_runner._internal.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.config.methods import check_names
 from cyclegan_runner._internal.config.request import FROM_DICT, ONE_DEVICE
+from cyclegan_runner._internal.config.stored import as_stored, read_stored
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.evaluation.held_out import images_to_show, readable
 from cyclegan_runner._internal.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.registry import make_loader, with_options
+from cyclegan_runner._internal.run_errors import AllHeldOutError
+from cyclegan_runner._internal.runs.checkpoint import newest_whole
 from cyclegan_runner._internal.runs.find_model import Source, find_models, find_way_back, run_of
 from cyclegan_runner._internal.runs.model_card import read_card
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner._internal.runs.scoring import Scoring
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
+from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config
+
+_CHECKED_IMAGES = 5000  # Of each domain. Slides have far more windows than that.
 
 
 def evaluate_model(
@@ -34,7 +42,12 @@ def evaluate_model(
     config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
     check_names(config)
     warn_of_flattering_scores(config)
-    loader = make_loader(config, connect)
+    try:
+        loader = make_loader(config, connect)
+    except AllHeldOutError:  # So no run has trained by this config. It only has to name some training folders.
+        dataset = config.dataset.model_copy(update={"splits_may_overlap": True})
+        loader = make_loader(config.model_copy(update={"dataset": dataset}), connect)
+    columns = _test_images(loader, next(iter(sources.values())))
     connect()
     from cyclegan_runner._internal.cluster.cluster import Cluster
     from cyclegan_runner._internal.evaluation.scorer import Direction, TranslationScorer
@@ -49,8 +62,6 @@ def evaluate_model(
         directions[name] = Direction(there.network, load_model(way_back, name[::-1]).network if way_back else None)
         results[name] = {"epoch": there.card.get("epoch")}
     metrics = with_options("evaluation.metrics", config.evaluation.metrics)
-    if not (columns := loader.held_out("test")) and (columns := loader.held_out("val")):
-        log.warning("There are no test images, so these are the scores of the validation images.")
     scorer = TranslationScorer(
         config.evaluation,
         Cluster(),
@@ -67,13 +78,34 @@ def evaluate_model(
     return results
 
 
+def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
+    """Or else the validation images. Warns if the model was picked on them, and refuses if one is bad."""
+    run, columns = run_of(source.path), loader.held_out("test")
+    if not columns:
+        if run and (newest := newest_whole(run)) and (record := newest.document("launch").get("split")) is not None:
+            loader.keep_split(record)
+        if columns := loader.held_out("val"):
+            log.warning("there are no test images. These scores are of the validation images, which pick best models.")
+    elif run and "score" in read_card(source.path) and _has_picked_on_test(Scoring.read(run), loader):
+        log.warning(
+            "this model was picked on the test images, which flatters it. For a fair score, give %s", run.final_models
+        )
+    if problems := readable(columns, _CHECKED_IMAGES).problems:
+        raise UsageError(
+            f"{len(problems)} held-out file(s) cannot be used, and without them the scores would be another set's. "
+            f"Repair or remove them: {some_of(problems, limit=20)}."
+        )
+    return columns
+
+
+def _has_picked_on_test(scoring: Scoring, loader: BaseDataLoader) -> bool:
+    return scoring.split == "test" if scoring.split else not loader.held_out("val")
+
+
 def shown_columns(config: Config, connect: Callable[[], object], count: int) -> dict[str, list[np.ndarray]]:
     """A few centre crops of each domain, evenly spread: of the test images, if there are any."""
     one_device = config.model_copy(update={"trainer": config.trainer.model_copy(update=ONE_DEVICE)})
-    loader = make_loader(one_device, connect)
-    columns = loader.held_out("test") or loader.held_out("val") or loader.held_out("train")
-    count = min([count, *map(len, columns.values())])
-    return {name: [column[at * len(column) // count] for at in range(count)] for name, column in columns.items()}
+    return images_to_show(make_loader(one_device, connect), count)
 
 
 def read_given(given: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Tree, str]:
@@ -87,5 +119,5 @@ def stored_settings(source: Source) -> Tree:
     if source.config:
         return as_stored(source.config)
     if run := run_of(source.path):
-        return as_stored(read_config(run.config)[0])
+        return read_stored(run.config)
     return {"exp": {"name": source.path.stem}, "dataset": {"image_size": read_card(source.path).get("crop", 256)}}

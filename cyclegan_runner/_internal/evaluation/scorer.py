@@ -11,11 +11,11 @@ import numpy as np
 
 from cyclegan_runner._internal.cluster.cluster import Cluster
 from cyclegan_runner._internal.evaluation.distances import (
-    cosine_similarity,
     mean_error,
     paired_scores,
     structure_distance,
 )
+from cyclegan_runner._internal.evaluation.held_out import in_groups, spread
 from cyclegan_runner._internal.evaluation.set_scores import SetScores, Vectors
 from cyclegan_runner._internal.inference.compiled import MAX_BATCH, Compiled, in_batches, wants_xla
 from cyclegan_runner._internal.rewrites.patterns import takes_any_batch
@@ -27,7 +27,8 @@ T = TypeVar("T")
 Net = Callable[[Any], Any]
 
 _NO_DATA = (
-    "scores need held-out data: at least 2 images in each of testA and testB. Add some, or set evaluation.freq=0."
+    "scores need held-out data: at least 2 images in each of valA and valB, or of testA and testB. "
+    "Add some, or set evaluation.freq=0."
 )
 
 
@@ -63,8 +64,9 @@ class TranslationScorer:
         self._cluster, self._columns, self._paired, self._metrics = cluster, columns, paired, metrics
         # Ranks share out whole batches, so that a score never depends on how many ranks there are.
         size = MAX_BATCH if xla else 1
-        self._batches = {domain: spread(len(column), settings.max_images, size) for domain, column in columns.items()}
-        self._sets = SetScores(settings, xla)
+        chosen = {domain: spread(len(column), settings.max_images) for domain, column in columns.items()}
+        self._batches = {domain: in_groups(items, size) for domain, items in chosen.items()}
+        self._sets = SetScores(settings, xla, min(map(len, chosen.values())))
         self._layouts: dict[tuple[str, int], np.ndarray] = {}  # Of this rank's share of the inputs.
         self._directions = {
             name: Direction(_compiled(nets.there, xla), nets.back and _compiled(nets.back, xla))
@@ -90,7 +92,7 @@ class TranslationScorer:
 
     def warn_if_few(self, only: str | None = None) -> None:
         """Warns of each Fréchet distance that has too few images, or `only` of the one of that name."""
-        self._sets.warn_if_few(min(sum(map(len, batches)) for batches in self._batches.values()), only)
+        self._sets.warn_if_few(only)
 
     @functools.cached_property
     def _real(self) -> dict[str, list[Vectors]]:
@@ -125,7 +127,7 @@ class TranslationScorer:
         return {
             **self._sets.compare(fakes, targets),
             **_baselines(self._sets.compare(inputs, targets)),
-            "content": cosine_similarity(*(np.stack([vectors[0] for vectors in each]) for each in (inputs, fakes))),
+            "content": self._sets.similarity(inputs, fakes),
             **{name: float(np.mean([scores[name] for scores in per_image])) for name in per_image[0]},
         }
 
@@ -140,7 +142,8 @@ class ValidationScorer:
     def __init__(self, config: Config, cluster: Cluster, columns: Columns, validate: Net) -> None:
         if not columns:
             raise UsageError("evaluation.freq is set, but the loader's held_out() has no val or test data.")
-        self._batches = spread(min(map(len, columns.values())), config.evaluation.max_images, config.trainer.batch_size)
+        chosen = spread(min(map(len, columns.values())), config.evaluation.max_images)
+        self._batches = in_groups(chosen, config.trainer.batch_size)
         self._cluster, self._columns = cluster, columns
         self._validate = Compiled(validate, wants_xla(config.trainer.jit))
 
@@ -166,12 +169,6 @@ def _compiled(network: Net, xla: bool) -> Net:
     model = getattr(network, "model", network)
     batched = xla and isinstance(model, keras.Model) and takes_any_batch(model, training=False)
     return functools.partial(in_batches, Compiled(network, xla), batched=batched)
-
-
-def spread(count: int, limit: int, batch_size: int) -> list[list[int]]:
-    """The indices of at most `limit` items, evenly spread, in batches."""
-    items = [index * count // min(count, limit) for index in range(min(count, limit))]
-    return [items[first : first + batch_size] for first in range(0, len(items), batch_size)]
 
 
 def _shared(cluster: Cluster, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 class ImageError(Exception):
     """A file cannot be used as an image. The message says why, without naming the file."""
+
+    file: Path | None = None
+    """For a series: which of its files has the fault."""
 
 
 class Decoded(NamedTuple):

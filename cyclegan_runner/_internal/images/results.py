@@ -1,8 +1,5 @@
-"""Writes translated images. Each is marked with a digest of its pixels, by which it is known again as ours."""
+"""Writes translated images."""
 
-import hashlib
-import io
-import mmap
 import struct
 import zlib
 from pathlib import Path
@@ -14,7 +11,7 @@ import tifffile
 
 from cyclegan_runner._internal.atomic import atomically
 
-_SOFTWARE = "cyclegan-runner, pixels "
+SOFTWARE = "cyclegan-runner"
 _PNG_HEADER_BYTES = 33  # The signature and the first chunk, which no other may precede.
 
 
@@ -30,29 +27,12 @@ def write_image(
             if count > 1:
                 layout["planarconfig"] = "contig"
             image = pixels[..., 0] if count == 1 else pixels
-            tifffile.imwrite(partial, image, compression="zlib", software=mark(pixels), resolution=dpi, **layout)
+            tifffile.imwrite(partial, image, compression="zlib", software=SOFTWARE, resolution=dpi, **layout)
         else:
-            png, chunks = imagecodecs.png_encode(pixels, level=3), [f"tEXtSoftware\0{mark(pixels)}".encode()]
+            png, chunks = imagecodecs.png_encode(pixels, level=3), [f"tEXtSoftware\0{SOFTWARE}".encode()]
             if dpi:
                 chunks.append(b"pHYs" + struct.pack(">IIB", *(round(value / 0.0254) for value in dpi), 1))
             added = (
                 struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
             )
             partial.write_bytes(b"".join((png[:_PNG_HEADER_BYTES], *added, png[_PNG_HEADER_BYTES:])))
-
-
-def is_our_result(path: Path) -> bool:
-    """Whether `write_image` made the file. A result that someone has retouched since is theirs."""
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if content.find(_SOFTWARE.encode()) < 0:
-                return False
-            data = content.read()
-        pixels = tifffile.imread(io.BytesIO(data)) if path.suffix == ".tif" else imagecodecs.png_decode(data)
-    except Exception:  # Decoders raise every kind of error for damaged files.
-        return False
-    return mark(np.ascontiguousarray(pixels)).encode() in data
-
-
-def mark(pixels: np.ndarray) -> str:
-    return _SOFTWARE + hashlib.sha256(pixels.data).hexdigest()[:16]

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.atomic import atomically
 from cyclegan_runner._internal.inference.geometry import Geometry
 from cyclegan_runner._internal.inference.saved import Saved, save_model
 from cyclegan_runner.utils.errors import RunError, UsageError
@@ -19,12 +18,11 @@ Runner = Callable[[np.ndarray], np.ndarray]
 
 
 def export(saved: Saved, path: Path) -> float:
-    """Returns the largest difference that the check found."""
-    with atomically(path) as partial:
-        written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, partial)
-        difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved.network))
-        if not difference <= TOLERANCE:
-            raise RunError(f"the exported model is off by {difference:.2g}, over {TOLERANCE:g}. Nothing was written.")
+    """Returns the largest difference that the check found. After an error, the file at `path` is not to be kept."""
+    written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, path)
+    difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved.network))
+    if not difference <= TOLERANCE:
+        raise RunError(f"the exported model is off by {difference:.2g}, over {TOLERANCE:g}. Nothing was written.")
     return difference
 
 

@@ -11,7 +11,7 @@ from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.images.decoded import ImageError, decoding
 from cyclegan_runner._internal.images.formats.canvas import Canvas
 from cyclegan_runner._internal.images.formats.opening import open_all, open_file
-from cyclegan_runner._internal.images.formats.reader import Reader, Reading
+from cyclegan_runner._internal.images.formats.reader import Reader
 from cyclegan_runner._internal.inference.bands import translated_bands
 from cyclegan_runner._internal.inference.cautions import RangeWatch
 from cyclegan_runner._internal.inference.generator import Generator, Scale
@@ -25,11 +25,9 @@ _FAULTS = (ImageError, OSError, ValueError, MemoryError)
 
 
 class FileTranslator:
-    def __init__(
-        self, chain: list[Generator], scale: Scale, tile: int | None, reading: Reading, out: OutputFolder
-    ) -> None:
+    def __init__(self, chain: list[Generator], scale: Scale, tile: int | None, out: OutputFolder) -> None:
         """Each of `chain` takes the result of the one before, and writes one of a job's outputs."""
-        self._chain, self._scale, self._tile, self._reading, self._out = chain, scale, tile, reading, out
+        self._chain, self._scale, self._tile, self._out = chain, scale, tile, out
         self._ranges = RangeWatch(chain[0].source)
 
     def pictures(self, jobs: list[Job]) -> Stream[bool, None, None]:
@@ -45,13 +43,15 @@ class FileTranslator:
     def in_parts(self, job: Job) -> bool:
         """Translates a volume, video, scene or slide, and writes each part as it is made."""
         try:
-            reader = self._reader(job)
+            reader = job.opened()
+            if isinstance(reader, Canvas):
+                reader.refuse_if_too_wide()
             self._ranges.look_at(reader)
-            for generator, paths, before in zip(self._chain, job.outputs, [None, *job.outputs], strict=False):
-                if before:
-                    reading = generator.reading(self._reading.max_megapixels)
-                    reader = next(iter(open_all(before, reading).values())) or open_file(before[0], reading)
-                with self._out.making(paths, is_marked=False), decoding():
+            with self._out.making(job) as outputs, decoding():
+                for generator, paths, before in zip(self._chain, outputs, [None, *outputs], strict=False):
+                    if before:
+                        reading = generator.reading(reader.reading.max_megapixels)
+                        reader = next(iter(open_all(before, reading).values())) or open_file(before[0], reading)
                     reader.write(paths, self._parts(reader, generator), generator.target)
         except _FAULTS as error:
             return _failed(job, error)
@@ -65,16 +65,13 @@ class FileTranslator:
         while batch := list(itertools.islice(planes, generator.batch_size)):
             yield from generator.many(batch, self._scale, self._tile, [reader] * len(batch))
 
-    def _reader(self, job: Job) -> Reader:
-        return job.reader or open_file(job.source, self._reading)  # That fails again, and says why.
-
     def _some(self, jobs: list[Job]) -> list[bool]:
         results: list[bool] = []
         held: list[tuple[Job, np.ndarray]] = []
         for job in jobs:
             try:
-                held.append((job, pixels := self._reader(job).plane()))
-                self._ranges.look_at(self._reader(job), pixels)
+                self._ranges.look_at(job.opened(), pixels := job.opened().plane())
+                held.append((job, pixels))
             except _FAULTS as error:
                 results.append(_failed(job, error))
             if held and (job is jobs[-1] or sum(pixels.nbytes for _, pixels in held) > _MAX_HELD_BYTES):
@@ -82,19 +79,24 @@ class FileTranslator:
         return results
 
     def _together(self, held: list[tuple[Job, np.ndarray]]) -> list[bool]:
-        images = [pixels for _, pixels in held]
+        stages = [[pixels for _, pixels in held]]
         try:
-            readers = [self._reader(job) for job, _ in held]
-            for number, generator in enumerate(self._chain):
-                images = generator.many(images, self._scale, self._tile, readers)
-                for (job, _), reader, pixels in zip(held, readers, images, strict=True):
-                    with self._out.making(job.outputs[number], is_marked=True):
-                        reader.write(job.outputs[number], iter([pixels]), generator.target)
+            for generator in self._chain:
+                stages.append(generator.many(stages[-1], self._scale, self._tile, [job.reader for job, _ in held]))
         except _FAULTS as error:  # One by one, to find whose fault it is.
             return [self._together([one])[0] for one in held] if len(held) > 1 else [_failed(held[0][0], error)]
-        return [True] * len(held)
+        return [self._write(job, images) for (job, _), *images in zip(held, *stages[1:], strict=True)]
+
+    def _write(self, job: Job, images: list[np.ndarray]) -> bool:
+        try:
+            with self._out.making(job) as outputs:
+                for generator, paths, pixels in zip(self._chain, outputs, images, strict=True):
+                    job.opened().write(paths, iter([pixels]), generator.target)
+        except _FAULTS as error:
+            return _failed(job, error)
+        return True
 
 
 def _failed(job: Job, error: Exception) -> bool:
-    log.error("%s: %s", job.source, error)
+    log.error("%s: %s", getattr(error, "file", None) or job.source, error)
     return False

@@ -1,5 +1,7 @@
 """Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file."""
 
+import hashlib
+import json
 import tempfile
 import warnings
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
 
 from cyclegan_runner._internal.atomic import PARTIAL_PREFIX, atomically
 from cyclegan_runner._internal.inference.older_keras import copy_for_older_keras
@@ -23,6 +26,14 @@ if TYPE_CHECKING:
 class Saved:
     network: keras.Model
     card: Card
+
+    def sha256(self) -> str:
+        """The same for a generator in a checkpoint and in a file: what it computes depends on nothing else."""
+        card = {key: value for key, value in self.card.items() if key not in ("format", "version", "metric", "score")}
+        digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
+        for weight in self.network.weights:
+            digest.update(np.asarray(weight).tobytes())
+        return digest.hexdigest()
 
 
 def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:

@@ -7,16 +7,14 @@ from filelock import BaseFileLock
 
 from cyclegan_runner._internal.atomic import PARTIAL_PREFIX, remove_partials
 from cyclegan_runner._internal.console import log, shown
+from cyclegan_runner._internal.data_files import data_audience
 from cyclegan_runner._internal.launch.plan import Plan
 from cyclegan_runner._internal.launch.supersede import supersede_after, supersede_all
 from cyclegan_runner._internal.runs.folder import timestamped
 from cyclegan_runner._internal.runs.lock import RunInUseError, lock_run
-from cyclegan_runner._internal.runs.model_card import best_cards
 from cyclegan_runner._internal.runs.status import Status
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import UsageError, some_of
-
-_MEASURE = ("dataset.", *(f"evaluation.{key}" for key in ("metric", "mode", "features", "max_images")))
 
 
 def refuse_if_used(plan: Plan) -> None:
@@ -60,11 +58,12 @@ def claim_folder(plan: Plan, progress: Progress) -> BaseFileLock:
     try:
         _refuse_if_overtaken(plan)
         refuse_if_used(plan)  # Again, now that no other launch can change the answer.
+        data_audience(plan.config.dataset, run.path).restrict(run.path)
         remove_partials(run.path)
         if not plan.request.is_restart:  # Or it is meant for this very run.
             run.stop_request.unlink(missing_ok=True)
         if plan.continues:
-            supersede_after(run, progress, _best_to_be_replaced(plan))
+            supersede_after(run, progress)
         elif run.is_run() and plan.request.checkpoint != "auto":
             archive = run.path.rename(timestamped(run.path.parent, f"{run.path.name}."))
             log.info("The earlier run of this name is now %s", shown(archive))
@@ -89,11 +88,3 @@ def _refuse_if_overtaken(plan: Plan) -> None:
             f"another launch has used {plan.run.path} while this one was setting up. "
             "Choose another exp.name, or launch again with --chkpt latest to continue its run."
         )
-
-
-def _best_to_be_replaced(plan: Plan) -> list[str]:
-    """The best models that were picked by another measure than this launch's, so that a worse one may replace them."""
-    settings = plan.config.evaluation
-    has_changed = any(key.startswith(_MEASURE) for key in plan.changes)
-    cards = best_cards(plan.run) if settings.freq else {}
-    return [name for name, card in cards.items() if has_changed or card.get("metric") != settings.metric]

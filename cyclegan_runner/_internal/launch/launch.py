@@ -1,5 +1,6 @@
 """The owner of a launch: its plan, its hold on the run folder, and its link to the watchdog."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from dotmap import DotMap
-from filelock import BaseFileLock
 
 from cyclegan_runner._internal.atomic import write_json, write_text
 from cyclegan_runner._internal.cluster.connect import connect_for
@@ -22,13 +22,17 @@ from cyclegan_runner._internal.config.request import Request
 from cyclegan_runner._internal.config.syntax import to_yaml
 from cyclegan_runner._internal.config.unused_keys import PluginReads
 from cyclegan_runner._internal.console import is_interactive, log, log_to_files, log_to_terminal, shown
+from cyclegan_runner._internal.data_files import data_audience, data_folders
 from cyclegan_runner._internal.launch import announce
 from cyclegan_runner._internal.launch.claim import claim_folder, refuse_if_used
 from cyclegan_runner._internal.launch.disk import CheckpointUse
 from cyclegan_runner._internal.launch.plan import Plan, folder_for, plan
 from cyclegan_runner._internal.launch.resume_hints import python_hints, shell_hints
 from cyclegan_runner._internal.launch.snapshot import describe_environment, snapshot
+from cyclegan_runner._internal.launch.turn import only_training_thread
 from cyclegan_runner._internal.notify.channels import log_channels
+from cyclegan_runner._internal.notify.privacy import is_private, wants_privacy
+from cyclegan_runner._internal.report.upkeep import show_ending
 from cyclegan_runner._internal.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.runs.held_folder import HeldFolder
 from cyclegan_runner._internal.runs.lock import RunInUseError, refuse_if_live
@@ -66,7 +70,7 @@ class Launch:
         self.has_trainer = False
         self._dotmap = config
         self._link = link
-        self._lock: BaseFileLock | None = None
+        self._while_open = contextlib.ExitStack()
         self._is_first = self.request.config.exp.source_dir is None  # No launch has filled in this config yet.
         self._supervisor: Event = {}  # What it knows of the run, if there is one.
         note_secrets(self.request.settings)
@@ -146,6 +150,8 @@ class Launch:
             raise UsageError("this trainer has been run. For another run, call build_model_and_trainer() again.")
         if self.link.stop_request:  # Ctrl-C during set-up, which was left to finish.
             raise KeyboardInterrupt
+        self._while_open.enter_context(only_training_thread())
+        self._while_open.callback(log_to_files)
         cluster, run = trainer.cluster, self.plan.run
         self.link.join_hosts(cluster)
         ranks = cluster.gather({"rank": cluster.rank, "host": socket.gethostname(), "pid": os.getpid()})
@@ -181,14 +187,16 @@ class Launch:
             elif isinstance(error, RunInUseError):
                 self.link.end("idle")
             else:
-                if self.request.config.notify.private:
+                if not self.link.was_opened and self._is_private():
                     self.link.keep_private()
                 self.link.fail(error)
         finally:
-            log_to_files()
-            if self._lock:
-                self.run.let_go()
-                self._lock.release()
+            self._while_open.close()
+
+    def _is_private(self) -> bool:
+        """For a launch that has failed in its set-up, perhaps before it had a plan."""
+        config = self.request.config
+        return wants_privacy(config) or (config.notify.private == "auto" and is_private(folder_for(self.request)))
 
     def _plan_on_master(self) -> Plan:
         """Plans, and refuses a folder that is taken.
@@ -220,8 +228,11 @@ class Launch:
         config, run, progress = self.plan.config, self.plan.run, trainer.progress
         if not self._is_first:
             refuse_if_live(run)
-        self._lock = claim_folder(self.plan, progress)
+        self._while_open.callback(claim_folder(self.plan, progress).release)
+        self._while_open.callback(self.run.let_go)
+        earlier = Status.read(run) if self.plan.continues else None
         status = Status(
+            started=earlier.started if earlier else time.time(),
             step=progress.step,
             epoch=progress.epoch,
             num_epochs=config.trainer.num_epochs,
@@ -232,10 +243,11 @@ class Launch:
         summary, folder = announce.summary(self.plan, trainer), os.path.abspath(run.path)
         shortage = CheckpointUse.of(trainer).shortage(run)
         lines = [f"{config.exp.name} started", f"Host {socket.gethostname()}, folder {folder}"]
-        lines += summary[:2] if config.notify.private else summary  # The rest quotes changed keys, such as paths.
+        private = config.notify.private is True
+        lines += summary[:2] if private else summary  # The rest quotes changed keys, such as paths.
         opening = {
             "name": run.full_name if is_in_sweep() else config.exp.name,
-            "is_private": config.notify.private,
+            "is_private": private,
             "folder": folder,
             "status": dataclasses.asdict(status),
             "resume": self._hints(),
@@ -252,6 +264,8 @@ class Launch:
         for line in summary:
             log.info("%s", line)
         log_channels()
+        if private:
+            log.info("This run is private: it sends no picture, model or file name (notify.private).")
         if shortage:
             log.warning("%s", shortage)
         return opening
@@ -267,6 +281,7 @@ class Launch:
             _snapshot_code(self.request)
         except Exception as error:  # The watchdog does not know of the folder yet.
             dataclasses.replace(status, state="failed", error=describe_error(error, 1)["cause"]).write(run)
+            show_ending(run)
             raise
 
     def _write_config(self, run: RunFolder) -> None:
@@ -280,6 +295,7 @@ class Launch:
     def _follow(self, moved: RunFolder, status: Status) -> None:
         if not moved.is_run():  # The old one was deleted.
             status.write(moved)
+            data_audience(self.plan.config.dataset, moved.path).restrict(moved.path)
             self._write_config(moved)
         log.warning("%s is no longer this run's folder. It now writes to %s", self.run.first_path, shown(moved.path))
         self.link.moved(os.path.abspath(moved.path), self._hints(moved))
@@ -287,6 +303,5 @@ class Launch:
 
 def _snapshot_code(request: Request) -> None:
     settings = request.config.model_dump(mode="json")
-    folders = [value for key, value in settings["dataset"].items() if key == "path" or key.endswith(("_a", "_b"))]
     user_files = plugin_files(settings) | set(map(Path, request.files))
-    snapshot(Path(settings["exp"]["source_dir"]), user_files, set(map(Path, filter(None, folders))))
+    snapshot(Path(settings["exp"]["source_dir"]), user_files, set(data_folders(request.config.dataset)))

@@ -5,6 +5,7 @@ import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.files import override
@@ -12,7 +13,8 @@ from cyclegan_runner._internal.config.limits import refuse_absurd_counts, refuse
 from cyclegan_runner._internal.config.methods import check_names
 from cyclegan_runner._internal.config.request import Request
 from cyclegan_runner._internal.console import shown
-from cyclegan_runner._internal.launch.resume_config import Changes, History, first_history, resumed
+from cyclegan_runner._internal.launch.resume_config import TRAINING_DATA, Changes, History, first_history, resumed
+from cyclegan_runner._internal.notify.privacy import wants_privacy
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint, checkpoints_of, newest_whole
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.status import Status
@@ -34,6 +36,8 @@ class Plan:
     finished: bool = False
     """The run has nothing left to do."""
     changes: Changes = field(default_factory=dict)
+    split: Any = None
+    """The loader's `split_record` in the checkpoint, unless the training data is another now."""
 
     @property
     def config(self) -> Config:
@@ -75,7 +79,7 @@ def plan(request: Request) -> Plan:
                 f"continue to trainer.num_epochs={request.config.trainer.num_epochs}. To start from its generators, "
                 f"give a new exp.name and {shlex.quote(override('model.pretrained', str(run.path)))}"
             )
-        return Plan(request, first_history(request), earlier_launch, finished=finished)
+        return Plan(_with_privacy_decided(request), first_history(request), earlier_launch, finished=finished)
 
     request, history, changes = resumed(checkpoint, request)
     check_names(request.config)
@@ -84,7 +88,10 @@ def plan(request: Request) -> Plan:
     finished = continues and was_finished and done >= num_epochs
     if done > num_epochs and not finished:
         raise UsageError(f"{checkpoint.path} is past trainer.num_epochs={num_epochs}. Raise it.")
-    return Plan(request, history, earlier_launch, checkpoint, continues, finished, changes)
+    split = checkpoint.document("launch").get("split") if changes.keys().isdisjoint(TRAINING_DATA) else None
+    return Plan(
+        _with_privacy_decided(request), history, earlier_launch, checkpoint, continues, finished, changes, split
+    )
 
 
 def folder_for(request: Request) -> RunFolder:
@@ -94,6 +101,11 @@ def folder_for(request: Request) -> RunFolder:
 
 def progress_at(checkpoint: Checkpoint) -> Progress:
     return Progress(**{key.name: checkpoint.manifest[key.name] for key in dataclasses.fields(Progress)})
+
+
+def _with_privacy_decided(request: Request) -> Request:
+    """`auto` becomes `true` for medical data, and a resume keeps that. Otherwise it stays, to be decided again."""
+    return request.filled_in("notify", private=True) if wants_privacy(request.config) else request
 
 
 def _folder_of(config: Config) -> RunFolder:

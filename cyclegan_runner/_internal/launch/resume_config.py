@@ -4,9 +4,10 @@ import dataclasses
 from typing import Any, TypedDict
 
 from cyclegan_runner._internal.config import tree
-from cyclegan_runner._internal.config.defaults import as_stored, resolve
+from cyclegan_runner._internal.config.defaults import resolve
 from cyclegan_runner._internal.config.files import layer
 from cyclegan_runner._internal.config.request import Request
+from cyclegan_runner._internal.config.stored import as_stored
 from cyclegan_runner._internal.config.tree import Tree
 from cyclegan_runner._internal.project import DEMO_CONFIG
 from cyclegan_runner._internal.runs.checkpoint import Checkpoint
@@ -27,6 +28,7 @@ _SHAPES = (
     "model.discriminator.optimizer",
 )
 _DECAY_START = ("trainer", "decay_start_epoch")
+TRAINING_DATA = ("dataset.path", "dataset.train_a", "dataset.train_b")
 
 Changes = dict[str, tuple[Any, Any]]  # Each changed key's old and new value.
 
@@ -68,6 +70,10 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
     set_now = tree.get(asked, _DECAY_START) is not None
     was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
     base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
+    if _has_masks(layer(base, asked)) != _has_masks(stored):  # The weight follows them, unless it is given.
+        base = tree.without(base, "model.generator.keep_weight")
+        if (weight := tree.get(request.settings, "model.generator.keep_weight")) is not None:
+            base["model"]["generator"]["keep_weight"] = weight
     now = request.config.model_dump(mode="json")
     settings = tree.merge(layer(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
     config = resolve(settings, request.source, request.overrides)
@@ -84,11 +90,20 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
     return dataclasses.replace(request, settings=settings, config=config), history, changes
 
 
+def _has_masks(settings: Tree) -> bool:
+    return any(tree.get(settings, f"dataset.masks_{domain}") for domain in "ab")
+
+
 def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> None:
     for key, (old, new) in changes.items():
         change = f"{key} is {old} in {checkpoint.path}, and {new} now"
         if key in _SHAPES:
             raise UsageError(f"{change}, so the stored state would not fit. Undo that, or start a new exp.name.")
+        if key in ("dataset.val_fraction", "dataset.splits_may_overlap") and changes.keys().isdisjoint(TRAINING_DATA):
+            raise UsageError(
+                f"{change}. A run keeps its split, or it would be scored on files that it has trained on. "
+                "Undo that, or start a new run."
+            )
         if auto and key.startswith("model."):
             raise UsageError(
                 f"{change}. --chkpt auto does not change a model: start a new exp.name, "

@@ -8,7 +8,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +19,26 @@ from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.secrets import redact, secret_values
 
 MAX_FILE_BYTES = 1_000_000
-_SOURCE_SUFFIXES = {"", ".py", ".yml", ".yaml", ".json", ".toml", ".txt", ".md", ".sh", ".sbatch", ".html", ".cfg"}
-_NOT_SOURCE = {"__pycache__", "node_modules", "datasets", "site-packages"}
-_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+# Only these are copied, since anything else in a clone may be someone's data.
+_PROGRAMS = {".py", ".sh", ".sbatch"}
+_FOLDERS = {
+    **dict.fromkeys(("base", "data_loader", "models", "trainers", "utils"), frozenset({".py"})),
+    **dict.fromkeys((PACKAGE.name, "_internal"), frozenset({".py", ".html", ".js", ".css", ".cc"})),
+    "configs": frozenset({".yml", ".yaml"}),
+}
 
 
 def snapshot(target: Path, user_files: set[Path], data_folders: set[Path], root: Path = ROOT) -> None:
-    """Copies the project to `target`. The user's configs and plugins from outside it go into `user/`."""
+    """Copies the project's code to `target`, with the run's configs and plugins. Those from outside go into `user/`."""
     skipped = {folder.resolve() for folder in (*data_folders, target.parent.parent)}
     inside = Path(PACKAGE.name if root == PACKAGE else "")  # An installed package has no top folder.
     files = {path: inside / path.relative_to(root) for path in _source_files(root, skipped)}
     for path in sorted({file.resolve() for file in user_files if file.is_file()}):
-        _add_user_file(files, path)
+        together = with_imported_files(path) if path.suffix == ".py" else {path}
+        if path.is_relative_to(root):
+            files |= {file: inside / file.relative_to(root) for file in together}
+        else:
+            _add_outside_files(files, path.parent, together)
     secrets = [secret.encode() for secret in secret_values()]
     with atomically(target) as folder:
         for path, name in files.items():
@@ -63,30 +71,33 @@ def describe_environment(hosts: list[str], devices: str) -> dict[str, Any]:
     }
 
 
-def _add_user_file(files: dict[Path, Path], path: Path) -> None:
-    """Adds a file, with those that it imports, to `user/`; or to `user/2/` and so on if a name there is taken."""
-    together = with_imported_files(path) if path.suffix == ".py" else {path}
+def _add_outside_files(files: dict[Path, Path], origin: Path, together: set[Path]) -> None:
+    """Adds files from the folder `origin` to `user/`; or to `user/2/` and so on if a name there is taken."""
     for number in itertools.count(1):
         folder = Path("user", str(number) if number > 1 else "")
-        names = {file: folder / file.relative_to(path.parent) for file in together - files.keys()}
+        names = {file: folder / file.relative_to(origin) for file in together - files.keys()}
         if set(files.values()).isdisjoint(names.values()):
             files |= names
             return
 
 
 def _source_files(root: Path, skipped: set[Path]) -> Iterator[Path]:
-    def is_source(folder: Path) -> bool:
-        is_environment = any(os.path.exists(folder / marker) for marker in _ENVIRONMENT_MARKERS)
-        named_otherwise = folder.name.startswith(".") or folder.name in _NOT_SOURCE
-        return not (named_otherwise or is_environment or folder in skipped or RunFolder(folder).is_run())
+    def is_source(path: Path, suffixes: Container[str]) -> bool:
+        return path.suffix in suffixes and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
 
-    for parent, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if is_source(Path(parent, name))]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            is_our_link = path.is_symlink() and path.parent == PACKAGE
-            is_small = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
-            if path.suffix in _SOURCE_SUFFIXES and is_small and not is_our_link:
-                yield path
+    yield from (path for path in root.glob("[!.]*") if is_source(path, _PROGRAMS))
+    for top, suffixes in _FOLDERS.items():
+        for parent, folders, names in os.walk(root / top):
+            if Path(parent) in skipped or RunFolder(Path(parent)).is_run():
+                folders.clear()
+                continue
+            folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+            paths = (Path(parent, name) for name in names if not name.startswith("."))
+            yield from (path for path in paths if is_source(path, suffixes) and not _is_our_link(path))
+
+
+def _is_our_link(path: Path) -> bool:
+    return path.is_symlink() and path.parent == PACKAGE
 
 
 def _link_again(package: Path, copy: Path) -> None:

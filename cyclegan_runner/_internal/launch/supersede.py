@@ -18,10 +18,9 @@ def supersede_all(run: RunFolder) -> None:
     _move(run, [path for path in run.contents() if path != run.status], target)
 
 
-def supersede_after(run: RunFolder, progress: Progress, outdated_best: list[str]) -> None:
-    """Moves aside all that the run made after the checkpoint at `progress`, and copies the named best models there."""
+def supersede_after(run: RunFolder, progress: Progress) -> None:
+    """Moves aside all that the run made after the checkpoint at `progress`."""
     target = timestamped(run.superseded)
-    _copy(run, [run.best_models / f"{name}.keras" for name in outdated_best], target)
     rows = read_metrics(run)
     kept = [row for row in rows if row["step"] <= progress.step]
     if len(kept) < len(rows):

@@ -121,6 +121,10 @@ class RunFolder:
         return self.path / "health.json"
 
     @property
+    def scoring(self) -> Path:
+        return self.path / "scoring.json"
+
+    @property
     def detached_output(self) -> Path:
         return self.path / "logs" / "output.log"
 

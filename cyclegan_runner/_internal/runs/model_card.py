@@ -23,9 +23,11 @@ def read_card(model_file: Path) -> Card:
     try:
         with zipfile.ZipFile(model_file) as archive:
             return dict(json.loads(archive.read(_MEMBER)))
-    except (KeyError, zipfile.BadZipFile):
+    except (KeyError, ValueError, zipfile.BadZipFile):
         return {}
 
 
 def best_cards(run: RunFolder) -> dict[str, Card]:
-    return {file.stem: read_card(file) for file in sorted(run.best_models.glob("[!.]*.keras"))}
+    """A damaged file has none."""
+    cards = {file.stem: read_card(file) for file in sorted(run.best_models.glob("[!.]*.keras"))}
+    return {name: card for name, card in cards.items() if card}

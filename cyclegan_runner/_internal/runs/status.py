@@ -33,6 +33,7 @@ class Status:
     seconds_left: float | None = None
     resume: str | None = None
     restarts: int = 0
+    started: float | None = None  # When the run's first launch began. Earlier releases did not record it.
 
     @classmethod
     def read(cls, run: RunFolder) -> "Status | None":

@@ -11,7 +11,7 @@ from cyclegan_runner._internal.images.decoded import ImageError
 from cyclegan_runner._internal.images.formats.dicom import Dicom
 from cyclegan_runner._internal.images.listing import list_images
 from cyclegan_runner._internal.inference.generator import Generator
-from cyclegan_runner._internal.serve.models import MAX_MEGAPIXELS, open_upload, preview
+from cyclegan_runner._internal.serve.translation import MAX_MEGABYTES, MAX_MEGAPIXELS, open_upload, preview
 from cyclegan_runner.data_loader.paired_dataloader import PairedDataLoader
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -41,7 +41,7 @@ def find_examples(settings: DatasetConfig, domain: str, generator: Generator, sc
             if not own:
                 file = _half_of(file, settings.data_loader.pair_order.index(domain), scratch / domain)
             reader = open_upload(file, generator.reading(MAX_MEGAPIXELS))
-            if not isinstance(reader, Dicom):
+            if not isinstance(reader, Dicom) and file.stat().st_size <= MAX_MEGABYTES * 1e6:
                 thumbnail = preview(reader, generator)
                 thumbnail.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
                 examples.append(Example(file, thumbnail))

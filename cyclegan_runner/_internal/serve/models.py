@@ -1,124 +1,54 @@
-"""The models that the page offers, and what it does with a file."""
+"""The models that the page offers. They are looked up for each request, since a live run replaces and prunes them."""
 
 import functools
-import shutil
-import tempfile
-from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import tifffile
-from PIL import Image
-
-from cyclegan_runner._internal.images import kinds
-from cyclegan_runner._internal.images.decoded import ImageError, decoding
-from cyclegan_runner._internal.images.formats.opening import open_file
-from cyclegan_runner._internal.images.formats.reader import Reader, Reading
-from cyclegan_runner._internal.images.pixels import PixelFormat, as_rgb, resize
-from cyclegan_runner._internal.inference.files import FileTranslator
-from cyclegan_runner._internal.inference.generator import Generator
-from cyclegan_runner._internal.inference.jobs import plan_jobs
-from cyclegan_runner._internal.inference.outputs import OutputFolder
 from cyclegan_runner._internal.inference.saved import Saved, load_model
 from cyclegan_runner._internal.runs.checkpoint import checkpoints_of
-from cyclegan_runner._internal.runs.find_model import Source, find_model, find_models, run_of
+from cyclegan_runner._internal.runs.find_model import find_model, find_models, run_of
 from cyclegan_runner.utils.errors import UsageError
-
-MAX_MEGABYTES, MAX_MEGAPIXELS = 30, 50
-_PREVIEW_SIDE, _KEPT_RESULTS = 1024, 20
 
 
 @dataclass(frozen=True)
-class Translation:
-    before: Image.Image
-    after: Image.Image
-    file: Path
+class Chosen:
+    saved: Saved
+    words: list[str]
+    """They tell it from every other model of its run: `best`, `epoch-0003`."""
 
 
 class Models:
-    def __init__(self, model: str, scratch: Path) -> None:
-        """Results go to `scratch`. The models that `translate` would take are loaded now, to find any fault."""
-        self._scratch, self._results = scratch, deque[str]()
+    def __init__(self, model: str) -> None:
         self.sources = find_models(model)
-        self._first = {name: load_model(source, name) for name, source in self.sources.items()}
-        self.generators = {name: Generator(saved) for name, saved in self._first.items()}
-        self._other = functools.lru_cache(maxsize=4)(_load)
-        source = next(iter(self.sources.values()))
-        self.run = run_of(source.path)
-        self.name = self.run.full_name if self.run else source.path.stem
-        self._first_label = _label_of(source)
+        source, given = next(iter(self.sources.values())).path.resolve(), Path(model).expanduser().resolve()
+        self.run = run_of(source)
+        self.name = self.run.full_name if self.run else given.stem
+        self.directions = list(self.sources)
+        # None for a run, which stands for its best model or else its newest. That changes while it trains.
+        self._given = given if given in (source, source.parent) else None
+        self._load = functools.lru_cache(maxsize=4)(_load)
 
-    def checkpoints(self) -> list[str]:
-        """The model that was asked for, and then its run's checkpoints as they now are, newest first."""
-        saved = [checkpoint.path.name for checkpoint in checkpoints_of(self.run)] if self.run else []
-        return list(dict.fromkeys([self._first_label, *reversed(saved)]))
+    def places(self) -> dict[str, Path]:
+        """Each choice's folder or file, by its name. The first is the one that was asked for."""
+        places = [self._given] if self._given else []
+        if self.run:
+            places += [folder for folder in (self.run.best_models, self.run.final_models) if any(folder.glob("[!.]*"))]
+            places += [checkpoint.path for checkpoint in reversed(checkpoints_of(self.run))]
+        return {place.name: place for place in places}
 
-    def saved(self, direction: str, checkpoint: str) -> Saved:
-        if checkpoint == self._first_label:
-            return self._first[direction]
+    def choose(self, name: str, direction: str) -> Chosen:
+        if direction not in self.directions:
+            raise UsageError(f"There is no direction {direction}.")
+        if not (place := self.places().get(name)):
+            raise UsageError(f"The checkpoint {name} is gone: a live run deletes its older ones. Choose another.")
+        path = file if (file := place / f"{direction}.keras").is_file() else place
         try:
-            assert self.run
-            [path] = (each.path for each in checkpoints_of(self.run) if each.path.name == checkpoint)
-            return self._other(path, direction)
-        except (ValueError, OSError):
-            raise UsageError("That checkpoint is gone or damaged. Reload the page, and choose another.") from None
-
-    def translate(self, file: Path, saved: Saved) -> Translation:
-        """Goes the way of the `translate` command. A volume is shown by its middle slice."""
-        generator = Generator(saved)  # One that has seen other images may round differently.
-        reading = generator.reading(MAX_MEGAPIXELS)
-        reader = open_upload(file, reading)
-        before = preview(reader, generator)
-        out = Path(self._new_folder())
-        [job] = plan_jobs({file: Path(file.name)}, out, {"": generator.target}, reading)
-        files = FileTranslator([generator], "trained", None, reading, OutputFolder(out))
-        if not (all(files.pictures([job])) if reader.is_plain else files.in_parts(job)):
-            raise ImageError("it could not be translated. The server's terminal says why")
-        result = open_file(job.outputs[0][0], replace(reading, channels=generator.target.channels))
-        return Translation(before, _picture(result.plane(result.count // 2), generator.target), result.path)
-
-    def _new_folder(self) -> str:
-        if len(self._results) >= _KEPT_RESULTS:
-            shutil.rmtree(self._results.popleft(), ignore_errors=True)
-        self._results.append(tempfile.mkdtemp(dir=self._scratch))
-        return self._results[-1]
+            saved = self._load(path, direction, path.stat().st_mtime_ns)
+        except (UsageError, OSError):
+            raise UsageError(f"The checkpoint {name} is damaged, or has just been deleted. Choose another.") from None
+        epoch = [f"epoch-{saved.card['epoch']:04d}"] if path.is_file() and "epoch" in saved.card else []
+        return Chosen(saved, [name.removesuffix(".keras"), *epoch])
 
 
-def open_upload(file: Path, reading: Reading) -> Reader:
-    """Refuses what is too large, and the kinds of file that can refer to other files."""
-    with decoding(), file.open("rb") as opened:
-        suffix = kinds.split_suffix(file.name)[1].lower()
-        kind = kinds.kind_of(opened.read(kinds.START_BYTES), suffix)
-        if kind == "video" or suffix in kinds.SLIDE_SUFFIXES:
-            raise ImageError("videos and slides are for the translate command")
-        if kind == "tiff":
-            with tifffile.TiffFile(file) as tiff:
-                if any(series.is_multifile for series in tiff.series):
-                    raise ImageError("it is one of several files. Use the translate command")
-    reader = open_file(file, reading)
-    if reader.count * reader.size[0] * reader.size[1] > MAX_MEGAPIXELS * 1e6:
-        raise ImageError(f"it has over {MAX_MEGAPIXELS} megapixels. Shrink it, or use the translate command")
-    return reader
-
-
-def preview(reader: Reader, generator: Generator) -> Image.Image:
-    pixels = reader.plane(reader.count // 2)
-    return _picture(pixels, generator.format_of(pixels, reader))
-
-
-def _picture(pixels: np.ndarray, pixel_format: PixelFormat) -> Image.Image:
-    """As the network sees it: any range and number of channels, in 8-bit RGB."""
-    scale = min(1, _PREVIEW_SIDE / max(pixels.shape[:2]))
-    smaller = resize(pixels, (max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))))
-    return Image.fromarray(PixelFormat().from_network(as_rgb(pixel_format.to_network(smaller, pixels.dtype))))
-
-
-def _load(checkpoint: Path, direction: str) -> Saved:
-    return load_model(*find_model(str(checkpoint), direction))
-
-
-def _label_of(source: Source) -> str:
-    """`best`, `final`, `epoch-0003`, or a file's name."""
-    is_runs_own = not source.exports and source.path.parent.name in ("best", "final")
-    return source.path.parent.name if is_runs_own else source.path.name
+def _load(path: Path, direction: str, _modified: int) -> Saved:
+    return load_model(*find_model(str(path), direction))

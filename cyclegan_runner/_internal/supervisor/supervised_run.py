@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cyclegan_runner._internal.console import FILE_ONLY, log, log_to_files
 from cyclegan_runner._internal.notify.privacy import WITHHELD
+from cyclegan_runner._internal.report.upkeep import show_ending
 from cyclegan_runner._internal.runs.checkpoint import newest_whole
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.status import Status
@@ -103,7 +104,10 @@ class SupervisedRun:
         self._log(closing_message(self.states, verdict, notes)[0], FILE_ONLY)
         self._messages.send(*message_to_send(self.states, verdict, notes), folder)
 
-    def wait_for_delivery(self) -> None:
+    def finish(self) -> None:
+        """Call it when the launch's processes have ended. Writes the report, and waits for the messages to go out."""
+        if folder := self.folder:
+            show_ending(folder)
         deadline = time.monotonic() + _DELIVERY_SECONDS
         while self._messages.busy and time.monotonic() < deadline:
             time.sleep(0.05)

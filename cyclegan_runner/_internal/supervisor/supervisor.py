@@ -137,7 +137,7 @@ class Supervisor:
             log.error(
                 "%s", f"{verdict.cause} " * verdict.from_outside + f"Not restarted: {objection or 'it did not train'}."
             )
-        self.run.wait_for_delivery()
+        self.run.finish()
         if verdict.state == "idle":
             return 2 if attempt.exit_status else 0  # The folder was in use, or the run had finished.
         return 0 if verdict.state != "failed" else 2 if verdict.is_mistake and not has_trained else 1

@@ -34,7 +34,7 @@ def check(sweep: Sweep) -> tuple[list[Trial], int]:
     if not waiting:
         return [], 0
     if not all(planned.config.evaluation.freq for _, planned in waiting):
-        log.warning("evaluation.freq is 0, so the runs get no scores to be compared by.")
+        log.warning("evaluation.freq is 0, so runs get no scores to be compared by.")
     distinct = {_shape(planned.config): trial for trial, planned in reversed(waiting)}
     log.info("Checking the data and networks of %d combination(s).", len(waiting))
     # In a process of its own, which gives back its GPU and memory before the runs start.
@@ -75,8 +75,12 @@ def _build_each(sweep: Sweep, trials: list[Trial]) -> int:
         with _naming(trial):
             config = process_config(sweep.config, checkpoint="auto", overrides=trial.overrides, cpu=sweep.cpu)
             build_model_and_trainer(config, loader := get_data_loader(config))
-            if typed(config).evaluation.freq and not loader.held_out("val"):
-                log.warning("the best run will be chosen on the test images. Set dataset.val_fraction=0.1 to avoid it.")
+            settings = typed(config)
+            if settings.evaluation.freq and not (loader.held_out("val") or settings.dataset.splits_may_overlap):
+                raise UsageError(
+                    "there are no validation images, and the test images must not pick the best run. Add valA and "
+                    "valB or more training files, or set evaluation.freq=0 to sweep without scores."
+                )
     return 0 if sweep.cpu else len(visible_gpus())
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from cyclegan_runner._internal.comparison.groups import baseline_of, group_results
 from cyclegan_runner._internal.comparison.results import read_results
 from cyclegan_runner._internal.runs.folder import RunFolder, records_of_sweep
 from cyclegan_runner._internal.watchdog.message_queue import MessageQueue
@@ -27,19 +28,24 @@ class Messages:
         self._send("started", [what, f"Host {socket.gethostname()}, folder {os.path.abspath(self._folder)}"])
 
     def ended(self, states: dict[RunFolder, str]) -> None:
-        """The table is cut down to what a phone can show: each run's name and main score, best first."""
+        """The table is cut down to what a phone can show: each group's runs with their main score, best first."""
         kinds = set(states.values())
         outcome = "stopped" if kinds - {"finished", "failed"} else "finished" if "finished" in kinds else "failed"
         results = read_results([run for run in states if run.is_run()])
-        lines = [f"Sweep: {tally(states.values())}."]
-        if results and results[0].main_key in results[0].scores:
-            key = results[0].main_key
-            baseline = results[0].scores.get("/baseline_".join(key.rsplit("/", 1))) if "/" in key else None
-            lines.append(key.replace("/", " ") + ("" if baseline is None else f" (untranslated {baseline:.4g})") + ":")
-        for result in results[:_LISTED_RUNS]:
-            score, state = result.scores.get(result.main_key), states[result.run]
-            parts = ["" if score is None else f"{score:.4g}", result.label, f"({state})" * (state != "finished")]
-            lines.append("  ".join(filter(None, parts)))
+        lines, room = [f"Sweep: {tally(states.values())}."], _LISTED_RUNS
+        for number, group in enumerate(groups := group_results(results)):
+            first, listed = group.results[0], group.results[:room]
+            room -= len(listed)
+            if listed and first.is_scored:
+                heading = first.main_key.replace("/", " ")
+                if (baseline := baseline_of(first).get(first.main_key)) is not None:
+                    heading += f" (untranslated {baseline:.4g})"
+                lines.append(f"Not comparable with those above, {heading}:" if number else f"{heading}:")
+            elif listed and len(groups) > 1:
+                lines.append("Not scored:")
+            for result in listed:
+                score, state = f"{result.scores[result.main_key]:.4g}" if result.is_scored else "", states[result.run]
+                lines.append("  ".join(filter(None, [score, result.label, f"({state})" * (state != "finished")])))
         lines += [f"and {len(results) - _LISTED_RUNS} more"] * (len(results) > _LISTED_RUNS)
         self._send(outcome, lines)
 

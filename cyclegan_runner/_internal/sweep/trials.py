@@ -9,19 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.atomic import write_json, write_text
-from cyclegan_runner._internal.comparison.results import stored_config
 from cyclegan_runner._internal.config import tree
 from cyclegan_runner._internal.config.files import override, read_overrides
+from cyclegan_runner._internal.config.plugins import is_plugin
 from cyclegan_runner._internal.config.request import Request, make_request
+from cyclegan_runner._internal.config.stored import stored_config
 from cyclegan_runner._internal.config.syntax import to_yaml
+from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.data_files import data_audience, data_folders
+from cyclegan_runner._internal.notify.privacy import wants_privacy
+from cyclegan_runner._internal.runs.damage import printable
 from cyclegan_runner._internal.runs.folder import RunFolder, is_sweep, records_of_sweep, runs_in
 from cyclegan_runner._internal.secrets import note_secrets, redact_all
 from cyclegan_runner._internal.sweep.grid import Grid
 from cyclegan_runner.utils.errors import UsageError
-from cyclegan_runner.utils.schema import Config
+from cyclegan_runner.utils.schema import Config, DatasetConfig
 
 FORMAT = 1
 _VALUE_CHARACTERS, _LABEL_BYTES = 32, 180
+_SCORING = "evaluation.freq=5"
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Sweep:
     cpu: bool
     keys: list[str]
     """All that have ever been swept here. Their values tell the runs apart."""
+    datasets: list[DatasetConfig]
+    """One for each distinct set of folders."""
 
     @classmethod
     def of(cls, grid: Grid, config: str | None, cpu: bool) -> "Sweep":
@@ -52,15 +60,22 @@ class Sweep:
         _refuse_if_taken(folder)
         keys = list(dict.fromkeys([*_earlier_keys(folder), *grid.swept]))
         existing = runs_in(folder)
-        names = {_identity(stored_config(run), keys): run.name for run in reversed(existing)}
+        names, damaged = _identities(existing, keys)
         taken = {run.name.casefold() for run in existing}
+        by_data = {tuple(data_folders(request.config.dataset)): request.config for request in requests}
+        is_private = any(map(wants_privacy, by_data.values()))
         trials: dict[str, Trial] = {}
         for combination, overrides, request in zip(combinations, words, requests, strict=True):
             if (identity := _identity(request.config, keys)) not in names:
-                names[identity] = _unused(_label(combination, request.config, keys), taken)
+                if (label := _label(combination, request.config, keys, is_private)) in damaged:
+                    continue
+                names[identity] = _unused(label, taken)
+            run = RunFolder(folder / names[identity])
+            scoring = [_SCORING] if _lacks_scoring(request) and not run.has_checkpoint() else []
             naming = [override("exp.experiment_dir", str(folder)), override("exp.name", names[identity])]
-            trials.setdefault(identity, Trial(RunFolder(folder / names[identity]), [*overrides, *naming]))
-        return cls(folder, list(trials.values()), config, requests[0].from_file, cpu, keys)
+            trials.setdefault(identity, Trial(run, [*overrides, *scoring, *naming]))
+        datasets = [each.dataset for each in by_data.values()]
+        return cls(folder, list(trials.values()), config, requests[0].from_file, cpu, keys, datasets)
 
     def record(self) -> list[str]:
         """Writes the sweep's own files, and returns the flags of its launches.
@@ -68,6 +83,8 @@ class Sweep:
         They read a copy of the config, so that a run that starts tomorrow does not get tonight's edits.
         """
         records = records_of_sweep(self.folder)
+        for dataset in self.datasets:  # The runs' output, which names files, is kept here.
+            data_audience(dataset, self.folder).restrict(self.folder)
         write_json(records.path / "sweep.json", {"format": FORMAT, "keys": self.keys})
         records.stop_request.unlink(missing_ok=True)
         config = self.config
@@ -79,6 +96,24 @@ class Sweep:
 
 def request_for(config: str | None, overrides: list[str], cpu: bool) -> Request:
     return make_request(config, read_overrides(overrides), horovod=False, gpus=1, checkpoint="auto", cpu=cpu)
+
+
+def _lacks_scoring(request: Request) -> bool:
+    """A sweep is for comparing, so it scores unless told not to. A user's own method or loader may be unable to."""
+    is_own = is_plugin(request.config.model.structure) or is_plugin(request.config.dataset.data_loader.type)
+    return tree.get(request.settings, "evaluation.freq") is None and not is_own
+
+
+def _identities(runs: list[RunFolder], keys: list[str]) -> tuple[dict[str, str], set[str]]:
+    """Each run's name by its identity, and the names of those whose config cannot be read."""
+    names, damaged = {}, set()
+    for run in reversed(runs):
+        try:
+            names[_identity(stored_config(run.config), keys)] = run.name
+        except UsageError as error:
+            log.warning("%s is left out: %s Delete that run, to train it again.", printable(run.path), error)
+            damaged.add(run.name)
+    return names, damaged
 
 
 def _refuse_if_taken(folder: Path) -> None:
@@ -111,12 +146,12 @@ def _identity(config: Config, keys: list[str]) -> str:
     return json.dumps([float(value) if type(value) is int else value for value in values], sort_keys=True)
 
 
-def _label(combination: dict[str, str], config: Config, keys: list[str]) -> str:
+def _label(combination: dict[str, str], config: Config, keys: list[str], is_private: bool) -> str:
     """As in `recons_weight=5,seed=0`."""
     parts = []
     for key, name in tree.short_names(keys).items():
         text = combination.get(key) or str(_value(config, key)).removesuffix(".0")
-        if config.notify.private and isinstance(_value(config, key), str) and ("/" in text or "dataset." in key):
+        if is_private and isinstance(_value(config, key), str) and ("/" in text or "dataset." in key):
             text = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]  # A run's name is in its messages.
         plain = re.sub(r"[^\w.+-]+", "_", text.rstrip("/").rpartition("/")[2]).strip("_")
         parts.append(f"{name}={plain[-_VALUE_CHARACTERS:]}")

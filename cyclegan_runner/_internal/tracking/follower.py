@@ -12,20 +12,20 @@ import pkgutil
 import signal
 import sys
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from filelock import FileLock
 from setproctitle import setproctitle
 
-from cyclegan_runner._internal.atomic import write_json
 from cyclegan_runner._internal.runs.folder import RunFolder
-from cyclegan_runner._internal.runs.metrics import Row
+from cyclegan_runner._internal.runs.metrics import Row, parse_row
 from cyclegan_runner._internal.secrets import dotenv_settings
+from cyclegan_runner._internal.tracking.destinations import destination_of
+from cyclegan_runner._internal.tracking.sent import Sent, read_sent, write_sent
 from cyclegan_runner._internal.tracking.service import TITLES, Order, Service
+from cyclegan_runner.utils.errors import UsageError
 
-FORMAT = 1
 _CLASSES = {"mlflow": "to_mlflow:Mlflow", "wandb": "to_wandb:Wandb"}
 _QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -36,16 +36,6 @@ _POLL_SECONDS, _LONGEST_PAUSE_SECONDS, _ORPHAN_SECONDS = 2, 120, 20
 _ROWS_AT_ONCE = 40
 
 
-@dataclass
-class _Sent:
-    """tracking/<service>.json"""
-
-    format: int = FORMAT
-    id: str | None = None
-    step: int = 0
-    sheet: int = 0  # Its epoch.
-
-
 class _Follower:
     def __init__(self, order: Order, messages: IO[str]) -> None:
         self._order, self._messages = order, messages
@@ -54,19 +44,17 @@ class _Follower:
         self._offset = 0  # In metrics.jsonl.
         self._state = ""
         self._has_ended = threading.Event()
-        self._sent = _Sent(**json.loads(self._record.read_bytes())) if self._record.exists() else _Sent()
-        if order.again_after:
-            self._sent.step, self._sent.sheet = map(min, (self._sent.step, self._sent.sheet), order.again_after)
-            self._save()
+        self._destination = destination_of(order.service, order.options)
+        self._arrived = read_sent(self._run, order.service)
+        for sent in self._arrived.values() if order.again_after else ():
+            sent.step, sent.sheet = map(min, (sent.step, sent.sheet), order.again_after or ())
+        self._sent = self._arrived.get(self._destination, Sent())  # Handed to the service, which may still queue it.
+        self._note_arrival()
 
     @property
     def _run(self) -> RunFolder:
         """It may have been renamed, and its name given to another run."""
         return RunFolder(Path(os.readlink(f"/proc/self/fd/{self._handle}")))
-
-    @property
-    def _record(self) -> Path:
-        return self._run.tracking / f"{self._order.service}.json"
 
     def follow(self) -> bool:
         """Returns whether all has been sent."""
@@ -79,7 +67,8 @@ class _Follower:
             except Exception as error:
                 if not has_warned:
                     cause = " ".join(str(error).split())[:300] or type(error).__name__
-                    self._say(logging.WARNING, f"does not answer as it should, which the run can do without: {cause}")
+                    problem = "gets nothing" if isinstance(error, UsageError) else "does not answer as it should"
+                    self._say(logging.WARNING, f"{problem}, which the run can do without: {cause}")
                 if is_last:
                     return False
                 pause, has_warned = min(2 * pause, _LONGEST_PAUSE_SECONDS), True
@@ -103,25 +92,27 @@ class _Follower:
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             service.log_rows(some := rows[first : first + _ROWS_AT_ONCE])
             self._sent.step = some[-1]["step"]
-            self._save()
+            self._note_arrival(unless=service.queues)
         self._offset = offset
         for epoch, sheet in self._run.sample_sheets().items():
             if epoch > self._sent.sheet and not self._order.is_private:
                 service.log_sheet(sheet, epoch)
                 self._sent.sheet = epoch
-                self._save()
+                self._note_arrival(unless=service.queues)
         if is_last:
             folders = (self._run.best_models, self._run.final_models)
-            if models := next(filter(None, (sorted(folder.glob("[!.]*.keras")) for folder in folders)), None):
+            models = next(filter(None, (sorted(folder.glob("[!.]*.keras")) for folder in folders)), None)
+            if models and not self._order.is_private:  # A network can give away what it was trained on.
                 service.log_models(models)
             service.end(self._state)
+            self._note_arrival()
 
     def _open(self) -> Service:
         kind = pkgutil.resolve_name(f"{__package__}.{_CLASSES[self._order.service]}")
         service: Service = kind(self._order, self._sent.id, self._run.tracking)
         if service.id != self._sent.id:
-            self._sent = _Sent(id=service.id)
-            self._save()
+            self._sent = Sent(id=service.id)
+            self._note_arrival()
         service.begin()
         self._say(logging.INFO, f"run: {service.address}")
         return service
@@ -132,12 +123,13 @@ class _Follower:
         with self._run.metrics.open("rb") as file:
             file.seek(self._offset)
             lines = [line for line in file if line.endswith(b"\n")]
-        rows = [row for row in map(json.loads, lines) if row["step"] > self._sent.step]
+        rows = [row for row in map(parse_row, lines) if row and row["step"] > self._sent.step]
         return rows, self._offset + sum(map(len, lines))
 
-    def _save(self) -> None:
-        if self._run.path.is_dir():
-            write_json(self._record, dataclasses.asdict(self._sent))
+    def _note_arrival(self, unless: bool = False) -> None:
+        if not unless and self._run.path.is_dir():
+            self._arrived[self._destination] = dataclasses.replace(self._sent)
+            write_sent(self._run, self._order.service, self._arrived)
 
     def _say(self, level: int, text: str) -> None:
         with contextlib.suppress(OSError):

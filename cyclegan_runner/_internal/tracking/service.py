@@ -7,7 +7,6 @@ from typing import Any
 
 from cyclegan_runner._internal.runs.metrics import Row
 
-DEFAULT_PROJECT = "cyclegan-runner"
 TITLES = {"mlflow": "MLflow", "wandb": "W&B"}
 
 
@@ -28,6 +27,8 @@ class Order:
 class Service(ABC):
     """Making one opens the tracked run of that id, or a new one if the service knows of none."""
 
+    queues = False
+    """Whether what it is given has arrived only when `end` has returned."""
     id: str
     address: str  # Where people find the run.
 

@@ -1,6 +1,5 @@
 """MLflow."""
 
-import os
 import re
 from pathlib import Path
 
@@ -10,20 +9,26 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from cyclegan_runner._internal.runs.metrics import Row
-from cyclegan_runner._internal.tracking.service import DEFAULT_PROJECT, Order, Service
+from cyclegan_runner._internal.tracking.destinations import mlflow_place
+from cyclegan_runner._internal.tracking.service import Order, Service
+from cyclegan_runner.utils.errors import UsageError
 
 _STATES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
 class Mlflow(Service):
     def __init__(self, order: Order, known_id: str | None, scratch: Path) -> None:
-        uri = order.options.get("tracking_uri") or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
-        name = order.options.get("experiment") or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_PROJECT
+        uri, name = mlflow_place(order.options)
         # A sweep's runs start together, and only one may create the database and the experiment.
         with FileLock(Path(order.folder).parent / ".mlflow.lock"):
             self._client = client = MlflowClient(uri)
             experiment = client.get_experiment_by_name(name)
             experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
+        if experiment and experiment.lifecycle_stage != "active":  # MLflow keeps a deleted one, and its name.
+            raise UsageError(
+                f"its experiment {name} has been deleted. Set tracking.mlflow.experiment to another name, or restore "
+                f"it: mlflow experiments restore --experiment-id {experiment_id}"
+            )
         tags = {"sweep": order.sweep} if order.sweep else {}
         run = self._find(known_id) or client.create_run(experiment_id, tags=tags, run_name=order.name)
         self.id, self._config, self._first_config = run.info.run_id, order.config, run.data.params
@@ -52,7 +57,7 @@ class Mlflow(Service):
 
     def log_rows(self, rows: list[Row]) -> None:
         metrics = [
-            Metric(_allowed(key), value, round(1000 * row["time"]), row["step"])
+            Metric(_allowed(key), value, round(1000 * row.get("time", 0)), row["step"])
             for row in rows
             for key, value in row.items()
             if key not in ("step", "time")

@@ -7,22 +7,25 @@ from pathlib import Path
 import wandb
 
 from cyclegan_runner._internal.runs.metrics import Row
-from cyclegan_runner._internal.tracking.service import DEFAULT_PROJECT, Order, Service
+from cyclegan_runner._internal.tracking.destinations import wandb_place
+from cyclegan_runner._internal.tracking.service import Order, Service
 
 
 class Wandb(Service):
+    queues = True
+
     def __init__(self, order: Order, known_id: str | None, scratch: Path) -> None:
+        # Models are copied to these before they are sent. In the home folder, `wandb sync` elsewhere would miss them.
+        os.environ.update(WANDB_DATA_DIR=str(scratch / "wandb-staging"), WANDB_CACHE_DIR=str(scratch / "wandb-cache"))
         self.id, self._config, options = known_id or uuid.uuid4().hex[:12], order.config, order.options
         self._run = wandb.init(
             id=self.id,
             resume="allow",
             name=order.name,
             dir=scratch,
-            project=options.get("project") or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
-            entity=options.get("entity"),
+            **wandb_place(options),
             group=options.get("group") or order.sweep,
             tags=options.get("tags") or None,
-            mode=options.get("mode"),
             # It would describe this process and not the training, and could name files.
             settings=wandb.Settings(
                 console="off",
@@ -52,7 +55,7 @@ class Wandb(Service):
     def log_models(self, files: list[Path]) -> None:
         artifact = wandb.Artifact(f"{self.id}-models", type="model")
         for file in files:
-            artifact.add_file(str(file))
+            artifact.add_file(str(file), skip_cache=True)
         self._run.log_artifact(artifact, aliases=[files[0].parent.name])
 
     def end(self, state: str) -> None:

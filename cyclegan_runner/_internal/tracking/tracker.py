@@ -54,7 +54,7 @@ class Trackers:
                 name=run.full_name,
                 sweep=sweep or None,
                 config=_shareable(config),
-                is_private=config.notify.private,
+                is_private=config.notify.private is True,
                 again_after=again_after,
             )
             try:
@@ -115,7 +115,7 @@ def _shareable(config: Config) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.items()
-        if not key.startswith(_OF_THIS_MACHINE) and not (config.notify.private and _may_name_a_file(key, value))
+        if not key.startswith(_OF_THIS_MACHINE) and not (config.notify.private is True and _may_name_a_file(key, value))
     }
 
 

@@ -22,6 +22,7 @@ from setproctitle import setproctitle
 
 from cyclegan_runner._internal.console import log, log_to_files
 from cyclegan_runner._internal.notify.channels import ping_heartbeat_url
+from cyclegan_runner._internal.report.upkeep import show_ending
 from cyclegan_runner._internal.runs.status import HEARTBEAT_SECONDS
 from cyclegan_runner._internal.secrets import redact
 from cyclegan_runner._internal.watchdog import wire
@@ -36,6 +37,7 @@ from cyclegan_runner._internal.watchdog.supervision import ask_supervisor, is_in
 
 _PING_SECONDS = 60
 _SUSPENDED_SECONDS = 5
+_REPORT_SECONDS = 15
 _DELIVERY_SECONDS, _LAST_TRY_SECONDS = 25, 180  # While the ranks wait for it, and after they have gone.
 _LOST: Event = {
     "cause": "The host stopped answering: it went down, or was cut off from the network.",
@@ -63,6 +65,7 @@ class Watchdog:
         self._supervisor: str | None = None
         self._remote_stack: str | None = None
         self._farewell: Event | None = None
+        self._has_written_the_end = False
         self._tasks: list[asyncio.Task[None]] = []
         self._log_lines = logging.handlers.BufferingHandler(capacity=1000)
         log.setLevel(logging.INFO)
@@ -81,6 +84,7 @@ class Watchdog:
             if self._upstream is None and (verdict := self._states.verdict(time.monotonic())):
                 await self._close(verdict)
         await self._dismiss(self._farewell)
+        await self._show_ending()  # Again, in case a rank was writing the page when another failed.
         await _until(lambda: not self._messages.busy, _LAST_TRY_SECONDS)
 
     async def _keep_watch(self) -> None:
@@ -112,6 +116,17 @@ class Watchdog:
             writing = threading.Thread(target=write_status, args=(self._states, verdict), name="status", daemon=True)
             writing.start()
             await _until(lambda: not writing.is_alive(), 5 if verdict else 0)
+
+    async def _show_ending(self) -> None:
+        """Writes report.html, in a thread that a hanging disk may keep."""
+
+        def write() -> None:
+            if run := run_folder(self._states):
+                show_ending(run)
+
+        if self._has_written_the_end:
+            (writing := threading.Thread(target=write, daemon=True)).start()
+            await _until(lambda: not writing.is_alive(), _REPORT_SECONDS)
 
     def _on_event(self, event: Event) -> None:
         self._states.record(event, time.monotonic())
@@ -226,7 +241,9 @@ class Watchdog:
         log.info("%s", text)
         if not is_in_sweep() or verdict.state == "failed" or verdict.reason == LAUNCHER_DIED:
             self._messages.send(*message_to_send(self._states, verdict), run_folder(self._states))
-        await _until(lambda: not self._messages.busy, _DELIVERY_SECONDS)
+        self._has_written_the_end = True
+        # Before the ranks leave, since a container or a scheduler's job ends with them.
+        await asyncio.gather(self._show_ending(), _until(lambda: not self._messages.busy, _DELIVERY_SECONDS))
         return text
 
     async def _stack_of(self, rank: int) -> str:

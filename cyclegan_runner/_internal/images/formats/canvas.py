@@ -13,6 +13,7 @@ from cyclegan_runner._internal.images.formats.reader import Reader, Size
 from cyclegan_runner._internal.images.pixels import Box, PixelFormat, resize
 
 _PROBES, _PROBE_SIDE = 16, 64  # A grid of so many probes each way samples a large file.
+_BAND_ROWS = 512
 _GLASS, _BLACK = 220, 15  # In 8 bits. Tissue is darker than the first in some colour, and brighter than the second.
 
 
@@ -54,6 +55,10 @@ class Canvas(Reader):
             pixels = cast(resize(pixels, size, inner, nearest), pixels.dtype)
             missing = resize(missing[..., None], size, inner, nearest=True)[..., 0]
         return pixels, self._shows_something(pixels, missing)
+
+    def refuse_if_too_wide(self) -> None:
+        """For work that holds a band of the file's whole width: decoding compressed strips, and writing a result."""
+        self.reading.check_size(min(self.size[0], _BAND_ROWS), self.size[1], self.channels)
 
     def missing(self, rows: slice, columns: slice) -> np.ndarray | None:
         """Which of these pixels are no-data. None if the file has no such thing."""

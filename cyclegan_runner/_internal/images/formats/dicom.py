@@ -1,5 +1,6 @@
-"""DICOM files and series, through pydicom. Only a header's technical values are ever read."""
+"""DICOM files and series, through pydicom. Of a header's personal values, only the patient's id is read."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.extras import need
-from cyclegan_runner._internal.images.decoded import Decoded, ImageError, cast
+from cyclegan_runner._internal.images.decoded import Decoded, ImageError, cast, decoding
 from cyclegan_runner._internal.images.formats.reader import NoImageError, Planes, Reader, Reading
 from cyclegan_runner._internal.images.pixels import PixelFormat
 
@@ -39,8 +40,11 @@ class Dicom(Reader):
             spacing = np.array(header.PixelSpacing, float)
             self.corners = position + np.array([[0, 0, 0], *(directions * (spacing * self.size)[::-1, None])])
             self.spacing = float(spacing.min())
-        if self.count == 1 and (uid := header.get("SeriesInstanceUID")):
-            self.series = str(uid), self.size, self.channels, *np.round(directions.ravel(), 2)
+        self.series_id, self.patient = (
+            str(header.get(key) or "").strip() for key in ("SeriesInstanceUID", "PatientID")
+        )
+        if self.count == 1 and self.series_id:
+            self.series = self.series_id, self.size, self.channels, *np.round(directions.ravel(), 2)
 
     def join(self, others: list["Dicom"]) -> None:
         """Becomes the series of this file and the others, ordered along the slices' normal."""
@@ -51,23 +55,25 @@ class Dicom(Reader):
         self.files, self.count, self.axes = [part.path for part in parts], len(parts), "ZYX"
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        for number, in_file in itertools.groupby(numbers, lambda number: number // self.frames):
+            with _blaming(file := self.files[number]):
+                header = read_header(file)
+                yield from (self._frame(file, header, plane % self.frames) for plane in in_file)
+
+    def _frame(self, file: Path, header: Any, frame: int) -> Decoded:
         from pydicom import pixels
 
-        for file, in_file in itertools.groupby(numbers, lambda number: number // self.frames):
-            header = read_header(self.files[file])
-            for frame in (number % self.frames for number in in_file):
-                values = _stored_values(self.files[file], header, frame)
-                if header.PhotometricInterpretation == "PALETTE COLOR":
-                    yield Decoded(pixels.apply_color_lut(values, header))
-                    continue
-                if header.PhotometricInterpretation == "MONOCHROME1":  # Its lowest value is white.
-                    values = (-1 if header.PixelRepresentation else 2**header.BitsStored - 1) - values
-                if "ModalityLUTSequence" in header:
-                    values = pixels.apply_modality_lut(values, header)
-                if self._is_rescaled:
-                    slope, intercept = _rescale(header, frame)
-                    values = cast(values * slope + intercept, "float32")
-                yield Decoded(np.atleast_3d(values.astype(values.dtype.newbyteorder("="))))
+        values = _stored_values(file, header, frame)
+        if header.PhotometricInterpretation == "PALETTE COLOR":
+            return Decoded(pixels.apply_color_lut(values, header))
+        if header.PhotometricInterpretation == "MONOCHROME1":  # Its lowest value is white.
+            values = (-1 if header.PixelRepresentation else 2**header.BitsStored - 1) - values
+        if "ModalityLUTSequence" in header:
+            values = pixels.apply_modality_lut(values, header)
+        if self._is_rescaled:
+            slope, intercept = _rescale(header, frame)
+            values = cast(values * slope + intercept, "float32")
+        return Decoded(np.atleast_3d(values.astype(values.dtype.newbyteorder("="))))
 
     def result_suffix(self, target: PixelFormat) -> None:
         return None
@@ -76,6 +82,16 @@ class Dicom(Reader):
         from cyclegan_runner._internal.images.formats.dicom_derived import write_series
 
         write_series(map(read_header, self.files), paths, planes, target)
+
+
+@contextlib.contextmanager
+def _blaming(file: Path) -> Iterator[None]:
+    try:
+        with decoding():
+            yield
+    except ImageError as error:
+        error.file = file
+        raise
 
 
 def read_header(path: Path, with_pixels: bool = False) -> Any:

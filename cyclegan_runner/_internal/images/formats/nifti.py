@@ -32,6 +32,8 @@ class Nifti(Reader):
         self._image = image = self._nibabel.load(path, mmap=False)
         if len(image.shape) > 5:
             raise ImageError(f"has {len(image.shape)} axes, and at most 5 are read")
+        if min(image.shape, default=0) < 1:
+            raise ImageError(f"is damaged: its header gives the size {'×'.join(map(str, image.shape))}")
         shape = (*image.shape, 1, 1, 1, 1)[:5]
         self._shape = (*shape[:3], 1, shape[3] * shape[4]) if reading.pages == "channels" else shape
         reading.check_size(shape[0], shape[1], 4 * math.prod(shape[2:]))  # A compressed volume is decoded whole.
@@ -45,6 +47,7 @@ class Nifti(Reader):
         self._depth, height, width = (shape[axis] for axis in np.argsort(self._turn[:, 0]))
         self.size, self.channels = (height, width), len(image.get_data_dtype().names or "") or self._shape[4]
         self.count = self.run_length = self._depth * self._shape[3]
+        self.stack = {"time point": self._shape[3], "slice": self._depth}
         self.axes = f"{''.join(self._nibabel.aff2axcodes(image.affine))}, {view} slices"
         self.has_data_channels = self._shape[4] > 1
         affine = image.affine @ orientations.inv_ornt_aff(self._turn, shape[:3])

@@ -1,6 +1,5 @@
 """Chooses each file's reader, and joins the files that make up one volume."""
 
-import math
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,8 @@ _SLIDE_MEGAPIXELS = 50  # A tiled TIFF over this is a slide, even without a pyra
 def open_file(path: Path, reading: Reading) -> Reader:
     with decoding():
         reader = _reader_for(path, reading)
+    if min(*reader.size, reader.count, reader.channels) < 1:
+        raise ImageError("is damaged: its header gives a size of zero or less")
     if reading.slice_axis != "auto" and reader.count > 1 and not isinstance(reader, Nifti):
         raise ImageError(f"only NIfTI can be cut along dataset.slice_axis: {reading.slice_axis}. Set that to auto")
     return reader
@@ -55,9 +56,16 @@ def open_all(paths: Iterable[Path], reading: Reading, keep_plain: bool = True) -
     return {path: reader for path, reader in readers.items() if path not in joined}
 
 
+def is_slide(tiff_file: Path) -> bool:
+    with tifffile.TiffFile(tiff_file) as tiff:
+        return _is_from_a_scanner(tiff) or (_is_read_in_windows(tiff, _SLIDE_MEGAPIXELS) and not _is_on_a_map(tiff))
+
+
 def _reader_for(path: Path, reading: Reading) -> Reader:
     with path.open("rb") as file:
-        kind = kinds.kind_of(file.read(kinds.START_BYTES), kinds.split_suffix(path.name)[1].lower())
+        if not (start := file.read(kinds.START_BYTES)):
+            raise ImageError("is empty")
+    kind = kinds.kind_of(start, kinds.split_suffix(path.name)[1].lower())
     if kind == "tiff":
         with tifffile.TiffFile(path) as tiff:
             return _tiff_reader(path, reading, tiff)
@@ -74,13 +82,26 @@ def _reader_for(path: Path, reading: Reading) -> Reader:
 def _tiff_reader(path: Path, reading: Reading, tiff: Any) -> Reader:
     if not tiff.series:
         raise ImageError("the file is truncated")
-    series, page = tiff.series[0], tiff.series[0].keyframe
+    series = tiff.series[0]
     if reading.first_rules or slice_axes(series.axes, series.shape, reading):
         return Tiff(path, reading, tiff)
-    if tiff.is_svs or tiff.is_philips or path.suffix.lower() in kinds.SLIDE_SUFFIXES:
+    if _is_from_a_scanner(tiff) or path.suffix.lower() in kinds.SLIDE_SUFFIXES:
         refuse_if_truncated(tiff)
         return Slide(path, reading)
-    is_large = math.prod((page.imagelength, page.imagewidth)) > 1e6 * min(_SLIDE_MEGAPIXELS, reading.max_megapixels)
-    if any(code in page.tags for code in GEO_TAGS) or (page.is_tiled and (is_large or len(series.levels) > 1)):
+    if _is_on_a_map(tiff) or _is_read_in_windows(tiff, min(_SLIDE_MEGAPIXELS, reading.max_megapixels)):
         return Scene(path, reading, tiff)
     return Tiff(path, reading, tiff)
+
+
+def _is_from_a_scanner(tiff: Any) -> bool:
+    return bool(tiff.is_svs or tiff.is_philips)
+
+
+def _is_on_a_map(tiff: Any) -> bool:
+    return any(code in tiff.series[0].keyframe.tags for code in GEO_TAGS)
+
+
+def _is_read_in_windows(tiff: Any, megapixels: float) -> bool:
+    """Whether it is tiled, and either a pyramid or larger than that."""
+    page = tiff.pages.first
+    return page.is_tiled and (page.imagelength * page.imagewidth > 1e6 * megapixels or len(tiff.series[0].levels) > 1)

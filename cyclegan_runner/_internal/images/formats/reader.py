@@ -64,7 +64,8 @@ class Reader(ABC):
     pixel_size: PixelSize | None = None
     corners: np.ndarray | None = None  # Where its outermost pixels are in the world, in units of `spacing`'s.
     spacing = 1.0
-    series: Hashable = None  # The same for all parts of one scan.
+    series: Hashable = None  # The same for all files that make up one volume.
+    series_id = patient = ""  # A DICOM header's ids. They keep splits apart, and are never shown or stored.
     is_plain = False  # One picture in one file.
     has_data_channels = False  # Its channels are not red, green, blue and alpha.
     has_absolute_units = False
@@ -74,6 +75,7 @@ class Reader(ABC):
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
         self.files = [path]
+        self.stack: dict[str, int] = {}  # If planes run along named axes: each one's length, the slowest first.
 
     def planes(self, numbers: Sequence[int] | None = None) -> Planes:
         """All planes, or those of these ascending numbers. Each is upright (height, width, channels)."""
@@ -99,6 +101,12 @@ class Reader(ABC):
     def plane(self, number: int = 0) -> np.ndarray:
         [pixels] = self.planes([number])
         return pixels
+
+    def middle(self) -> tuple[int, str]:
+        """The number of the plane in the middle, and where that is in words: `slice 3 of 5`."""
+        axes = self.stack or {"frame" if "T" in self.axes else "slice": self.count}
+        number = np.ravel_multi_index([length // 2 for length in axes.values()], tuple(axes.values()))
+        return int(number), ", ".join(f"{name} {n // 2 + 1} of {n}" for name, n in reversed(axes.items()) if n > 1)
 
     def sampled_values(self) -> np.ndarray:
         """Values from all over the file: every one, unless it is large."""

@@ -34,6 +34,8 @@ class Scene(Canvas):
         self.has_data_channels = self.channels > 1 + tiff_access.has_alpha(page) and not self._is_colour
         is_striped = not page.is_tiled and series.dataoffset is None
         self._band_rows = page.rowsperstrip * math.ceil(_BAND_ROWS / page.rowsperstrip) if is_striped else 0
+        if is_striped:
+            self.refuse_if_too_wide()
         self._geo = {code: page.tags[code] for code in GEO_TAGS if code in page.tags}
         self._tags = [(code, tag.dtype, tag.count, tag.value) for code, tag in self._geo.items() if code != _NO_DATA]
         # tifffile's own `nodata` is 0 for a value that it takes to be out of range.

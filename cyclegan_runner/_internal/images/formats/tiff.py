@@ -17,9 +17,10 @@ from cyclegan_runner._internal.images.formats import tiff_access
 from cyclegan_runner._internal.images.formats.reader import Planes, Reader, Reading
 from cyclegan_runner._internal.images.formats.tiff_scales import Scales
 from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.images.results import mark
+from cyclegan_runner._internal.images.results import SOFTWARE
 
 _UNNAMED = "QI"  # tifffile's letters for pages that the file says nothing of.
+_AXIS_NAMES = {"Z": "slice", "T": "time point", "I": "image", "Q": "page"}
 _OR_FLAG = " (--pages in translate)"
 
 
@@ -39,6 +40,7 @@ class Tiff(Reader):
         self._shape, self.axes = (len(self._twins), *series.shape), "I" + series.axes
         self._cut = slice_axes(self.axes, self._shape, reading)
         self.count = math.prod(self._shape[position] for position in self._cut)
+        self.stack = {_AXIS_NAMES.get(self.axes[at], f"page ({self.axes[at]})"): self._shape[at] for at in self._cut}
         self.channels = math.prod(self._shape) // max(1, self.count * math.prod(self.size))
         reading.check_size(*self.size, self.channels)
         tiff_access.refuse_if_truncated(tiff)
@@ -127,7 +129,7 @@ class Tiff(Reader):
                 planarconfig=None if as_pages else "contig",
                 compression=None if is_imagej else "zlib",
                 metadata=metadata,
-                software=mark(first),
+                software=SOFTWARE,
                 **self._scales.tags,
             )
 

@@ -1,6 +1,7 @@
 """Reads parts of a TIFF, and interprets its pixels."""
 
 import functools
+import math
 import struct
 from typing import Any
 
@@ -52,6 +53,9 @@ def refuse_if_truncated(tiff: Any) -> None:
     ends = [(series.parent, series.dataoffset + series.nbytes)] if series.dataoffset is not None else []
     for page in filter(None, (series.keyframe, series.pages[-1])):
         ends.append((page.parent, np.add(page.dataoffsets, page.databytecounts).max(initial=0)))
+    for page in (level.keyframe for level in series.levels):
+        if not page.is_contiguous and len(page.dataoffsets) < math.prod(page.chunked):  # The rest would read as zeros.
+            raise ImageError(f"is damaged: it holds too few tiles or strips for {page.imagewidth}×{page.imagelength}")
     if any(end > file.filehandle.size for file, end in ends):
         raise ImageError("the file is truncated")
 

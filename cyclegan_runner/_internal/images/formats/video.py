@@ -12,6 +12,7 @@ import numpy as np
 from cyclegan_runner._internal.atomic import atomically
 from cyclegan_runner._internal.extras import need
 from cyclegan_runner._internal.images.decoded import Decoded, ImageError
+from cyclegan_runner._internal.images.formats.containers import is_cut_short
 from cyclegan_runner._internal.images.formats.reader import Planes, Reader, Reading
 from cyclegan_runner._internal.images.pixels import PixelFormat
 
@@ -27,6 +28,8 @@ class Video(Reader):
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
         self._av = need("av", "video", "Reading video")
+        if is_cut_short(path):
+            raise ImageError("the video is truncated")
         with self._opened() as (container, stream):
             reading.check_size(stream.height, stream.width, 3)
             packets = [(p.pts, p.duration or 0) for p in container.demux(stream) if p.size and not p.is_discard]

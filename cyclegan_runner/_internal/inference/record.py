@@ -1,0 +1,98 @@
+"""`.results`: which input, model and options each result in a folder was made from. A line of JSON for each result."""
+
+import contextlib
+import dataclasses
+import fcntl
+import hashlib
+import json
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cyclegan_runner.utils.errors import UsageError
+
+FORMAT = 2  # The first format's lines are lists, and name no input.
+
+
+@dataclass(frozen=True)
+class Entry:
+    input: str
+    """Its absolute path. For a series, that of its first file."""
+    input_sha256: str
+    model: str
+    model_sha256: str
+    options: dict[str, Any]
+    files: dict[str, str]
+    """Each file's SHA-256, by its path inside the folder."""
+
+    @classmethod
+    def parse(cls, line: bytes) -> "Entry | None":
+        """None for a line that a killed job has cut short, or that is of the first format."""
+        try:
+            stored = dict(json.loads(line))
+            version = stored.pop("format")
+            entry = cls(**stored) if version == FORMAT else None
+        except (ValueError, TypeError, LookupError):
+            return None
+        if entry is None:
+            raise UsageError(f"the results in --out have format {version}, from a newer release. Upgrade.")
+        # The names decide which files are moved, so a record from elsewhere must not lead out of the folder.
+        return None if any(Path(name).is_absolute() or ".." in Path(name).parts for name in entry.files) else entry
+
+    def line(self) -> bytes:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}).encode() + b"\n"
+
+    def is_made_like(self, other: "Entry") -> bool:
+        """Paths do not count, so the input and the model may have been moved."""
+        return all(getattr(self, key) == getattr(other, key) for key in ("input_sha256", "model_sha256", "options"))
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.file = folder / ".results"
+        self.owners: dict[str, Entry] = {}
+        """The result that each file belongs to, by the file's path inside the folder."""
+        self._offset = 0
+        self._threads = threading.Lock()
+        self._read_on()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other jobs from changing the folder, and takes in what they have added."""
+        with self._threads, self.file.open("ab") as file:
+            with contextlib.suppress(OSError):  # Some cluster file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            self._read_on()
+            yield
+
+    def add(self, entry: Entry) -> None:
+        """Call it while `locked`."""
+        with self.file.open("ab") as file:
+            has_half_a_line = file.tell() > self._offset
+            file.write(b"\n" * has_half_a_line + entry.line())
+        self._read_on()
+
+    def sharing_a_name(self, names: Iterable[str]) -> list[Entry]:
+        """The results that have a file of one of these names."""
+        return list({id(entry): entry for entry in map(self.owners.get, names) if entry}.values())
+
+    def _read_on(self) -> None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.file.open("rb") as file:
+            file.seek(self._offset)
+            for line in (line for line in file if line.endswith(b"\n")):
+                self._offset += len(line)
+                if entry := Entry.parse(line):
+                    for name in [name for earlier in self.sharing_a_name(entry.files) for name in earlier.files]:
+                        del self.owners[name]
+                    self.owners |= dict.fromkeys(entry.files, entry)
+
+
+def sha256_of(files: Iterable[Path]) -> str:
+    """Of their bytes, one after another."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

@@ -1,0 +1,42 @@
+"""Keeps what is made from data closed to those who cannot read the data."""
+
+import contextlib
+import functools
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+_ALL, _GROUP, _OTHERS = 0o7777, 0o070, 0o007
+
+
+class Audience:
+    """Who, besides the owner, can read all of some files."""
+
+    def __init__(self, files: Iterable[Path], destination: Path) -> None:
+        """A folder that also holds `destination` guards both alike, and so does not count."""
+        self._groups: set[int] | None = None  # Those that can read them, unless everyone can.
+        seen = {os.sep, *map(str, Path(os.path.realpath(destination)).parents)}
+        real_folder = functools.cache(os.path.realpath)  # It looks at every folder above, which is slow for many files.
+        for file in files:
+            is_plain = not os.path.islink(file)
+            path = os.path.normpath(f"{real_folder(file.parent)}/{file.name}") if is_plain else os.path.realpath(file)
+            self._note(path, stat.S_IROTH)
+            while (path := os.path.dirname(path)) not in seen:
+                seen.add(path)
+                self._note(path, stat.S_IXOTH)
+
+    def _note(self, path: str, needed: int) -> None:
+        """`needed` is the permission that others must have. The group's is three bits higher."""
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            if not status.st_mode & needed:
+                groups = {status.st_gid} if status.st_mode & needed << 3 else set()
+                self._groups = groups if self._groups is None else self._groups & groups
+
+    def restrict(self, path: Path) -> None:
+        """Takes from a file or folder the permissions of everyone else. Some file systems have none to take."""
+        if self._groups is not None:
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                path.chmod(status.st_mode & _ALL & ~_OTHERS & ~(0 if status.st_gid in self._groups else _GROUP))

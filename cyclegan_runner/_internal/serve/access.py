@@ -1,0 +1,71 @@
+"""Lets only those in who have the link's token or the password. Any user of a host can reach its loopback."""
+
+import asyncio
+import hmac
+import ipaddress
+import secrets
+from collections.abc import Callable
+from urllib.parse import parse_qs
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+_FORM_BYTES = 4096
+_PAUSE_SECONDS = 1  # After a wrong password, for all visitors together.
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Access:
+    """Wraps the whole application, so that no route can be left open."""
+
+    def __init__(self, app: ASGIApp, password: str, port: int, login_page: Callable[[str], str]) -> None:
+        """`login_page` takes a message for the visitor."""
+        self.token = secrets.token_urlsafe(24)
+        self._app, self._password, self._login_page = app, password, login_page
+        self._cookie = f"cyclegan-runner-{port}"  # A host's ports share their cookies.
+        self._guessing = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        if request.method == "POST" and scope["path"] == "/login":
+            answer: ASGIApp = await self._log_in(request)
+        elif _matches(request.query_params.get("token", ""), self.token):
+            answer = self._admit()
+        elif _matches(request.cookies.get(self._cookie, ""), self.token):
+            answer = self._app
+        else:
+            has_tried = self._cookie in request.cookies or "token" in request.query_params
+            answer = self._refuse("That link or login is no longer valid: the server has been restarted." * has_tried)
+        await answer(scope, receive, send)
+
+    async def _log_in(self, request: Request) -> Response:
+        form = b""
+        async for chunk in request.stream():
+            if len(form := form + chunk) > _FORM_BYTES:
+                break
+        typed = parse_qs(form.decode(errors="replace")).get("password", [""])[0]
+        async with self._guessing:
+            if _matches(typed, self._password) or _matches(typed.strip(), self.token):
+                return self._admit()
+            await asyncio.sleep(_PAUSE_SECONDS)
+        return self._refuse("That is not the password.")
+
+    def _admit(self) -> Response:
+        """The redirect takes the token out of the address bar."""
+        response = RedirectResponse("./", 303)
+        response.set_cookie(self._cookie, self.token, httponly=True, samesite="lax")
+        return response
+
+    def _refuse(self, message: str) -> Response:
+        return HTMLResponse(self._login_page(message), 401)
+
+
+def _matches(given: str, secret: str) -> bool:
+    return bool(secret) and hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))

@@ -1,0 +1,109 @@
+"""Finds the files of one split that also belong to another: the same file or bytes, DICOM series or patient."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+
+from cyclegan_runner._internal.images.decoded import ImageError
+from cyclegan_runner.data_loader._files import Files
+from cyclegan_runner.data_loader._source import Source
+
+_NO_ONE = re.compile(r"(?i)anon\D*|unknown|none|0*")  # What anonymisers put in place of a patient's id.
+_PROBE_BYTES = 4096
+
+
+class Overlap:
+    def __init__(self, sources: Iterable[Source]) -> None:
+        """`sources` are those of all splits. A patient id that all their files share is a placeholder."""
+        readers = (reader for source in sources for files in _pictures_of(source) for reader in files.kept.values())
+        patients = {reader.patient for reader in readers if reader.patient}
+        self._patients = {patient for patient in patients if len(patients) > 1 and not _NO_ONE.fullmatch(patient)}
+        self._status = functools.cache(os.stat)
+        self._probe, self._digest = functools.cache(self._read_probe), functools.cache(_digest)
+
+    def cases(self, source: Source) -> list[str]:
+        """For each file, what it is held out with: its patient if that is known, or else its name."""
+        first = _pictures_of(source)[0]
+        return [self._patient(first, name) or stem for name, stem in zip(first.names, source.stems, strict=True)]
+
+    def find(self, source: Source, held_out: list[Source]) -> dict[int, str]:
+        """The numbers of the source's files that are held out too, each with the reason."""
+        sides, held = _pictures_of(source), [files for other in held_out for files in _pictures_of(other)]
+        owners = {mark: files.path(file) for files in held for file, mark in self._marks(files)}
+        found = {
+            file: f"{files.path(file)} (the {mark[0]} of {owners[mark]})"
+            for files in sides
+            for file, mark in self._marks(files)
+            if mark in owners
+        }
+        twins = self._twins(_paths(sides), _paths(held))
+        for file in range(len(sides[0].names)) if twins else ():
+            copies = [files for files in sides if files.path(file) in twins]
+            # Many pairs may share one blank half, such as an empty label map, and have nothing else in common.
+            if copies and (len(copies) == len(sides) or not _is_blank(copies[0], file)):
+                found[file] = f"{copies[0].path(file)} (the same as {twins[copies[0].path(file)]})"
+        return found
+
+    def _patient(self, files: Files, name: str) -> str | None:
+        reader = files.kept.get(name)
+        return reader.patient if reader and reader.patient in self._patients else None
+
+    def _marks(self, files: Files) -> Iterable[tuple[int, tuple[str, str]]]:
+        for file, name in enumerate(files.names):
+            if patient := self._patient(files, name):
+                yield file, ("patient", patient)
+            if name in files.kept and (series := files.kept[name].series_id):
+                yield file, ("series", series)
+
+    def _twins(self, paths: list[str], held: list[str]) -> dict[str, str]:
+        """Each path whose bytes a held-out file has too. Cheap tests come first, so few files are read whole."""
+        twins = _matches(paths, held, lambda path: (self._status(path).st_dev, self._status(path).st_ino))
+        matches, paths = {}, [path for path in paths if path not in twins]
+        for test in (lambda path: self._status(path).st_size, self._probe, self._digest):
+            matches, held = _matches(paths, held, test), list(_matches(held, paths, test))
+            paths = list(matches)
+        return twins | matches
+
+    def _read_probe(self, path: str) -> int:
+        with open(path, "rb") as file:
+            file.seek(self._status(path).st_size // 2)
+            return hash(file.read(_PROBE_BYTES))
+
+
+def _matches(paths: list[str], others: list[str], test: Callable[[str], Hashable]) -> dict[str, str]:
+    """Each of `paths` for which the test gives what it gives for one of `others`, with that one."""
+
+    def results(paths: list[str]) -> Iterable[tuple[str, Hashable]]:
+        for path in paths:
+            with contextlib.suppress(OSError):  # Reading it as an image will name it.
+                yield path, test(path)
+
+    known = {result: path for path, result in results(others if paths else [])}
+    return {path: known[result] for path, result in results(paths if known else []) if result in known}
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _pictures_of(source: Source) -> list[Files]:
+    """Without the masks."""
+    return [source.files[domain] for domain in "ab" if domain in source.files]
+
+
+def _paths(sides: list[Files]) -> list[str]:
+    return [files.path(file) for files in sides for file in range(len(files.names))]
+
+
+def _is_blank(files: Files, file: int) -> bool:
+    try:
+        values = files.reader(file).sampled_values()
+    except ImageError:
+        return False
+    return not np.ptp(values.reshape(-1, files.reading.channels), axis=0).any()

@@ -1,0 +1,106 @@
+"""Keeps the training, validation and test files apart, and takes validation files from the training files."""
+
+import hashlib
+import os
+from collections import Counter
+
+from cyclegan_runner._internal.console import log
+from cyclegan_runner._internal.run_errors import AllHeldOutError
+from cyclegan_runner.data_loader._overlap import Overlap
+from cyclegan_runner.data_loader._source import Source
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import DatasetConfig
+
+Sources = dict[str, Source]  # By the domains that each serves: "a" and "b", or "ab" for pairs.
+Record = dict[str, list[str]]  # By the same keys: a digest of each name that is held out of the training folder.
+
+# `val_fraction: auto` holds out a share of the cases, within these limits. If it cannot, it holds out none.
+_AUTO_SHARE, _MOST_SHARE, _MOST_CASES, _FEWEST_IMAGES = 0.1, 0.25, 500, 4
+
+
+class Splits:
+    def __init__(self, settings: DatasetConfig, train: Sources, val: Sources, test: Sources) -> None:
+        """The sources are the folders' files. Afterwards no file is in two of `train`, `val` and `test`."""
+        self._settings = settings
+        self._overlap = Overlap(source for split in (train, val, test) for source in split.values())
+        self.test = test
+        self._val_folders = self._without(val, [*test.values()], "validation")
+        self._candidates = self._without(train, [*test.values(), *self._val_folders.values()], "training")
+        if emptied := [source for key, source in train.items() if key not in self._candidates]:
+            raise AllHeldOutError(
+                f"every file in {_folders(emptied[0])} is also held out, so nothing is left to train on. Give the test "
+                "and validation folders other files and patients, or set dataset.splits_may_overlap=true."
+            )
+        lacking = {key: source for key, source in self._candidates.items() if key not in self._val_folders}
+        if not lacking and settings.val_fraction not in (0, "auto"):
+            log.warning("dataset.val_fraction has no effect, since the data set has validation folders.")
+        chosen = {key: self._choose(source) for key, source in lacking.items() if settings.val_fraction}
+        self.hold_out(chosen if all(chosen.values()) else {})
+        if self.train.keys() < train.keys():  # The chosen cases have files or patients in common with all others.
+            if settings.val_fraction != "auto":
+                raise self._nothing_left(next(source for key, source in train.items() if key not in self.train))
+            self.hold_out({})
+
+    def hold_out(self, record: Record) -> None:
+        """Makes validation files of the training files that `record` names."""
+        self.record, rest, taken = record, {}, {}
+        for key, source in self._candidates.items():
+            digests = set(record.get(key, ()) if key not in self._val_folders else ())
+            held = {file for file, stem in enumerate(source.stems) if digests and _digest(stem) in digests}
+            if held:
+                taken[key] = source.subset(sorted(held), is_training=False)
+            if others := [file for file in range(len(source.stems)) if file not in held]:
+                rest[key] = source.subset(others, is_training=True) if held else source
+        self.val = self._val_folders | taken
+        self.train = self._without(rest, [*taken.values()], "training")
+
+    def _choose(self, source: Source) -> list[str]:
+        """Names and patients alone decide, so every run on this data holds out the same."""
+        fraction = self._settings.val_fraction
+        cases = source.stems if self._settings.splits_may_overlap else self._overlap.cases(source)
+        ranked = sorted(set(cases), key=_digest)
+        if fraction == "auto":
+            images = Counter[str]()
+            for items in source.by_file():
+                images[cases[source.locate(items[0])[0]]] += len(items)
+            count = min(round(_AUTO_SHARE * len(ranked)), _MOST_CASES)
+            while count < len(ranked) and sum(images[case] for case in ranked[:count]) < _FEWEST_IMAGES:
+                count += 1
+            if count > _MOST_SHARE * len(ranked):
+                return []
+        elif (count := max(1, round(fraction * len(ranked)))) == len(ranked):
+            raise self._nothing_left(source)
+        held = set(ranked[:count])
+        return sorted({_digest(stem) for stem, case in zip(source.stems, cases, strict=True) if case in held})
+
+    def _without(self, split: Sources, held_out: list[Source], purpose: str) -> Sources:
+        """The split without what is held out. A source that has nothing left is dropped."""
+        kept = {}
+        for key, source in split.items():
+            shared = self._overlap.find(source, held_out) if held_out else {}
+            others = [file for file in range(len(source.stems)) if file not in shared]
+            if shared and (
+                others or purpose != "training" or self._settings.splits_may_overlap
+            ):  # Else it is an error.
+                outcome = "flatter the scores" if self._settings.splits_may_overlap else f"are left out of {purpose}"
+                examples = some_of(shared.values(), limit=2)
+                log.warning("%d %s file(s) are also held out, and %s: %s.", len(shared), purpose, outcome, examples)
+            if not shared or self._settings.splits_may_overlap:
+                kept[key] = source
+            elif others:
+                kept[key] = source.subset(others, is_training=purpose == "training")
+        return kept
+
+    def _nothing_left(self, source: Source) -> UsageError:
+        return UsageError(
+            f"dataset.val_fraction={self._settings.val_fraction} would leave none of the {len(source.stems)} file(s) "
+            f"in {_folders(source)} to train on. Files and patients are held out whole: lower it, or add files."
+        )
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
+def _folders(source: Source) -> str:
+    return " and ".join(map(str, source.folders.values()))
