@@ -1,5 +1,6 @@
 # docker build --target cpu -t cyclegan-runner .
 # docker build --target gpu -t cyclegan-runner:gpu .
+# docker run --gpus all --shm-size=1g --ulimit memlock=-1 -v "$PWD:/workspace" --user "$(id -u)" cyclegan-runner:gpu
 ARG CPU_BASE=debian:bookworm-slim
 ARG GPU_BASE=ubuntu:24.04
 ARG GPU_BUILD_BASE=${GPU_BASE}

@@ -101,6 +101,7 @@ def main() -> None:
     def run(data: Path, recipe: str, seed: int) -> Rows:
         steps = round(60 * flags.minutes / seconds[recipe] / EPOCHS)
         length = [f"trainer.num_epochs={EPOCHS}", f"trainer.steps_per_epoch={steps}", f"evaluation.freq={EPOCHS}"]
+        length.append("dataset.val_fraction=0")  # Nothing is picked: the last step is scored, on the test images.
         return train(recipe, data, flags.out / f"{data.name}-{recipe}-{seed}", f"exp.seed={seed}", *length)
 
     cores = CORES.qsize()

@@ -12,7 +12,7 @@ from cyclegan_runner._internal.commands.cli import COMMANDS, _train_parser
 from cyclegan_runner._internal.config.validation import all_keys
 from cyclegan_runner.utils.config import process_config
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):

@@ -156,7 +156,7 @@ class DatasetConfig(Section):
     """In place of `<path>/valA`."""
     val_b: FilePath | None = None
     """In place of `<path>/valB`."""
-    val_fraction: Fraction | Literal["auto"] = 0
+    val_fraction: Fraction | Literal["auto"] = 0.0
     """With no validation folders, hold out this share of the training files. With scoring on, `auto`: about a tenth."""
     splits_may_overlap: bool = False
     """Also train on files and patients that are held out, and let test images pick the best model. Scores flatter."""

@@ -1,19 +1,24 @@
 """Never make these fixtures anew: they stand for what users have stored."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tifffile
 from PIL import Image
 from safetensors.numpy import load_file
-from support.files import add_later_kinds
+from support.files import add_later_kinds, write_ward
 from support.launch import ROOT, Run, build, command
 from support.seeded import blocks
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.bot.views import describe
+from cyclegan_runner._internal.notify.privacy import is_private
 from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.runs.model_card import read_card
+from cyclegan_runner.utils.config import process_config
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -75,3 +80,18 @@ def test_a_stored_sweep_is_known_as_done(capsys):
     assert command("sweep", "--config", "experiments/tiny/.sweep/config.yml", "exp.seed=1") == 0
     printed = capsys.readouterr().out
     assert "All 1 run(s) have finished" in printed and "seed=1" in printed and "seed=0" not in printed
+
+
+def test_a_run_that_was_scored_on_its_test_images_keeps_its_split_and_becomes_private(weights, bot, no_report, capsys):
+    """2f3ed1e stopped it after one epoch. unbroken.jsonl has the metrics with which that release finished it."""
+    shutil.unpack_archive(FIXTURES / "picked-on-test-1/run.tar.xz")
+    write_ward()
+    assert is_private(RunFolder(Path("experiments/stored")))
+    assert process_config("experiments/stored/config.yml").notify.private == "auto"
+    run = cr.train(None, chkpt="experiments/stored/checkpoints/epoch-0001")
+    for row, line in zip(run.metrics(), Path("unbroken.jsonl").read_text().splitlines(), strict=True):
+        same = [key for key in row if key.startswith(("loss/", "eval/"))]
+        assert [row[key] for key in same] == pytest.approx([json.loads(line)[key] for key in same], rel=0.01)
+    assert [read_card(run.path / f"models/best/{name}.keras")["epoch"] for name in ("a2b", "b2a")] == [2, 1]
+    assert bot.headlines == ["stored started", "stored finished"] and "photo" not in bot.messages[-1]
+    assert command("compare", run.path) == 0 and "best epoch, on 2 test images" in capsys.readouterr().out

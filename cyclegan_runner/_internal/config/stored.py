@@ -26,11 +26,15 @@ def read_stored(file: Path) -> Tree:
 
 
 def as_stored(settings: Tree) -> Tree:
-    if tree.get(settings, "dataset.splits_may_overlap") is None:
-        settings = _with_valid_wandb_names(settings)
-        if not tree.get(settings, "notify.private"):  # `false` was the default then, and so is no opt-out.
-            settings = tree.without(settings, "notify.private")
-    return tree.merge(_BEFORE_THE_KEY_EXISTED, settings)
+    return tree.merge(_BEFORE_THE_KEY_EXISTED, _with_valid_wandb_names(without_old_privacy_default(settings)))
+
+
+def without_old_privacy_default(settings: Tree) -> Tree:
+    """Before `auto`, every run's config.yml said `notify.private: false`. That is no opt-out, even as a `--config`."""
+    is_a_run_s = "source_dir" in settings.get("exp", {})
+    is_from_before_auto = "splits_may_overlap" not in settings.get("dataset", {})
+    is_default = is_a_run_s and is_from_before_auto and not tree.get(settings, "notify.private")
+    return tree.without(settings, "notify.private") if is_default else settings
 
 
 def _with_valid_wandb_names(settings: Tree) -> Tree:

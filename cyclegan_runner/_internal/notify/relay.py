@@ -28,7 +28,8 @@ class Relay:
     def pass_on(self, runs: Iterable[RunFolder]) -> None:
         for run in runs:
             for file, text, photo in waiting_messages(run, self._since):
-                if self._send(file, text, photo):
+                # A release without `notify.private: auto` may have left a picture of medical data.
+                if self._send(file, text, photo if photo and not is_private(run) else None):
                     with contextlib.suppress(OSError):
                         file.unlink()
             if (status := Status.read(run)) and status.is_stale:
