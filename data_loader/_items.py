@@ -44,6 +44,8 @@ class Items:
                 masks = find_masks(Path(folder), self._reading(4, exact=True), files, f"dataset.masks_{domain}")
                 self.files[f"mask_{domain}"] = masks
         self._lead = next(iter(self.files.values()))
+        self.stems = list(map(self._lead.stem, self._lead.names))
+        """Each file's name without its extension. A volume in many files counts as one."""
         many = [file for file in range(len(self._lead.names)) if self._holds_many(file)]
         threads = ThreadPoolExecutor(4)
         try:
@@ -53,16 +55,11 @@ class Items:
             threads.shutdown(cancel_futures=True)
         self._number_items()
 
-    @property
-    def stems(self) -> list[str]:
-        """Each file's name without its extension. A volume in many files counts as one."""
-        return list(map(self._lead.stem, self._lead.names))
-
     def _keep(self, chosen: Sequence[int]) -> None:
         """Drops all but these files, and numbers the items anew."""
         subsets = {files: files.subset(chosen) for files in self.files.values()}
         self.files = {name: subsets[files] for name, files in self.files.items()}
-        self._lead = subsets[self._lead]
+        self._lead, self.stems = subsets[self._lead], [self.stems[file] for file in chosen]
         self._parts = {new: self._parts[old] for new, old in enumerate(chosen) if old in self._parts}
         self._number_items()
 

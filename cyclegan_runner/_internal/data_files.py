@@ -22,7 +22,7 @@ def data_folders(settings: DatasetConfig, working_folder: Path = Path()) -> list
     return [*(data_set_at(path, working_folder) for path in named), *filter(os.path.isdir, in_options)]
 
 
-def files_in(folders: Iterable[Path]) -> Iterator[Path]:
+def files_in(folders: Iterable[Path]) -> Iterator[str]:
     """All that are not hidden or a run's, through links too. What cannot be listed is passed over."""
     seen: set[str] = set()
     for top in folders:
@@ -32,10 +32,10 @@ def files_in(folders: Iterable[Path]) -> Iterator[Path]:
                 continue
             seen.add(real)
             inner[:] = [name for name in inner if not name.startswith(".")]
-            yield from (Path(folder, name) for name in names if not name.startswith("."))
+            yield from (f"{folder}/{name}" for name in names if not name.startswith("."))
 
 
 def data_audience(settings: DatasetConfig, destination: Path) -> Audience:
     folders = data_folders(settings)
-    images = (file for file in files_in(folders) if file.suffix.lower() not in TEXT_SUFFIXES)
+    images = (file for file in files_in(folders) if os.path.splitext(file)[1].lower() not in TEXT_SUFFIXES)
     return Audience(itertools.chain(folders, images), destination)

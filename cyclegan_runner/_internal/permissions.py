@@ -13,14 +13,15 @@ _ALL, _GROUP, _OTHERS = 0o7777, 0o070, 0o007
 class Audience:
     """Who, besides the owner, can read all of some files."""
 
-    def __init__(self, files: Iterable[Path], destination: Path) -> None:
+    def __init__(self, files: Iterable[str | Path], destination: Path) -> None:
         """A folder that also holds `destination` guards both alike, and so does not count."""
         self._groups: set[int] | None = None  # Those that can read them, unless everyone can.
         seen = {os.sep, *map(str, Path(os.path.realpath(destination)).parents)}
         real_folder = functools.cache(os.path.realpath)  # It looks at every folder above, which is slow for many files.
         for file in files:
-            is_plain = not os.path.islink(file)
-            path = os.path.normpath(f"{real_folder(file.parent)}/{file.name}") if is_plain else os.path.realpath(file)
+            folder, name = os.path.split(file)
+            is_plain = name not in ("", ".", "..") and not os.path.islink(file)
+            path = os.path.join(real_folder(folder), name) if is_plain else os.path.realpath(file)
             self._note(path, stat.S_IROTH)
             while (path := os.path.dirname(path)) not in seen:
                 seen.add(path)

@@ -122,6 +122,8 @@ def test_unscored_runs_are_not_ranked_and_a_failure_has_its_cause(capsys):
     made_up_run("runs/b", [None])
     caption, first, second = compare(capsys, "runs")[0].splitlines()[1:]
     assert "not ranked" in caption and first.startswith("b ") and second.endswith("At step 3, loss/fit is nan.")
+    assert command("report", "runs") == 0
+    assert "<b>a</b> failed: At step 3, loss/fit is nan.<" in Path("comparison.html").read_text()
 
 
 def append(file, text):

@@ -11,6 +11,7 @@ from support.files import at, noise, write_dicom, write_geotiff, write_nifti, wr
 from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.bot.answers import Answers
+from cyclegan_runner._internal.data_files import data_audience
 from cyclegan_runner._internal.notify.privacy import wants_privacy
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
@@ -97,9 +98,16 @@ def test_medical_formats_make_a_run_private_unless_it_opts_out(kind):
         (".", 0o700, 0o755),
     ],
 )
-def test_a_run_and_what_is_made_of_it_are_no_more_open_than_the_data(closed, mode, expected):
+def test_whoever_cannot_read_the_data_is_shut_out(closed, mode, expected):
     """The working folder guards the data and the run alike."""
     os.chmod(closed, mode)
+    (folder := Path("run")).mkdir(0o755)
+    data_audience(typed(process_config(TINY, overrides=SETTINGS)).dataset, folder).restrict(folder)
+    assert stat.S_IMODE(folder.stat().st_mode) == expected
+
+
+def test_a_run_and_its_report_are_no_more_open_than_the_data():
+    os.chmod("ward 7", expected := 0o700)
     run = train("dataset.path=ward 7", "trainer.num_epochs=1", config=TOY)
     assert command("report", run.path, "--out", "page.html") == 0
     assert [stat.S_IMODE(os.stat(path).st_mode) for path in (run.path, "page.html")] == [expected, expected & 0o644]

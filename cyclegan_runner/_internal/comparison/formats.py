@@ -36,6 +36,10 @@ class ShownBlock(NamedTuple):
     caption: list[str]
     parts: list[Cells]  # The runs, the means over seeds, and the baseline.
 
+    def filled_columns(self) -> list[int]:
+        columns = zip(*(row for part in self.parts for row in part), strict=True)
+        return [number for number, column in enumerate(columns) if any(column)]
+
 
 def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
     """The headings, and the blocks."""

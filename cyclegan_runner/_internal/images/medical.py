@@ -14,13 +14,13 @@ _SUFFIXES = _VOLUME_SUFFIXES | kinds.SLIDE_SUFFIXES | {".mrxs", ".vms", ".vmu", 
 _OPENED_PHOTOS = 200  # A DICOM file may be called .jpg, but opening every photo would slow each launch.
 
 
-def is_any_medical(files: Iterable[Path]) -> bool:
+def is_any_medical(files: Iterable[str]) -> bool:
     photos = 0
     for file in files:
-        suffix = kinds.split_suffix(file.name)[1].lower()
+        suffix = kinds.split_suffix(file)[1].lower()
         photos += suffix in kinds.STILL_SUFFIXES
         is_passed_over = suffix in TEXT_SUFFIXES or (suffix in kinds.STILL_SUFFIXES and photos > _OPENED_PHOTOS)
-        if suffix in _SUFFIXES or (not is_passed_over and _has_medical_content(file)):
+        if suffix in _SUFFIXES or (not is_passed_over and _has_medical_content(Path(file))):
             return True
     return False
 

@@ -56,7 +56,7 @@ def name_results(
         waiting = {source: remaining for source, remaining in waiting.items() if source not in named}
         renamed |= waiting.keys()
     if renamed:
-        changes = some_of(f"{source} becomes {named[source][0][0]}" for source in sorted(renamed))
+        changes = some_of(f"{readers[each].files[0]} becomes {named[each][0][0]}" for each in sorted(renamed))
         log.warning("%d input(s) share a name with another, so %s", len(renamed), changes)
     return named
 

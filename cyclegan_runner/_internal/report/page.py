@@ -75,6 +75,9 @@ def comparison_page(table: Table, pictures: dict[str, list[tuple[str, Image.Imag
         title=" vs ".join(folders) if len(folders) <= 2 else f"{len(folders)} runs",
         headings=headings,
         blocks=blocks,
+        # A last column would be out of sight, so the causes stand below each table.
+        errors={record["run"]: record["error"] for block in table.blocks for record in block.runs if record["error"]},
+        error_column=len(headings) - 1 if table.columns[-1] == "error" else None,
         colours={label: colour(number) for number, label in enumerate(list(metrics)[:HIGHLIGHTED])},
         warnings=table.warnings,
         strips=strips,

@@ -12,7 +12,7 @@ from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.model_card import Card
 
 _MAX_SHEETS, _SHEET_WIDTH, _STRIP_WIDTH = 30, 1400, 1000
-_BYTES_PER_PIXEL = 0.5  # A picture that takes more, as noise does, gets a lower quality.
+_PICTURE_BYTES = 600_000  # One that takes more, as a large and noisy one does, gets a lower quality.
 
 
 def embedded_sheets(folder: RunFolder, best: dict[str, Card], max_bytes: int) -> list[dict[str, Any]]:
@@ -52,7 +52,7 @@ def picture_url(picture: Path | Image.Image, max_width: int = _SHEET_WIDTH) -> s
     image.thumbnail((max_width, 4 * max_width))
     for quality, subsampling in ((88, 0), (75, 2), (40, 2)):
         image.save(jpeg := io.BytesIO(), "JPEG", quality=quality, subsampling=subsampling)
-        if jpeg.tell() <= _BYTES_PER_PIXEL * image.width * image.height:
+        if jpeg.tell() <= _PICTURE_BYTES:
             break
     return data_url(jpeg.getvalue(), "image/jpeg")
 
