@@ -10,7 +10,7 @@
 #SBATCH --job-name=cyclegan
 #SBATCH --nodes=1
 #SBATCH --cpus-per-task=4
-#SBATCH --mem-per-cpu=4G
+#SBATCH --mem=32G
 #SBATCH --time=24:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue

@@ -1,5 +1,6 @@
 """Never make these fixtures anew: they stand for what users have stored."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import tifffile
 from PIL import Image
 from safetensors.numpy import load_file
-from support.files import add_later_kinds, write_ward
+from support.files import add_later_kinds, noise, write_dicom, write_ward
 from support.launch import ROOT, Run, build, command
 from support.seeded import blocks
 
@@ -18,6 +19,8 @@ from cyclegan_runner._internal.bot.views import describe
 from cyclegan_runner._internal.notify.privacy import is_private
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.model_card import read_card
+from cyclegan_runner._internal.tracking.sent import read_sent
+from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -95,3 +98,30 @@ def test_a_run_that_was_scored_on_its_test_images_keeps_its_split_and_becomes_pr
     assert [read_card(run.path / f"models/best/{name}.keras")["epoch"] for name in ("a2b", "b2a")] == [2, 1]
     assert bot.headlines == ["stored started", "stored finished"] and "photo" not in bot.messages[-1]
     assert command("compare", run.path) == 0 and "best epoch, on 2 test images" in capsys.readouterr().out
+
+
+def test_a_stored_split_scoring_record_tracker_record_and_record_of_results(capsys):
+    shutil.unpack_archive(FIXTURES / "stored-split-1/run.tar.xz")
+    run = RunFolder(Path("experiments/stored"))
+
+    def validation_images():
+        config = process_config(None, checkpoint=run.checkpoints / "epoch-0001")
+        return np.stack(list(get_data_loader(config).held_out("val")["a"]))
+
+    before = validation_images()
+    for number, domain in itertools.product(range(100, 140), "AB"):
+        write_dicom(
+            f"ward/train{domain}/{number}.dcm",
+            noise((16, 16), seed=number),
+            f"2.{number}",
+            bits=8,
+            PatientID=str(number),
+        )
+    np.testing.assert_array_equal(validation_images(), before)
+    assert (
+        len(before) == 4 and command("compare", run.path) == 0 and "on 2 validation images" in capsys.readouterr().out
+    )
+    [sent] = read_sent(run, "wandb").values()
+    assert (sent.step, sent.sheet) == (3, 0)
+    assert command("translate", run.path, "ward/testA", "--out", "out", "--skip-existing") == 0
+    assert "Skipping 2" in capsys.readouterr().out

@@ -66,7 +66,7 @@ def leaves_the_queue():
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"), [([], "cpu=16,mem=64G,node=1,"), (["--mem=8G", "-c1"], "cpu=4,mem=8G,")]
+    ("flags", "expected"), [([], "cpu=16,mem=32G,node=1,"), (["--mem=8G", "-c1"], "cpu=4,mem=8G,")]
 )
 def test_a_job_asks_for_one_node_with_cores_and_memory(submit, flags, expected):
     job = slurm("sbatch", "--parsable", "--hold", "--ntasks=4", *flags, ROOT / "scripts/slurm.sbatch")

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nibabel
@@ -186,14 +187,23 @@ def test_best_follows_a_live_run_and_step_checkpoints_keep_their_names(weights):
 
 
 @pytest.mark.slow
-def test_a_medical_run_offers_no_test_image():
-    for folder in ("trainA", "trainB", "testA", "testB"):
-        write_nifti(f"data/{folder}/Roe.nii", noise((16, 16, 2), seed=len(folder) + ord(folder[-1])))
-    _, link = serve(train("dataset.path=data", "dataset.channels=1").path)
+def test_a_medical_run_offers_no_test_image_and_a_hang_up_leaves_no_upload():
+    for seed, folder in enumerate(("trainA", "trainB", "testA", "testB")):
+        write_nifti(f"data/{folder}/Roe.nii", noise((16, 16, 2), seed=seed))
+    launch, link = serve(train("dataset.path=data", "dataset.channels=1").path)
     (visitor := requests.Session()).get(link)
     address = link.partition("/?")[0]
     assert visitor.get(f"{address}/choices").json()["examples"] == {}
     assert visitor.get(f"{address}/examples/a2b/0").status_code == 404
+
+    write_nifti("long.nii", noise((32, 32, 5000)))
+    query = {"name": "../../long.nii", "direction": "a2b", "checkpoint": "final"}
+    with ThreadPoolExecutor() as threads:
+        threads.submit(visitor.put, f"{address}/translation", Path("long.nii").read_bytes(), params=query)
+        assert wait_until(files_kept)[0].parent.name == "in"
+        launch.process.send_signal(signal.SIGHUP)
+    launch.wait(129)
+    assert not list(Path("scratch").glob("cyclegan-runner-serve-*"))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from cyclegan_runner._internal.console import log
 from cyclegan_runner._internal.runs.folder import RunFolder
 from cyclegan_runner._internal.runs.metrics import Row
 from cyclegan_runner._internal.runs.status import Status
+from cyclegan_runner._internal.watchdog.signals import exit_status
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
@@ -35,7 +36,7 @@ class Report(Callback):
             self._write(trainer, "running")
 
     def on_end(self, trainer: BaseTrainer) -> None:
-        if trainer.finished or not str(trainer.stop_reason).startswith("SIG"):  # A kill may follow a signal soon.
+        if trainer.finished or not exit_status(trainer.stop_reason):  # A kill may follow a signal soon.
             self._write(trainer, "finished" if trainer.finished else "stopped")
 
     def _write(self, trainer: BaseTrainer, state: str) -> None:

@@ -20,7 +20,7 @@ def warn_of_shrinking(readers: list[Reader], generator: Generator) -> None:
     if drastic := [path for path, factor in factors.items() if factor > 4]:
         log.warning(
             "%d image(s) will be shrunk up to %.0f× to the trained scale and enlarged again, which blurs them: %s. "
-            "If the model was trained on tiles of such images, use --scale native.",
+            "If the model was trained on tiles of such images, use translate --scale native.",
             *(len(drastic), max(factors.values()), some_of(drastic)),
         )
     elif shrunk := sum(factor > 1 for factor in factors.values()):

@@ -33,6 +33,7 @@ function emptyResult() {
   byId("pictures").hidden = true;
   byId("warnings").textContent = "";
   download.removeAttribute("href");
+  download.removeAttribute("download");
   download.ariaDisabled = "true";
   objectUrls.splice(0).forEach(URL.revokeObjectURL);
 }

@@ -36,7 +36,7 @@ def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int |
         "job-name=" + re.sub(r"[^\w.-]", "_", folder.name),
         f"array=0-{len(launches) - 1}" + f"%{jobs}" * bool(jobs),
         *["gres=gpu:1"] * (not cpu),
-        *("nodes=1", "cpus-per-task=4", "mem-per-cpu=4G"),
+        *("nodes=1", "cpus-per-task=4", "mem=16G"),
         *[f"output={logs}/slurm-%A_%a.out"] * bool(re.fullmatch(r"[\w./-]+", str(logs))),  # SLURM has no quoting.
         *("time=24:00:00", "signal=B:USR1@300", "requeue", "open-mode=append"),
     ]

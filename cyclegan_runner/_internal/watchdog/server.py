@@ -65,7 +65,7 @@ class Watchdog:
         self._supervisor: str | None = None
         self._remote_stack: str | None = None
         self._farewell: Event | None = None
-        self._has_written_the_end = False
+        self._owes_report = False
         self._tasks: list[asyncio.Task[None]] = []
         self._log_lines = logging.handlers.BufferingHandler(capacity=1000)
         log.setLevel(logging.INFO)
@@ -124,7 +124,7 @@ class Watchdog:
             if run := run_folder(self._states):
                 show_ending(run)
 
-        if self._has_written_the_end:
+        if self._owes_report:
             (writing := threading.Thread(target=write, daemon=True)).start()
             await _until(lambda: not writing.is_alive(), _REPORT_SECONDS)
 
@@ -241,7 +241,7 @@ class Watchdog:
         log.info("%s", text)
         if not is_in_sweep() or verdict.state == "failed" or verdict.reason == LAUNCHER_DIED:
             self._messages.send(*message_to_send(self._states, verdict), run_folder(self._states))
-        self._has_written_the_end = True
+        self._owes_report = not verdict.orderly or bool(exit_status(verdict.reason))  # Else the master has had time.
         # Before the ranks leave, since a container or a scheduler's job ends with them.
         await asyncio.gather(self._show_ending(), _until(lambda: not self._messages.busy, _DELIVERY_SECONDS))
         return text
