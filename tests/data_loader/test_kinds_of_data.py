@@ -191,10 +191,9 @@ def test_masks_follow_their_slices_and_windows(same_b):
 
 
 def test_evaluate_scores_val_where_there_is_no_test(weights, capsys):
-    for split in ("train", "val"):
-        for seed in range(2):
-            Image.fromarray(noise((16, 32, 3), seed=seed)).save(at(f"data/{split}/{seed}.png"))
+    for seed, split in enumerate(["train", "val"] * 2):
+        Image.fromarray(noise((16, 32, 3), seed=seed)).save(at(f"data/{split}/{seed}.png"))
     negating_model(direction="a2b")
     assert command("evaluate", "model.keras", "--config", TINY, "dataset.path=data", PAIRED) == 0
     said = capsys.readouterr()
-    assert "psnr" in said.out and "scores of the validation images" in said.err
+    assert "psnr" in said.out and "scores are of the validation images" in said.err
