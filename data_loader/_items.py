@@ -44,9 +44,7 @@ class Items:
                 masks = find_masks(Path(folder), self._reading(4, exact=True), files, f"dataset.masks_{domain}")
                 self.files[f"mask_{domain}"] = masks
         self._lead = next(iter(self.files.values()))
-        self.stems = list(map(self._lead.stem, self._lead.names))
-        """Each file's name without its extension. A volume in many files counts as one."""
-        many = [file for file in range(len(self._lead.names)) if self._holds_many(file)]
+        many = [file for file in range(self.file_count) if self._holds_many(file)]
         threads = ThreadPoolExecutor(4)
         try:
             found = with_progress(threads.map(self._parts_of, many), len(many), "Counting")
@@ -59,17 +57,26 @@ class Items:
         """Drops all but these files, and numbers the items anew."""
         subsets = {files: files.subset(chosen) for files in self.files.values()}
         self.files = {name: subsets[files] for name, files in self.files.items()}
-        self._lead, self.stems = subsets[self._lead], [self.stems[file] for file in chosen]
+        self._lead = subsets[self._lead]
         self._parts = {new: self._parts[old] for new, old in enumerate(chosen) if old in self._parts}
         self._number_items()
 
     def _number_items(self) -> None:
-        self._ends = np.cumsum([len(self._parts.get(file, [0])) for file in range(len(self._lead.names))])
+        self._ends = np.cumsum([len(self._parts.get(file, [0])) for file in range(self.file_count)])
         if not len(self):
             raise UsageError(f"every slice in {self._lead.folder} is empty.")
 
     def __len__(self) -> int:
         return int(self._ends[-1])
+
+    @property
+    def file_count(self) -> int:
+        """A pair, or a volume in many files, counts as one."""
+        return len(self._lead.names)
+
+    def stems(self) -> list[str]:
+        """Each file's name without its extension."""
+        return list(map(self._lead.stem, self._lead.names))
 
     def paths(self, item: int) -> list[str]:
         return list(dict.fromkeys(files.path(self.locate(item)[0]) for files in self.files.values()))

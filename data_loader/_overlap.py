@@ -29,7 +29,7 @@ class Overlap:
     def cases(self, source: Source) -> list[str]:
         """For each file, what it is held out with: its patient if that is known, or else its name."""
         first = _pictures_of(source)[0]
-        return [self._patient(first, name) or stem for name, stem in zip(first.names, source.stems, strict=True)]
+        return [self._patient(first, name) or stem for name, stem in zip(first.names, source.stems(), strict=True)]
 
     def find(self, source: Source, held_out: list[Source]) -> dict[int, str]:
         """The numbers of the source's files that are held out too, each with the reason."""
@@ -48,6 +48,11 @@ class Overlap:
             if copies and (len(copies) == len(sides) or not _is_blank(copies[0], file)):
                 found[file] = f"{copies[0].path(file)} (the same as {twins[copies[0].path(file)]})"
         return found
+
+    def forget_files(self) -> None:
+        """Frees what `find` has noted of each file, which takes far more memory than the file's name."""
+        for cache in (self._status, self._probe, self._digest):
+            cache.cache_clear()
 
     def _patient(self, files: Files, name: str) -> str | None:
         reader = files.kept.get(name)

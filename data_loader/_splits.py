@@ -46,18 +46,19 @@ class Splits:
         self.record, rest, taken = record, {}, {}
         for key, source in self._candidates.items():
             digests = set(record.get(key, ()) if key not in self._val_folders else ())
-            held = {file for file, stem in enumerate(source.stems) if digests and _digest(stem) in digests}
+            held = {file for file, stem in enumerate(source.stems() if digests else ()) if _digest(stem) in digests}
             if held:
                 taken[key] = source.subset(sorted(held), is_training=False)
-            if others := [file for file in range(len(source.stems)) if file not in held]:
+            if others := [file for file in range(source.file_count) if file not in held]:
                 rest[key] = source.subset(others, is_training=True) if held else source
         self.val = self._val_folders | taken
         self.train = self._without(rest, [*taken.values()], "training")
+        self._overlap.forget_files()
 
     def _choose(self, source: Source) -> list[str]:
         """Names and patients alone decide, so every run on this data holds out the same."""
         fraction = self._settings.val_fraction
-        cases = source.stems if self._settings.splits_may_overlap else self._overlap.cases(source)
+        cases = source.stems() if self._settings.splits_may_overlap else self._overlap.cases(source)
         ranked = sorted(set(cases), key=_digest)
         if fraction == "auto":
             images = Counter[str]()
@@ -71,17 +72,16 @@ class Splits:
         elif (count := max(1, round(fraction * len(ranked)))) == len(ranked):
             raise self._nothing_left(source)
         held = set(ranked[:count])
-        return sorted({_digest(stem) for stem, case in zip(source.stems, cases, strict=True) if case in held})
+        return sorted({_digest(stem) for stem, case in zip(source.stems(), cases, strict=True) if case in held})
 
     def _without(self, split: Sources, held_out: list[Source], purpose: str) -> Sources:
         """The split without what is held out. A source that has nothing left is dropped."""
         kept = {}
         for key, source in split.items():
             shared = self._overlap.find(source, held_out) if held_out else {}
-            others = [file for file in range(len(source.stems)) if file not in shared]
-            if shared and (
-                others or purpose != "training" or self._settings.splits_may_overlap
-            ):  # Else it is an error.
+            others = [file for file in range(source.file_count) if file not in shared]
+            will_be_refused = purpose == "training" and not others and not self._settings.splits_may_overlap
+            if shared and not will_be_refused:
                 outcome = "flatter the scores" if self._settings.splits_may_overlap else f"are left out of {purpose}"
                 examples = some_of(shared.values(), limit=2)
                 log.warning("%d %s file(s) are also held out, and %s: %s.", len(shared), purpose, outcome, examples)
@@ -93,7 +93,7 @@ class Splits:
 
     def _nothing_left(self, source: Source) -> UsageError:
         return UsageError(
-            f"dataset.val_fraction={self._settings.val_fraction} would leave none of the {len(source.stems)} file(s) "
+            f"dataset.val_fraction={self._settings.val_fraction} would leave none of the {source.file_count} file(s) "
             f"in {_folders(source)} to train on. Files and patients are held out whole: lower it, or add files."
         )
 

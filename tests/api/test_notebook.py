@@ -67,7 +67,9 @@ def test_the_quickstart(installed):
     assert '<progress value="3.0000" max="3"' in bar["text/html"] and "epoch 3/3, step 6" in bar["text/html"]
     assert picture(sheet).tobytes() == Image.open("experiments/quickstart/samples/epoch-0003.png").tobytes()
     assert not [output for output in trained if output.get("name") == "stderr" or "main.py" in output.get("text", "")]
-    assert all(text in shown[0].data["text/html"] for text in ("finished, epoch 3 of 3", "image/jpeg", "loss/cycle"))
+    assert all(
+        text in shown[0].data["text/html"] for text in (">finished<", "epoch 3 of 3", "image/jpeg", "loss/cycle")
+    )
     assert picture(curves[0].data).width > 400 and picture(translated[0].data).size == (640, 128)
 
 

@@ -32,6 +32,7 @@ def old_main(tmp_path_factory):
 )
 def test_the_same_bits(old_main, settings, ranks):
     add_later_kinds("data")
+    shutil.copytree(old_main[1].parent / "datasets/demo", "datasets/demo")  # Today's demo has other pictures.
     main("--config", TINY, *settings, "trainer.max_steps=2", program=old_main, ranks=ranks)
     shutil.copytree("experiments/tiny", "experiments/new")
     main("--config", TINY, *settings, "--chkpt", "latest", program=old_main, ranks=ranks)

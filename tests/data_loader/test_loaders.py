@@ -180,6 +180,8 @@ def test_a_hundred_thousand_files_cost_only_their_names():
     for number in range(100_000):
         os.link(f"data/trainA/0{number % 2}.png", f"data/trainA/{number:06d}.png")
     Path("data/trainB").symlink_to("trainA")
+    for domain in "AB":
+        fill(f"data/test{domain}", 2, size=(30, 30))
     began = time.process_time()
     source = loader()
     source.fingerprint(), source.sample(0)
