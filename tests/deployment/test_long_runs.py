@@ -27,4 +27,5 @@ def test_horse2zebra_at_the_paper_s_settings():
 
 
 def test_the_whole_demo_raises_no_warning(bot):
-    assert "warning" not in main() and bot.headlines == ["demo started", "demo finished"]
+    assert "warning" not in Launch().wait(0, seconds=1500)
+    assert bot.headlines == ["demo started", "demo finished"]
