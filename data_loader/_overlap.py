@@ -26,10 +26,10 @@ class Overlap:
         self._status = functools.cache(os.stat)
         self._probe, self._digest = functools.cache(self._read_probe), functools.cache(_digest)
 
-    def cases(self, source: Source) -> list[str]:
-        """For each file, what it is held out with: its patient if that is known, or else its name."""
+    def cases(self, source: Source, stems: list[str]) -> list[str]:
+        """For each file, what it is held out with: its patient if that is known, or else its stem."""
         first = _pictures_of(source)[0]
-        return [self._patient(first, name) or stem for name, stem in zip(first.names, source.stems(), strict=True)]
+        return [self._patient(first, name) or stem for name, stem in zip(first.names, stems, strict=True)]
 
     def find(self, source: Source, held_out: list[Source]) -> dict[int, str]:
         """The numbers of the source's files that are held out too, each with the reason."""

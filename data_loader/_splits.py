@@ -57,8 +57,8 @@ class Splits:
 
     def _choose(self, source: Source) -> list[str]:
         """Names and patients alone decide, so every run on this data holds out the same."""
-        fraction = self._settings.val_fraction
-        cases = source.stems() if self._settings.splits_may_overlap else self._overlap.cases(source)
+        fraction, stems = self._settings.val_fraction, source.stems()
+        cases = stems if self._settings.splits_may_overlap else self._overlap.cases(source, stems)
         ranked = sorted(set(cases), key=_digest)
         if fraction == "auto":
             images = Counter[str]()
@@ -72,7 +72,7 @@ class Splits:
         elif (count := max(1, round(fraction * len(ranked)))) == len(ranked):
             raise self._nothing_left(source)
         held = set(ranked[:count])
-        return sorted({_digest(stem) for stem, case in zip(source.stems(), cases, strict=True) if case in held})
+        return sorted({_digest(stem) for stem, case in zip(stems, cases, strict=True) if case in held})
 
     def _without(self, split: Sources, held_out: list[Source], purpose: str) -> Sources:
         """The split without what is held out. A source that has nothing left is dropped."""

@@ -68,7 +68,7 @@ def test_the_quickstart(installed):
     assert picture(sheet).tobytes() == Image.open("experiments/quickstart/samples/epoch-0003.png").tobytes()
     assert not [output for output in trained if output.get("name") == "stderr" or "main.py" in output.get("text", "")]
     assert all(
-        text in shown[0].data["text/html"] for text in (">finished<", "epoch 3 of 3", "image/jpeg", "loss/cycle")
+        text in shown[0].data["text/html"] for text in ("finished</b>, epoch 3 of 3", "image/jpeg", "loss/cycle")
     )
     assert picture(curves[0].data).width > 400 and picture(translated[0].data).size == (640, 128)
 

@@ -26,7 +26,7 @@ def test_an_install_works_from_an_empty_folder(source, tmp_path_factory):
 
     assert "cyclegan-runner translate" in main(*SHORT, **installed)
     main("translate", "demo", ROOT / "datasets/demo/testA", "--out", "out", **installed)
-    assert len(list(Path("out").glob("*.png"))) == 60
+    assert len(set(Path("out").iterdir()) - {Path("out/.results")}) == 60
     assert "cyclegan-runner install-horovod" in main("--horovod", expected=2, **installed)
     main("install-horovod", **installed)
     main("-np", 2, "cyclegan-runner", "--horovod", "--config", TINY, **installed | {"program": ["horovodrun"]})
