@@ -13,7 +13,7 @@ RUN apt-get update \
 WORKDIR /opt/runner
 COPY requirements requirements
 COPY scripts/setup scripts/install-horovod scripts/
-COPY cyclegan_runner/_internal/cluster/*horovod* cyclegan_runner/_internal/cluster/
+COPY cyclegan_runner/_internal/services/cluster/*horovod* cyclegan_runner/_internal/services/cluster/
 RUN ./scripts/setup gpu && ./scripts/install-horovod --mpi --nccl
 
 # CUDA and NCCL come from the lock file. NVIDIA's own base would only add a demand for a recent driver.
@@ -40,7 +40,7 @@ RUN apt-get update \
 WORKDIR /opt/runner
 COPY requirements requirements
 COPY scripts/setup scripts/install-horovod scripts/
-COPY cyclegan_runner/_internal/cluster/*horovod* cyclegan_runner/_internal/cluster/
+COPY cyclegan_runner/_internal/services/cluster/*horovod* cyclegan_runner/_internal/services/cluster/
 RUN ./scripts/install-horovod
 
 FROM ${CPU_BASE} AS cpu

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from cyclegan_runner._internal.commands.cli import run_command
+from cyclegan_runner._internal.entry.commands.cli import run_command
 
 __all__ = ["main"]
 
@@ -11,9 +11,9 @@ __all__ = ["main"]
 def train(flags: Namespace) -> None:
     """Trains as the flags say."""
     # Imported here, so that --help and the small commands start at once.
-    from cyclegan_runner._internal.commands.print_flags import print_config, print_model
-    from cyclegan_runner._internal.launch.launch import Launch
-    from cyclegan_runner._internal.launch.process import watched_process
+    from cyclegan_runner._internal.entry.commands.print_flags import print_config, print_model
+    from cyclegan_runner._internal.running.launch.launch import Launch
+    from cyclegan_runner._internal.running.launch.process import watched_process
     from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
     from cyclegan_runner.utils.config import process_config
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from dotmap import DotMap
 
-from cyclegan_runner._internal.cluster.devices import run_passes_side_by_side
-from cyclegan_runner._internal.config.limits import refuse_if_over_memory
-from cyclegan_runner._internal.config.methods import method_named
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.launch.launch import Launch
-from cyclegan_runner._internal.launch.turn import only_training_thread
-from cyclegan_runner._internal.old_names import hand_over
-from cyclegan_runner._internal.registry import make_loader, make_model, with_options
+from cyclegan_runner._internal.ground.config.limits import refuse_if_over_memory
+from cyclegan_runner._internal.ground.config.methods import method_named
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.short_names import share_with_full_name
+from cyclegan_runner._internal.running.launch.launch import Launch
+from cyclegan_runner._internal.running.launch.turn import only_training_thread
+from cyclegan_runner._internal.services.cluster.devices import run_passes_side_by_side
+from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.utils.schema import Config
@@ -57,9 +57,9 @@ def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tupl
 
 def _prepare(trainer: "BaseTrainer[Any]", launch: Launch) -> None:
     """Gives the trainer its starting state and its callbacks."""
-    from cyclegan_runner._internal.callbacks.assembly import all_callbacks
-    from cyclegan_runner._internal.callbacks.checkpoints import restore
-    from cyclegan_runner._internal.launch.first_weights import first_weights
+    from cyclegan_runner._internal.running.callbacks.assembly import all_callbacks
+    from cyclegan_runner._internal.running.callbacks.checkpoints import restore
+    from cyclegan_runner._internal.running.launch.first_weights import first_weights
 
     users = _users_callbacks(launch)
     fingerprint = trainer.data_loader.fingerprint() if trainer.cluster.is_master else ""
@@ -88,4 +88,4 @@ def _users_callbacks(launch: Launch) -> dict[str, Callback]:
     return callbacks
 
 
-hand_over(__name__)
+share_with_full_name(__name__)

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from cyclegan_runner._internal.run_errors import FIRST_NAN
+from cyclegan_runner._internal.ground.run_errors import FIRST_NAN
 
 _UNCHECKED = (b"CheckNumerics", b"Const", b"Placeholder")
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from cyclegan_runner._internal.rewrites.rewrite import all_layers
-from cyclegan_runner._internal.runs.state import weights_of
+from cyclegan_runner._internal.services.rewrites.rewrite import all_layers
+from cyclegan_runner._internal.services.runs.state import weights_of
 from cyclegan_runner.utils.schema import TrainerConfig
 
 

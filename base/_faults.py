@@ -4,9 +4,9 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.console import duration, log
-from cyclegan_runner._internal.run_errors import HangError, OtherRankError, is_outage
+from cyclegan_runner._internal.ground.log.console import duration, log
+from cyclegan_runner._internal.ground.run_errors import HangError, OtherRankError, is_outage
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner.base._prefetch import Feed
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import RunError

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.run_errors import FinalError
+from cyclegan_runner._internal.ground.run_errors import FinalError
 from cyclegan_runner.base._step import Step
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.progress import Progress

@@ -10,11 +10,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.rewrites.patterns import is_per_sample, runs_keras_call, takes_any_batch
-from cyclegan_runner._internal.rewrites.recompute import run_recomputed, stretches
-from cyclegan_runner._internal.rewrites.rewrite import Node, Rewritten, Step, Swap, Values, run_steps
-from cyclegan_runner._internal.update import recall, training, update
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.rewrites.patterns import is_per_sample, runs_keras_call, takes_any_batch
+from cyclegan_runner._internal.services.rewrites.recompute import run_recomputed, stretches
+from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Step, Swap, Values, run_steps
+from cyclegan_runner._internal.services.step.update import recall, training, update
 from cyclegan_runner.base._numerics import batches_passes, rewrite_rules
 from cyclegan_runner.utils.schema import TrainerConfig
 

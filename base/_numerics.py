@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import keras
 import tensorflow as tf
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.rewrites import fast
-from cyclegan_runner._internal.rewrites.pooling import max_pool_by_slices
-from cyclegan_runner._internal.rewrites.precision import in_half_precision
-from cyclegan_runner._internal.rewrites.rewrite import Rule, all_layers
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.rewrites import fast
+from cyclegan_runner._internal.services.rewrites.pooling import max_pool_by_slices
+from cyclegan_runner._internal.services.rewrites.precision import in_half_precision
+from cyclegan_runner._internal.services.rewrites.rewrite import Rule, all_layers
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import TrainerConfig
 

@@ -5,10 +5,10 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.run_errors import is_outage
-from cyclegan_runner._internal.schedule import lr_factor
-from cyclegan_runner._internal.step_inputs import keyed_sample, packed
+from cyclegan_runner._internal.ground.run_errors import is_outage
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.step.inputs import keyed_sample, packed
+from cyclegan_runner._internal.services.step.schedule import lr_factor
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Sample
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.schema import Config

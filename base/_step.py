@@ -9,11 +9,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.cluster.programs import WontCompileError, run_as_programs
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.step_inputs import unpacked
-from cyclegan_runner._internal.update import training
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.cluster.programs import WontCompileError, run_as_programs
+from cyclegan_runner._internal.services.step.inputs import unpacked
+from cyclegan_runner._internal.services.step.update import training
 from cyclegan_runner.base._anomaly import each_op_checked
 from cyclegan_runner.base._average import WeightAverage
 from cyclegan_runner.base._group import Group, Update

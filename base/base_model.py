@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from cyclegan_runner._internal.update import note_stat
+from cyclegan_runner._internal.services.step.update import note_stat
 from cyclegan_runner.base._network import Network
 from cyclegan_runner.utils.schema import Config, OptimizerConfig
 

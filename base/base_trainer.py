@@ -10,12 +10,20 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from cyclegan_runner._internal.activity import CALLBACKS, FIRST_STEP, READING, SETTING_UP, STEP, WAITING, Activity
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.run_errors import outage_patience
-from cyclegan_runner._internal.runs import state as named
-from cyclegan_runner._internal.schedule import epoch_is_due, epoch_is_scored, lr_factor
+from cyclegan_runner._internal.ground.activity import (
+    CALLBACKS,
+    FIRST_STEP,
+    READING,
+    SETTING_UP,
+    STEP,
+    WAITING,
+    Activity,
+)
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.run_errors import outage_patience
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.runs import state as named
+from cyclegan_runner._internal.services.step.schedule import epoch_is_due, epoch_is_scored, lr_factor
 from cyclegan_runner.base._average import WeightAverage
 from cyclegan_runner.base._faults import Faults
 from cyclegan_runner.base._finite import LossRecord

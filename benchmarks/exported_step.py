@@ -27,12 +27,12 @@ def array_for(number: int, spec: dict[str, Any]) -> np.ndarray:
 
 def export(folder: Path, config_file: str, *overrides: str) -> None:
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-    from cyclegan_runner._internal.cluster.devices import load_tensorflow  # noqa: PLC2701
+    from cyclegan_runner._internal.services.cluster.devices import load_tensorflow  # noqa: PLC2701
 
     load_tensorflow()
     import tensorflow as tf
 
-    from cyclegan_runner._internal.step_inputs import keyed_sample, packed  # noqa: PLC2701
+    from cyclegan_runner._internal.services.step.inputs import keyed_sample, packed  # noqa: PLC2701
     from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
     from cyclegan_runner.utils.config import process_config
 

@@ -12,16 +12,16 @@ Importing this is quick: TensorFlow loads when something needs it.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from cyclegan_runner._internal.old_names import serve_old_names
-from cyclegan_runner._internal.project import VERSION
+from cyclegan_runner._internal.ground.short_names import enable_short_names
+from cyclegan_runner._internal.ground.system.project import VERSION
 
 if TYPE_CHECKING:
-    from cyclegan_runner._internal.api.models import evaluate, load
-    from cyclegan_runner._internal.api.run import Run, open_run
-    from cyclegan_runner._internal.api.training import train
-    from cyclegan_runner._internal.cluster.cluster import Cluster
-    from cyclegan_runner._internal.images.images import ImageError, read_image
-    from cyclegan_runner._internal.inference.translate import ImageTranslator
+    from cyclegan_runner._internal.entry.api.models import evaluate, load
+    from cyclegan_runner._internal.entry.api.run import Run, open_run
+    from cyclegan_runner._internal.entry.api.training import train
+    from cyclegan_runner._internal.results.inference.translate import ImageTranslator
+    from cyclegan_runner._internal.services.cluster.cluster import Cluster
+    from cyclegan_runner._internal.services.images.images import ImageError, read_image
     from cyclegan_runner.base.base_data_loader import BaseDataLoader
     from cyclegan_runner.base.base_model import BaseModel
     from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -53,13 +53,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "train": "_internal.api.training",
-    "Run": "_internal.api.run",
-    "open_run": "_internal.api.run",
-    "load": "_internal.api.models",
-    "evaluate": "_internal.api.models",
-    "ImageError": "_internal.images.images",
-    "read_image": "_internal.images.images",
+    "train": "_internal.entry.api.training",
+    "Run": "_internal.entry.api.run",
+    "open_run": "_internal.entry.api.run",
+    "load": "_internal.entry.api.models",
+    "evaluate": "_internal.entry.api.models",
+    "ImageError": "_internal.services.images.images",
+    "read_image": "_internal.services.images.images",
     "BaseDataLoader": "base.base_data_loader",
     "Callback": "base.callback",
     "Config": "utils.schema",
@@ -69,8 +69,8 @@ _MODULES = {
 _MODULES_WITH_TENSORFLOW = {
     "BaseModel": "base.base_model",
     "BaseTrainer": "base.base_trainer",
-    "Cluster": "_internal.cluster.cluster",
-    "ImageTranslator": "_internal.inference.translate",
+    "Cluster": "_internal.services.cluster.cluster",
+    "ImageTranslator": "_internal.results.inference.translate",
     "Translator": "models.translator",
 }
 
@@ -84,7 +84,7 @@ def main() -> int:
 
 def _import_on_first_use(name: str) -> Any:
     if name in _MODULES_WITH_TENSORFLOW:
-        from cyclegan_runner._internal.cluster.devices import load_tensorflow
+        from cyclegan_runner._internal.services.cluster.devices import load_tensorflow
 
         load_tensorflow()
     elif name not in _MODULES:
@@ -99,4 +99,4 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
     __getattr__ = _import_on_first_use
 
-serve_old_names()
+enable_short_names()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.images.pixels import PixelFormat, cover_scale, resize
+from cyclegan_runner._internal.services.images.pixels import PixelFormat, cover_scale, resize
 from cyclegan_runner.data_loader._files import Picture
 from cyclegan_runner.utils.schema import DatasetConfig
 

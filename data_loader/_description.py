@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.images.decoded import ImageError, type_range
-from cyclegan_runner._internal.images.formats.reader import Reader
+from cyclegan_runner._internal.services.images.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.images.formats.reader import Reader
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._survey import is_ct

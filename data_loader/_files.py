@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.images.decoded import ImageError
-from cyclegan_runner._internal.images.formats.opening import open_all, open_file
-from cyclegan_runner._internal.images.formats.reader import Reader, Reading, Size
-from cyclegan_runner._internal.images.kinds import STILL_SUFFIXES, split_suffix
-from cyclegan_runner._internal.images.listing import list_images
-from cyclegan_runner._internal.images.pixels import percentile_range
-from cyclegan_runner._internal.progress_lines import with_progress
-from cyclegan_runner._internal.run_errors import is_outage
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.run_errors import is_outage
+from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.images.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.images.formats.reader import Reader, Reading, Size
+from cyclegan_runner._internal.services.images.kinds import STILL_SUFFIXES, split_suffix
+from cyclegan_runner._internal.services.images.listing import list_images
+from cyclegan_runner._internal.services.images.pixels import percentile_range
 from cyclegan_runner.utils.errors import some_of
 
 

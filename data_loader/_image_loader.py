@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.images.cache import Cache
-from cyclegan_runner._internal.images.decoded import ImageError
-from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.run_errors import UnreadableError, outage_patience
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
+from cyclegan_runner._internal.services.images.cache import Cache
+from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
 from cyclegan_runner.data_loader._augment import centre_crop, random_crop, random_crop_of_mask
 from cyclegan_runner.data_loader._description import describe

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.images.cache import Cache
-from cyclegan_runner._internal.images.decoded import ImageError
-from cyclegan_runner._internal.images.pixels import PixelFormat
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.images.cache import Cache
+from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 from cyclegan_runner.data_loader._augment import centre_crop, whole
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._survey import survey

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.images.cache import Cache
-from cyclegan_runner._internal.images.decoded import ImageError, cast
-from cyclegan_runner._internal.images.formats.canvas import Canvas
-from cyclegan_runner._internal.images.formats.reader import LARGE_PIXELS, Reader, Reading
-from cyclegan_runner._internal.images.pixels import cover_scale, resize
-from cyclegan_runner._internal.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.services.images.cache import Cache
+from cyclegan_runner._internal.services.images.decoded import ImageError, cast
+from cyclegan_runner._internal.services.images.formats.canvas import Canvas
+from cyclegan_runner._internal.services.images.formats.reader import LARGE_PIXELS, Reader, Reading
+from cyclegan_runner._internal.services.images.pixels import cover_scale, resize
 from cyclegan_runner.data_loader._files import Files, Picture, naming
 from cyclegan_runner.data_loader._layout import empty_folder
 from cyclegan_runner.data_loader._masks import find_masks, marked

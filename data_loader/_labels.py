@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cyclegan_runner._internal.images.decoded import ImageError
-from cyclegan_runner._internal.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.services.images.decoded import ImageError
 from cyclegan_runner.data_loader._files import Picture
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.errors import UsageError

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from cyclegan_runner._internal.images.public_datasets import PUBLIC_DATASETS
-from cyclegan_runner._internal.project import data_set_at, program
+from cyclegan_runner._internal.ground.system.project import data_set_at, program
+from cyclegan_runner._internal.services.downloads.public_datasets import PUBLIC_DATASETS
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 

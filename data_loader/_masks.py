@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.images.decoded import type_range
-from cyclegan_runner._internal.images.formats.reader import Reading
+from cyclegan_runner._internal.services.images.decoded import type_range
+from cyclegan_runner._internal.services.images.formats.reader import Reading
 from cyclegan_runner.data_loader._files import Files, Picture
 from cyclegan_runner.utils.errors import UsageError, some_of
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from cyclegan_runner._internal.images.decoded import ImageError
+from cyclegan_runner._internal.services.images.decoded import ImageError
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._items import Pictures
 from cyclegan_runner.data_loader._source import Source

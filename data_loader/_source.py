@@ -12,10 +12,10 @@ from typing import Self
 
 import numpy as np
 
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.images.cache import Cache
-from cyclegan_runner._internal.images.decoded import ImageError
-from cyclegan_runner._internal.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.services.images.cache import Cache
+from cyclegan_runner._internal.services.images.decoded import ImageError
 from cyclegan_runner.data_loader._items import Items, Pictures
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig

@@ -4,8 +4,8 @@ import hashlib
 import os
 from collections import Counter
 
-from cyclegan_runner._internal.console import log
-from cyclegan_runner._internal.run_errors import AllHeldOutError
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.run_errors import AllHeldOutError
 from cyclegan_runner.data_loader._overlap import Overlap
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.errors import UsageError, some_of

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cyclegan_runner._internal.images.decoded import type_range
-from cyclegan_runner._internal.images.formats.animation import Animation
-from cyclegan_runner._internal.images.formats.canvas import Canvas
-from cyclegan_runner._internal.images.formats.reader import PixelSize, Reader
-from cyclegan_runner._internal.images.formats.video import Video
-from cyclegan_runner._internal.images.pixels import PixelFormat, cover_scale
+from cyclegan_runner._internal.services.images.decoded import type_range
+from cyclegan_runner._internal.services.images.formats.animation import Animation
+from cyclegan_runner._internal.services.images.formats.canvas import Canvas
+from cyclegan_runner._internal.services.images.formats.reader import PixelSize, Reader
+from cyclegan_runner._internal.services.images.formats.video import Video
+from cyclegan_runner._internal.services.images.pixels import PixelFormat, cover_scale
 from cyclegan_runner.data_loader._files import Picture
 from cyclegan_runner.data_loader._labels import classes_of
 from cyclegan_runner.data_loader._source import Source

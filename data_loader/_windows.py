@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.images.decoded import ImageError
-from cyclegan_runner._internal.images.formats.canvas import Canvas
-from cyclegan_runner._internal.images.formats.reader import Size
-from cyclegan_runner._internal.images.pixels import Box
+from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.images.formats.canvas import Canvas
+from cyclegan_runner._internal.services.images.formats.reader import Size
+from cyclegan_runner._internal.services.images.pixels import Box
 from cyclegan_runner.utils.schema import DatasetConfig
 
 _TRIES = 20

@@ -1,5 +1,5 @@
 """Networks, and one file per method with its losses. No I/O, no ranks."""
 
-from cyclegan_runner._internal.old_names import hand_over
+from cyclegan_runner._internal.ground.short_names import share_with_full_name
 
-hand_over(__name__)
+share_with_full_name(__name__)

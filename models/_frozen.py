@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import layers
 
-from cyclegan_runner._internal.frozen_weights import NAME, as_rgb, frozen_in, rgb_mixture
-from cyclegan_runner._internal.update import recall, remember
+from cyclegan_runner._internal.services.step.update import recall, remember
+from cyclegan_runner._internal.training.frozen_weights import NAME, as_rgb, frozen_in, rgb_mixture
 from cyclegan_runner.base.base_model import BaseModel, Tensor
 from cyclegan_runner.models._layers import fixed_mix
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from cyclegan_runner._internal.frozen_weights import rgb_mixture
+from cyclegan_runner._internal.training.frozen_weights import rgb_mixture
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.models._frozen import TAP_WIDTHS, Features, new_taps
 from cyclegan_runner.models._layers import fixed_mix, zero_pad

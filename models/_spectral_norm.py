@@ -7,7 +7,7 @@ several devices would each write it.
 import keras
 from keras import ops
 
-from cyclegan_runner._internal.rewrites.variables import FollowsUpdates
+from cyclegan_runner._internal.services.rewrites.variables import FollowsUpdates
 from cyclegan_runner.base.base_model import Tensor
 
 

@@ -3,7 +3,7 @@
 import keras
 from keras import layers, ops
 
-from cyclegan_runner._internal.update import run_together
+from cyclegan_runner._internal.services.step.update import run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._layers import initializer

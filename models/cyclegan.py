@@ -1,6 +1,6 @@
 """CycleGAN (Zhu et al. 2017). In the paper's symbols, G is a2b, F is b2a, and D_X, D_Y are the judges."""
 
-from cyclegan_runner._internal.update import note_stat, run_together
+from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models.translator import Parts, Translator, l1

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from cyclegan_runner._internal.update import remember
+from cyclegan_runner._internal.services.step.update import remember
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._projected_networks import DECODER

@@ -16,7 +16,7 @@ def choices(annotation: Any) -> list[str]:
 
 
 def reference() -> str:
-    from cyclegan_runner._internal.config.validation import all_keys  # noqa: PLC2701
+    from cyclegan_runner._internal.ground.config.validation import all_keys  # noqa: PLC2701
 
     lines = []
     for section, fields in itertools.groupby(all_keys(), key=lambda item: item[0].rpartition(".")[0]):

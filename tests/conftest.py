@@ -7,9 +7,9 @@ from support.bot import Bot
 from support.installs import install
 from support.launch import Launch
 
-from cyclegan_runner._internal.cluster.connect import connect
-from cyclegan_runner._internal.console import log_to_terminal
-from cyclegan_runner._internal.hub import DINOV2, RESNET18
+from cyclegan_runner._internal.ground.log.console import log_to_terminal
+from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18
 from cyclegan_runner.utils.errors import UsageError
 
 for name in (
@@ -96,4 +96,4 @@ def installed(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Writing the report takes longer than a toy run does."""
-    monkeypatch.setattr("cyclegan_runner._internal.callbacks.report.Report._write", lambda *_: None)
+    monkeypatch.setattr("cyclegan_runner._internal.running.callbacks.report.Report._write", lambda *_: None)

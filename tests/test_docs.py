@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.launch import ROOT, TINY, TOY, command, train
 
-from cyclegan_runner._internal.commands.cli import COMMANDS, _train_parser
-from cyclegan_runner._internal.config.validation import all_keys
+from cyclegan_runner._internal.entry.commands.cli import COMMANDS, _train_parser
+from cyclegan_runner._internal.ground.config.validation import all_keys
 from cyclegan_runner.utils.config import process_config
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,7 +55,7 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
         "horse2zebra": TOY,
         "evaluation.max_images=100": "evaluation.max_images=2",
     }
-    monkeypatch.setattr("cyclegan_runner._internal.trial.measures._STEP_SECONDS", 0)
+    monkeypatch.setattr("cyclegan_runner._internal.running.trial.measures._STEP_SECONDS", 0)
     for words in commands():
         if words[0] in COMMANDS and not {"--watch", "bot", "serve", "sweep"} & set(words):  # They run for long.
             assert command(*(stand_ins.get(word, word) for word in words)) == 0, words

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner.base.callback import State
 from cyclegan_runner.base.rng import Rng
 

@@ -1,7 +1,7 @@
 """CycleGAN: the generators first; then the discriminators, on the fakes made before that update."""
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.runs.state import prefixed, under
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.runs.state import prefixed, under
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import Batch
 from cyclegan_runner.base.callback import State

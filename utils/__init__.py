@@ -1,5 +1,5 @@
 """The config, its schema, the errors and Telegram messages. Never imports TensorFlow."""
 
-from cyclegan_runner._internal.old_names import hand_over
+from cyclegan_runner._internal.ground.short_names import share_with_full_name
 
-hand_over(__name__)
+share_with_full_name(__name__)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from dotmap import DotMap
 
-from cyclegan_runner._internal.config.editable import LAUNCH, editable, request_of, values_of
-from cyclegan_runner._internal.config.files import read_overrides
-from cyclegan_runner._internal.config.request import make_request
-from cyclegan_runner._internal.config.validation import validate
+from cyclegan_runner._internal.ground.config.editable import LAUNCH, editable, request_of, values_of
+from cyclegan_runner._internal.ground.config.files import read_overrides
+from cyclegan_runner._internal.ground.config.request import make_request
+from cyclegan_runner._internal.ground.config.validation import validate
 from cyclegan_runner.utils.schema import Config
 
 __all__ = ["process_config", "typed"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from cyclegan_runner._internal.key_reads import note_read
+from cyclegan_runner._internal.ground.key_reads import note_read
 
 __all__ = [
     "Config",

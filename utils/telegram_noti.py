@@ -3,9 +3,9 @@
 import logging
 import os
 
-from cyclegan_runner._internal.notify import bot_api
-from cyclegan_runner._internal.notify.delivery import DeliveryError
-from cyclegan_runner._internal.secrets import redact, setting
+from cyclegan_runner._internal.ground.log.secrets import redact, setting
+from cyclegan_runner._internal.services.notify import bot_api
+from cyclegan_runner._internal.services.notify.delivery import DeliveryError
 
 __all__ = ["send_noti_to_telegram"]
 

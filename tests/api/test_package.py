@@ -1,6 +1,7 @@
 """The package as a user's own project sees it, and its public surface."""
 
 import ast
+import graphlib
 import importlib
 import inspect
 import pkgutil
@@ -9,6 +10,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import grimp
 import pytest
 import yaml
 from support.installs import install
@@ -55,9 +57,8 @@ def test_a_user_s_own_modules_stay_theirs(python, ours_first):
     imports = ["import cyclegan_runner as cr; cr.train, cr.load", "import utils, base, inference, trainers, models.net"]
     script = """
 assert utils.MINE and base.MINE and inference.MINE and trainers.MINE and models.net.MINE
-import sys, data_loader.cyclegan_dataloader as old, cyclegan_runner.data_loader.cyclegan_dataloader as new
-from storage.images import read_image
-assert old is new and read_image is cr.read_image and "tensorflow" not in sys.modules
+import sys, data_loader.cyclegan_dataloader as short, cyclegan_runner.data_loader.cyclegan_dataloader as full
+assert short is full and "tensorflow" not in sys.modules
 """
     write({"script.py": "\n".join(imports if ours_first else imports[::-1]) + script})
     main("script.py", program=[python])
@@ -65,13 +66,12 @@ assert old is new and read_image is cr.read_image and "tensorflow" not in sys.mo
 
 
 @pytest.mark.parametrize("first", ["import cyclegan_runner", "pass"])
-def test_old_and_new_names_are_the_same_modules_in_a_clone(first):
+def test_short_and_full_names_are_the_same_modules_in_a_clone(first):
     script = f"""{first}
 import model_trainer_builder, base.callback, utils.errors
-from storage import images
 import cyclegan_runner as cr, cyclegan_runner.model_trainer_builder as builder
 assert base.callback.Callback is cr.Callback and utils.errors.UsageError is cr.UsageError
-assert model_trainer_builder is builder and base is cr.base and images.read_image is cr.read_image
+assert model_trainer_builder is builder and base is cr.base
 """
     main("-c", script, program=[sys.executable], cwd=ROOT)
 
@@ -131,3 +131,18 @@ def test_a_module_with_an_underscore_is_used_only_in_its_own_package():
                 top, *parts = f"{node.module}.{alias.name}".split(".")
                 if top == "cyclegan_runner" and any(re.match("_(?!_|internal)", part) for part in parts):
                     assert parts[0] == path.parent.name, f"{path} imports {node.module}.{alias.name}"
+
+
+def test_the_parts_of_the_layers_import_each_other_without_cycles():
+    """`lint-imports` checks the order of the layers, and this checks what is inside each."""
+
+    def part(module):
+        names = module.split(".")[1:]
+        return ".".join(names[: {"_internal": 3, "utils": 2}.get(names[0], 1)]) if names else ""
+
+    graph, needs = grimp.build_graph("cyclegan_runner", exclude_type_checking_imports=True, cache_dir=None), {}
+    for module in graph.modules:
+        imported = set(map(part, graph.find_modules_directly_imported_by(module)))
+        needs.setdefault(part(module), set()).update(imported - {part(module)})
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("base") < order.index("models") < order.index("trainers")

@@ -11,7 +11,7 @@ from support.steps import first_inputs, losses_of_steps
 from tensorflow.compiler.xla.service.hlo_pb2 import HloProto
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.update import run_together, training
+from cyclegan_runner._internal.services.step.update import run_together, training
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.utils.config import process_config, typed
 

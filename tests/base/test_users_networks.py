@@ -9,7 +9,7 @@ from support.launch import TOY
 from support.seeded import seeded
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.update import training
+from cyclegan_runner._internal.services.step.update import training
 from cyclegan_runner.base._group import Group
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models.networks import patchgan

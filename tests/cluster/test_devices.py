@@ -82,7 +82,7 @@ def test_a_run_continues_on_two_ranks_exactly_and_then_on_one(four_ranks):
 
 
 UNUSED_AVERAGE = """
-from cyclegan_runner._internal.cluster.connect import connect
+from cyclegan_runner._internal.services.cluster.connect import connect
 
 cluster = connect(False, 2, True)
 import tensorflow as tf

@@ -9,8 +9,8 @@ from unittest.mock import MagicMock
 import pytest
 from support.launch import ROOT
 
-from cyclegan_runner._internal.cluster import devices
-from cyclegan_runner._internal.cluster.launcher import Place, check_launch, find_place
+from cyclegan_runner._internal.services.cluster import devices
+from cyclegan_runner._internal.services.cluster.launcher import Place, check_launch, find_place
 from cyclegan_runner.utils.errors import UsageError
 
 

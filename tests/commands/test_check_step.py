@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.launch import TINY, TOY, command, main, train
 
-from cyclegan_runner._internal.trial import measures
+from cyclegan_runner._internal.running.trial import measures
 
 UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 UNREPEATABLE = """

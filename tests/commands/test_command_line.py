@@ -16,7 +16,7 @@ from PIL import Image
 from support.bot import Bot
 from support.launch import FIXTURE_RUN, ROOT, TINY, TOY, Launch, Run, main
 
-from cyclegan_runner._internal.launch.snapshot import snapshot
+from cyclegan_runner._internal.running.launch.snapshot import snapshot
 
 
 @pytest.fixture(scope="module")

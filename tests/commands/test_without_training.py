@@ -8,7 +8,7 @@ import yaml
 from support.launch import FIXTURE_RUN, TOY, command
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.commands.print_flags import print_model
+from cyclegan_runner._internal.entry.commands.print_flags import print_model
 from cyclegan_runner.utils.config import process_config
 
 TELLS_ITS_DEVICES = """

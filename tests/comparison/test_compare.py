@@ -15,8 +15,8 @@ from markdown_it import MarkdownIt
 from support.launch import FIXTURE_RUN, command
 from support.made_up_runs import made_up_run
 
-from cyclegan_runner._internal.runs.folder import RunFolder
-from cyclegan_runner._internal.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.scoring import Scoring
 
 WEIGHT = "model.generator.recons_weight"
 KIDS = {

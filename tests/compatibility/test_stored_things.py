@@ -15,11 +15,11 @@ from support.launch import ROOT, Run, build, command
 from support.seeded import blocks
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.bot.views import describe
-from cyclegan_runner._internal.notify.privacy import is_private
-from cyclegan_runner._internal.runs.folder import RunFolder
-from cyclegan_runner._internal.runs.model_card import read_card
-from cyclegan_runner._internal.tracking.sent import read_sent
+from cyclegan_runner._internal.entry.bot.views import describe
+from cyclegan_runner._internal.results.tracking.sent import read_sent
+from cyclegan_runner._internal.services.notify.privacy import is_private
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 

@@ -7,27 +7,26 @@ import pytest
 from support.launch import PLUGINS, ROOT, TOY, command, train
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.plugins.loading import load_plugin
+from cyclegan_runner._internal.training.plugins.loading import load_plugin
 
 pytestmark = pytest.mark.usefixtures("no_report")
 CALLBACK = """
 import json, keras, utils, helper
-import models.networks as networks, utils.errors
-from base.callback import Callback
+import models.networks as networks
+from cyclegan_runner.base.callback import Callback
 from lib.deep import DEPTH
 from models.mine import WIDTH
-from utils import schema
-from utils.schema import Config
+from trainers.one_way_trainer import OneWayTrainer
 
 class Mine(Callback):
     def on_step(self, trainer):
         from . import late
         from utils import OFFSET
-        assert json.dumps and keras.Model and networks.resnet and schema.Config is Config and utils.errors.RunError
+        assert json.dumps and keras.Model and networks.resnet and OneWayTrainer
         trainer.scores["sum"] = helper.VALUE + DEPTH + WIDTH + late.VALUE + OFFSET
 """
 BESIDE = {
-    "helper.py": "from base.rng import Rng\nVALUE = 1",
+    "helper.py": "from models.translator import l1\nVALUE = 1",
     "lib/__init__.py": "",
     "lib/deep.py": "import lib.deeper\nDEPTH = lib.deeper.DEPTH",
     "lib/deeper.py": "DEPTH = 10",
@@ -57,6 +56,21 @@ def test_a_plugin_imports_the_files_beside_it_and_the_run_keeps_them():
     shutil.rmtree("mine")
     again = train(f"trainer.callbacks.a.use={kept}/my-plugin.py:Mine", "exp.name=again", config=TOY)
     assert again.rows[-1]["eval/sum"] == 11111
+
+
+@pytest.mark.parametrize("packages", [{}, {"utils/__init__.py": "", "models/__init__.py": ""}])
+def test_a_plugin_s_own_modules_come_before_ours_of_the_same_name(packages):
+    plugin = "import models.networks\nfrom utils import config\nfrom utils.config import A\n"
+    plugin += "value = lambda: (A, config.A, models.networks.B)"
+    write(".", {"plugin.py": plugin, "utils/config.py": "A = 1", "models/networks.py": "B = 2", **packages})
+    assert load_plugin("plugin.py:value", "")() == (1, 1, 2)
+
+
+@pytest.mark.parametrize("own", ["utils.py", "utils/__init__.py"])
+def test_a_short_name_that_the_plugin_s_own_module_hides_is_explained(own):
+    write(".", {"plugin.py": "from utils.schema import Config", own: ""})
+    with pytest.raises(cr.UsageError, match=rf"{own} hides .* Import cyclegan_runner.utils.schema instead"):
+        load_plugin("plugin.py:Config", "")
 
 
 def test_a_file_that_is_edited_between_two_runs_is_read_again():

@@ -5,8 +5,8 @@ import re
 import pytest
 from support.launch import ROOT, command
 
-from cyclegan_runner._internal.config.suggestions import _OTHER_NAMES
-from cyclegan_runner._internal.config.validation import all_keys
+from cyclegan_runner._internal.ground.config.suggestions import _OTHER_NAMES
+from cyclegan_runner._internal.ground.config.validation import all_keys
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.launch import ROOT, TINY, command, shared
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 from cyclegan_runner.base._prefetch import Feed
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.data_loader._augment import random_crop

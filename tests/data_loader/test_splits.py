@@ -11,7 +11,7 @@ from PIL import Image
 from support.files import at, loader, negating_model, noise, write_dicom
 from support.launch import TINY, command
 
-from cyclegan_runner._internal.evaluation.held_out import images_to_show
+from cyclegan_runner._internal.results.evaluation.held_out import images_to_show
 from cyclegan_runner.utils.errors import UsageError
 
 SCORED, PAIRED, GREY = "evaluation.freq=1", "dataset.data_loader.type=paired", "dataset.channels=1"

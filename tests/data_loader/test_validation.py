@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.launch import TINY
 
-from cyclegan_runner._internal.registry import make_loader
+from cyclegan_runner._internal.training.plugins.registry import make_loader
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
 

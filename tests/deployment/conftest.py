@@ -24,7 +24,7 @@ def environment_with(tmp_path_factory):
 
     def build(*flags):
         folder = tmp_path_factory.mktemp("environment")
-        for name in ("scripts", "requirements", "cyclegan_runner/_internal/cluster"):
+        for name in ("scripts", "requirements", "cyclegan_runner/_internal/services/cluster"):
             shutil.copytree(ROOT / name, folder / name)
         subprocess.run([folder / "scripts/setup"], check=True)
         env = os.environ | {"VIRTUAL_ENV": str(folder / ".venv")}

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cyclegan_runner._internal.cluster import build_horovod
+from cyclegan_runner._internal.services.cluster import build_horovod
 
 
 @pytest.fixture

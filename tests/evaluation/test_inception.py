@@ -10,7 +10,7 @@ from support.inception import write_folders, write_inception
 from support.launch import FIXTURE_RUN, ROOT, build, command
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.evaluation.inception import InceptionFeatures
+from cyclegan_runner._internal.results.evaluation.inception import InceptionFeatures
 
 EXPECTED = np.load(ROOT / "tests/reference/inception.npz")
 DEMO = ROOT / "datasets/demo"

@@ -14,15 +14,15 @@ from support.launch import FIXTURE_RUN, ROOT, TINY, Run, assert_identical, build
 from support.seeded import blocks, seeded
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.evaluation.dinov2 import Features
-from cyclegan_runner._internal.evaluation.distances import (
+from cyclegan_runner._internal.results.evaluation.dinov2 import Features
+from cyclegan_runner._internal.results.evaluation.distances import (
     frechet_distance,
     kid_with_interval,
     paired_scores,
     structure_distance,
 )
-from cyclegan_runner._internal.evaluation.set_scores import SetScores
-from cyclegan_runner._internal.runs.model_card import read_card
+from cyclegan_runner._internal.results.evaluation.set_scores import SetScores
+from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig
 
@@ -62,7 +62,7 @@ def test_kid_s_interval_covers_the_truth_95_times_in_100(counts, shift):
 
 
 def test_distances_match_their_definitions(monkeypatch):
-    monkeypatch.setattr("cyclegan_runner._internal.evaluation.distances._BLOCK", 7)
+    monkeypatch.setattr("cyclegan_runner._internal.results.evaluation.distances._BLOCK", 7)
     x, y = seeded((30, 5), 0).astype(float), seeded((20, 5), 1) * 2.0 + 0.3
 
     def mean_kernel(pairs):

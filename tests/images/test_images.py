@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support.launch import CAPPED_PYTHON, ROOT, main, shared
 
-from cyclegan_runner._internal.images.images import ImageError, read_image
-from cyclegan_runner._internal.images.listing import list_images
-from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.images.results import write_image
+from cyclegan_runner._internal.services.images.images import ImageError, read_image
+from cyclegan_runner._internal.services.images.listing import list_images
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.images.results import write_image
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 
@@ -135,7 +135,7 @@ def test_a_huge_image_is_refused_from_its_header():
     Path("bomb.png").write_bytes(data)
     tifffile.imwrite("bomb.tif", shape=(60_000, 60_000), dtype="uint8")
     for name in ("bomb.png", "bomb.tif"):
-        script = f"from storage.images import read_image; read_image({str(Path(name).absolute())!r})"
+        script = f"from cyclegan_runner import read_image; read_image({str(Path(name).absolute())!r})"
         assert "over the limit of 250 megapixels" in main("-c", script, program=CAPPED_PYTHON, cwd=ROOT, expected=1)
 
 

@@ -15,8 +15,8 @@ from support.files import display_p3, noise, write_dicom, write_geotiff, write_n
 from support.launch import shared
 
 from cyclegan_runner import ImageError, UsageError, read_image
-from cyclegan_runner._internal.images.formats.opening import open_all, open_file
-from cyclegan_runner._internal.images.formats.reader import Reading
+from cyclegan_runner._internal.services.images.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.images.formats.reader import Reading
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (4, 1))
 P3_TO_SRGB = np.array([[1.2249, -0.2247, 0], [-0.042, 1.0419, 0], [-0.0197, -0.0786, 1.0979]])

@@ -12,8 +12,8 @@ from PIL import Image
 from support.launch import FIXTURE_RUN, ROOT, command
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.inference import files, generator
-from cyclegan_runner._internal.inference.compiled import Compiled, in_batches
+from cyclegan_runner._internal.results.inference import files, generator
+from cyclegan_runner._internal.results.inference.compiled import Compiled, in_batches
 
 EMOJI = sorted((ROOT / "datasets/demo/testA").glob("*.png"))
 

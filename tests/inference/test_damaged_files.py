@@ -13,9 +13,9 @@ from PIL import Image
 from support.files import at, negating_model, noise, translate, write_dicom, write_geotiff, write_nifti, write_video
 
 from cyclegan_runner import ImageError
-from cyclegan_runner._internal.images.formats.opening import open_file
-from cyclegan_runner._internal.images.formats.reader import Reading
-from cyclegan_runner._internal.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.images.formats.opening import open_file
+from cyclegan_runner._internal.services.images.formats.reader import Reading
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 
 
 def assert_skipped(capsys, name, cause):

@@ -10,7 +10,7 @@ from PIL import Image
 from support.launch import FIXTURE_RUN
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.saved import Saved
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (14, 18, 3), np.uint8)
 

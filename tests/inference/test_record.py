@@ -15,8 +15,8 @@ from PIL import Image
 from support.files import at, negating_model, write_dicom
 from support.launch import ROOT, Launch, command
 
-from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.inference.saved import save_model
+from cyclegan_runner._internal.results.inference.saved import save_model
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 
 GREY = PixelFormat(1, "uint8", (0, 255))
 # Each file is one flat shade of its own, so a result shows which input and which model it has come from.
@@ -89,7 +89,7 @@ def killed_in_effect(words, moves, monkeypatch):
         return counted
 
     with monkeypatch.context() as patch:
-        patch.setattr("cyclegan_runner._internal.inference.files._THREADS", 1)
+        patch.setattr("cyclegan_runner._internal.results.inference.files._THREADS", 1)
         for name in ("rename", "replace", "unlink"):
             patch.setattr(os, name, counting(getattr(os, name)))
         command(*words)

@@ -28,8 +28,8 @@ from support.launch import command
 from support.seeded import blocks, seeded_weights
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.inference.saved import save_model
+from cyclegan_runner._internal.results.inference.saved import save_model
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 from cyclegan_runner.models.networks import resnet
 from cyclegan_runner.utils.schema import GeneratorConfig
 

@@ -17,9 +17,9 @@ from PIL import Image
 from support.launch import BIN, FIXTURE_RUN, ROOT, command, main
 from support.seeded import seeded, seeded_weights
 
-from cyclegan_runner._internal.images.images import read_image
-from cyclegan_runner._internal.inference.saved import Saved, save_model
-from cyclegan_runner._internal.inference.translate import ImageTranslator
+from cyclegan_runner._internal.results.inference.saved import Saved, save_model
+from cyclegan_runner._internal.results.inference.translate import ImageTranslator
+from cyclegan_runner._internal.services.images.images import read_image
 from cyclegan_runner.models.networks import light, resnet, unet
 from cyclegan_runner.utils.schema import GeneratorConfig
 

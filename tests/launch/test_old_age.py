@@ -12,8 +12,8 @@ from PIL import Image
 from support.launch import FIXTURE_RUN, TOY, command, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cyclegan_runner._internal.runs.events import SUFFIX, cut_events_back
-from cyclegan_runner._internal.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.events import SUFFIX, cut_events_back
+from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 
 def board(folder):

@@ -12,9 +12,9 @@ import pytest
 from support.launch import ROOT, TOY, Run, assert_identical, build, train
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.runs.folder import RunFolder
-from cyclegan_runner._internal.runs.lock import RunInUseError, lock_run
-from cyclegan_runner._internal.runs.model_card import read_card
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.lock import RunInUseError, lock_run
+from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 

@@ -4,9 +4,9 @@ import pytest
 from support.launch import TOY, Run, build
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.launch import launch
-from cyclegan_runner._internal.runs.folder import RunFolder
-from cyclegan_runner._internal.runs.lock import lock_run
+from cyclegan_runner._internal.running.launch import launch
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.lock import lock_run
 
 pytestmark = pytest.mark.usefixtures("no_report")
 

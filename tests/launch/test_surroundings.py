@@ -13,8 +13,8 @@ from support.bot import TOKEN
 from support.launch import BIN, CAPPED_PYTHON, FIXTURE_RUN, ROOT, TINY, TOY, Run, command, main, train
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.config import limits
-from cyclegan_runner._internal.config.files import override, read_overrides
+from cyclegan_runner._internal.ground.config import limits
+from cyclegan_runner._internal.ground.config.files import override, read_overrides
 from cyclegan_runner.models import networks
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 

@@ -14,7 +14,7 @@ from support.seeded import blocks, seeded
 from support.steps import losses_of_steps, traced_step
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.frozen_weights import frozen_in
+from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._projected_networks import generator, heads
 from cyclegan_runner.models.projected import _clipped

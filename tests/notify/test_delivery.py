@@ -17,10 +17,10 @@ from PIL import Image
 from support.bot import TOKEN
 from support.launch import FIXTURE_RUN, TINY, TOY, Launch, command, train, wait_until
 
-from cyclegan_runner._internal.notify import delivery
-from cyclegan_runner._internal.notify.channels import describe_channels, notify
-from cyclegan_runner._internal.notify.relay import Relay
-from cyclegan_runner._internal.runs.folder import runs_in
+from cyclegan_runner._internal.services.notify import delivery
+from cyclegan_runner._internal.services.notify.channels import describe_channels, notify
+from cyclegan_runner._internal.services.notify.relay import Relay
+from cyclegan_runner._internal.services.runs.folder import runs_in
 from cyclegan_runner.utils.telegram_noti import send_noti_to_telegram
 
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.cluster.launcher import find_place
+from cyclegan_runner._internal.services.cluster.launcher import find_place
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer

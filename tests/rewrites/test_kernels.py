@@ -10,11 +10,11 @@ from keras import layers
 from support.launch import TINY, Run, assert_identical, main, train
 from support.seeded import seeded, seeded_weights
 
-from cyclegan_runner._internal.rewrites import fast, thin, winograd
-from cyclegan_runner._internal.rewrites.padding import Padding
-from cyclegan_runner._internal.rewrites.pooling import max_pool_by_slices
-from cyclegan_runner._internal.rewrites.rewrite import Rewritten
-from cyclegan_runner._internal.rewrites.windows import Windows
+from cyclegan_runner._internal.services.rewrites import fast, thin, winograd
+from cyclegan_runner._internal.services.rewrites.padding import Padding
+from cyclegan_runner._internal.services.rewrites.pooling import max_pool_by_slices
+from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
+from cyclegan_runner._internal.services.rewrites.windows import Windows
 from cyclegan_runner.models.networks import light, patchgan, resnet
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 

@@ -23,7 +23,7 @@ from support.files import negating_model, noise, write_nifti
 from support.launch import FIXTURE_RUN, ROOT, TINY, Launch, call, command, train, wait_until
 from support.reports import browser_page
 
-from cyclegan_runner._internal.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 
 TEST_IMAGES = sorted((ROOT / "datasets/demo/testA").iterdir())
 expect.set_options(timeout=60_000)

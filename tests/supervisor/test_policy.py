@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from cyclegan_runner._internal.supervisor.policy import Policy
-from cyclegan_runner._internal.watchdog.causes import LAUNCHER_DIED, describe_error
-from cyclegan_runner._internal.watchdog.rank_states import Rank, RankStates, Verdict
+from cyclegan_runner._internal.running.supervisor.policy import Policy
+from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED, describe_error
+from cyclegan_runner._internal.running.watchdog.rank_states import Rank, RankStates, Verdict
 from cyclegan_runner.utils.errors import UsageError
 
 

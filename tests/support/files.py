@@ -15,8 +15,8 @@ import rasterio
 import tifffile
 from PIL import Image
 
-from cyclegan_runner._internal.images.pixels import PixelFormat
-from cyclegan_runner._internal.inference.saved import save_model
+from cyclegan_runner._internal.results.inference.saved import save_model
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 from support.launch import TINY, command

@@ -158,6 +158,6 @@ def train(*overrides, **options):
 
 def command(*arguments):
     """A command other than training, in this process. Returns its exit status."""
-    from cyclegan_runner._internal.commands.cli import run_command
+    from cyclegan_runner._internal.entry.commands.cli import run_command
 
     return run_command([str(word) for word in arguments], train=None)

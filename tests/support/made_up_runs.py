@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from cyclegan_runner._internal.config import tree
-from cyclegan_runner._internal.config.defaults import resolve
-from cyclegan_runner._internal.config.syntax import to_yaml
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.syntax import to_yaml
 
 
 def made_up_run(path, kids, keys=(), baseline=100.0, state="finished", times=None, speed=2, error=None, more_scores=()):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.registry import make_loader, make_model
-from cyclegan_runner._internal.step_inputs import packed
+from cyclegan_runner._internal.services.step.inputs import packed
+from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model
 from cyclegan_runner.base._prefetch import Feed
 from cyclegan_runner.utils.config import process_config, typed
 from support.launch import TINY

@@ -12,9 +12,9 @@ from support.files import noise, write_nifti
 from support.launch import TINY, command
 from support.made_up_runs import made_up_run
 
-from cyclegan_runner._internal.sweep.grid import Grid, split_values
-from cyclegan_runner._internal.sweep.slots import slots_for
-from cyclegan_runner._internal.sweep.trials import Sweep, request_for
+from cyclegan_runner._internal.entry.sweep.grid import Grid, split_values
+from cyclegan_runner._internal.entry.sweep.slots import slots_for
+from cyclegan_runner._internal.entry.sweep.trials import Sweep, request_for
 
 WEIGHT = "model.generator.recons_weight"
 
@@ -114,7 +114,7 @@ def test_each_run_gets_a_gpu_or_a_share_of_the_cores(monkeypatch):
 
 
 def test_status_and_the_bot_see_a_sweeps_runs(capsys):
-    from cyclegan_runner._internal.bot.answers import Answers
+    from cyclegan_runner._internal.entry.bot.answers import Answers
 
     pretend_to_run("exp.seed=0,1")
     made_up_run("experiments/plain", [1.0])

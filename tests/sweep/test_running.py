@@ -10,8 +10,8 @@ import psutil
 import pytest
 from support.launch import TINY, TOY, Launch, Run, assert_identical, command, main, train, wait_until
 
-from cyclegan_runner._internal.notify.relay import Relay
-from cyclegan_runner._internal.runs.folder import senders_in
+from cyclegan_runner._internal.services.notify.relay import Relay
+from cyclegan_runner._internal.services.runs.folder import senders_in
 
 ERROR_AT = "dataset.data_loader.options.error_at"
 LONG = ["trainer.steps_per_epoch=100000", "dataset.data_loader.options.pause=0.02"]

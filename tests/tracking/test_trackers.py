@@ -34,7 +34,9 @@ def _nothing_leaves_this_machine(monkeypatch, tmp_path):
     for name in ("XDG_DATA_HOME", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    monkeypatch.setattr("cyclegan_runner._internal.callbacks.tracking._SECONDS", 120)  # The machine may be busy.
+    monkeypatch.setattr(
+        "cyclegan_runner._internal.running.callbacks.tracking._SECONDS", 120
+    )  # The machine may be busy.
 
 
 def start_server(port):
@@ -136,7 +138,7 @@ def test_a_medical_run_sends_no_picture_model_or_path_unless_it_opts_out(private
 
 
 def test_a_server_that_never_answers_does_not_hold_up_training(monkeypatch, capsys):
-    monkeypatch.setattr("cyclegan_runner._internal.callbacks.tracking._SECONDS", 1)
+    monkeypatch.setattr("cyclegan_runner._internal.running.callbacks.tracking._SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         password = uuid.uuid4().hex
         address = f"http://me:{password}@127.0.0.1:{silent.getsockname()[1]}"

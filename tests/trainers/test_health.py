@@ -8,7 +8,7 @@ from support.launch import ROOT, TOY, build, train
 from support.steps import step_on
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.evaluation.symptoms import is_inverted, is_worsening
+from cyclegan_runner._internal.results.evaluation.symptoms import is_inverted, is_worsening
 
 pytestmark = pytest.mark.usefixtures("no_report")
 RIGGED = ROOT / "tests/plugins/rigged.py"

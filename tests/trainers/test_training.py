@@ -13,8 +13,8 @@ from PIL import Image
 from support.launch import PAIRS, ROOT, TINY, TOY, Run, assert_identical, build, command, main, train
 from support.steps import step_on
 
-from cyclegan_runner._internal.cluster.cluster import Cluster
-from cyclegan_runner._internal.schedule import lr_factor
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.step.schedule import lr_factor
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.trainers._image_pool import ImagePool

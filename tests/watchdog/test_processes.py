@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support.launch import BIN, ROOT, Launch
 
-from cyclegan_runner._internal.processes import ancestors, any_is_gone, descendants
+from cyclegan_runner._internal.ground.system.processes import ancestors, any_is_gone, descendants
 
 # The shell that has started it dies at the worst moment: between being found and being asked for its own parent.
 UNDER_A_DYING_SHELL = """
@@ -26,7 +26,9 @@ print("survived")
 """
 
 
-@pytest.mark.parametrize("look", ["cluster.launcher:launcher_processes", "watchdog.supervision:sweep_processes"])
+@pytest.mark.parametrize(
+    "look", ["services.cluster.launcher:launcher_processes", "running.watchdog.supervision:sweep_processes"]
+)
 def test_an_ancestor_may_exit_while_it_is_looked_at(look):
     job = Launch("-c", '"$@"; true', "sh", sys.executable, "-c", UNDER_A_DYING_SHELL, look, program=["sh"], cwd=ROOT)
     assert job.wait(-9) == "survived\n"
@@ -54,7 +56,7 @@ def test_a_hidden_process_is_neither_an_error_nor_gone(monkeypatch):
 START_AND_END = f"""
 import sys
 sys.path.insert(0, {str(ROOT)!r})
-from cyclegan_runner._internal.launch.process import watched_process
+from cyclegan_runner._internal.running.launch.process import watched_process
 from cyclegan_runner.utils.config import process_config
 with watched_process(process_config(None, True)) as link:
     link.end("idle")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cyclegan_runner._internal.activity import CALLBACKS, FIRST_STEP, STEP, WAITING
-from cyclegan_runner._internal.watchdog.rank_states import RankStates
+from cyclegan_runner._internal.ground.activity import CALLBACKS, FIRST_STEP, STEP, WAITING
+from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 
 
 def states_of(*activities):

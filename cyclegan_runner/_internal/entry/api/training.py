@@ -1,0 +1,124 @@
+"""Training from Python."""
+
+import contextlib
+import os
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from dotmap import DotMap
+
+from cyclegan_runner._internal.entry.api.run import Run
+from cyclegan_runner._internal.ground.config.editable import editable
+from cyclegan_runner._internal.ground.config.files import read_override_dict
+from cyclegan_runner._internal.ground.config.request import ConfigSource, make_request
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.running.launch.launch import Launch
+from cyclegan_runner._internal.running.launch.turn import only_training_thread
+from cyclegan_runner._internal.running.watchdog.causes import describe_error
+from cyclegan_runner._internal.running.watchdog.link import Link
+from cyclegan_runner._internal.running.watchdog.signals import exit_status
+from cyclegan_runner._internal.services.cluster.launcher import check_launch, find_place
+from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
+from cyclegan_runner.utils.errors import RunError, UsageError
+
+# Messages are worded for the command line. These turn its flags into `train`'s arguments.
+_FLAGS_AS_ARGUMENTS = {
+    r"--chkpt (latest|auto)\b": r'chkpt="\1"',
+    r"--(chkpt|gpus) (\d+|N)\b": r"\1=\2",
+    r"--(cpu|horovod)\b": r"\1=True",
+    r"--(chkpt|gpus)\b": r"\1",
+    r"(?m)^command line:": "overrides:",
+    r", or add (\S+)=… to the command": r", or in the overrides",
+}
+
+
+def train(
+    config: ConfigSource = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    chkpt: int | str | os.PathLike[str] = 0,
+    gpus: int = 1,
+    horovod: bool = False,
+    cpu: bool = False,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
+    """Trains a model as `python main.py` does, and returns the run when it has finished or stopped.
+
+    It can be called many times in one process, one call at a time, with the same `gpus`, `horovod` and `cpu`.
+
+    Args:
+        config: A YAML or JSON file, a shipped config's name, a nested dict, a run's `config`, or None for the demo.
+        overrides: Values by dotted key, such as `{"trainer.batch_size": 4}`.
+        chkpt: Where to start: 0 for afresh, "latest", "auto", an epoch's number, or a checkpoint's path.
+        gpus: How many of this machine's GPUs to use.
+        horovod: Whether this process is one rank of a job that `horovodrun` started.
+        cpu: Whether to use no GPU.
+        callbacks: `Callback` objects, to run besides those in the config.
+
+    Raises:
+        UsageError: The arguments, the config or the data have a mistake, and nothing was written.
+        RunError: The run failed. Its `__cause__` is the original error.
+        KeyboardInterrupt: Ctrl-C, or a notebook's stop button, has made the run save and stop.
+        SystemExit: SIGTERM or SIGHUP has made the run save and stop.
+    """
+    if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
+        raise UsageError(f"callbacks is {callbacks!r}, but should be a list of Callback objects, such as [Mine()].")
+    with only_training_thread(), _worded_for_python(), _random_state_kept():
+        request = make_request(
+            config, read_override_dict(overrides), horovod=horovod, gpus=gpus, checkpoint=chkpt, cpu=cpu
+        )
+        check_launch(find_place(), horovod)
+        link = Link(request.config.exp.name, from_python=True)
+        run = _train(editable(request), link, callbacks)
+    signal = link.stop_request or link.stop_reason
+    if signal == "SIGINT":
+        raise KeyboardInterrupt
+    if signal != "SIGUSR1" and (status := exit_status(signal)):  # Or a loop of runs would go on to its next.
+        raise SystemExit(status)
+    return run
+
+
+def _train(config: DotMap, link: Link, callbacks: Sequence[Callback]) -> Run:
+    try:
+        with Launch(config, link, callbacks) as launch:
+            if not launch.plan.finished:
+                _, trainer = build_model_and_trainer(config, get_data_loader(config))
+                trainer.train()
+    except Exception as error:
+        if isinstance(error, UsageError) and not link.was_opened:
+            raise
+        resume = f"\nContinue with:\n  {link.resume_hint()}" if link.was_opened else ""
+        raise RunError(describe_error(error, link.place.size)["cause"] + resume) from error
+    except KeyboardInterrupt:
+        if link.was_opened:
+            log.info(
+                "Interrupted, with no time to save. Continue from the last checkpoint with:\n  %s", link.resume_hint()
+            )
+        raise
+    return Run(launch.run.path.absolute())
+
+
+@contextlib.contextmanager
+def _worded_for_python() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        message = str(error)
+        for flag, argument in _FLAGS_AS_ARGUMENTS.items():
+            message = re.sub(flag, argument, message)
+        raise UsageError(message) from None
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Building a model seeds the global generators, so a random search around `train` would repeat its draws."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

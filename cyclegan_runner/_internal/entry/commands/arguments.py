@@ -1,0 +1,57 @@
+"""Flags that several commands share."""
+
+import argparse
+from pathlib import Path
+
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner.utils.errors import UsageError
+
+MODEL_HELP = "a run folder (its best, else newest), a checkpoint or a .keras file"
+RUNS_HELP = "run folders or names in experiments/; a sweep stands for its runs"
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def add_restart_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--restarts", type=whole, metavar="N", help="after a crash, go on from the newest checkpoint, up to N times")
+    add("--detach", action="store_true", help="go to the background once training has begun, with 3 restarts")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--direction", choices=["a2b", "b2a"], help="default: a2b, or the only model there is")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--config", metavar="FILE", help=f"YAML or JSON, or a name in configs/ (default: {default})")
+    parser.add_argument("rest", nargs="*", metavar="key=value", help="override a config key: trainer.batch_size=4")
+
+
+def add_device_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--horovod", action="store_true", help="be one rank of a job started with horovodrun, mpirun or srun")
+    add("--gpus", type=int, default=1, metavar="N", help="use N GPUs of this machine in one process (default: 1)")
+    add("--cpu", action="store_true", help="use no GPU; with --gpus N, N logical CPU devices")
+
+
+def refuse_runs_own_model(out: Path) -> None:
+    """Refuses an `--out` among the best or final models of any run, superseded ones included."""
+    for place in (out.resolve(), out.parent.resolve() / out.name):  # Either may be a link.
+        is_model = place.suffix == ".keras" and place.parts[-3:-1] in (("models", "best"), ("models", "final"))
+        if is_model and (run := next((run for run in map(RunFolder, place.parents) if run.is_run()), None)):
+            raise UsageError(f"--out {out} is where the run {run.name} keeps its own models. Choose another folder.")

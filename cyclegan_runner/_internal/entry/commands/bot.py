@@ -1,0 +1,40 @@
+"""Answer Telegram commands about the runs in a folder, and send the messages that those runs could not."""
+
+import argparse
+import contextlib
+import threading
+import time
+from pathlib import Path
+
+from cyclegan_runner._internal.entry.bot.answers import Answers
+from cyclegan_runner._internal.entry.bot.listener import Listener
+from cyclegan_runner._internal.entry.commands.arguments import path
+from cyclegan_runner._internal.ground.system.surroundings import outlive_readers_of_output
+from cyclegan_runner._internal.services.notify.relay import Relay
+from cyclegan_runner._internal.services.runs.folder import RunFolder, senders_in
+from cyclegan_runner.utils.errors import UsageError
+
+_RELAY_SECONDS = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=path, metavar="EXPERIMENT_DIR", help="default: experiments")
+
+
+def run(flags: argparse.Namespace) -> None:
+    folder = flags.folder or Path("experiments")  # That one may come with the first run.
+    if flags.folder and not folder.is_dir():
+        raise UsageError(f"there is no folder {folder}. Give the one that holds the runs.")
+    if RunFolder(folder).is_run():
+        raise UsageError(f"{folder} is one run. Give the folder that holds it: {folder.absolute().parent}")
+    listener = Listener(Answers(folder))
+    outlive_readers_of_output()
+    threading.Thread(target=_keep_relaying, args=(Relay(), folder), daemon=True).start()
+    listener.listen()
+
+
+def _keep_relaying(relay: Relay, folder: Path) -> None:
+    while True:
+        with contextlib.suppress(OSError):  # A network disk may be away.
+            relay.pass_on(senders_in(folder))
+        time.sleep(_RELAY_SECONDS)

@@ -1,0 +1,111 @@
+"""Train once for each combination of values, as in: model.generator.recons_weight=5,10,20 exp.seed=0,1
+
+The same command again continues the sweep, also with more values.
+"""
+
+import argparse
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+
+from cyclegan_runner._internal.entry.commands.arguments import positive
+from cyclegan_runner._internal.entry.sweep import slurm
+from cyclegan_runner._internal.entry.sweep.checks import check
+from cyclegan_runner._internal.entry.sweep.grid import Grid
+from cyclegan_runner._internal.entry.sweep.live_table import live_table
+from cyclegan_runner._internal.entry.sweep.messages import Messages, tally
+from cyclegan_runner._internal.entry.sweep.runner import Runner
+from cyclegan_runner._internal.entry.sweep.slots import Slot, slots_for
+from cyclegan_runner._internal.entry.sweep.trials import Sweep
+from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.ground.log.secrets import redact_all
+from cyclegan_runner._internal.ground.system.project import program
+from cyclegan_runner._internal.ground.system.surroundings import outlive_readers_of_output
+from cyclegan_runner._internal.results.comparison.formats import as_text
+from cyclegan_runner._internal.results.comparison.results import read_results
+from cyclegan_runner._internal.results.comparison.table import Table
+from cyclegan_runner._internal.services.notify.channels import log_channels
+from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep
+from cyclegan_runner._internal.services.runs.lock import RunInUseError, lock_run
+from cyclegan_runner.utils.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", metavar="FILE", help="YAML or JSON, or a name in configs/ (default: the demo)")
+    add("rest", nargs="*", metavar="key=v1,v2", help="a key with one value applies to all runs")
+    add("--jobs", type=positive, metavar="N", help="runs at a time (default: one for each GPU, or one on the CPU)")
+    add("--slurm", action="store_true", help="write a job array for sbatch, and start nothing")
+    add("--cpu", action="store_true", help="use no GPU")
+    add("--array-task", action="store_true", help=argparse.SUPPRESS)
+
+
+def run(flags: argparse.Namespace) -> int:
+    if flags.array_task:
+        return slurm.run_task(sys.stdin.read().splitlines())
+    grid = Grid.of(flags.rest)
+    sweep = Sweep.of(grid, flags.config, flags.cpu)
+    if flags.slurm and redact_all(grid.fixed) != grid.fixed:
+        raise UsageError("an override holds a secret, which would end up in the job script. Put it in the config file.")
+    if records_of_sweep(sweep.folder).path.exists():
+        with _locked(sweep):  # Only to refuse at once if it is running.
+            pass
+    waiting, gpus = check(sweep)
+    if not waiting:
+        log.info("All %d run(s) have finished.", len(sweep.trials))
+        _print_results(sweep)
+        return 0
+    with _locked(sweep):
+        common = sweep.record()
+        launches = {trial.run: [*common, *trial.overrides] for trial in waiting}
+        if not flags.slurm:
+            return _train(sweep, launches, slots_for(gpus, flags.jobs, len(waiting)))
+        script = slurm.write_script(sweep.folder, launches, flags.jobs, flags.cpu)
+    log.info("Wrote a job array of %d run(s). Submit it with:\n  sbatch %s", len(waiting), shlex.quote(shown(script)))
+    return 0
+
+
+@contextlib.contextmanager
+def _locked(sweep: Sweep) -> Iterator[None]:
+    records = records_of_sweep(sweep.folder)
+    try:
+        records.path.mkdir(parents=True, exist_ok=True)
+        lock = lock_run(records)
+    except RunInUseError:
+        stop = f"{program()} stop {shlex.quote(shown(sweep.folder))}"
+        raise UsageError(f"{sweep.folder} is running already. Choose another exp.name, or stop it: {stop}") from None
+    except OSError as error:
+        raise UsageError(f"cannot write to {sweep.folder}: {error.strerror}. Set exp.experiment_dir.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _train(sweep: Sweep, launches: dict[RunFolder, list[str]], slots: list[Slot]) -> int:
+    outlive_readers_of_output()
+    runner, messages = Runner(sweep.folder, launches, slots), Messages(sweep.folder)
+    done = {trial.run: "finished" for trial in sweep.trials if trial.run not in launches}
+    what = f"A sweep of {len(sweep.trials)} run(s), {len(slots)} at a time." + f" {len(done)} are done." * bool(done)
+    log.info("%s They go to %s", what, shown(sweep.folder))
+    log_channels()
+    messages.started(what)
+    with live_table(runner.states) as show:
+        runner.run(show)
+    states = done | runner.states
+    messages.ended(states)
+    _print_results(sweep)
+    is_whole = set(states.values()) == {"finished"}
+    log.info("%s.%s", tally(states.values()), " The same command continues the sweep." * (not is_whole))
+    log.info("For curves and pictures: %s report %s", program(), shlex.quote(shown(sweep.folder)))
+    messages.wait_for_delivery()
+    return runner.exit_status
+
+
+def _print_results(sweep: Sweep) -> None:
+    if results := read_results([trial.run for trial in sweep.trials if trial.run.is_run()]):
+        table = Table.of(results)
+        print(f"\n{as_text(table)}", flush=True)
+        for warning in table.warnings if table.scores else ():
+            log.warning("%s", warning)

@@ -1,0 +1,91 @@
+"""Translate images, volumes, slides or video. Each result has its input's size, form and relative path."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+
+from cyclegan_runner._internal.entry.commands.arguments import add_model_arguments, path, positive
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.system.permissions import Audience
+from cyclegan_runner._internal.results.inference.record import Record
+from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", type=path, metavar="INPUT", help="files, or folders to search")
+    add("--out", required=True, type=path, metavar="DIR", help="where the results go")
+    add("--scale", choices=["trained", "native"], default="trained", help="native: use every pixel (default: trained)")
+    add("--tile", type=positive, metavar="N", help="work in tiles of N pixels; large images are tiled anyway")
+    add("--cycle", action="store_true", help="also translate back, to <stem>_cycle.png")
+    add(
+        "--max-megapixels",
+        type=positive,
+        default=MAX_MEGAPIXELS,
+        metavar="N",
+        help="the most to decode at once (default: %(default)s)",
+    )
+    add("--pages", choices=["channels", "slices"], help="what a TIFF's pages are (default: as in training)")
+    add("--skip-existing", action="store_true", help="skip what this model has done already: continues a killed job")
+    add("--half", action="store_true", help="compute in 16 bits: meant for a GPU, and slower on a CPU")
+    add("--cpu", action="store_true", help="use no GPU")
+
+
+def run(flags: argparse.Namespace) -> int:
+    from cyclegan_runner._internal.results.inference.jobs import find_inputs, plan_jobs
+
+    source, direction = find_model(flags.model, flags.direction)
+    way_back = find_way_back(source, direction) if flags.cycle else None
+    if flags.cycle and way_back is None:
+        raise UsageError(f"--cycle needs a {direction[::-1]} model too, and {flags.model} has none.")
+    if flags.out.is_file():
+        raise UsageError(f"--out {flags.out} is a file, and should be a folder.")
+    record = Record(flags.out)
+    inputs, unsupported = find_inputs(flags.inputs, record)
+
+    connect(False, 1, flags.cpu)
+    from cyclegan_runner._internal.results.inference.cautions import warn_of_shrinking
+    from cyclegan_runner._internal.results.inference.files import FileTranslator
+    from cyclegan_runner._internal.results.inference.generator import Generator
+    from cyclegan_runner._internal.results.inference.outputs import OutputFolder
+    from cyclegan_runner._internal.results.inference.saved import load_model
+
+    models = {"": load_model(source, direction)} | (
+        {"_cycle": load_model(way_back, direction[::-1])} if way_back else {}
+    )
+    chain = {tag: Generator(saved, flags.half) for tag, saved in models.items()}
+    for generator in chain.values() if flags.tile else ():
+        generator.tiler.refuse_if_unsuited()
+    reading = chain[""].reading(flags.max_megapixels)
+    reading = dataclasses.replace(reading, pages=flags.pages or reading.pages)
+    options = {
+        "direction": direction,
+        "scale": flags.scale,
+        "tile": flags.tile,
+        "half": flags.half,
+        "pages": reading.pages,
+    }
+    digest = "+".join(saved.sha256() for saved in models.values())
+    with OutputFolder(record, Audience(inputs, flags.out), os.path.abspath(source.path), digest, options) as out:
+        jobs = plan_jobs(inputs, record, {tag: generator.target for tag, generator in chain.items()}, reading)
+        if not jobs:
+            raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
+        if flags.skip_existing:
+            before, jobs = len(jobs), [job for job in with_progress(jobs, len(jobs), "Checking") if not out.has(job)]
+            log.info("Skipping %d that are there already.", before - len(jobs))
+        if flags.scale == "trained":
+            warn_of_shrinking([job.reader for job in jobs if job.reader], chain[""])
+        log.info("Translating %d image(s) with %s of %s", len(jobs), direction, source)
+        single = [job for job in jobs if job.reader is None or job.reader.is_plain]
+        files = FileTranslator(list(chain.values()), flags.scale, flags.tile, out)
+        with contextlib.closing(files.pictures(single)) as results:
+            done = sum(with_progress(results, len(single), "Translating"))
+        done += sum(files.in_parts(job) for job in jobs if job.reader and not job.reader.is_plain)
+    log.info("Wrote %d of %d to %s", done, len(jobs) + unsupported, flags.out)
+    return int(done < len(jobs) + unsupported)

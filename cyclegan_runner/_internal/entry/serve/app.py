@@ -1,0 +1,126 @@
+"""The page's routes. The browser holds the visitor's file and its result, so the server keeps neither.
+
+Each translation is one request, whose answer has the pictures, the caption and the download. They cannot disagree.
+"""
+
+import asyncio
+import io
+import json
+import re
+import tempfile
+from pathlib import Path
+
+import jinja2
+from PIL import Image
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+from urllib3 import encode_multipart_formdata
+
+from cyclegan_runner._internal.entry.serve.examples import Example
+from cyclegan_runner._internal.entry.serve.models import Models
+from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, translate
+from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.images.kinds import split_suffix
+from cyclegan_runner._internal.services.runs.damage import printable
+from cyclegan_runner.utils.errors import UsageError
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+_HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
+_NAME_BYTES = 120
+_ENDING = re.compile(r"(?i)(\.ome|\.nii)?(\.[a-z]\w*)?$")  # A DICOM file's name may have none, or end in a number.
+
+
+def login_page(message: str) -> str:
+    return _TEMPLATES.get_template("login.html").render(message=message)
+
+
+class Page:
+    def __init__(self, models: Models, examples: dict[str, list[Example]], scratch: Path) -> None:
+        """`examples` are by direction. A file is in `scratch` only while it is being translated."""
+        self._models, self._examples, self._scratch = models, examples, scratch
+        self._one_at_a_time = asyncio.Lock()
+        self.app = Starlette(
+            routes=[
+                Route("/", self._index),
+                Route("/choices", self._choices),
+                Route("/examples/{direction}/{number:int}", self._example),
+                Route("/translation", self._translation, methods=["PUT"]),  # No other site's form can send a PUT.
+            ]
+        )
+
+    def _index(self, _: Request) -> Response:
+        page = _TEMPLATES.get_template("page.html").render(name=printable(self._models.name), megabytes=MAX_MEGABYTES)
+        return HTMLResponse(page, headers=_HEADERS)
+
+    def _choices(self, _: Request) -> Response:
+        examples = {name: [printable(each.file.name) for each in found] for name, found in self._examples.items()}
+        choices = {"directions": self._models.directions, "checkpoints": list(self._models.places())}
+        return JSONResponse(choices | {"examples": examples}, headers=_HEADERS)
+
+    def _example(self, request: Request) -> Response:
+        try:
+            example = self._examples[request.path_params["direction"]][request.path_params["number"]]
+        except LookupError:
+            raise HTTPException(404, "There is no such test image.") from None
+        if "thumbnail" in request.query_params:
+            return Response(_png(example.thumbnail), media_type="image/png", headers=_HEADERS)
+        if not example.file.is_file():
+            raise HTTPException(404, "That test image is no longer in its folder.")
+        return FileResponse(example.file, media_type="application/octet-stream", headers=_HEADERS)
+
+    async def _translation(self, request: Request) -> Response:
+        name, direction, checkpoint = (request.query_params.get(key, "") for key in ("name", "direction", "checkpoint"))
+        content = bytearray()
+        try:
+            async for chunk in request.stream():
+                content += chunk
+                if len(content) > MAX_MEGABYTES * 1e6:
+                    raise HTTPException(413, f"Cannot use {name}: it is over {MAX_MEGABYTES} MB.")
+        except ClientDisconnect:
+            return Response(status_code=400)
+        async with self._one_at_a_time:
+            if await request.is_disconnected():  # The visitor has chosen something else meanwhile.
+                return Response(status_code=400)
+            return await run_in_threadpool(self._translate, _safe_name(name), content, direction, checkpoint)
+
+    def _translate(self, name: str, content: bytearray, direction: str, checkpoint: str) -> Response:
+        try:
+            model = self._models.choose(checkpoint, direction)
+        except UsageError as error:
+            raise HTTPException(409, str(error)) from None
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            try:
+                (file := Path(folder, "in", name)).parent.mkdir()
+                file.write_bytes(content)
+                result = translate(file, model.saved, Path(folder, "out"))
+                download = result.file.read_bytes()
+            except (ImageError, UsageError, OSError) as error:
+                cause = re.sub(rf"{re.escape(folder)}/\w+/", "", str(error)).rstrip(".")
+                raise HTTPException(422, f"Cannot use {name}: {cause}.") from None
+        label = f"_{direction}_{'-'.join(model.words)}"
+        about = {
+            "model": ", ".join(model.words),
+            "shown": result.shown,
+            "warnings": result.warnings,
+            "download": _ENDING.sub(lambda ending: label + ending[0], result.file.name, count=1),
+        }
+        files = {"before": _png(result.before), "after": _png(result.after), "result": download}
+        body, kind = encode_multipart_formdata(
+            {"about": json.dumps(about), **{key: (key, data) for key, data in files.items()}}
+        )
+        return Response(body, media_type=kind, headers=_HEADERS)
+
+
+def _safe_name(name: str) -> str:
+    """A file's name that leads to no other folder, is not hidden, and is short enough to be added to."""
+    stem, suffix = split_suffix(re.sub(r"[/\\\x00-\x1f]", "_", name).lstrip("."))
+    return (stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore") or "image") + suffix[:12]
+
+
+def _png(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()

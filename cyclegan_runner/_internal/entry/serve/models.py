@@ -1,0 +1,54 @@
+"""The models that the page offers. They are looked up for each request, since a live run replaces and prunes them."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from cyclegan_runner._internal.results.inference.saved import Saved, load_model
+from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
+from cyclegan_runner._internal.services.runs.find_model import find_model, find_models, run_of
+from cyclegan_runner.utils.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Chosen:
+    saved: Saved
+    words: list[str]
+    """They tell it from every other model of its run: `best`, `epoch-0003`."""
+
+
+class Models:
+    def __init__(self, model: str) -> None:
+        self.sources = find_models(model)
+        source, given = next(iter(self.sources.values())).path.resolve(), Path(model).expanduser().resolve()
+        self.run = run_of(source)
+        self.name = self.run.full_name if self.run else given.stem
+        self.directions = list(self.sources)
+        # None for a run, which stands for its best model or else its newest. That changes while it trains.
+        self._given = given if given in (source, source.parent) else None
+        self._load = functools.lru_cache(maxsize=4)(_load)
+
+    def places(self) -> dict[str, Path]:
+        """Each choice's folder or file, by its name. The first is the one that was asked for."""
+        places = [self._given] if self._given else []
+        if self.run:
+            places += [folder for folder in (self.run.best_models, self.run.final_models) if any(folder.glob("[!.]*"))]
+            places += [checkpoint.path for checkpoint in reversed(checkpoints_of(self.run))]
+        return {place.name: place for place in places}
+
+    def choose(self, name: str, direction: str) -> Chosen:
+        if direction not in self.directions:
+            raise UsageError(f"There is no direction {direction}.")
+        if not (place := self.places().get(name)):
+            raise UsageError(f"The checkpoint {name} is gone: a live run deletes its older ones. Choose another.")
+        path = file if (file := place / f"{direction}.keras").is_file() else place
+        try:
+            saved = self._load(path, direction, path.stat().st_mtime_ns)
+        except (UsageError, OSError):
+            raise UsageError(f"The checkpoint {name} is damaged, or has just been deleted. Choose another.") from None
+        epoch = [f"epoch-{saved.card['epoch']:04d}"] if path.is_file() and "epoch" in saved.card else []
+        return Chosen(saved, [name.removesuffix(".keras"), *epoch])
+
+
+def _load(path: Path, direction: str, _modified: int) -> Saved:
+    return load_model(*find_model(str(path), direction))

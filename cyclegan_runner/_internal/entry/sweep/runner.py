@@ -1,0 +1,131 @@
+"""Starts a sweep's launches as slots come free, and passes on a request to stop."""
+
+import os
+import signal
+import subprocess
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cyclegan_runner._internal.entry.sweep.slots import Slot
+from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.ground.system.project import own_command
+from cyclegan_runner._internal.running.watchdog.signals import STOP_SIGNALS
+from cyclegan_runner._internal.running.watchdog.supervision import SWEEP_VARIABLE
+from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep
+from cyclegan_runner._internal.services.runs.status import Status
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class _Child:
+    run: RunFolder
+    slot: Slot
+    process: subprocess.Popen[bytes]
+    earlier_launch: str | None
+
+
+class Runner:
+    def __init__(self, folder: Path, launches: dict[RunFolder, list[str]], slots: list[Slot]) -> None:
+        """`launches` has each run's arguments. From now on, a stop signal is passed on to the runs."""
+        self.states = dict.fromkeys(launches, "waiting")
+        self.signal: signal.Signals | None = None
+        self._records, self._launches = records_of_sweep(folder), launches
+        self._waiting, self._free, self._children = deque(launches), deque(slots), list[_Child]()
+        self._signals = deque[int]()
+        self._is_stopping = False
+        for number in STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
+                signal.signal(number, lambda number, _: self._signals.append(number))
+
+    def run(self, show: Callable[[], None] = lambda: None) -> None:
+        """Returns when no run is left, or all have stopped on request."""
+        while True:
+            self._pass_on_stop()
+            for child in [child for child in self._children if child.process.poll() is not None]:
+                self._note_end(child)
+            while self._waiting and self._free and not self._is_stopping:
+                self._start(self._waiting.popleft(), self._free.popleft())
+            if not self._children:
+                return
+            show()
+            time.sleep(_POLL_SECONDS)
+
+    @property
+    def exit_status(self) -> int:
+        return 128 + self.signal if self.signal else int("failed" in self.states.values())
+
+    def _pass_on_stop(self) -> None:
+        while self._signals:
+            self.signal = signal.Signals(self._signals.popleft())
+            self._stop(self.signal, self.signal.name)
+        if not self._is_stopping and (reason := self._records.reason_to_stop()) is not None:
+            self._stop(signal.SIGTERM, reason)
+
+    def _stop(self, number: int, reason: str) -> None:
+        if not self._is_stopping:
+            log.info("%s: each run saves and stops after its step, and no more start.", reason)
+        self._is_stopping = True
+        for child in self._children:
+            child.process.send_signal(number)
+
+    def _output_of(self, run: RunFolder) -> Path:
+        return self._records.path / "logs" / f"{run.name}.log"
+
+    def _start(self, run: RunFolder, slot: Slot) -> None:
+        earlier = Status.read(run)
+        environment = os.environ | {SWEEP_VARIABLE: str(os.getpid())}
+        if slot.gpu:
+            environment["CUDA_VISIBLE_DEVICES"] = slot.gpu
+        own_cores = os.sched_getaffinity(0)
+        try:
+            os.sched_setaffinity(0, slot.cores or own_cores)  # The child inherits it.
+            self._output_of(run).parent.mkdir(exist_ok=True)
+            with self._output_of(run).open("ab") as output:
+                process = subprocess.Popen(
+                    [*own_command(), *self._launches[run]],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    start_new_session=True,  # Or it would get each Ctrl-C twice, and leave without saving.
+                )
+        except OSError as error:
+            log.error("%s could not start: %s", run.name, error)
+            self.states[run] = "failed"
+            self._free.append(slot)
+        else:
+            log.info("%s: started on %s", run.name, slot)
+            self.states[run] = "running"
+            self._children.append(_Child(run, slot, process, earlier.launch if earlier else None))
+        finally:
+            os.sched_setaffinity(0, own_cores)
+
+    def _note_end(self, child: _Child) -> None:
+        self._children.remove(child)
+        self._free.append(child.slot)
+        run, code = child.run, child.process.returncode
+        status = _final_status(child)
+        if status and status.state != "running":
+            self.states[run] = status.state
+        else:  # It ended during its set-up.
+            was_signalled = code - 128 in STOP_SIGNALS or -code in STOP_SIGNALS
+            self.states[run] = "stopped" if was_signalled else "failed" if code else "finished"
+        if self.states[run] == "failed":
+            cause = (status and status.error) or f"exit status {code}"
+            log.error("%s failed: %s\n  Its output is in %s", run.name, cause, shown(self._output_of(run)))
+        else:
+            log.info("%s: %s", run.name, self.states[run])
+
+
+def _final_status(child: _Child) -> Status | None:
+    """None if the launch never wrote one. After a kill, the watchdog needs a moment to."""
+    deadline = time.monotonic() + 10
+    while (status := Status.read(child.run)) and status.launch != child.earlier_launch:
+        if status.state != "running" or time.monotonic() > deadline:
+            return status
+        time.sleep(_POLL_SECONDS)
+    return None

@@ -1,0 +1,112 @@
+"""What a launch was asked to do."""
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dotmap import DotMap
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
+from cyclegan_runner._internal.ground.config.stored import without_old_privacy_default
+from cyclegan_runner._internal.ground.config.tree import Key, Tree
+from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
+
+FROM_DICT = "the config dict"
+FILLED_IN = ("exp.source_dir", "trainer.use_horovod", "trainer.n_gpus")
+ONE_DEVICE = {"use_horovod": False, "n_gpus": 1}  # The trainer keys that plugins see in a command that does not train.
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The file and the overrides are kept apart, because a resume takes only what has changed in the file."""
+
+    source: str
+    """The config file's absolute path, or `FROM_DICT`."""
+    files: list[str]
+    """All config files that were read."""
+    file_is_default: bool
+    from_file: Tree
+    overrides: Tree
+    """With the keys that the flags fill in, and what a program has assigned."""
+    deleted: tuple[Key, ...] = ()
+    """The keys that a program has removed."""
+    checkpoint: str
+    cpu: bool
+    settings: Tree
+    """All that was set, without defaults."""
+    config: Config
+    """`settings`, with the defaults filled in."""
+    is_restart: bool = False
+    """A supervisor has started it, to continue the run of a launch that died."""
+    fork: str | None = None
+    """For a restart: the checkpoint that the run began from, in case it has none of its own yet."""
+
+    def filled_in(self, section: str, **values: Any) -> "Request":
+        """With values that the program has worked out, and that no default depends on."""
+        changed = getattr(self.config, section).model_copy(update=values)
+        settings = tree.merge(self.settings, {section: values})
+        return dataclasses.replace(self, settings=settings, config=self.config.model_copy(update={section: changed}))
+
+    def overridden(self, section: str, **values: Any) -> "Request":
+        """Like `filled_in`, as if the user had given the values."""
+        overrides = tree.merge(self.overrides, {section: values})
+        return dataclasses.replace(self.filled_in(section, **values), overrides=overrides)
+
+    def restarted(self, folder: str, from_file: Tree, fork: str | None) -> "Request":
+        """Continues the run in that folder, with what the config file held when the run was launched."""
+        settings = layer(tree.without(from_file, *self.deleted), self.overrides)
+        config = resolve(settings, self.source, self.overrides)
+        request = dataclasses.replace(
+            self, from_file=from_file, settings=settings, config=config, checkpoint="auto", is_restart=True, fork=fork
+        )
+        parent, name = os.path.split(folder)
+        if os.path.abspath(os.path.join(config.exp.experiment_dir, config.exp.name)) == folder:
+            return request
+        return request.overridden("exp", name=name, experiment_dir=parent)
+
+
+def make_request(
+    config: ConfigSource, overrides: Tree, *, horovod: bool, gpus: int, checkpoint: object, cpu: bool
+) -> Request:
+    """Reads and checks a config. None stands for the demo."""
+    if not isinstance(gpus, numbers.Integral) or gpus < 1:
+        raise UsageError(f"--gpus is {gpus!r}, but must be a count of at least 1. To use no GPU, pass --cpu.")
+    if horovod and gpus > 1:
+        raise UsageError(f"--horovod gives each rank one GPU. Drop --gpus {gpus} and use horovodrun -np {gpus}.")
+    if reserved := sorted(tree.flatten(overrides).keys() & FILLED_IN):
+        raise UsageError(f"{reserved[0]} is filled in by the program. Choose devices with --gpus N or --horovod.")
+    if isinstance(config, DotMap):
+        raise UsageError("a config from process_config() is for the builders. Pass typed(config), or the file.")
+    if isinstance(config, Config):  # Such as another run's.
+        config = config.model_dump(mode="json")
+    if isinstance(config, Mapping):
+        from_file, files = read_dict(config, FROM_DICT)
+        shown = source = FROM_DICT
+    elif isinstance(config, str | os.PathLike | None):
+        from_file, files = read_config(DEMO_CONFIG if config is None else find_config(config))
+        shown, source = str(files[0]), os.path.abspath(files[0])
+    else:
+        raise UsageError(f"config is a {type(config).__name__}, but should be a path, a name, a dict or None.")
+    from_file = without_old_privacy_default(from_file)
+    overrides = tree.merge(overrides, *map(tree.nest, FILLED_IN, (None, bool(horovod), int(gpus))))
+    settings = layer(from_file, overrides)
+    return Request(
+        source=source,
+        files=[os.path.abspath(file) for file in files],
+        file_is_default=config is None,
+        from_file=from_file,
+        overrides=overrides,
+        checkpoint=str(checkpoint or 0),
+        cpu=cpu,
+        settings=settings,
+        config=resolve(settings, shown, overrides),
+    )

@@ -1,0 +1,115 @@
+"""Warns of keys that are set although nothing reads them."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from cyclegan_runner._internal.ground import key_reads
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import defaults_for
+from cyclegan_runner._internal.ground.config.methods import CHOICES, METHODS, uses_frozen_features
+from cyclegan_runner._internal.ground.config.plugins import is_plugin
+from cyclegan_runner._internal.ground.config.validation import all_keys
+from cyclegan_runner.utils.schema import Config
+
+_METHOD_KEYS = dict.fromkeys(key for method in METHODS.values() for key in method.keys)
+# For a key: the key that decides whether it is read, and the built-in choices there that read it.
+_CONDITIONS: dict[str, tuple[str, list[Any]]] = {
+    **{key: ("model.structure", [name for name in METHODS if key in METHODS[name].keys]) for key in _METHOD_KEYS},
+    "dataset.masks_b": ("model.structure", ["cyclegan"]),
+    "model.options": ("model.structure", []),
+    "model.generator.options": ("model.generator.model", []),
+    "model.generator.downsample": ("model.generator.model", ["resnet", "light"]),
+    **{
+        f"model.generator.{key}": ("model.generator.model", ["resnet", "light", "unet"])
+        for key in ("blocks", "dropout", "upsample", "init")
+    },
+    **{
+        f"model.discriminator.{key}": ("model.discriminator.model", ["patchgan"])
+        for key in ("layers", "spectral_norm", "downsample", "init")
+    },
+    "model.discriminator.options": ("model.discriminator.model", []),
+    "dataset.data_loader.options": ("dataset.data_loader.type", []),
+    "dataset.data_loader.pair_order": ("dataset.data_loader.type", ["paired"]),
+    "dataset.data_loader.random_fit": ("dataset.data_loader.fit_resize", [True]),
+    **{f"dataset.{key}": ("dataset.reading_rules", [2]) for key in ("pages", "slice_axis", "pixel_size")},
+    "trainer.label_smoothing": ("model.gan_loss", ["lsgan", "cross_entropy"]),
+    "trainer.lr_schedule": ("trainer.use_lr_decay", [True]),
+    "trainer.lr_step_epochs": ("trainer.lr_schedule", ["step"]),
+    "trainer.lr_step_factor": ("trainer.lr_schedule", ["step"]),
+    "trainer.average_decay": ("trainer.average", ["ema"]),
+    "trainer.average_start_epoch": ("trainer.average", ["ema", "swa"]),
+}
+# For each key that may name a plugin: the starts of the keys that are then the plugin's to read.
+_LEFT_TO_PLUGINS = {
+    "dataset.data_loader.type": ("dataset.",),
+    "model.generator.model": ("model.generator.",),
+    "model.discriminator.model": ("model.discriminator.",),
+    "model.structure": ("model.", "trainer.gen_steps", "trainer.dis_steps", "trainer.label_smoothing", *_METHOD_KEYS),
+}
+_READ_BY_THE_RUNNER = (
+    "dataset.name",
+    "dataset.image_size",
+    "dataset.reading_rules",
+    "dataset.splits_may_overlap",
+    "dataset.data_loader.type",
+    "model.structure",
+    "model.pretrained",
+)
+
+
+def keys_without_effect(config: Config) -> dict[str, str]:
+    """A warning for each key that is set although the chosen built-in code never reads it."""
+    warnings = {}
+    for key in _changed_keys(config):
+        if key in _CONDITIONS:
+            switch, readers = _CONDITIONS[key]
+            choice = operator.attrgetter(switch)(config)
+            if choice not in readers and not is_plugin(choice):
+                warnings[key] = f"{key} has no effect with {switch}: {choice}."
+        if is_plugin(config.model.structure):
+            continue
+        if key.startswith("dataset.masks_") and not config.model.generator.keep_weight:
+            warnings.setdefault(key, f"{key} has no effect with model.generator.keep_weight: 0.")
+        if key == "model.features" and not uses_frozen_features(config):
+            warnings[key] = f"{key} has no effect unless model.structure or model.discriminator.model is projected."
+    return warnings
+
+
+class PluginReads:
+    """Finds the keys that a config's plugins ignore. Build everything from this object's `config`, a watched copy."""
+
+    def __init__(self, config: Config) -> None:
+        plugins = {key: name for key in CHOICES if is_plugin(name := operator.attrgetter(key)(config))}
+        known = (*_READ_BY_THE_RUNNER, *keys_without_effect(config))
+        self._readers = {
+            key: f"{switch}: {name.rpartition('/')[2]}"
+            for key in _changed_keys(config)
+            for switch, name in reversed(plugins.items())
+            if key.startswith(_LEFT_TO_PLUGINS[switch]) and key not in known
+        }
+        self._reads: set[str] = set()
+        self.config = config.model_copy(deep=True)
+        key_reads.watch(self.config, self._reads)
+
+    def ignore_loader(self) -> None:
+        """For a loader that was built from another config, so that its reads are not seen."""
+        self._readers = {key: reader for key, reader in self._readers.items() if not key.startswith("dataset.")}
+
+    def warnings(self) -> list[str]:
+        """A warning for each such key that has not been read so far. A step reads its keys when it is first taken."""
+        return [
+            f"{key} has no effect with {reader}, which did not read it in its set-up or first step."
+            for key, reader in self._readers.items()
+            if not key_reads.was_read(key, self._reads)
+        ]
+
+
+def _changed_keys(config: Config) -> Iterator[str]:
+    """The keys whose values are not the defaults for this config."""
+    defaults = defaults_for(config)
+    for key, field in all_keys():
+        if not key.startswith("tracking.") and operator.attrgetter(key)(config) != tree.get(
+            defaults, key, field.default
+        ):
+            yield key

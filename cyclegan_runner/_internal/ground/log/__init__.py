@@ -1,0 +1,1 @@
+"""The log, progress lines, and the removal of secrets from both."""

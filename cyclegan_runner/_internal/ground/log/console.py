@@ -1,0 +1,120 @@
+"""The program's log: on the terminal at once, and in the run's files when there are some."""
+
+import contextlib
+import io
+import logging
+import logging.handlers
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.log.secrets import redact
+
+log = logging.getLogger("runner")
+
+FILE_ONLY = {"file_only": True}  # As `extra=`, for a line that the terminal shows in another way.
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        record.label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return redact(super().format(record))
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The streams are looked up each time because the progress bar replaces them.
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        if not getattr(record, "file_only", False):
+            with contextlib.suppress(OSError):  # A dead launcher or a closed terminal must not end the run.
+                print(self.format(record), file=stream, flush=True)
+
+
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the save that fails, and not for each line."""
+
+
+_terminal = _Terminal()
+_terminal.setFormatter(_Formatter("%(label)s%(message)s"))
+_early_lines = logging.handlers.BufferingHandler(capacity=10_000)
+
+
+def log_to_terminal(progress: bool = True) -> None:
+    """Shows the log. Without `progress`, only errors are shown until the run's files are open, and then warnings too.
+
+    That is for the ranks other than the master, whose set-up gives the same warnings as the master's.
+    """
+    _terminal.setLevel(logging.INFO if progress else logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # No name or arrow is worth a crash in a narrow locale.
+        with contextlib.suppress(OSError):
+            sys.stdout.reconfigure(errors="backslashreplace")
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(_terminal)
+    log.addHandler(_early_lines)
+
+
+def log_to_files(*paths: Path) -> None:
+    """From now on, append to these files and no others. They also get the lines so far."""
+    _terminal.setLevel(min(_terminal.level, logging.WARNING))
+    for handler in list(log.handlers):
+        if isinstance(handler, _File):
+            log.removeHandler(handler)
+            with contextlib.suppress(OSError):
+                handler.close()
+    for path in paths:
+        handler = _File(path, encoding="utf-8", errors="replace")
+        handler.setFormatter(_Formatter("%(asctime)s %(label)s%(message)s", "%Y-%m-%d %H:%M:%S"))
+        for record in _early_lines.buffer:
+            handler.handle(record)
+        log.addHandler(handler)
+    _early_lines.flush()
+    log.removeHandler(_early_lines)
+
+
+def print_error(text: str) -> None:
+    """Prints to the terminal alone, for text that the watchdog has already put in the log."""
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def native_stderr_hidden() -> Iterator[None]:
+    """Discards what C++ libraries write to standard error, as they do before their log level can be set."""
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def is_interactive() -> bool:
+    """Whether this is a notebook or a Python prompt, whose process has to outlive a run."""
+    return _ipython() is not None or hasattr(sys, "ps1")
+
+
+def is_notebook() -> bool:
+    return hasattr(_ipython(), "kernel")
+
+
+def _ipython() -> object:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """The path relative to the working folder if it lies inside that, and otherwise absolute."""
+    relative = os.path.relpath(path)
+    return os.path.abspath(path) if relative.startswith("..") else relative

@@ -1,0 +1,1 @@
+"""Layer 4: uses what training made. Translating, scores, reports, comparisons and trackers."""

@@ -1,0 +1,165 @@
+"""The table as text, CSV, Markdown and LaTeX. In each, names and values stay plain text."""
+
+import csv
+import io
+import json
+import math
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+
+from cyclegan_runner._internal.results.comparison.table import Record, Spread, Table
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # After a row's end, these two would be read as its options.
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+Cells = list[list[str]]
+
+
+_ERROR_CHARACTERS = 90
+
+
+class ShownBlock(NamedTuple):
+    caption: list[str]
+    parts: list[Cells]  # The runs, the means over seeds, and the baseline.
+
+    def filled_columns(self) -> list[int]:
+        columns = zip(*(row for part in self.parts for row in part), strict=True)
+        return [number for number, column in enumerate(columns) if any(column)]
+
+
+def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
+    """The headings, and the blocks."""
+    headings = table.headings()
+    records = [record for block in table.blocks for record in (*block.runs, *block.baselines)]
+    digits = {score: _digits([record.get(score) for record in records]) for score in table.scores} | {"hours": 2}
+
+    def row(record: Record) -> list[str]:
+        record = record | {"error": textwrap.shorten(record.get("error", ""), _ERROR_CHARACTERS, placeholder=" ...")}
+        return [_shown(record[column], digits.get(column)) if column in record else "" for column in headings]
+
+    return list(headings.values()), [
+        ShownBlock(
+            [_shown(sentence, None) for sentence in block.group.caption],
+            [list(map(row, part)) for part in (block.runs, block.means, block.baselines) if part],
+        )
+        for block in table.blocks
+    ]
+
+
+def as_text(table: Table) -> str:
+    """Never wrapped or cut, so that it can be searched and pasted."""
+    headings, blocks = cells(table)
+    rows = [row for block in blocks for part in block.parts for row in part]
+    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
+    alignments = _is_left(table)
+
+    def line(row: list[str]) -> str:
+        padded = (
+            text + gap if is_left else gap + text
+            for text, width, is_left in zip(row, widths, alignments, strict=True)
+            for gap in [" " * (width - cell_len(text))]
+        )
+        return "  ".join(padded).rstrip() + "\n"
+
+    def text_of(block: ShownBlock) -> str:
+        caption = "".join(f"# {sentence}\n" for sentence in block.caption)
+        return caption + "\n".join("".join(map(line, part)) for part in block.parts)
+
+    return line(headings) + "\n".join(map(text_of, blocks))
+
+
+def as_csv(table: Table) -> str:
+    """Every score, unrounded. A mean and its spread get a row each."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(map(spreadsheet_cell, [*table.columns, "block"]))
+    for block in table.blocks:
+        means = [
+            {key: value[part] if isinstance(value, Spread) else value for key, value in mean.items()}
+            | {"run": mean["run"].replace("mean", name, 1)}
+            for mean in block.means
+            for part, name in enumerate(("mean", "sd"))
+        ]
+        for record in (*block.runs, *means, *block.baselines):
+            writer.writerow(map(spreadsheet_cell, [*map(record.get, table.columns), " ".join(block.group.caption)]))
+    return text.getvalue()
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """A text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    if isinstance(value, str):
+        return f"'{value}" if re.match(r"\s*[=+@-]|[\t\r]", value) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | bool) else value
+
+
+def as_markdown(table: Table) -> str:
+    headings, blocks = cells(table)
+    rule = "|" + "|".join("---" if is_left else "--:" for is_left in _is_left(table)) + "|\n"
+    special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"  # An underscore inside a word means nothing.
+
+    def escaped(text: str) -> str:
+        return re.sub(special, r"\\\g<0>", text)
+
+    def line(row: list[str]) -> str:
+        return "| " + " | ".join(map(escaped, row)) + " |\n"
+
+    def table_of(block: ShownBlock) -> str:
+        rows = "".join(line(row) for part in block.parts for row in part)
+        return f"{escaped(' '.join(block.caption))}\n\n{line(headings)}{rule}{rows}"
+
+    return "\n".join(map(table_of, blocks))
+
+
+def as_latex(table: Table) -> str:
+    """A `tabular` that needs no package."""
+    headings, blocks = cells(table)
+    alignment = "".join("l" if is_left else "r" for is_left in _is_left(table))
+
+    def escaped(text: str) -> str:
+        return text.translate(str.maketrans(_LATEX))
+
+    def lines(rows: Cells) -> str:
+        return "".join(" & ".join(map(escaped, row)) + " \\\\\n" for row in rows)
+
+    parts = [f"\\begin{{tabular}}{{{alignment}}}\n", lines([headings])]
+    for block in blocks:
+        across = f"\\multicolumn{{{len(headings)}}}{{l}}"
+        parts.append("".join(f"{across}{{\\itshape\\small {escaped(sentence)}}} \\\\\n" for sentence in block.caption))
+        parts += map(lines, block.parts)
+    return "\\hline\n".join([*parts, "\\end{tabular}\n"])
+
+
+BY_SUFFIX: dict[str, Callable[[Table], str]] = {".csv": as_csv, ".md": as_markdown, ".tex": as_latex}
+
+
+def _is_left(table: Table) -> list[bool]:
+    return [column in ("run", "state", "error", *table.keys) for column in table.headings()]
+
+
+def _digits(values: list[Any]) -> int:
+    """The decimals that give a column's largest value four figures, or three if it is below 10."""
+    largest = max((abs(value) for value in values if isinstance(value, float)), default=0) or 1
+    return min(8, max(0, (3 if largest >= 10 else 2) - math.floor(math.log10(largest))))
+
+
+def _shown(value: Any, digits: int | None) -> str:
+    """`digits` is None for a config value or a name."""
+    if isinstance(value, Spread):
+        return f"{value.mean:.{digits}f} ± {value.deviation:.{digits}f}"
+    if digits is not None:
+        return "" if value is None else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).removesuffix(".0")
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,127 @@
+"""What a run was asked to do and what it reached, read from its folder."""
+
+import itertools
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import defaults_for
+from cyclegan_runner._internal.ground.config.stored import stored_config
+from cyclegan_runner._internal.ground.log.secrets import redact_all
+from cyclegan_runner._internal.services.runs.damage import printable, sound_runs
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
+from cyclegan_runner._internal.services.runs.model_card import best_cards
+from cyclegan_runner._internal.services.runs.scoring import FRECHET_NEEDS, Scoring
+from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner._internal.services.runs.summary import score_sign
+from cyclegan_runner.utils.schema import Config, ExpConfig
+
+
+@dataclass(frozen=True)
+class Result:
+    run: RunFolder
+    label: str
+    config: Config
+    settings: dict[str, Any]
+    """By dotted key."""
+    derived: set[str]
+    """The keys whose values follow from other keys, such as a method's own defaults."""
+    status: Status
+    hours: float
+    scoring: Scoring
+    best_epochs: dict[str, int]
+    """By the start of the scores that pick each: `a2b/`, `b2a/`, or nothing for a model that is no translator."""
+    scores: dict[str, float]
+    """Those of the best epochs, with their baselines."""
+
+    @property
+    def main_key(self) -> str:
+        return min(self.best_epochs, default="") + self.config.evaluation.metric
+
+    @property
+    def is_scored(self) -> bool:
+        return self.main_key in self.scores
+
+    @property
+    def badness(self) -> float:
+        """The main score, with its sign set so that lower is better."""
+        return score_sign(self.config.evaluation) * self.scores[self.main_key]
+
+
+def read_results(runs: list[RunFolder]) -> list[Result]:
+    """Damaged runs are named, and left out."""
+    runs = sound_runs(runs)
+    is_one_folder = len({run.path.resolve().parent for run in runs}) == 1
+    names = [run.name if is_one_folder else run.full_name for run in runs]
+    uses = Counter(names)
+    labels = [name if uses[name] == 1 else printable(run.path) for name, run in zip(names, runs, strict=True)]
+    return list(map(_read, runs, labels))
+
+
+def _read(run: RunFolder, label: str) -> Result:
+    config, rows, scoring = stored_config(run.config), read_metrics(run), Scoring.read(run)
+    settings = redact_all(tree.flatten(config.model_dump(mode="json")))
+    best = _chosen_rows(run, config, scoring, scoring.comparable(rows))
+    too_few = [
+        name for name, needed in FRECHET_NEEDS.items() if scoring.images < needed and name != config.evaluation.metric
+    ]
+    return Result(
+        run=run,
+        label=label,
+        config=config,
+        settings=settings,
+        derived=_derived_keys(config, settings),
+        status=(Status.read(run) or Status(state="unknown")).as_of_now(),
+        hours=training_seconds(rows, config) / 3600,
+        scoring=scoring,
+        best_epochs={start: row["epoch"] for start, row in best.items()},
+        scores={
+            key.removeprefix("eval/"): value
+            for start, row in best.items()
+            for key, value in row.items()
+            if key.startswith(f"eval/{start}") and key.rpartition("/")[2].removeprefix("baseline_") not in too_few
+        },
+    )
+
+
+def _derived_keys(config: Config, settings: dict[str, Any]) -> set[str]:
+    plain = Config(exp=ExpConfig(name=config.exp.name)).model_dump(mode="json")
+    defaults = tree.flatten(tree.merge(plain, defaults_for(config)))
+    return {key for key, value in settings.items() if defaults.get(key) == value and key != "model.structure"}
+
+
+def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Row]) -> dict[str, Row]:
+    """Those of the models in `models/best`, or else the best. The last, if test images must not pick one."""
+    metric, sign = config.evaluation.metric, score_sign(config.evaluation)
+    steps = {f"{name}/": card["step"] for name, card in best_cards(run).items() if card.get("metric") == metric}
+    keys = {key for row in rows for key in row if key.startswith("eval/") and key.endswith(f"/{metric}")}
+    best = {}
+    for key in sorted(keys):
+        start = key.removeprefix("eval/").removesuffix(metric)
+        scored = [(row["step"] != steps.get(start), sign * row[key], at) for at, row in enumerate(rows) if key in row]
+        best[start] = rows[(min(scored) if scoring.picks_best else scored[-1])[2]]
+    return best
+
+
+def training_seconds(rows: list[Row], config: Config) -> float:
+    """The time spent training and scoring, without the pauses between launches.
+
+    A row's speed and time span imply its batch size. One after a pause implies too large a batch, so it takes a
+    neighbour's.
+    """
+    last_batch = config.trainer.batch_size * config.trainer.n_gpus
+    if not (rows := [row for row in rows if "time" in row and "images_per_second" in row]):
+        return 0
+    steps = [rows[0]["step"], *(row["step"] - before["step"] for before, row in itertools.pairwise(rows))]
+    speeds = [max(row["images_per_second"], 1e-4) for row in rows]
+    implied = [
+        speed * (row["time"] - before["time"]) / max(count, 1)
+        for (before, row), speed, count in zip(itertools.pairwise(rows), speeds[1:], steps[1:], strict=True)
+    ]
+    first = min([*implied, last_batch][:2])  # The first row has no span.
+    padded = [first, first, *implied, last_batch]
+    batches = [min(padded[at + 1], statistics.median(padded[at : at + 3])) for at in range(len(rows))]
+    return sum(count * batch / speed for count, batch, speed in zip(steps, batches, speeds, strict=True))

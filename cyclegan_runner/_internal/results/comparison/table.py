@@ -1,0 +1,173 @@
+"""The table of runs: which keys and scores it has, and a block for each group of runs that can be compared."""
+
+import json
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.results.comparison.groups import Group, baseline_of, group_results, measure_keys
+from cyclegan_runner._internal.results.comparison.results import Result
+
+_SEED = "exp.seed"
+_FEW_KEYS = 4
+_NOT_OF_THE_EXPERIMENT = (
+    *(f"exp.{key}" for key in ("name", "experiment_dir", "if_exists", "source_dir")),
+    *("notify.", "tracking.", "trainer.max_steps", "trainer.max_minutes"),
+)
+
+Record = dict[str, Any]  # A row's values, by column.
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float  # The sample's standard deviation.
+
+
+@dataclass(frozen=True)
+class Block:
+    group: Group
+    runs: list[Record]
+    means: list[Record]
+    baselines: list[Record]
+    """The score of doing nothing, if the runs have one."""
+
+
+@dataclass(frozen=True)
+class Table:
+    blocks: list[Block]
+    keys: list[str]
+    """The config keys that differ."""
+    scores: list[str]
+    """All scores and best epochs, the main ones first."""
+
+    @classmethod
+    def of(cls, results: list[Result]) -> "Table":
+        groups = group_results(results)
+        results = [result for group in groups for result in group.results]
+        keys, scores = _keys_worth_showing(results), _score_columns(results)
+        return cls([_block(group, keys, scores) for group in groups], keys, scores)
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for block in self.blocks for result in block.group.results]
+
+    @property
+    def warnings(self) -> list[str]:
+        leaders = [block.group.results[0] for block in self.blocks if block.group.results[0].is_scored]
+        if not leaders:
+            return ["none of these runs has a score yet. Runs are scored if evaluation.freq is set."]
+        cause = ", ".join(measure_keys(leaders)) or "the images or their number"
+        return [f"the groups are not comparable: they differ in {cause}."] if len(leaders) > 1 else []
+
+    @property
+    def columns(self) -> list[str]:
+        """Many keys come last, or they would push the scores out of sight."""
+        outcome = ["state", "steps", "hours", *self.scores]
+        middle = [*self.keys, *outcome] if len(self.keys) <= _FEW_KEYS else [*outcome, *self.keys]
+        return ["run", *middle, *(["error"] if any(result.status.error for result in self.results) else [])]
+
+    def headings(self) -> dict[str, str]:
+        """The columns for people to read, by their headings. Of B → A they have only the main score and its epoch."""
+        metrics = {"best_epoch", *(result.config.evaluation.metric for result in self.results)}
+        short = tree.short_names(self.columns)
+        return {
+            column: short[column]
+            if column in self.keys
+            else column.removeprefix("a2b/").replace("b2a/", "b2a ").replace("best_", "best ")
+            for column in self.columns
+            if not column.endswith("_ci95") or column in self.keys
+            if not column.startswith("b2a/") or column.removeprefix("b2a/") in metrics
+        }
+
+    def objects(self) -> list[Record]:
+        """One for each run, which also holds its block's caption, its baselines and its seeds' means."""
+        objects = []
+        for block in self.blocks:
+            means: dict[str, Record] = {}
+            for seeds in _seed_groups(block.group.results):
+                means |= dict.fromkeys((result.label for result in seeds), _mean(seeds, [], self.scores))
+            for result, record in zip(block.group.results, block.runs, strict=True):
+                spreads = {key: v for key, v in means.get(result.label, {}).items() if isinstance(v, Spread)}
+                over_seeds = {
+                    "mean": {key: spread.mean for key, spread in spreads.items()},
+                    "sd": {key: spread.deviation for key, spread in spreads.items()},
+                }
+                extra = {"path": str(result.run.path), "block": " ".join(block.group.caption)}
+                objects.append(record | result.scores | extra | {"seeds": over_seeds if spreads else None})
+        return objects
+
+
+def _block(group: Group, keys: list[str], scores: list[str]) -> Block:
+    baseline = {key: value for result in reversed(group.results) for key, value in baseline_of(result).items()}
+    return Block(
+        group,
+        runs=[_record(result, keys, scores) for result in group.results],
+        means=[_mean(seeds, keys, scores) for seeds in _seed_groups(group.results)],
+        baselines=[{"run": "untranslated"} | {score: baseline.get(score) for score in scores}] if baseline else [],
+    )
+
+
+def differing_keys(results: list[Result]) -> list[str]:
+    keys = dict.fromkeys(key for result in results for key in result.settings)
+    return [
+        key
+        for key in keys
+        if not key.startswith(_NOT_OF_THE_EXPERIMENT)
+        and any(result.settings.get(key) != results[0].settings.get(key) for result in results)
+    ]
+
+
+def _keys_worth_showing(results: list[Result]) -> list[str]:
+    """Two methods differ in a dozen defaults, which say no more than their names do."""
+    return [key for key in differing_keys(results) if not all(key in result.derived for result in results)]
+
+
+def _score_columns(results: list[Result]) -> list[str]:
+    columns: list[str] = []
+    for start in sorted({start for result in results for start in result.best_epochs}):
+        own = [result for result in results if start in result.best_epochs]
+        columns += [f"{start}best_epoch" if start != "a2b/" else "best_epoch"]
+        columns += [start + result.config.evaluation.metric for result in own]
+        columns += [key for result in own for key in result.scores if key.startswith(start) and "baseline_" not in key]
+    return list(dict.fromkeys(columns))
+
+
+def _record(result: Result, keys: list[str], scores: list[str]) -> Record:
+    epochs = {f"{start}best_epoch".removeprefix("a2b/"): epoch for start, epoch in result.best_epochs.items()}
+    return {
+        "run": result.label,
+        **{key: result.settings.get(key) for key in keys},
+        "state": result.status.state,
+        "steps": result.status.step,
+        "hours": result.hours,
+        **{score: (result.scores | epochs).get(score) for score in scores},
+        "error": (result.status.error or "").partition("\n")[0],
+    }
+
+
+def _seed_groups(results: list[Result]) -> list[list[Result]]:
+    """The scored runs that differ only in seed, best mean first. Finished runs are not averaged with others."""
+    keys = [key for key in differing_keys(results) if key != _SEED]
+    groups: dict[str, dict[int, Result]] = {}
+    for result in results:
+        if result.is_scored:
+            setting = json.dumps([result.status.state == "finished", *map(result.settings.get, keys)])
+            groups.setdefault(setting, {}).setdefault(result.config.exp.seed, result)
+    several = [list(by_seed.values()) for by_seed in groups.values() if len(by_seed) > 1]
+    return sorted(several, key=lambda group: statistics.mean(each.badness for each in group))
+
+
+def _mean(group: list[Result], keys: list[str], scores: list[str]) -> Record:
+    values = {score: [result.scores.get(score, math.nan) for result in group] for score in scores}
+    return {
+        "run": f"mean of {len(group)} seeds" + f" (as {group[0].label})" * (len(keys) > _FEW_KEYS),
+        **{key: group[0].settings.get(key) for key in keys if key != _SEED},
+        "state": "finished" if group[0].status.state == "finished" else "unfinished",
+        **{
+            score: Spread(statistics.mean(found), statistics.stdev(found))
+            for score, found in values.items()
+            if not score.endswith("_ci95") and not any(map(math.isnan, found))
+        },
+    }

@@ -1,0 +1,70 @@
+"""Scores one folder of images against another, for `evaluate --folders`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.files import layer
+from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.results.evaluation.held_out import in_groups, spread
+from cyclegan_runner._internal.results.evaluation.saved_models import read_given
+from cyclegan_runner.data_loader._internal import FolderImages
+from cyclegan_runner.utils.errors import UsageError
+
+_READ_KEYS = (
+    *(f"evaluation.{key}" for key in ("features", "inception", "max_images")),
+    *(
+        f"dataset.{key}"
+        for key in (
+            "image_size",
+            "channels",
+            "value_range",
+            "pages",
+            "slice_axis",
+            "pixel_size",
+            "max_megapixels",
+            "data_loader.fit_resize",
+        )
+    ),
+    "trainer.jit",
+)
+
+
+def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, connect: Callable[[], object]) -> Tree:
+    """Both folders are read as domain B. By default all their images count, and whole, as in pytorch-fid.
+
+    A `given` config, or those keys in `overrides`, bring the crop and the limit on images that a run's scores have.
+    """
+    if unread := [key for key in tree.flatten(overrides) if key not in _READ_KEYS]:
+        raise UsageError(f"{unread[0]} has no effect with --folders, which reads only {', '.join(_READ_KEYS)}.")
+    settings, origin = read_given(given) if given else ({}, "--folders")
+    config = resolve(layer(layer({"exp": {"name": "folders"}}, settings), overrides), origin, overrides)
+    crops, limits = (given or tree.get(overrides, key) for key in ("dataset.image_size", "evaluation.max_images"))
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"--folders: {folder} is not a folder.")
+    sources = [FolderImages(folder, config.dataset, bool(crops)) for folder in folders]
+    counts = [min(len(source), config.evaluation.max_images) if limits else len(source) for source in sources]
+    if min(counts) < 2:
+        raise UsageError(f"scores need at least 2 images in each folder, and {folders[np.argmin(counts)]} has 1.")
+    for source in sources:
+        source.warn_if_unsuited()
+
+    connect()
+    from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
+    from cyclegan_runner._internal.results.inference.compiled import MAX_BATCH, wants_xla
+
+    xla = wants_xla(config.trainer.jit)
+    scores = SetScores(config.evaluation, xla, min(counts))
+    scores.warn_if_few()
+
+    def features(source: FolderImages, count: int) -> list[Vectors]:
+        batches = in_groups(spread(len(source), count), MAX_BATCH if xla else 1)
+        images = ([source[item] for item in items] for items in with_progress(batches, len(batches), "Scoring"))
+        return [vectors for batch in images for vectors in scores.look_at(batch)[0]]
+
+    return {"fake_images": counts[0], "real_images": counts[1], **scores.compare(*map(features, sources, counts))}

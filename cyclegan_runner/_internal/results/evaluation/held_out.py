@@ -1,0 +1,80 @@
+"""Chooses which of a loader's held-out images are scored or shown. One that cannot be read is never replaced."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.run_errors import UnreadableError
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
+from cyclegan_runner.utils.errors import some_of
+
+
+@dataclass(frozen=True)
+class Readable:
+    columns: Columns
+    problems: list[str]
+    """One for each file that has been left out."""
+    digest: str
+    """Of the images that are left."""
+
+    @property
+    def count(self) -> int:
+        """The length of the shortest column."""
+        return min(map(len, self.columns.values()), default=0)
+
+    def warn_of_problems(self, purpose: str) -> None:
+        if self.problems:
+            log.warning("%d bad file(s) are left out of %s: %s.", len(self.problems), purpose, some_of(self.problems))
+
+
+def readable(columns: Columns, limit: int) -> Readable:
+    """Reads at most `limit` items of each column, evenly spread, and keeps those that can be read."""
+    digest, problems = hashlib.sha256(), dict[str, None]()
+    chosen = {name: spread(len(column), limit) for name, column in columns.items()}
+    bad: dict[str, set[int]] = {name: set() for name in columns}
+    for name, items in chosen.items():
+        for item in items:
+            try:
+                digest.update(np.asarray(columns[name][item]).tobytes())
+            except UnreadableError as error:
+                problems[str(error)] = None
+                bad[name].add(item)
+    if len(set(map(len, columns.values()))) == 1:  # The columns may be pairs, or images and their labels.
+        bad = dict.fromkeys(columns, set().union(*bad.values()))
+    kept = {name: _Part(columns[name], [item for item in chosen[name] if item not in bad[name]]) for name in columns}
+    return Readable(kept, list(problems), digest.hexdigest()[:16])
+
+
+def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndarray]]:
+    """Equally many of each column: of the test images, if there are any. Empty if the loader holds nothing out."""
+    for split in ("test", "val", "train"):
+        columns = loader.held_out(split)
+        found = readable(columns, min([count, *map(len, columns.values())]))
+        found.warn_of_problems("the sample pictures")
+        if found.count:
+            return {name: [column[item] for item in range(found.count)] for name, column in found.columns.items()}
+    return {}
+
+
+def spread(count: int, limit: int) -> list[int]:
+    """The indices of at most `limit` of so many items, evenly spread."""
+    return [index * count // min(count, limit) for index in range(min(count, limit))]
+
+
+def in_groups(items: list[int], size: int) -> list[list[int]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+class _Part(Sequence[np.ndarray]):
+    def __init__(self, column: Sequence[np.ndarray], items: list[int]) -> None:
+        self._column, self._items = column, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, item: Any) -> Any:
+        return self._column[self._items[item]]

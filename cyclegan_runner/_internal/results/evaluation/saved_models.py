@@ -1,0 +1,123 @@
+"""Scores saved models on test images, for the `evaluate` command and function."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
+from cyclegan_runner._internal.ground.config.methods import check_names
+from cyclegan_runner._internal.ground.config.request import FROM_DICT, ONE_DEVICE
+from cyclegan_runner._internal.ground.config.stored import as_stored, read_stored
+from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.run_errors import AllHeldOutError
+from cyclegan_runner._internal.results.evaluation.held_out import images_to_show, readable
+from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
+from cyclegan_runner._internal.services.runs.checkpoint import newest_whole
+from cyclegan_runner._internal.services.runs.find_model import Source, find_models, find_way_back, run_of
+from cyclegan_runner._internal.services.runs.model_card import read_card
+from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.training.plugins.registry import make_loader, with_options
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import Config
+
+_CHECKED_IMAGES = 5000  # Of each domain. Slides have far more windows than that.
+
+
+def evaluate_model(
+    model: str, given: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Tree, connect: Callable[[], object]
+) -> Tree:
+    """Each direction's epoch and scores. Without a `given` config, the data is that of the model's own run.
+
+    `connect` sets up the device. It is called late, so that mistakes are reported before TensorFlow loads.
+    """
+    sources = find_models(model)
+    if not sources.keys() <= {"a2b", "b2a"}:
+        raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
+    settings, origin = (stored_settings(next(iter(sources.values()))), model) if given is None else read_given(given)
+    config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
+    check_names(config)
+    warn_of_flattering_scores(config)
+    try:
+        loader = make_loader(config, connect)
+    except AllHeldOutError:  # So no run has trained by this config. It only has to name some training folders.
+        dataset = config.dataset.model_copy(update={"splits_may_overlap": True})
+        loader = make_loader(config.model_copy(update={"dataset": dataset}), connect)
+    columns = _test_images(loader, next(iter(sources.values())))
+    connect()
+    from cyclegan_runner._internal.results.evaluation.scorer import Direction, TranslationScorer
+    from cyclegan_runner._internal.results.inference.compiled import wants_xla
+    from cyclegan_runner._internal.results.inference.saved import load_model
+    from cyclegan_runner._internal.services.cluster.cluster import Cluster
+
+    directions, results = {}, {}
+    for name, source in sources.items():
+        there, way_back = load_model(source, name), find_way_back(source, name)
+        if (channels := there.network.input_shape[-1]) != config.dataset.channels_of(name[0]):
+            raise UsageError(f"{name} takes {channels} channel(s), but dataset.channels is {config.dataset.channels}.")
+        directions[name] = Direction(there.network, load_model(way_back, name[::-1]).network if way_back else None)
+        results[name] = {"epoch": there.card.get("epoch")}
+    metrics = with_options("evaluation.metrics", config.evaluation.metrics)
+    scorer = TranslationScorer(
+        config.evaluation,
+        Cluster(),
+        columns,
+        directions,
+        loader.paired,
+        metrics,
+        wants_xla(config.trainer.jit),
+    )
+    scorer.warn_if_few()
+    for key, value in scorer().items():
+        name, _, score = key.partition("/")
+        results[name][score] = value
+    return results
+
+
+def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
+    """Or else the validation images. Warns if the model was picked on them, and refuses if one is bad."""
+    run, columns = run_of(source.path), loader.held_out("test")
+    if not columns:
+        if run and (newest := newest_whole(run)) and (record := newest.document("launch").get("split")) is not None:
+            loader.keep_split(record)
+        if columns := loader.held_out("val"):
+            log.warning("there are no test images. These scores are of the validation images, which pick best models.")
+    elif run and "score" in read_card(source.path) and _has_picked_on_test(Scoring.read(run), loader):
+        log.warning(
+            "this model was picked on the test images, which flatters it. For a fair score, give %s", run.final_models
+        )
+    if problems := readable(columns, _CHECKED_IMAGES).problems:
+        raise UsageError(
+            f"{len(problems)} held-out file(s) cannot be used, and without them the scores would be another set's. "
+            f"Repair or remove them: {some_of(problems, limit=20)}."
+        )
+    return columns
+
+
+def _has_picked_on_test(scoring: Scoring, loader: BaseDataLoader) -> bool:
+    return scoring.split == "test" if scoring.split else not loader.held_out("val")
+
+
+def shown_columns(config: Config, connect: Callable[[], object], count: int) -> dict[str, list[np.ndarray]]:
+    """A few centre crops of each domain, evenly spread: of the test images, if there are any."""
+    one_device = config.model_copy(update={"trainer": config.trainer.model_copy(update=ONE_DEVICE)})
+    return images_to_show(make_loader(one_device, connect), count)
+
+
+def read_given(given: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Tree, str]:
+    """A config's settings, and what messages call it."""
+    if isinstance(given, Mapping):
+        return read_dict(given, FROM_DICT)[0], FROM_DICT
+    return read_config(find_config(given))[0], os.fspath(given)
+
+
+def stored_settings(source: Source) -> Tree:
+    if source.config:
+        return as_stored(source.config)
+    if run := run_of(source.path):
+        return read_stored(run.config)
+    return {"exp": {"name": source.path.stem}, "dataset": {"image_size": read_card(source.path).get("crop", 256)}}

@@ -1,0 +1,177 @@
+"""Scores a model on held-out data. Ranks share the work, and each gets the whole result."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import keras
+import numpy as np
+
+from cyclegan_runner._internal.results.evaluation.distances import (
+    mean_error,
+    paired_scores,
+    structure_distance,
+)
+from cyclegan_runner._internal.results.evaluation.held_out import in_groups, spread
+from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
+from cyclegan_runner._internal.results.inference.compiled import MAX_BATCH, Compiled, in_batches, wants_xla
+from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
+from cyclegan_runner.base.base_data_loader import Columns
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config, EvaluationConfig
+
+T = TypeVar("T")
+Net = Callable[[Any], Any]
+
+_NO_DATA = (
+    "scores need held-out data: at least 2 images in each of valA and valB, or of testA and testB. "
+    "Add some, or set evaluation.freq=0."
+)
+
+
+class Scorer(Protocol):
+    @property
+    def names(self) -> list[str]:
+        """The keys of the scores, known before any is computed."""
+
+    def __call__(self) -> dict[str, float]: ...
+
+
+@dataclass(frozen=True)
+class Direction:
+    there: Net
+    back: Net | None = None
+
+
+class TranslationScorer:
+    """Scores are named `<direction>/<score>`."""
+
+    def __init__(
+        self,
+        settings: EvaluationConfig,
+        cluster: Cluster,
+        columns: Columns,
+        directions: Mapping[str, Direction],
+        paired: bool,
+        metrics: Mapping[str, Callable[[np.ndarray, np.ndarray], float]],
+        xla: bool,
+    ) -> None:
+        if not columns or min(map(len, columns.values())) < 2:
+            raise UsageError(_NO_DATA)
+        self._cluster, self._columns, self._paired, self._metrics = cluster, columns, paired, metrics
+        # Ranks share out whole batches, so that a score never depends on how many ranks there are.
+        size = MAX_BATCH if xla else 1
+        chosen = {domain: spread(len(column), settings.max_images) for domain, column in columns.items()}
+        self._batches = {domain: in_groups(items, size) for domain, items in chosen.items()}
+        self._sets = SetScores(settings, xla, min(map(len, chosen.values())))
+        self._layouts: dict[tuple[str, int], np.ndarray] = {}  # Of this rank's share of the inputs.
+        self._directions = {
+            name: Direction(_compiled(nets.there, xla), nets.back and _compiled(nets.back, xla))
+            for name, nets in directions.items()
+        }
+
+    @property
+    def names(self) -> list[str]:
+        always = [*self._sets.names, *_baselines(dict.fromkeys(self._sets.names, 0)), "content", "structure"]
+        return [
+            f"{direction}/{name}"
+            for direction, nets in self._directions.items()
+            for name in (
+                *always,
+                *["cycle_l1"] * bool(nets.back),
+                *["l1", "psnr", "ssim"] * self._paired,
+                *self._metrics,
+            )
+        ]
+
+    def __call__(self) -> dict[str, float]:
+        return {f"{name}/{key}": value for name in self._directions for key, value in self._score(name).items()}
+
+    def warn_if_few(self, only: str | None = None) -> None:
+        """Warns of each Fréchet distance that has too few images, or `only` of the one of that name."""
+        self._sets.warn_if_few(only)
+
+    @functools.cached_property
+    def _real(self) -> dict[str, list[Vectors]]:
+        def features(domain: str, items: list[int]) -> list[Vectors]:
+            vectors, layouts = self._sets.look_at([self._columns[domain][item] for item in items])
+            if any(name.startswith(domain) for name in self._directions):
+                self._layouts |= {(domain, item): layout for item, layout in zip(items, layouts, strict=True)}
+            return vectors
+
+        return {domain: self._shared(functools.partial(features, domain), domain) for domain in "ab"}
+
+    def _score(self, direction: str) -> dict[str, float]:
+        source, target = direction.split("2")
+        nets, inputs, targets = self._directions[direction], self._real[source], self._real[target]
+
+        def translate(items: list[int]) -> list[tuple[Vectors, dict[str, float]]]:
+            images = [self._columns[source][item] for item in items]
+            fakes = nets.there(images)
+            returns = nets.back(fakes) if nets.back else [None] * len(items)
+            vectors, layouts = self._sets.look_at(fakes)
+            return list(zip(vectors, map(scores_of, items, images, fakes, returns, layouts), strict=True))
+
+        def scores_of(
+            item: int, image: np.ndarray, fake: np.ndarray, back: np.ndarray | None, layout: np.ndarray
+        ) -> dict[str, float]:
+            scores = {"structure": structure_distance(self._layouts[source, item], layout)}
+            scores |= {} if back is None else {"cycle_l1": mean_error(back, image)}
+            scores |= paired_scores(fake, self._columns[target][item]) if self._paired else {}
+            return scores | {name: float(metric(image, fake)) for name, metric in self._metrics.items()}
+
+        fakes, per_image = zip(*self._shared(translate, source), strict=True)
+        return {
+            **self._sets.compare(fakes, targets),
+            **_baselines(self._sets.compare(inputs, targets)),
+            "content": self._sets.similarity(inputs, fakes),
+            **{name: float(np.mean([scores[name] for scores in per_image])) for name in per_image[0]},
+        }
+
+    def _shared(self, function: Callable[[list[int]], list[T]], domain: str) -> list[T]:
+        """The function's result for each image of the domain. An image goes to the same rank every time."""
+        return list(itertools.chain(*_shared(self._cluster, function, self._batches[domain])))
+
+
+class ValidationScorer:
+    """The means of what a model's own `validate` returns."""
+
+    def __init__(self, config: Config, cluster: Cluster, columns: Columns, validate: Net) -> None:
+        if not columns:
+            raise UsageError("evaluation.freq is set, but the loader's held_out() has no val or test data.")
+        chosen = spread(min(map(len, columns.values())), config.evaluation.max_images)
+        self._batches = in_groups(chosen, config.trainer.batch_size)
+        self._cluster, self._columns = cluster, columns
+        self._validate = Compiled(validate, wants_xla(config.trainer.jit))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._score(self._batches[0]))
+
+    def __call__(self) -> dict[str, float]:
+        results = _shared(self._cluster, self._score, self._batches)
+        return {name: float(np.concatenate([result[name] for result in results]).mean()) for name in results[0]}
+
+    def _score(self, items: list[int]) -> dict[str, np.ndarray]:
+        batch = {name: np.stack([column[item] for item in items]) for name, column in self._columns.items()}
+        return {name: np.broadcast_to(values, len(items)) for name, values in self._validate(batch).items()}
+
+
+def _baselines(scores: Mapping[str, float]) -> dict[str, float]:
+    return {f"baseline_{name}": value for name, value in scores.items() if not name.endswith("_ci95")}
+
+
+def _compiled(network: Net, xla: bool) -> Net:
+    """A network that takes a list of images."""
+    model = getattr(network, "model", network)
+    batched = xla and isinstance(model, keras.Model) and takes_any_batch(model, training=False)
+    return functools.partial(in_batches, Compiled(network, xla), batched=batched)
+
+
+def _shared(cluster: Cluster, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Maps a function over the items, with each rank doing its share. All ranks get all results."""
+    shares = cluster.gather([function(item) for item in items[cluster.rank :: cluster.size]])
+    return [shares[index % cluster.size][index // cluster.size] for index in range(len(items))]

@@ -1,0 +1,58 @@
+"""Writes a generator as `.keras` or `.onnx`, and keeps the file only if it gives the source model's outputs."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from cyclegan_runner._internal.results.inference.geometry import Geometry
+from cyclegan_runner._internal.results.inference.saved import Saved, save_model
+from cyclegan_runner.utils.errors import RunError, UsageError
+
+TOLERANCE = 1e-4
+Runner = Callable[[np.ndarray], np.ndarray]
+
+
+def export(saved: Saved, path: Path) -> float:
+    """Returns the largest difference that the check found. After an error, the file at `path` is not to be kept."""
+    written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, path)
+    difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved.network))
+    if not difference <= TOLERANCE:
+        raise RunError(f"the exported model is off by {difference:.2g}, over {TOLERANCE:g}. Nothing was written.")
+    return difference
+
+
+def _probes(network: keras.Model) -> list[np.ndarray]:
+    unit = max(32, Geometry.of(network).multiple)
+    _, *fixed, channels = network.input_shape
+    sizes = [
+        [given or side for given, side in zip(fixed, size, strict=False)]
+        for size in ((unit, 2 * unit), (2 * unit, unit))
+    ]
+    return [np.random.default_rng(0).uniform(-1, 1, (1, *size, channels)).astype(np.float32) for size in sizes]
+
+
+def _write_keras(saved: Saved, path: Path) -> Runner:
+    save_model(saved.network, saved.card, path)
+    reopened = keras.saving.load_model(path, compile=False)
+    return lambda x: np.asarray(reopened(x))
+
+
+def _write_onnx(saved: Saved, path: Path) -> Runner:
+    try:
+        import onnxruntime
+        import tf2onnx
+    except ImportError:
+        raise UsageError("ONNX needs the `onnx` extra: pip install onnx onnxruntime tf2onnx") from None
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    signature = [tf.TensorSpec(saved.network.input_shape, tf.float32, name="image")]
+    function = tf.function(lambda image: {"output": saved.network(image)}, signature, autograph=False)
+    model, _ = tf2onnx.convert.from_function(function, signature, opset=17)
+    model.metadata_props.add(key="cyclegan_runner", value=json.dumps(saved.card))
+    path.write_bytes(model.SerializeToString())
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    return lambda x: np.asarray(session.run(None, {"image": x})[0])

@@ -1,0 +1,49 @@
+"""Which sizes a convolutional network takes, and how far it looks."""
+
+import math
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+from keras import layers
+
+from cyclegan_runner._internal.services.rewrites.rewrite import trace
+
+
+@dataclass(frozen=True)
+class Geometry:
+    multiple: int  # Height and width must be multiples of this.
+    # An output pixel depends on inputs at most this far away, apart from norms' statistics. Rounded up to `multiple`.
+    reach: int
+
+    @classmethod
+    def of(cls, network: keras.Model) -> "Geometry":
+        _, nodes = trace(network, (((1, None, None, network.input_shape[-1]), "float32"),))
+        known: dict[int, tuple[float, float]] = {}  # Each tensor's reach, and its pixels' spacing, in input pixels.
+        for node in nodes:
+            reach, spacing = max((known.get(id(tensor), (0, 1)) for tensor in node.inputs), default=(0, 1))
+            size = np.max(getattr(node.op, "kernel_size", getattr(node.op, "pool_size", 1)))
+            size = (size - 1) * np.max(getattr(node.op, "dilation_rate", 1)) + 1
+            stride = np.max(getattr(node.op, "strides", 1))
+            if isinstance(node.op, layers.UpSampling2D):
+                reach, spacing = reach + spacing, spacing / max(node.op.size)
+            elif isinstance(node.op, layers.Conv2DTranspose):
+                reach, spacing = reach + math.ceil(size / 2 / stride) * spacing, spacing / stride
+            else:
+                reach, spacing = reach + size // 2 * spacing, spacing * stride
+            known |= {id(tensor): (reach, spacing) for tensor in keras.tree.flatten(node.output)}
+        multiple = math.ceil(max(1, *(spacing for _, spacing in known.values())))
+        return cls(multiple, round_up(max(reach for reach, _ in known.values()), multiple))
+
+    def padded(self, image: np.ndarray) -> np.ndarray:
+        """Mirrors the image out to a size that the network takes: at least 2 pixels at its coarsest level."""
+        extra = [(0, self.padded_side(side) - side) for side in image.shape[:2]]
+        return np.pad(image, [*extra, (0, 0)], mode="symmetric") if np.any(extra) else image
+
+    def padded_side(self, side: int) -> int:
+        least = self.multiple if self.multiple > 32 else max(8, 2 * self.multiple)
+        return max(least, round_up(side, self.multiple))
+
+
+def round_up(value: float, multiple: int) -> int:
+    return math.ceil(value / multiple) * multiple

@@ -1,0 +1,103 @@
+"""Names each input's results. No two inputs share a name, and an input keeps the one that it has in the folder."""
+
+import functools
+import hashlib
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.results.inference.record import Record
+from cyclegan_runner._internal.services.images.formats.reader import Reader
+from cyclegan_runner._internal.services.images.kinds import SUFFIXES, split_suffix
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner.utils.errors import some_of
+
+Outputs = list[list[str]]  # For each result of an input: its files, inside --out. Only a DICOM series has several.
+
+
+def name_results(
+    readers: dict[Path, Reader], inputs: dict[Path, Path], results: dict[str, PixelFormat], record: Record
+) -> dict[Path, Outputs]:
+    """`inputs` has each file's path relative to its argument."""
+    stems_in = functools.cache(functools.partial(_image_stems, record=record))
+
+    def choices(source: Path, keeps_extension: bool) -> Iterator[Outputs]:
+        return _choices(readers[source], inputs, results, keeps_extension)
+
+    def has_a_twin(source: Path) -> bool:
+        """Whether its folder has an image of the same stem, among the inputs or not."""
+        return stems_in(source.parent)[split_suffix(source.name)[0].casefold()] > 1
+
+    named: dict[Path, Outputs] = {}
+    taken: set[str] = set()
+
+    def take(source: Path, outputs: Outputs) -> None:
+        if taken.isdisjoint(_folded(outputs)):
+            named[source] = outputs
+            taken.update(_folded(outputs))
+
+    known = {entry.input for entry in record.owners.values()}
+    for source in (source for source in readers if os.path.abspath(source) in known):
+        for outputs in itertools.chain(choices(source, False), choices(source, True)):
+            if (entry := record.owners.get(outputs[0][0])) and entry.input == os.path.abspath(source):
+                take(source, outputs)
+                break
+    waiting = {source: choices(source, has_a_twin(source)) for source in readers if source not in named}
+    renamed = set(filter(has_a_twin, waiting))
+    while waiting:  # Those that want one name all go on to their next choice, so that their order has no say.
+        wishes = {source: next(remaining) for source, remaining in waiting.items()}
+        wanted = Counter(name for outputs in wishes.values() for name in _folded(outputs))
+        for source, outputs in wishes.items():
+            if all(wanted[name] == 1 for name in _folded(outputs)):
+                take(source, outputs)
+        waiting = {source: remaining for source, remaining in waiting.items() if source not in named}
+        renamed |= waiting.keys()
+    if renamed:
+        changes = some_of(f"{readers[each].files[0]} becomes {named[each][0][0]}" for each in sorted(renamed))
+        log.warning("%d input(s) share a name with another, so %s", len(renamed), changes)
+    return named
+
+
+def _choices(
+    reader: Reader, inputs: dict[Path, Path], results: dict[str, PixelFormat], keeps_extension: bool
+) -> Iterator[Outputs]:
+    """Its path inside its argument; then that below more and more of the folders above; at last, with a digest."""
+    suffixes = {tag: reader.result_suffix(pixel_format) for tag, pixel_format in results.items()}
+    relative, absolute = inputs[reader.path], Path(os.path.abspath(reader.path))
+    if suffixes[""] is None:
+        names = [_around_tag(str(inputs[file]), ".dcm") for file in reader.files]
+    else:
+        names = [_around_tag(str(relative) if keeps_extension else split_suffix(str(relative))[0], ".ome")]
+
+    def outputs(folders: tuple[str, ...], mark: str = "") -> Outputs:
+        return [
+            [os.path.join(*folders, f"{stem}{mark}{tag}{end}{suffix or ''}") for stem, end in names]
+            for tag, suffix in suffixes.items()
+        ]
+
+    above = absolute.parts[1 : -len(relative.parts)]
+    yield from (outputs(above[len(above) - count :]) for count in range(len(above) + 1))
+    digest = hashlib.sha256(os.fsencode(absolute)).hexdigest()
+    yield from (outputs((), f"-{digest[:length]}") for length in (6, len(digest)))
+
+
+def _image_stems(folder: Path, record: Record) -> Counter[str]:
+    """Earlier results that lie among the inputs do not count."""
+    inside_out = os.path.relpath(os.path.realpath(folder), os.path.realpath(record.file.parent))
+    try:
+        names = [name for name in os.listdir(folder) if os.path.normpath(f"{inside_out}/{name}") not in record.owners]
+    except OSError:
+        return Counter()
+    return Counter(stem.casefold() for stem, suffix in map(split_suffix, names) if suffix.lower() in SUFFIXES)
+
+
+def _around_tag(name: str, ending: str) -> tuple[str, str]:
+    """Splits a name before that ending, which has to stay last."""
+    return (name[: -len(ending)], name[-len(ending) :]) if name.lower().endswith(ending) else (name, "")
+
+
+def _folded(outputs: Outputs) -> set[str]:
+    return {name.casefold() for names in outputs for name in names}  # Some file systems ignore case.

@@ -1,0 +1,165 @@
+"""Runs a network over an image too large for one pass, with no seams and no tints.
+
+Tiles overlap by the network's whole reach, and all use one set of instance-norm statistics. So tiling itself changes
+nothing; the only difference from one pass is that a large image's statistics are estimated from patches of it.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from cyclegan_runner._internal.results.inference.compiled import Compiled
+from cyclegan_runner._internal.results.inference.geometry import Geometry, round_up
+from cyclegan_runner._internal.services.rewrites.patterns import is_instance_norm
+from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Rule, Swap, all_layers
+from cyclegan_runner.utils.errors import UsageError
+
+_ATTENTION = (keras.layers.Attention, keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
+_TOLERANCE = 1e-3  # An eighth of a level in 8 bits, and well above a GPU's rounding.
+_PATCH, _MAX_PATCHES_ALONG = 96, 64
+_SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The least and the most that the statistics come from.
+
+Place = tuple[slice, slice]
+Statistics = list[tuple[tf.Tensor, tf.Tensor]]  # Each norm's mean and variance, in the order of the calls.
+
+
+class Tiler:
+    def __init__(self, network: keras.Model, geometry: Geometry, rules: Sequence[Rule], xla: bool) -> None:
+        self._model, self._geometry = network, geometry
+        fast = Rewritten(network, [self._norm_rule, *rules])
+        self._moments: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]  # Set for each trace.
+        self._measure = tf.function(functools.partial(self._measured, network=fast), autograph=False)
+        self._apply = Compiled(functools.partial(self._with_statistics, network=fast), xla)
+
+    def __call__(self, image: np.ndarray, tile: int) -> np.ndarray:
+        """`image` is (height, width, channels), of a size that the network takes."""
+        tile = round_up(tile, self._geometry.multiple)
+        statistics, result = self.statistics(image, tile), None
+        for rows, columns in itertools.product(*(_spans(side, tile, self._geometry.reach) for side in image.shape[:2])):
+            (window_y, kept_y, target_y), (window_x, kept_x, target_x) = rows, columns
+            output = self.apply(image[window_y, window_x], statistics)
+            result = np.empty((*image.shape[:2], output.shape[-1]), np.float32) if result is None else result
+            result[target_y, target_x] = output[kept_y, kept_x]
+        assert result is not None
+        return result
+
+    def statistics(self, image: Any, tile: int, counts: Callable[[Place], bool] | None = None) -> Statistics:
+        """`image` needs only a `shape`, and slicing by rows and columns. `counts` picks the usable patches."""
+        self.refuse_if_unsuited()
+        budget = int(np.clip(4 * tile * tile, *_SAMPLE_PIXELS))
+        measured: Statistics = self._measure(
+            *_typical_patches(image, round_up(_PATCH, self._geometry.multiple), budget, counts)
+        )
+        return measured
+
+    def apply(self, window: np.ndarray, statistics: Statistics) -> np.ndarray:
+        return np.asarray(self._apply(window[None], statistics)[0])
+
+    def refuse_if_unsuited(self) -> None:
+        """Refuses a network whose output at a pixel depends on the whole image, so that tiles would not match."""
+        if self._obstacle:
+            raise UsageError(
+                f"this model cannot work in tiles: {self._obstacle}, so each tile would come out differently. "
+                "Translate without tiles, at a size of up to 1.2 megapixels."
+            )
+
+    @functools.cached_property
+    def _obstacle(self) -> str | None:
+        for layer in all_layers([self._model]):
+            if isinstance(layer, _ATTENTION):
+                return f"its attention layer {layer.name} looks at the whole image"
+        if not self._corner_ignores_the_rest():
+            return "some layer looks at the whole image, as attention and global pooling do"
+        return None
+
+    def _corner_ignores_the_rest(self) -> bool:
+        """Tries it out: a corner of a test image must come out the same alone as with other content beyond it."""
+        multiple, reach = self._geometry.multiple, self._geometry.reach
+        kept = round_up(8, multiple)
+        side = reach + kept
+        whole = np.ones((1, *[side + round_up(side / 4, multiple)] * 2, self._model.input_shape[-1]), np.float32)
+        corner = whole[:, :side, :side]
+        corner[...] = np.random.default_rng(0).uniform(-1, 0.5, corner.shape)
+        plain = Rewritten(self._model, [self._norm_rule])
+        statistics = self._measured(whole, np.ones(1, np.float32), plain)
+        alone, within = (self._with_statistics(image, statistics, plain)[:, :kept, :kept] for image in (corner, whole))
+        return bool(np.abs(alone - within).max() <= _TOLERANCE)
+
+    def _measured(self, patches: tf.Tensor, shares: tf.Tensor, network: Rewritten) -> Statistics:
+        statistics: Statistics = []
+
+        def pooled(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            # A patch's rim has seen padding, which the inside of the image does not.
+            rim = min(x.shape[1:3]) // 8 if x.shape[0] > 1 else 0
+            inner = x[:, rim : x.shape[1] - rim, rim : x.shape[2] - rim]
+            means, variances = tf.nn.moments(inner, axes=(1, 2))
+            mean = tf.tensordot(shares, means, 1)
+            statistics.append((mean, tf.tensordot(shares, variances + tf.square(means - mean), 1)))
+            return statistics[-1]
+
+        self._moments = pooled
+        network(patches)
+        return statistics
+
+    def _with_statistics(self, window: tf.Tensor, statistics: Statistics, network: Rewritten) -> tf.Tensor:
+        remaining = iter(statistics)
+        self._moments = lambda _: next(remaining)
+        return network(window)
+
+    def _norm_rule(self, node: Node) -> Swap | None:
+        layer = node.op
+
+        def normalise(x: tf.Tensor) -> Any:
+            return tf.nn.batch_normalization(x, *self._moments(x), layer.beta, layer.gamma, layer.epsilon)
+
+        return Swap(node, normalise) if is_instance_norm(layer) else None
+
+
+def _spans(length: int, tile: int, reach: int) -> Iterator[tuple[slice, slice, slice]]:
+    """Along one axis: each window, the part of it to keep, and where that goes. All windows are the same size."""
+    size, done = min(length, tile + 2 * reach), 0
+    while done < length:
+        start = max(0, min(done - reach, length - size))
+        end = length if start + size == length else start + size - reach
+        yield slice(start, start + size), slice(done - start, end - start), slice(done, end)
+        done = end
+
+
+def _typical_patches(
+    image: Any, side: int, budget: int, counts: Callable[[Place], bool] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Picks patches that represent the image, one for each group of similar ones, and each one's share of it."""
+    if image.shape[0] * image.shape[1] <= budget:
+        return image[:, :][None], np.ones(1, np.float32)
+    height, width = (min(side, length) for length in image.shape[:2])
+    tops, lefts = (
+        np.linspace(0, length - size, min(_MAX_PATCHES_ALONG, -(-length // size))).astype(int)
+        for length, size in zip(image.shape, (height, width), strict=False)
+    )
+    places = [np.s_[top : top + height, left : left + width] for top in tops for left in lefts]
+    places = list(filter(counts, places)) or places
+    chosen, sizes = _medoids(np.array([_looks(image[place]) for place in places]), max(2, budget // (height * width)))
+    return np.stack([image[places[index]] for index in chosen]), (sizes / sizes.sum()).astype(np.float32)
+
+
+def _looks(patch: np.ndarray) -> np.ndarray:
+    """What patches are compared by: colour, contrast, and the amount of detail in each direction."""
+    detail = [2 * np.diff(patch, axis=axis).std() for axis in (0, 1)]
+    return np.hstack([patch.mean(axis=(0, 1)), patch.std(axis=(0, 1)), detail])
+
+
+def _medoids(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Clusters the points by k-means. Returns the point nearest to each centre, and each cluster's size."""
+    order = np.argsort(points.sum(axis=1))
+    centres = points[order[np.linspace(0, len(points) - 1, count).astype(int)]]
+    for _ in range(20):
+        distances = np.square(points[:, None] - centres).sum(axis=2)
+        nearest = distances.argmin(axis=1)
+        for cluster in np.unique(nearest):
+            centres[cluster] = points[nearest == cluster].mean(axis=0)
+    return distances.argmin(axis=0), np.bincount(nearest, minlength=count)

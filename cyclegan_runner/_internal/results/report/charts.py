@@ -1,0 +1,146 @@
+"""One chart for each logged quantity, as SVG and CSV. Nothing is averaged: every point is a logged value."""
+
+import csv
+import io
+import itertools
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
+from cyclegan_runner._internal.results.report.colours import HIGHLIGHTED, colour
+from cyclegan_runner._internal.services.runs.metrics import Row
+
+_MAX_POINTS = 600  # Of one curve that is no score.
+_ALL_POINTS, _ALL_CSV_BYTES = 16_000, 500_000  # Shared among all such curves, so that the page stays small.
+_WIDTH, _PLOT_HEIGHT, _LINE, _DIGIT = 4.2, 1.9, 0.16, 0.085  # In inches. The last two are those of text.
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "path.simplify": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    key: str
+    svg: str
+    csv: str
+    csv_is_whole: bool
+
+
+def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> list[Chart]:
+    """`metrics` holds each run's rows, by its label. A baseline and an interval are drawn in their score's chart."""
+    keys = dict.fromkeys(key for rows in metrics.values() for row in rows for key in row)
+    charted = [key for key in keys if "/baseline_" not in key and not key.endswith("_ci95")]
+    drawn = [key for prefix in prefixes for key in charted if key.startswith(prefix)]
+    curves = max(1, sum(not _is_score(key) for key in drawn) * len(metrics))
+    points = int(np.clip(_ALL_POINTS // curves, 20, _MAX_POINTS))
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
+        return [Chart(key, _svg(metrics, key, points), *_csv(metrics, key, _ALL_CSV_BYTES // curves)) for key in drawn]
+
+
+def plot(
+    axes: Axes, metrics: dict[str, list[Row]], key: str, max_points: int = _MAX_POINTS
+) -> list[tuple[str, Line2D]]:
+    """Returns the entries for a key: the runs, the dashed line and the band."""
+    x_key, baseline_key = "epoch" if _is_score(key) else "step", "/baseline_".join(key.rsplit("/", 1))
+    baselines = {f"{row[baseline_key]:.3g}" for rows in metrics.values() for row in rows if baseline_key in row}
+    entries = {label: Line2D([], [], color=colour(at)) for at, label in enumerate(list(metrics)[:HIGHLIGHTED])}
+    notes, is_thinned = {}, False
+    if len(metrics) > HIGHLIGHTED:
+        notes[f"{len(metrics) - HIGHLIGHTED} more"] = Line2D([], [], color=colour(HIGHLIGHTED))
+    for number, all_rows in reversed(list(enumerate(metrics.values()))):  # The first ends up on top.
+        rows, is_whole = _rows_to_show(all_rows, key, max_points)
+        x, y = ([row[name] for row in rows] for name in (x_key, key))
+        is_marked, is_thinned = len(rows) < (30 if number < HIGHLIGHTED else 2), is_thinned or not is_whole
+        axes.plot(x, y, color=colour(number), linewidth=1.3 if is_whole else 0.7, marker="." if is_marked else None)
+        if _is_score(key) and rows and baseline_key in rows[-1] and number < HIGHLIGHTED:
+            shade = "black" if len(baselines) == 1 < len(metrics) else colour(number)
+            axes.axhline(rows[-1][baseline_key], color=shade, linewidth=1, linestyle="--")
+            notes["untranslated"] = Line2D([], [], color=shade, linewidth=1, linestyle="--")
+        if len(metrics) <= 3 and any(reach := [row.get(f"{key}_ci95", 0) for row in rows]):
+            axes.fill_between(x, np.subtract(y, reach), np.add(y, reach), color=colour(number), alpha=0.15, linewidth=0)
+            notes["95 % interval"] = Line2D([], [], color=colour(number), alpha=0.15, linewidth=7)
+    axes.set_xlabel(f"{x_key} (thinned to lows and highs)" if is_thinned else x_key)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.yaxis.set_major_locator(MaxNLocator(5))
+    _label_each_tick_in_full(axes)
+    axes.grid(alpha=0.25)
+    return [*entries.items(), *notes.items()]
+
+
+def _is_score(key: str) -> bool:
+    return key.startswith("eval/")
+
+
+def _rows_to_show(rows: list[Row], key: str, most: int) -> tuple[list[Row], bool]:
+    """The rows with a value, and whether those are all. Of too many, each stretch keeps its lowest and highest."""
+    rows = [row for row in rows if row.get(key) is not None and math.isfinite(row[key])]
+    if _is_score(key) or len(rows) <= most:
+        return rows, True
+    values, kept = np.array([row[key] for row in rows]), {0, len(rows) - 1}
+    for start, end in itertools.pairwise(np.linspace(0, len(rows), most // 2 + 1).astype(int)):
+        kept |= {start + values[start:end].argmin(), start + values[start:end].argmax()}
+    return [rows[at] for at in sorted(kept)], False
+
+
+def _label_each_tick_in_full(axes: Axes) -> None:
+    """Matplotlib would move a common factor or offset to a corner, without which a label misleads."""
+    low, high = axes.get_ylim()
+    ticks = [tick for tick in axes.get_yticks() if low <= tick <= high]
+    ticks = [0 if abs(tick) < 1e-9 * (high - low) else tick for tick in ticks]
+    for digits in range(4, 18):
+        labels = [re.sub(r"e\+?(-?)0*", r"e\1", f"{tick:.{digits}g}") for tick in ticks]
+        if np.allclose(list(map(float, labels)), ticks, rtol=0, atol=1e-3 * (high - low)):
+            break
+    axes.set_yticks(ticks, labels)
+
+
+def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
+    """With its title and its key, since it may be saved. The layout is by hand: Matplotlib's takes twice as long."""
+    axes = (figure := Figure()).add_axes((0, 0, 1, 1))
+    labels, lines = zip(*plot(axes, metrics, key, max_points), strict=True)
+    names = [_shortened(label, 56) for label in labels]
+    columns = max(1, min(3, 54 // (max(map(len, names)) + 5)))
+    left = 0.2 + _DIGIT * max(len(label.get_text()) for label in axes.get_yticklabels())
+    bottom = 0.6 + _LINE * math.ceil(len(names) / columns)
+    height = bottom + _PLOT_HEIGHT + 0.3
+    figure.set_size_inches(_WIDTH, height)
+    axes.set_position((left / _WIDTH, bottom / height, 1 - (left + 0.35) / _WIDTH, _PLOT_HEIGHT / height))
+    figure.text(0.01, 1 - 0.04 / height, _shortened(key.removeprefix("eval/"), 42), va="top", weight="bold", size=10)
+    legend = figure.legend(lines, ["."] * len(names), loc="lower left", ncols=columns, frameon=False, fontsize=7.5)
+    for entry, name in zip(legend.get_texts(), names, strict=True):  # `legend` drops a name that starts with _.
+        entry.set_text(name)
+    figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return re.sub(r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue())  # A third smaller.
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-limit // 2 :]}"
+
+
+def _csv(metrics: dict[str, list[Row]], key: str, bytes_per_run: int) -> tuple[str, bool]:
+    """The text, and whether it has every row."""
+    writer, are_whole = csv.writer(text := io.StringIO()), True
+    writer.writerow(["run", "step", "epoch", key])
+    for label, all_rows in metrics.items():
+        name = spreadsheet_cell(label)
+        rows, is_whole = _rows_to_show(all_rows, key, max(20, bytes_per_run // (len(name.encode()) + 36)))
+        writer.writerows([name, row["step"], row["epoch"], row[key]] for row in rows)
+        are_whole &= is_whole
+    return text.getvalue(), are_whole

@@ -1,0 +1,53 @@
+"""Lists a launch's callbacks in the order that they run. Importing this loads TensorFlow."""
+
+from typing import Any
+
+from cyclegan_runner._internal.results.tracking.tracker import services_of
+from cyclegan_runner._internal.running.callbacks.checkpoints import Checkpoints
+from cyclegan_runner._internal.running.callbacks.display import Display
+from cyclegan_runner._internal.running.callbacks.final_models import FinalModels
+from cyclegan_runner._internal.running.callbacks.folder_watch import FolderWatch
+from cyclegan_runner._internal.running.callbacks.health import Health
+from cyclegan_runner._internal.running.callbacks.lifecycle import CloseRun, OpenRun, WarnOfUnreadKeys
+from cyclegan_runner._internal.running.callbacks.limits import Limits
+from cyclegan_runner._internal.running.callbacks.metrics import Metrics
+from cyclegan_runner._internal.running.callbacks.progress_messages import ProgressMessages
+from cyclegan_runner._internal.running.callbacks.report import Report
+from cyclegan_runner._internal.running.callbacks.samples import Samples
+from cyclegan_runner._internal.running.callbacks.scores import Scores
+from cyclegan_runner._internal.running.callbacks.tensorboard import Profile, TensorBoard
+from cyclegan_runner._internal.running.callbacks.tracking import Tracking
+from cyclegan_runner._internal.running.launch.launch import Launch
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
+
+
+def all_callbacks(
+    trainer: BaseTrainer[Any], launch: Launch, users: dict[str, Callback], fingerprint: str
+) -> list[Callback]:
+    """Those that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
+    config, run = launch.config, launch.run
+    samples = Samples(run)
+    callbacks = [
+        OpenRun(launch),
+        *users.values(),
+        Limits(launch),
+        FolderWatch(run),
+        # These write the run folder, and each may read what those before it wrote.
+        samples,
+        *([Scores(run, trainer)] if config.evaluation.freq else []),
+        Metrics(run),
+        Checkpoints(launch.plan, run, users, fingerprint),
+        FinalModels(run),
+        # These only show what has happened, in any order.
+        WarnOfUnreadKeys(launch.plugin_reads),
+        Display(),
+        ProgressMessages(launch),
+        *([Health(launch, samples)] if config.notify.warnings else []),
+        Report(run),
+        TensorBoard(run),
+        *([Profile(run)] if config.trainer.profile else []),
+        *([Tracking(launch)] if trainer.cluster.is_master and services_of(config) else []),
+        CloseRun(launch),
+    ]
+    return [callback for callback in callbacks if callback.every_rank or trainer.cluster.is_master]

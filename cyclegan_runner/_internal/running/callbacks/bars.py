@@ -1,0 +1,81 @@
+"""Progress bars for a terminal and for a notebook."""
+
+import contextlib
+import html
+import sys
+from pathlib import Path
+from typing import Any, Protocol
+
+from rich import progress
+from rich.console import Console
+from rich.table import Column
+
+from cyclegan_runner._internal.ground.log.console import is_notebook
+from cyclegan_runner._internal.services.cluster.launcher import find_place
+
+
+class Bar(Protocol):
+    def show(self, position: str, epochs_done: float, figures: str) -> None: ...
+
+    def show_sheet(self, sheet: Path) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def open_bar(num_epochs: int) -> Bar | None:
+    """None where the output goes to a file or a pipe."""
+    if is_notebook():
+        return _NotebookBar(num_epochs)
+    is_terminal = sys.stdout.isatty() and find_place().launcher != "mpi"  # mpirun feigns one, even for a log file.
+    return _TerminalBar(num_epochs) if is_terminal else None
+
+
+class _TerminalBar(progress.Progress):
+    def __init__(self, num_epochs: int) -> None:
+        super().__init__(
+            progress.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            console=Console(markup=False, highlight=False),
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self.add_task("", total=num_epochs, figures="")
+        self.start()
+
+    def get_renderables(self) -> list[Any]:
+        """Puts the figures on a line of their own, where a narrow terminal has room for them."""
+        return [self.make_tasks_table(self.tasks), *(task.fields["figures"] for task in self.tasks)]
+
+    def show(self, position: str, epochs_done: float, figures: str) -> None:
+        self.update(self._task, description=position, completed=epochs_done, figures=figures)
+
+    def show_sheet(self, sheet: Path) -> None:
+        """A terminal shows no pictures."""
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # The terminal may have closed.
+            self.stop()
+
+
+class _NotebookBar:
+    """Two outputs that are updated in place. They are plain HTML and PNG, so no widget extension is needed."""
+
+    def __init__(self, num_epochs: int) -> None:
+        from IPython.display import display
+
+        self._num_epochs = num_epochs
+        self._bar, self._sheet = (display({"text/plain": ""}, raw=True, display_id=True) for _ in range(2))
+
+    def show(self, position: str, epochs_done: float, figures: str) -> None:
+        bar = f'<progress value="{epochs_done:.4f}" max="{self._num_epochs}" style="width: 20em"></progress>'
+        page = f"{bar} <b>{html.escape(position)}</b><br>{html.escape(figures)}"
+        self._bar.update({"text/html": page, "text/plain": f"{position}: {figures}"}, raw=True)
+
+    def show_sheet(self, sheet: Path) -> None:
+        from IPython.display import Image
+
+        self._sheet.update(Image(sheet.read_bytes(), format="png"))
+
+    def close(self) -> None:
+        """The last state stays in the notebook."""

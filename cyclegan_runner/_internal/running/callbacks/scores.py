@@ -1,0 +1,146 @@
+"""Scores epochs during training, and keeps `models/best`. Each best model records its own score."""
+
+import dataclasses
+import logging
+import math
+import shutil
+
+from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.ground.system.atomic import atomically
+from cyclegan_runner._internal.results.evaluation.held_out import readable
+from cyclegan_runner._internal.results.evaluation.scorer import Direction, Scorer, TranslationScorer, ValidationScorer
+from cyclegan_runner._internal.results.inference.compiled import wants_xla
+from cyclegan_runner._internal.results.inference.saved import Saved, card_of, load_model, save_model
+from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
+from cyclegan_runner._internal.services.runs.find_model import Source
+from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped
+from cyclegan_runner._internal.services.runs.metrics import read_metrics
+from cyclegan_runner._internal.services.runs.model_card import Card, best_cards
+from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.summary import score_sign
+from cyclegan_runner._internal.services.step.schedule import epoch_is_scored
+from cyclegan_runner._internal.training.plugins.registry import with_options
+from cyclegan_runner.base.base_data_loader import Columns
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.models.translator import Translator
+from cyclegan_runner.utils.errors import UsageError, did_you_mean
+
+
+class Scores(Callback):
+    every_rank = True
+
+    def __init__(self, run: RunFolder, trainer: BaseTrainer) -> None:
+        settings, loader = trainer.config.evaluation, trainer.data_loader
+        self._run, self._metric, self._sign = run, settings.metric, score_sign(settings)
+        validation = loader.held_out("val")
+        images = readable(validation or loader.held_out("test"), settings.max_images)
+        images.warn_of_problems("the scores")
+        self._scorer = scorer = _scorer_for(trainer, images.columns)
+        self.scoring = Scoring(
+            split="val" if validation else "test",
+            images=images.count,
+            picks_best=bool(validation) or trainer.config.dataset.splits_may_overlap,
+            measure=f"{images.digest}, {settings.mode}",
+        )
+        names = scorer.names
+        # Which score picks each export.
+        self._keys = {
+            name: f"{name}/{self._metric}" if f"{name}/{self._metric}" in names else self._metric
+            for name in trainer.model.exports
+        }
+        if not set(self._keys.values()) <= set(names):
+            known = dict.fromkeys(name.rpartition("/")[2] for name in names)
+            raise UsageError(
+                f"evaluation.metric is {self._metric}, which this model is not scored on."
+                f"{did_you_mean(self._metric, known)} Its scores: {', '.join(known) or 'none'}."
+            )
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        """Picks the best model from the kept checkpoints, in case the resume went back or changed the metric."""
+        if not trainer.cluster.is_master:
+            return
+        self._record_scoring(trainer)
+        log.log(*_describe(self.scoring))
+        rows = self.scoring.comparable(read_metrics(self._run))
+        for name, key in self._keys.items():
+            scored = [
+                (row[f"eval/{key}"], Checkpoint.after_epoch(self._run, row["epoch"]))
+                for row in rows
+                if f"eval/{key}" in row
+            ]
+            kept = [(score, checkpoint) for score, checkpoint in scored if checkpoint.step is not None]
+            if kept:
+                self._recover(name, *min(kept, key=lambda pair: self._sign * pair[0]))
+
+    def on_epoch_end(self, trainer: BaseTrainer) -> None:
+        if not epoch_is_scored(trainer):
+            return
+        trainer.losses()  # Raises if a step was not finite.
+        with trainer.busy("computing scores"), trainer.averaged_weights():
+            trainer.scores |= self._scorer()
+            for name, key in self._keys.items():
+                if trainer.cluster.is_master and self._is_best(name, trainer.scores[key]):
+                    self._keep(name, trainer.scores[key], Saved(trainer.model.exports[name], card_of(trainer, name)))
+
+    def _record_scoring(self, trainer: BaseTrainer) -> None:
+        before, step = Scoring.read(self._run), trainer.progress.step
+        if before.measure:
+            has_changed = before.measure != self.scoring.measure
+        else:  # Before there was a record, only three channels were scored.
+            has_changed = max(map(trainer.config.dataset.channels_of, "ab")) > 3
+        self.scoring = dataclasses.replace(
+            self.scoring, since_step=step if has_changed else min(step, before.since_step)
+        )
+        self.scoring.write(self._run)
+
+    def _recover(self, name: str, score: float, checkpoint: Checkpoint) -> None:
+        if self._is_best(name, score):
+            try:
+                checkpoint.verify()
+                self._keep(name, score, load_model(Source.of(checkpoint), name))
+            except UsageError as error:
+                log.warning("%s", error)
+
+    def _is_comparable(self, card: Card) -> bool:
+        return card.get("metric") == self._metric and card["step"] > self.scoring.since_step
+
+    def _is_best(self, name: str, score: float) -> bool:
+        best = best_cards(self._run).get(name, {})
+        to_beat = self._sign * best["score"] if self._is_comparable(best) else math.inf
+        return self.scoring.picks_best and self._sign * score < to_beat
+
+    def _keep(self, name: str, score: float, model: Saved) -> None:
+        file = self._run.best_models / f"{name}.keras"
+        if file.exists() and not self._is_comparable(best_cards(self._run).get(name, {})):
+            with atomically(copy := timestamped(self._run.superseded) / file.relative_to(self._run.path)) as partial:
+                shutil.copy(file, partial)
+            log.info("The best %s by the earlier measure is now %s", name, shown(copy))
+        save_model(model.network, model.card | {"metric": self._metric, "score": score}, file)
+
+
+def _describe(scoring: Scoring) -> tuple[int, str]:
+    """A line for the log, with its level."""
+    if scoring.split == "val":
+        return logging.INFO, f"The best model is picked on {scoring.images} validation images."
+    if scoring.picks_best:
+        return logging.WARNING, "the best model is picked on the test images (dataset.splits_may_overlap)."
+    return logging.WARNING, (
+        "there are no validation images, so this run keeps no best model, and its scores are those of the test images. "
+        "For a best model, add valA and valB, or start a run with more training files and dataset.val_fraction=auto."
+    )
+
+
+def _scorer_for(trainer: BaseTrainer, columns: Columns) -> Scorer:
+    config, model, loader = trainer.config, trainer.model, trainer.data_loader
+    metrics = with_options("evaluation.metrics", config.evaluation.metrics)
+    if not isinstance(model, Translator):
+        if metrics:
+            raise UsageError("evaluation.metrics scores translations. Return this model's scores from its validate().")
+        return ValidationScorer(config, trainer.cluster, columns, model.validate)
+    directions = {name: Direction(net, model.generators.get(name[::-1])) for name, net in model.generators.items()}
+    xla = wants_xla(config.trainer.jit)
+    scorer = TranslationScorer(config.evaluation, trainer.cluster, columns, directions, loader.paired, metrics, xla)
+    if trainer.cluster.is_master:
+        scorer.warn_if_few(only=config.evaluation.metric)
+    return scorer

@@ -1,0 +1,90 @@
+"""Takes the run folder for a launch, or refuses to."""
+
+import re
+from pathlib import Path
+
+from filelock import BaseFileLock
+
+from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, remove_partials
+from cyclegan_runner._internal.running.launch.plan import Plan
+from cyclegan_runner._internal.running.launch.supersede import supersede_after, supersede_all
+from cyclegan_runner._internal.services.images.data_files import data_audience
+from cyclegan_runner._internal.services.runs.folder import timestamped
+from cyclegan_runner._internal.services.runs.lock import RunInUseError, lock_run
+from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner.base.progress import Progress
+from cyclegan_runner.utils.errors import UsageError, some_of
+
+
+def refuse_if_used(plan: Plan) -> None:
+    """Refuses a fresh start or a fork in a folder that holds something."""
+    run = plan.run
+    if run.path.exists() and not run.path.is_dir():
+        raise UsageError(f"{run.path} is a file. Choose another exp.name or exp.experiment_dir.")
+    if plan.continues or not run.contents():
+        return
+    if not run.is_run():  # Neither `archive` nor `auto` may move what is not ours.
+        status = Status.read(run)  # A launch writes it first, and may have been killed right after.
+        if not (status and status.launch) and (foreign := sorted(filter(_is_foreign, run.contents()))):
+            names = some_of(path.name for path in foreign)
+            raise UsageError(f"{run.path} holds {names}, and is not a run folder. Choose another exp.name.")
+        return
+    holds_source = plan.checkpoint and plan.checkpoint.path.resolve().is_relative_to(run.path.resolve())
+    if holds_source or (plan.config.exp.if_exists == "refuse" and plan.request.checkpoint != "auto"):
+        raise UsageError(
+            f"{run.path} already holds a run. Continue it with --chkpt latest, choose another exp.name, "
+            "or set it aside with exp.if_exists=archive."
+        )
+
+
+def _is_foreign(path: Path) -> bool:
+    if path.name == "source" and path.is_dir():  # A program may have made its `exp.source_dir` already.
+        return not all(re.fullmatch(r"\d{8}-\d{6}(-\d+)?", inner.name) for inner in path.iterdir())
+    return not path.name.startswith(PARTIAL_PREFIX)
+
+
+def _lock_folder(plan: Plan) -> BaseFileLock:
+    try:
+        plan.run.path.mkdir(parents=True, exist_ok=True)
+        return lock_run(plan.run)
+    except OSError as error:
+        raise UsageError(f"cannot write to {plan.run.path}: {error.strerror}. Set exp.experiment_dir.") from None
+
+
+def claim_folder(plan: Plan, progress: Progress) -> BaseFileLock:
+    """Locks the folder, and moves aside what the launch would replace. Returns the lock."""
+    run, lock = plan.run, _lock_folder(plan)
+    try:
+        _refuse_if_overtaken(plan)
+        refuse_if_used(plan)  # Again, now that no other launch can change the answer.
+        data_audience(plan.config.dataset, run.path).restrict(run.path)
+        remove_partials(run.path)
+        if not plan.request.is_restart:  # Or it is meant for this very run.
+            run.stop_request.unlink(missing_ok=True)
+        if plan.continues:
+            supersede_after(run, progress)
+        elif run.is_run() and plan.request.checkpoint != "auto":
+            archive = run.path.rename(timestamped(run.path.parent, f"{run.path.name}."))
+            log.info("The earlier run of this name is now %s", shown(archive))
+            lock.release()
+            return claim_folder(plan, progress)
+        else:
+            supersede_all(run)
+    except BaseException:
+        lock.release()
+        raise
+    return lock
+
+
+def _refuse_if_overtaken(plan: Plan) -> None:
+    """Another launch may have come and gone while this one was setting up, and left the plan out of date."""
+    status = Status.read(plan.run)
+    if status is None or status.launch == plan.earlier_launch:
+        return
+    depends_on_folder = plan.request.checkpoint in ("auto", "latest")
+    if depends_on_folder or (not plan.continues and plan.config.exp.if_exists == "refuse"):
+        raise RunInUseError(
+            f"another launch has used {plan.run.path} while this one was setting up. "
+            "Choose another exp.name, or launch again with --chkpt latest to continue its run."
+        )

@@ -1,0 +1,165 @@
+"""Decides where a launch starts from, and with which config. It reads the run folder, and writes nothing."""
+
+import dataclasses
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.files import override
+from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_over_memory
+from cyclegan_runner._internal.ground.config.methods import check_names
+from cyclegan_runner._internal.ground.config.request import Request
+from cyclegan_runner._internal.ground.log.console import shown
+from cyclegan_runner._internal.running.launch.resume_config import (
+    TRAINING_DATA,
+    Changes,
+    History,
+    first_history,
+    resumed,
+)
+from cyclegan_runner._internal.services.notify.privacy import wants_privacy
+from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, checkpoints_of, newest_whole
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner.base.progress import Progress
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import Config
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    """With the final config: on a resume, the checkpoint's with the changes on top."""
+    history: History
+    earlier_launch: str | None
+    """The id of the launch that had used the folder last, when the plan was made."""
+    checkpoint: Checkpoint | None = None
+    continues: bool = False
+    """The checkpoint is the folder's own. Otherwise this is a fresh start or a fork."""
+    finished: bool = False
+    """The run has nothing left to do."""
+    changes: Changes = field(default_factory=dict)
+    split: Any = None
+    """The loader's `split_record` in the checkpoint, unless the training data is another now."""
+
+    @property
+    def config(self) -> Config:
+        return self.request.config
+
+    @property
+    def run(self) -> RunFolder:
+        return _folder_of(self.config)
+
+    @property
+    def fork(self) -> str | None:
+        """The path of another run's checkpoint, if this one starts from that."""
+        return str(self.checkpoint.path) if self.checkpoint and not self.continues else None
+
+    @property
+    def is_new_config(self) -> bool:
+        """Whether it is going to train with settings that no checkpoint has proved."""
+        return not self.finished and (self.checkpoint is None or bool(self.changes))
+
+    def refuse_if_absurd(self) -> None:
+        if self.is_new_config:
+            refuse_absurd_counts(self.config, self.changes if self.checkpoint else None)
+            refuse_if_over_memory(self.config)
+
+
+def plan(request: Request) -> Plan:
+    """The request, and what is on disk → the final config and where to start."""
+    request = _named_after_checkpoint(request)
+    run = _folder_of(request.config)
+    status = Status.read(run)
+    earlier_launch, was_finished = (status.launch, status.state == "finished") if status else (None, False)
+    checkpoint = _find_checkpoint(run, request.checkpoint) or _find_checkpoint(run, request.fork or "0")
+    if checkpoint is None:
+        check_names(request.config)
+        finished = was_finished and request.checkpoint == "auto"
+        if finished and status and request.config.trainer.num_epochs > status.num_epochs:
+            raise UsageError(
+                f"{run.path} finished after epoch {status.num_epochs} and has no whole checkpoint left, so it cannot "
+                f"continue to trainer.num_epochs={request.config.trainer.num_epochs}. To start from its generators, "
+                f"give a new exp.name and {shlex.quote(override('model.pretrained', str(run.path)))}"
+            )
+        return Plan(_with_privacy_decided(request), first_history(request), earlier_launch, finished=finished)
+
+    request, history, changes = resumed(checkpoint, request)
+    check_names(request.config)
+    continues = checkpoint.path.resolve().parent == run.checkpoints.resolve()
+    done, num_epochs = progress_at(checkpoint).epochs_done, request.config.trainer.num_epochs
+    finished = continues and was_finished and done >= num_epochs
+    if done > num_epochs and not finished:
+        raise UsageError(f"{checkpoint.path} is past trainer.num_epochs={num_epochs}. Raise it.")
+    split = checkpoint.document("launch").get("split") if changes.keys().isdisjoint(TRAINING_DATA) else None
+    return Plan(
+        _with_privacy_decided(request), history, earlier_launch, checkpoint, continues, finished, changes, split
+    )
+
+
+def folder_for(request: Request) -> RunFolder:
+    """The folder that the request's plan will have."""
+    return _folder_of(_named_after_checkpoint(request).config)
+
+
+def progress_at(checkpoint: Checkpoint) -> Progress:
+    return Progress(**{key.name: checkpoint.manifest[key.name] for key in dataclasses.fields(Progress)})
+
+
+def _with_privacy_decided(request: Request) -> Request:
+    """`auto` becomes `true` for medical data, and a resume keeps that. Otherwise it stays, to be decided again."""
+    return request.filled_in("notify", private=True) if wants_privacy(request.config) else request
+
+
+def _folder_of(config: Config) -> RunFolder:
+    return RunFolder(Path(config.exp.experiment_dir, config.exp.name))
+
+
+def _named_after_checkpoint(request: Request) -> Request:
+    """A checkpoint's path with no config and no name continues its own run, and does not fork one called `demo`."""
+    if not request.file_is_default or tree.get(request.overrides, "exp.name"):
+        return request
+    checkpoint = Path(os.path.expanduser(request.checkpoint))
+    owner = RunFolder(checkpoint.absolute().parent.parent)
+    if not (checkpoint.is_dir() and owner.is_run()):
+        return request
+    return request.overridden("exp", name=owner.name, experiment_dir=shown(owner.path.parent))
+
+
+def _find_checkpoint(run: RunFolder, wanted: str) -> Checkpoint | None:
+    """Resolves `--chkpt` to a whole checkpoint, or to None for a fresh start."""
+    if wanted.isdecimal() and int(wanted) == 0:
+        return None
+    if wanted == "auto":
+        return newest_whole(run)
+    if wanted == "latest":
+        if checkpoint := newest_whole(run):
+            return checkpoint
+        raise UsageError(f"{run.path} has no whole checkpoint. Check exp.name, or use --chkpt auto to start afresh.")
+    if wanted.isdecimal():
+        checkpoint = Checkpoint.after_epoch(run, int(wanted))
+        if not checkpoint.path.is_dir():
+            raise UsageError(f"{run.path} has no checkpoint for epoch {wanted}. {_what_there_is(run)}")
+    else:
+        checkpoint = Checkpoint(Path(os.path.expanduser(wanted)))
+        if RunFolder(checkpoint.path).is_run() or not checkpoint.path.is_dir():
+            raise UsageError(
+                f"--chkpt {wanted} is not a checkpoint. Give an epoch's number, latest, auto, "
+                "or a folder such as experiments/NAME/checkpoints/epoch-0003."
+            )
+    try:
+        checkpoint.verify()
+    except UsageError as error:
+        raise UsageError(f"{str(error).rstrip('.')}. --chkpt latest takes the newest whole one.") from None
+    return checkpoint
+
+
+def _what_there_is(run: RunFolder) -> str:
+    checkpoints = checkpoints_of(run)
+    epochs = [checkpoint.ended_epoch for checkpoint in checkpoints if checkpoint.ended_epoch]
+    if epochs:
+        return f"It has epochs {some_of(epochs, limit=30)}; use --chkpt {epochs[-1]} or --chkpt latest."
+    return "It has one from mid-epoch; use --chkpt latest." if checkpoints else "It has none; check exp.name."

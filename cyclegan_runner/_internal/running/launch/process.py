@@ -1,0 +1,61 @@
+"""Gives the whole process over to one launch, as the command line does: its title, its signals and its exit status."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from dotmap import DotMap
+from setproctitle import setproctitle
+
+from cyclegan_runner._internal.ground.log.console import is_interactive, print_error
+from cyclegan_runner._internal.ground.log.secrets import redact
+from cyclegan_runner._internal.ground.system.surroundings import outlive_readers_of_output
+from cyclegan_runner._internal.running.watchdog.causes import describe_error
+from cyclegan_runner._internal.running.watchdog.link import Link
+from cyclegan_runner._internal.running.watchdog.signals import exit_status
+from cyclegan_runner._internal.running.watchdog.stand_in import leave_stand_in
+from cyclegan_runner._internal.running.watchdog.supervision import is_in_sweep
+from cyclegan_runner._internal.services.cluster.launcher import check_launch, find_place, launcher_processes
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.lock import RunInUseError
+from cyclegan_runner.utils.errors import UsageError
+
+_EXIT_SECONDS = 30
+
+
+@contextlib.contextmanager
+def watched_process(config: DotMap) -> Iterator[Link]:
+    """Yields the link to the watchdog, before TensorFlow loads. Then exits, with a status for how the block ended."""
+    place, name = find_place(), config.exp.name
+    if is_in_sweep():
+        name = RunFolder(Path(config.exp.experiment_dir, name)).full_name
+    check_launch(place, config.trainer.use_horovod)
+    if is_interactive():  # As under `%run main.py`, where the process is the user's kernel.
+        yield Link(name, from_python=True)
+        return
+    os.environ["SPT_NOENV"] = "1"  # Or a process title overwrites the environment that others read.
+    outlive_readers_of_output()
+    launchers = launcher_processes()
+    stand_in = leave_stand_in(f"{name} stand-in {place.rank}") if place.launcher == "gloo" else None
+    setproctitle(f"{name} rank {place.rank}")
+    link = Link(name, stand_in, launchers)
+    try:
+        yield link
+    except BaseException as error:
+        if isinstance(error, RunInUseError) or link.fail(error):
+            described = describe_error(error, place.size)
+            print_error(f"{described['stack']}error: {described['cause']}")
+            if link.was_opened:
+                print_error(redact(f"Continue with:\n  {link.resume_hint()}"))
+        link.exit(2 if isinstance(error, UsageError) and not link.was_opened else 1)
+
+    status = exit_status(link.stop_reason)
+    if stand_in:
+        stand_in.exit_with(status)
+    # Python waits for its threads, and a loader's may be stuck on a dead disk.
+    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+    raise SystemExit(status)

@@ -1,0 +1,111 @@
+"""A resume's config: the checkpoint's, then the keys edited in the file since, then the overrides."""
+
+import dataclasses
+from typing import Any, TypedDict
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.files import layer
+from cyclegan_runner._internal.ground.config.request import Request
+from cyclegan_runner._internal.ground.config.stored import as_stored
+from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner._internal.ground.log.secrets import redact_all
+from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
+from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
+from cyclegan_runner.utils.errors import UsageError
+
+# These belong to a launch, and never come from a checkpoint.
+_OF_THE_LAUNCH = (
+    *(f"exp.{key}" for key in ("name", "experiment_dir", "if_exists", "source_dir")),
+    *(f"trainer.{key}" for key in ("max_steps", "max_minutes", "use_horovod", "n_gpus", "profile", "detect_anomaly")),
+)
+# These decide the shapes of the stored arrays.
+_SHAPES = (
+    "model.structure",
+    "dataset.channels",
+    *(f"model.generator.{key}" for key in ("model", "filters", "blocks", "upsample", "downsample", "optimizer")),
+    *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
+    "model.discriminator.optimizer",
+)
+_DECAY_START = ("trainer", "decay_start_epoch")
+TRAINING_DATA = ("dataset.path", "dataset.train_a", "dataset.train_b")
+
+Changes = dict[str, tuple[Any, Any]]  # Each changed key's old and new value.
+
+
+class History(TypedDict):
+    """Kept in each checkpoint, so that a resume can tell what has been edited since."""
+
+    files: dict[str, Tree]  # What each config file held when it was last used; the latest comes last.
+    decay_start_was_set: bool  # If not, it follows `num_epochs`.
+    is_demo: bool
+
+
+def first_history(request: Request) -> History:
+    return History(
+        files={request.source: request.from_file},
+        decay_start_was_set=tree.get(request.settings, _DECAY_START) is not None,
+        is_demo=request.source == str(DEMO_CONFIG),
+    )
+
+
+def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History, Changes]:
+    """The request with the resume's config, the history to store from now on, and what differs from the checkpoint."""
+    stored = resolve(as_stored(checkpoint.document("config")), str(checkpoint.path)).model_dump(mode="json")
+    history: History = checkpoint.document("launch")["history"]
+    files = dict(history["files"])
+    edited: Tree = {}
+    removed = set(request.deleted)
+    if history["is_demo"] or not request.file_is_default:  # Leaving out --config does not ask for the demo.
+        known = files.pop(request.source, None)
+        last = known if known is not None else list(files.values())[-1]
+        edited = tree.changed(last, request.from_file)
+        if known is not None:
+            gone = dict(tree.leaves(known)).keys() - dict(tree.leaves(request.from_file)).keys()
+            # Without its `use`, a plugin such as trainer.callbacks.NAME goes as a whole, with its options.
+            removed |= {key[:3] if key[3:] == ("use",) and "options" not in key else key for key in gone}
+        files[request.source] = request.from_file
+
+    asked = layer(tree.without(edited, *request.deleted), request.overrides)
+    set_now = tree.get(asked, _DECAY_START) is not None
+    was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
+    base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
+    if _has_masks(layer(base, asked)) != _has_masks(stored):  # The weight follows them, unless it is given.
+        base = tree.without(base, "model.generator.keep_weight")
+        if (weight := tree.get(request.settings, "model.generator.keep_weight")) is not None:
+            base["model"]["generator"]["keep_weight"] = weight
+    now = request.config.model_dump(mode="json")
+    settings = tree.merge(layer(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
+    config = resolve(settings, request.source, request.overrides)
+
+    before, after = tree.flatten(stored), tree.flatten(config.model_dump(mode="json"))
+    before, after = redact_all([before, after])  # A secret is not stored, so giving it again is no change.
+    changes = {
+        key: (before.get(key), after.get(key))
+        for key in before | after
+        if before.get(key) != after.get(key) and key not in (*_OF_THE_LAUNCH, "model.pretrained", "model.features")
+    }
+    _refuse_changes(changes, checkpoint, request.checkpoint == "auto" and not request.is_restart)
+    history = History(files=files, decay_start_was_set=was_set, is_demo=history["is_demo"])
+    return dataclasses.replace(request, settings=settings, config=config), history, changes
+
+
+def _has_masks(settings: Tree) -> bool:
+    return any(tree.get(settings, f"dataset.masks_{domain}") for domain in "ab")
+
+
+def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> None:
+    for key, (old, new) in changes.items():
+        change = f"{key} is {old} in {checkpoint.path}, and {new} now"
+        if key in _SHAPES:
+            raise UsageError(f"{change}, so the stored state would not fit. Undo that, or start a new exp.name.")
+        if key in ("dataset.val_fraction", "dataset.splits_may_overlap") and changes.keys().isdisjoint(TRAINING_DATA):
+            raise UsageError(
+                f"{change}. A run keeps its split, or it would be scored on files that it has trained on. "
+                "Undo that, or start a new run."
+            )
+        if auto and key.startswith("model."):
+            raise UsageError(
+                f"{change}. --chkpt auto does not change a model: start a new exp.name, "
+                "or use --chkpt latest to continue with the change."
+            )

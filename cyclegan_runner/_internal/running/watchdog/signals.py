@@ -1,0 +1,82 @@
+"""Signals in a rank: those that ask it to stop, and those that make it write its stack."""
+
+import faulthandler
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from typing import Any
+
+from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+
+
+class CaughtSignals:
+    """Catches the stop signals until `release`. Their numbers come out of `pipe`, for another thread to read.
+
+    A Python handler would not do: it runs only in the main thread, which may be deep in a step.
+    """
+
+    def __init__(self) -> None:
+        # Python writes a crash's stack here, and any stack on SIGUSR2. The watchdog reads it, even after our death.
+        self._stacks, self.stacks_path = tempfile.mkstemp(prefix="cyclegan-runner-stacks-")
+        self._had_faulthandler = faulthandler.is_enabled()
+        faulthandler.enable(self._stacks)
+        faulthandler.register(signal.SIGUSR2, self._stacks)
+
+        self.pipe, self._wakeup = os.pipe()
+        self._handlers: dict[int, Any] = {}
+        self._to_raise: BaseException | None = None
+        self._changing = threading.Lock()
+        if threading.current_thread() is threading.main_thread():
+            os.set_blocking(self._wakeup, False)
+            self._old_wakeup = signal.set_wakeup_fd(self._wakeup)
+            for number in STOP_SIGNALS:
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
+                    self._handlers[number] = signal.signal(number, self._in_main_thread)
+
+    def raise_in_main_thread(self, error: BaseException) -> None:
+        """Raises `error` there as soon as it runs Python code. Does nothing after `release`."""
+        with self._changing:
+            if self._handlers:
+                self._to_raise = error
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+
+    def release(self) -> None:
+        """Gives the signals back to the program that called us."""
+        with self._changing:
+            handlers, self._handlers = self._handlers, {}
+            if self._to_raise:
+                self._to_raise = None
+                time.sleep(0.05)  # Its signal is on the way, and must not reach the program's handler.
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if handlers:
+            signal.set_wakeup_fd(self._old_wakeup)
+        faulthandler.unregister(signal.SIGUSR2)
+        faulthandler.disable()
+        if self._had_faulthandler and sys.__stderr__:
+            faulthandler.enable(sys.__stderr__)
+        os.close(self._stacks)
+        os.close(self._wakeup)
+
+    def close_pipe(self) -> None:
+        """For the pipe's reader, when it is done. Returns once `release` has been called."""
+        while os.read(self.pipe, 64):
+            pass
+        os.close(self.pipe)
+
+    def _in_main_thread(self, number: int, frame: object) -> None:
+        error, self._to_raise = self._to_raise, None
+        if error:
+            raise error
+
+
+def exit_status(stop_reason: str | None) -> int:
+    """128 + n for a run that signal n stopped, as shells report it. Otherwise 0."""
+    if stop_reason == LAUNCHER_DIED:
+        return 128 + signal.SIGTERM
+    return 128 + signal.Signals[stop_reason] if stop_reason and stop_reason in signal.Signals.__members__ else 0

@@ -1,0 +1,40 @@
+"""Events as lines of JSON, between ranks and watchdogs and between hosts."""
+
+import asyncio
+import contextlib
+import ipaddress
+import json
+import os
+import socket
+from collections.abc import AsyncIterator
+
+import psutil
+
+from cyclegan_runner._internal.running.watchdog.rank_states import Event
+
+LINE_LIMIT = 1 << 20
+
+
+def send(writer: asyncio.StreamWriter, event: Event) -> None:
+    if not writer.is_closing():
+        writer.write(json.dumps(event).encode() + b"\n")
+
+
+async def events(reader: asyncio.StreamReader, silence: float | None = None) -> AsyncIterator[Event]:
+    """Yields events until the other side closes, sends something else, or says nothing for `silence` seconds."""
+    with contextlib.suppress(OSError, ValueError):
+        while line := await asyncio.wait_for(reader.readline(), silence):
+            event = json.loads(line)
+            if not isinstance(event, dict):
+                return
+            yield event
+
+
+def own_addresses() -> list[str]:
+    """Where other hosts may find this one: first on the interface that Horovod uses."""
+    preferred = os.environ.get("HOROVOD_GLOO_IFACE")
+    interfaces = sorted(psutil.net_if_addrs().items(), key=lambda item: item[0] != preferred)
+    found = [
+        address.address for _, addresses in interfaces for address in addresses if address.family == socket.AF_INET
+    ]
+    return sorted(found, key=lambda address: ipaddress.ip_address(address).is_loopback)

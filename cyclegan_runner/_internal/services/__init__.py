@@ -1,0 +1,1 @@
+"""Layer 2: image files, devices, fast layers, messages, the run folder and downloads."""

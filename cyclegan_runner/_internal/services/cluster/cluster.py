@@ -1,0 +1,113 @@
+"""The interface to the devices, and its plainest back end: one device."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from cyclegan_runner._internal.services.cluster.programs import between_programs
+
+__all__ = ["Cluster"]
+
+T = TypeVar("T")
+
+
+class Cluster:
+    """The devices that a run trains on. This class is one device; subclasses are several, or Horovod's ranks.
+
+    A *rank* is a process, and a *replica* is a device with a copy of the weights. `gather`, `broadcast`, `maximum`
+    and `average` are collectives: every rank must call them, in the same order.
+    """
+
+    rank = 0
+    size = 1
+    local_replicas = 1
+
+    def __init__(self, on_gpu: bool = False, description: str = "the CPU") -> None:
+        self.on_gpu = on_gpu
+        self.description = description
+
+    @property
+    def is_master(self) -> bool:
+        """Whether this is rank 0, which alone writes the run folder."""
+        return self.rank == 0
+
+    @property
+    def replicas(self) -> int:
+        """The number of devices, over all ranks."""
+        return self.size * self.local_replicas
+
+    # Between steps.
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """A block in which new variables get a copy on each of this rank's devices."""
+        return contextlib.nullcontext()
+
+    def gather(self, value: T) -> list[T]:
+        """Returns every rank's value, in rank order."""
+        return [value]
+
+    def broadcast(self, value: T) -> T:
+        """Returns the master's value on every rank."""
+        return value
+
+    def maximum(self, numbers: Sequence[int]) -> list[int]:
+        """Returns the largest of the ranks' numbers at each position. With 0 and 1, that is whether any says yes."""
+        return list(numbers)
+
+    def distribute(self, batch: dict[str, np.ndarray]) -> Any:
+        """Splits this rank's samples among its replicas, and copies each share to its device."""
+        return copied_to("GPU:0", batch) if self.on_gpu else batch
+
+    def local_variables(self, initial: np.ndarray) -> list[tf.Variable]:
+        """One separate variable on each of this rank's replicas."""
+        return [tf.Variable(initial, trainable=False)]
+
+    def run(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Runs `step` on each of this rank's replicas, and returns the first one's result."""
+        return step(*arguments)
+
+    # Inside a step.
+
+    def local_replica(self) -> int:
+        """Which of this rank's devices is running the step."""
+        return 0
+
+    def average(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        """The mean of each float32 tensor over all replicas, by one all-reduce of one flat buffer."""
+        if self.replicas == 1 or not tensors:
+            return tensors
+        total = between_programs(self._sum, tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0))
+        pieces = tf.split(total / self.replicas, [tensor.shape.num_elements() for tensor in tensors])
+        return [tf.reshape(piece, tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+
+    def average_variables(self, variables: Sequence[keras.Variable]) -> None:
+        """Sets each variable to its mean over the ranks, as a batch norm's running statistics need."""
+        if self.size > 1:
+            means = self.average([tf.convert_to_tensor(variable) for variable in variables])
+            for variable, mean in zip(variables, means, strict=True):
+                variable.assign(mean)
+
+    def apply(self, optimizer: keras.Optimizer, gradients: list[tf.Tensor], variables: list[Any], when: Any) -> None:
+        """Applies averaged gradients, if the boolean tensor `when` is true. None means always."""
+        if when is None:
+            return optimizer.apply(gradients, variables)
+        # Always update, and undo it by arithmetic. A branch would make the host wait for the GPU.
+        before = [(variable, tf.convert_to_tensor(variable)) for variable in (*variables, *optimizer.variables)]
+        optimizer.apply(gradients, variables)
+        for variable, old in before:
+            variable.assign(tf.where(when, variable, old))
+
+    def _sum(self, buffer: tf.Tensor) -> tf.Tensor:
+        return buffer
+
+
+def copied_to(device: str, arrays: dict[str, np.ndarray]) -> dict[str, tf.Tensor]:
+    """Returns when the copies have arrived, which on a GPU is after all the work that was queued before them."""
+    with tf.device("CPU:0"):
+        tensors = {name: tf.constant(array) for name, array in arrays.items()}
+    with tf.device(device):  # An op does the copy, so that other threads can run meanwhile.
+        return {name: tf.identity(tensor) for name, tensor in tensors.items()}

@@ -1,0 +1,166 @@
+"""Loads TensorFlow quietly, and gives it its devices and threads before it touches any."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.metadata
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from cyclegan_runner._internal.ground.log.console import log, native_stderr_hidden
+from cyclegan_runner._internal.ground.system.surroundings import find_writable_caches
+from cyclegan_runner._internal.services.cluster.launcher import Place
+from cyclegan_runner.utils.errors import UsageError
+
+_NEWEST_GENERATION = 9  # The highest compute capability that TensorFlow is built for: the H100's.
+
+
+def load_tensorflow() -> Any:
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    _point_xla_to_our_cuda()
+    find_writable_caches()
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:  # The user's choice, or a second call.
+        import tensorflow as tf
+    else:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        with native_stderr_hidden():
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+        tf.get_logger().setLevel("ERROR")
+    return tf
+
+
+@functools.cache
+def _point_xla_to_our_cuda() -> None:
+    """XLA would prefer the system's CUDA to the `gpu` extra's, even a version that cannot compile for the card."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    is_file = flags.strip() and not flags.strip().startswith("--")  # Then it names a file of flags.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        if "xla_gpu_cuda_data_dir" not in flags and not is_file:
+            cuda = importlib.metadata.distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc")
+            os.environ["XLA_FLAGS"] = f'{flags} --xla_gpu_cuda_data_dir="{cuda}"'.strip()
+
+
+def visible_gpus() -> list[Any]:
+    gpus = list(load_tensorflow().config.list_physical_devices("GPU"))
+    if not gpus and "CUDA_VISIBLE_DEVICES" not in os.environ and _has_nvidia_gpu():
+        log.warning(
+            "THIS MACHINE HAS AN NVIDIA GPU, BUT TENSORFLOW CANNOT USE IT. Install the `gpu` extra "
+            "(./scripts/run does), and check the driver with nvidia-smi. TF_CPP_MIN_LOG_LEVEL=0 shows the reason."
+        )
+    return gpus
+
+
+def choose_gpus(available: int, wanted: int, rank: Place | None) -> list[int]:
+    """The indices of this process's GPUs; an empty list means the CPU. `rank` is given under Horovod."""
+    if rank is None:
+        if wanted > max(available, 1):
+            raise UsageError(
+                f"--gpus {wanted} was asked for, but TensorFlow sees {available} GPU(s). "
+                "Lower --gpus, check CUDA_VISIBLE_DEVICES, or add --cpu to try it on the CPU."
+            )
+        return list(range(min(wanted, available)))
+    if available <= 1:  # A scheduler may give each rank a GPU of its own.
+        return list(range(available))
+    if rank.local_size > available:
+        raise UsageError(
+            f"{rank.local_size} ranks run on this host, but TensorFlow sees {available} GPUs. "
+            f"Start at most {available} here, or check CUDA_VISIBLE_DEVICES."
+        )
+    return [rank.local_rank]
+
+
+def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int]:
+    """Makes the chosen GPUs the only visible ones and returns their indices. With none, splits the CPU."""
+    config = load_tensorflow().config
+    gpus = [] if cpu else visible_gpus()
+    chosen = [] if cpu else choose_gpus(len(gpus), wanted, rank)
+    if not chosen:  # A pool of freed memory. Otherwise every step faults its large tensors' pages in again.
+        os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+        os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(psutil.virtual_memory().total >> 19))
+    try:
+        config.set_visible_devices([gpus[index] for index in chosen], "GPU")
+        for index in chosen:
+            with contextlib.suppress(RuntimeError):  # A notebook may have used this very GPU already.
+                config.experimental.set_memory_growth(gpus[index], True)
+        if wanted > 1 and not chosen:
+            split = [config.LogicalDeviceConfiguration()] * wanted
+            config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], split)
+        if rank:
+            _share_cores(rank, chosen)
+    except RuntimeError:
+        raise UsageError(
+            "TensorFlow has already set up other devices in this process, and cannot change them. "
+            "Keep gpus and cpu as they were, or restart Python (in a notebook: the kernel) and train first."
+        ) from None
+    return chosen
+
+
+def run_passes_side_by_side(count: int) -> None:
+    """Divides the cores among `count` independent passes, which is faster than giving each op all of them in turn."""
+    threading = load_tensorflow().config.threading
+    if count > 1 and not threading.get_intra_op_parallelism_threads() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):  # TensorFlow has started already.
+            threading.set_intra_op_parallelism_threads(max(1, len(os.sched_getaffinity(0)) // count))
+
+
+def describe_gpu(index: int) -> str:
+    return f"GPU {index} ({_details(index).get('device_name', 'unknown model')})"
+
+
+def warn_of_new_cards(indices: Iterable[int]) -> None:
+    """TensorFlow has its own warning, but the log level that we set hides it."""
+    if new := [index for index in indices if _details(index).get("compute_capability", (0,))[0] > _NEWEST_GENERATION]:
+        log.warning(
+            "%s is newer than TensorFlow's kernels, so the driver compiles them first. That can take many minutes, "
+            "and is not a hang. It happens once, if ~/.nv (or CUDA_CACHE_PATH) can be written and is kept.",
+            describe_gpu(new[0]),
+        )
+
+
+def _details(index: int) -> dict[str, Any]:
+    config = load_tensorflow().config
+    return dict(config.experimental.get_device_details(config.list_physical_devices("GPU")[index]))
+
+
+def pci_address(index: int) -> str | None:
+    """A GPU's address on the bus. It asks the driver, which numbers GPUs as TensorFlow does; nvidia-smi may not."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    device, address = ctypes.c_int(), ctypes.create_string_buffer(32)
+    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetPCIBusId(address, 32, device):
+        return None
+    return address.value.decode().lower()
+
+
+def cores_near(address: str | None, pci_devices: Path = Path("/sys/bus/pci/devices")) -> set[int]:
+    """The CPU cores closest to the GPU at that address, or none if the system does not say."""
+    try:
+        spans = [span.split("-") for span in (pci_devices / str(address) / "local_cpulist").read_text().split(",")]
+        return {core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)}
+    except (OSError, ValueError):
+        return set()
+
+
+def _share_cores(rank: Place, gpus: list[int]) -> None:
+    allowed = os.sched_getaffinity(0)
+    if gpus and (near := cores_near(pci_address(gpus[0])) & allowed):
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), near)
+    # Where the launcher has bound ranks to cores, a rank's share is no more than those.
+    threads = max(1, min(len(allowed), (os.cpu_count() or 1) // rank.local_size))
+    threading = load_tensorflow().config.threading
+    threading.set_intra_op_parallelism_threads(threads)
+    if not gpus:
+        threading.set_inter_op_parallelism_threads(threads)
+
+
+def _has_nvidia_gpu() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*"))

@@ -1,0 +1,70 @@
+"""Downloads a file, and goes on where a broken transfer ended."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import requests
+
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner.utils.errors import RunError
+
+_CHUNK = 1 << 16
+_TRIES = 5
+_TIMEOUT_SECONDS = 30
+
+
+@contextlib.contextmanager
+def downloaded(url: str, part: Path) -> Iterator[Path]:
+    """Yields the whole file, at `part`, and then deletes it. A broken transfer stays, if the server can resume it."""
+    version = part.with_name(f"{part.name}.version")  # What the server called the file when the transfer began.
+    part.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _fetch(url, part, version)
+    except BaseException:
+        if not version.exists():
+            part.unlink(missing_ok=True)
+        raise
+    try:
+        yield part
+    finally:
+        part.unlink()
+        version.unlink(missing_ok=True)
+
+
+def _fetch(url: str, part: Path, version: Path) -> None:
+    for _ in range(_TRIES):
+        before = _size(part)
+        try:
+            return _fetch_rest(url, part, version)
+        except requests.RequestException as error:
+            kind = type(error).__name__
+        if _size(part) == before:
+            break
+    advice = "The same command goes on from there." if version.exists() else "Nothing was kept. Try again."
+    raise RunError(f"the download failed ({kind}) after {_size(part) / 1e6:.1f} MB. {advice}")
+
+
+def _fetch_rest(url: str, part: Path, version: Path) -> None:
+    start, headers = _size(part), {"Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
+        if version.exists() and version.read_text():
+            headers["If-Range"] = version.read_text()  # If the file has changed since, all of it comes.
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        if start and response.status_code == requests.codes.range_not_satisfiable:
+            return  # It is all here. The caller checks that.
+        if not response.ok:
+            raise RunError(f"the server answered HTTP {response.status_code}. Try later, or use --mirror.")
+        goes_on = response.status_code == requests.codes.partial_content
+        name = response.headers.get("ETag") or response.headers.get("Last-Modified")
+        if name or goes_on or response.headers.get("Accept-Ranges") == "bytes":
+            version.write_text(name or "")
+        chunks = math.ceil(int(response.headers.get("Content-Length", 0)) / _CHUNK) or None
+        with part.open("ab" if goes_on else "wb") as file:
+            file.writelines(with_progress(response.iter_content(_CHUNK), chunks, "Downloading"))
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0

@@ -1,0 +1,124 @@
+"""DICOM files and series, through pydicom. Of a header's personal values, only the patient's id is read."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.system.extras import need
+from cyclegan_runner._internal.services.images.decoded import Decoded, ImageError, cast, decoding
+from cyclegan_runner._internal.services.images.formats.reader import NoImageError, Planes, Reader, Reading
+from cyclegan_runner._internal.services.images.pixels import PixelFormat
+
+
+class Dicom(Reader):
+    kind = "DICOM"
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path, reading)
+        header = read_header(path)
+        if "Rows" not in header:
+            if "Image" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", "Image"):
+                raise ImageError("the DICOM file is truncated")
+            raise NoImageError("is a DICOM file that holds no picture")
+        self.size = int(header.Rows), int(header.Columns)
+        self.channels = 3 if header.PhotometricInterpretation == "PALETTE COLOR" else int(header.SamplesPerPixel)
+        reading.check_size(*self.size, self.channels)
+        self.count = self.frames = int(header.get("NumberOfFrames") or 1)
+        self.axes = "ZYX" if self.count > 1 else "YX"
+        self.has_absolute_units = header.get("Modality") == "CT"
+        self._is_rescaled = any(_rescale(header, frame) != (1, 0) for frame in {0, self.count - 1})
+        self._is_rescaled |= "ModalityLUTSequence" in header
+
+        directions = np.array(header.get("ImageOrientationPatient") or np.eye(3)[:2], float).reshape(2, 3)
+        position = np.array(header.get("ImagePositionPatient") or [0, 0, 0], float)
+        self._order = float(position @ np.cross(*directions)), int(header.get("InstanceNumber") or 0), path
+        if header.get("ImagePositionPatient") and header.get("PixelSpacing"):
+            spacing = np.array(header.PixelSpacing, float)
+            self.corners = position + np.array([[0, 0, 0], *(directions * (spacing * self.size)[::-1, None])])
+            self.spacing = float(spacing.min())
+        self.series_id, self.patient = (
+            str(header.get(key) or "").strip() for key in ("SeriesInstanceUID", "PatientID")
+        )
+        if self.count == 1 and self.series_id:
+            self.series = self.series_id, self.size, self.channels, *np.round(directions.ravel(), 2)
+
+    def join(self, others: list["Dicom"]) -> None:
+        """Becomes the series of this file and the others, ordered along the slices' normal."""
+        parts = sorted([self, *others], key=lambda part: part._order)  # noqa: SLF001
+        self._is_rescaled = any(part._is_rescaled for part in parts)  # noqa: SLF001
+        ends = [part.corners for part in (parts[0], parts[-1]) if part.corners is not None]
+        self.corners = np.concatenate(ends) if ends else None
+        self.files, self.count, self.axes = [part.path for part in parts], len(parts), "ZYX"
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        for number, in_file in itertools.groupby(numbers, lambda number: number // self.frames):
+            with _blaming(file := self.files[number]):
+                header = read_header(file)
+                yield from (self._frame(file, header, plane % self.frames) for plane in in_file)
+
+    def _frame(self, file: Path, header: Any, frame: int) -> Decoded:
+        from pydicom import pixels
+
+        values = _stored_values(file, header, frame)
+        if header.PhotometricInterpretation == "PALETTE COLOR":
+            return Decoded(pixels.apply_color_lut(values, header))
+        if header.PhotometricInterpretation == "MONOCHROME1":  # Its lowest value is white.
+            values = (-1 if header.PixelRepresentation else 2**header.BitsStored - 1) - values
+        if "ModalityLUTSequence" in header:
+            values = pixels.apply_modality_lut(values, header)
+        if self._is_rescaled:
+            slope, intercept = _rescale(header, frame)
+            values = cast(values * slope + intercept, "float32")
+        return Decoded(np.atleast_3d(values.astype(values.dtype.newbyteorder("="))))
+
+    def result_suffix(self, target: PixelFormat) -> None:
+        return None
+
+    def write(self, paths: list[Path], planes: Planes, target: PixelFormat) -> None:
+        from cyclegan_runner._internal.services.images.formats.dicom_derived import write_series
+
+        write_series(map(read_header, self.files), paths, planes, target)
+
+
+@contextlib.contextmanager
+def _blaming(file: Path) -> Iterator[None]:
+    try:
+        with decoding():
+            yield
+    except ImageError as error:
+        error.file = file
+        raise
+
+
+def read_header(path: Path, with_pixels: bool = False) -> Any:
+    pydicom = need("pydicom", "medical", "Reading DICOM")
+    # Its complaints about a malformed name or date would quote the value.
+    pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+    header = pydicom.dcmread(path, stop_before_pixels=not with_pixels, force=True)
+    header.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
+    return header
+
+
+def _stored_values(path: Path, header: Any, frame: int) -> np.ndarray:
+    from pydicom import pixels
+
+    syntax = header.file_meta.TransferSyntaxUID
+    is_seekable = header.preamble is not None and not syntax.is_deflated
+    try:
+        return np.asarray(pixels.pixel_array(path if is_seekable else read_header(path, True), index=frame))
+    except RuntimeError as error:
+        if "missing dependencies" not in str(error):
+            raise
+        raise ImageError(f"is stored as {syntax.name}, which needs a decoder: pip install python-gdcm") from None
+
+
+def _rescale(header: Any, frame: int) -> tuple[float, float]:
+    """The slope and the intercept. An enhanced file has them in a group for the frame, or in a shared one."""
+    groups = [*header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]]
+    groups += header.get("SharedFunctionalGroupsSequence", [])
+    holder = next((item for group in groups for item in group.get("PixelValueTransformationSequence", [])), header)
+    return float(holder.get("RescaleSlope") or 1), float(holder.get("RescaleIntercept") or 0)

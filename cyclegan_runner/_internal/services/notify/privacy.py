@@ -1,0 +1,43 @@
+"""`notify.private`. An error can name a file in any way, so its text is left out, and not searched for names."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.files import read_config
+from cyclegan_runner._internal.ground.config.stored import stored_config
+from cyclegan_runner._internal.services.images.data_files import data_folders, files_in
+from cyclegan_runner._internal.services.images.medical import is_any_medical
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner.utils.schema import Config
+
+WITHHELD = "The cause is in the run's log, or on its terminal (notify.private)."
+_FILES_NEAR_A_MISSING_FOLDER = 2000
+
+
+def wants_privacy(config: Config) -> bool:
+    """Decides `auto`, by looking at the data. It never fails."""
+    if config.notify.private != "auto":
+        return config.notify.private
+    folders = data_folders(config.dataset)
+    # The error for a mistyped folder lists its neighbours, which may be named after patients.
+    parents = [folder.parent for folder in folders if not os.path.isdir(folder)]
+    nearby = itertools.islice(files_in(parents), _FILES_NEAR_A_MISSING_FOLDER)
+    return is_any_medical(itertools.chain(files_in(folders), nearby))
+
+
+def is_private(run: RunFolder) -> bool:
+    """Whether a stored run is. In doubt it is."""
+    try:
+        if tree.get(read_config(run.config)[0], "notify.private") == "auto":  # A launch stores `true` for medical data.
+            return False
+        config = stored_config(run.config)
+        if config.notify.private != "auto":
+            return config.notify.private
+        # A run from before `auto` existed. Only its data can tell.
+        folders = data_folders(config.dataset, Path(json.loads(run.environment.read_bytes())["working_folder"]))
+    except (ValueError, LookupError, TypeError, OSError):
+        return run.config.exists()
+    return not all(map(os.path.isdir, folders)) or is_any_medical(files_in(folders))

@@ -1,0 +1,58 @@
+"""Sends the messages that runs could not, and tells of runs whose heartbeat has stopped."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.log.secrets import dotenv_problem
+from cyclegan_runner._internal.services.notify.channels import channels, describe_channels, notify
+from cyclegan_runner._internal.services.notify.privacy import is_private
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.outbox import waiting_messages
+from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner.utils.errors import UsageError
+
+_BACKLOG_SECONDS = 3600  # Older messages are no longer news.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10, 300
+
+
+class Relay:
+    def __init__(self) -> None:
+        if not channels():
+            raise UsageError(dotenv_problem() or describe_channels())
+        self._since = time.time() - _BACKLOG_SECONDS
+        self._sent: set[Path] = set()  # The folders may be another user's, where nothing can be ticked off.
+        self._pause = self._paused_until = 0.0
+
+    def pass_on(self, runs: Iterable[RunFolder]) -> None:
+        for run in runs:
+            for file, text, photo in waiting_messages(run, self._since):
+                # A release without `notify.private: auto` may have left a picture of medical data.
+                if self._send(file, text, photo if photo and not is_private(run) else None):
+                    with contextlib.suppress(OSError):
+                        file.unlink()
+            if (status := Status.read(run)) and status.is_stale:
+                self._tell_of_loss(run, status)
+
+    def _tell_of_loss(self, run: RunFolder, status: Status) -> None:
+        told = run.outbox / f"lost-{status.launch}"
+        place = f"Last seen at epoch {status.epoch}, step {status.step}."
+        text = f"{run.full_name} failed\n{status.as_of_now().error}\n{place}"
+        text += "" if is_private(run) else f"\nResume: {status.resume}"
+        if not told.exists() and self._send(told, text, None):
+            with contextlib.suppress(OSError):
+                run.outbox.mkdir(exist_ok=True)
+                told.touch()
+
+    def _send(self, key: Path, text: str, photo: str | None) -> bool:
+        """One channel is enough. While none takes a message, the pauses between tries grow."""
+        if key in self._sent or time.monotonic() < self._paused_until:
+            return False
+        if any(notify(text, photo).values()):
+            self._sent.add(key)
+            self._pause = 0
+        else:
+            self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            self._paused_until = time.monotonic() + self._pause
+        return key in self._sent

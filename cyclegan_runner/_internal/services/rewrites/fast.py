@@ -1,0 +1,131 @@
+"""Chooses the fast form of each layer on a CPU, by its shape. docs/performance.md has the measurements."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from keras import layers
+
+from cyclegan_runner._internal.services.rewrites import thin, upsample, winograd
+from cyclegan_runner._internal.services.rewrites.norm import instance_norm
+from cyclegan_runner._internal.services.rewrites.padding import Padding
+from cyclegan_runner._internal.services.rewrites.patterns import (
+    is_instance_norm,
+    is_plain_conv,
+    negative_slope,
+    only_feeds_norm,
+    padding_before,
+)
+from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
+
+# Below these, compiling a kernel or transforming its weights costs more than it saves.
+MIN_VALUES = 2**14
+MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_PIXELS = 48, 512
+MAX_THIN_CHANNELS = 4
+
+
+class _Shared(threading.local):
+    kernels: dict[tuple[int, object], tf.Tensor] | None = None
+
+
+_shared = _Shared()
+
+
+@contextlib.contextmanager
+def shared_kernels() -> Iterator[None]:
+    """In this block weights do not change, so all passes through a layer share one transformed kernel."""
+    before, _shared.kernels = _shared.kernels, {}
+    try:
+        yield
+    finally:
+        _shared.kernels = before
+
+
+def _norm_rule(node: Node) -> Swap | None:
+    slope = negative_slope(node.op)
+    norm = node.source if slope is not None else node
+    if not (norm and is_instance_norm(norm.op) and _is_large(norm)) or norm.op.weights:
+        return None
+    return Swap(norm, lambda x: instance_norm(x, norm.op.epsilon, 1 if slope is None else slope))
+
+
+def _conv_rule(node: Node) -> Swap | None:
+    layer = node.op
+    if not (isinstance(layer, layers.Conv2D) and is_plain_conv(layer)):
+        return None
+    start, padding = padding_before(node)
+    size, stride = layer.kernel_size[0], layer.strides[0]
+    inputs, outputs = node.inputs[0].shape[-1], layer.filters
+    doubling = start.source if start.source and _is_nearest_doubling(start.source.op) else None
+
+    def direct(x: tf.Tensor) -> tf.Tensor:
+        if padding.reflect:
+            return tf.nn.conv2d(padding.apply(x), _kernel(layer), stride, "VALID")
+        return tf.nn.conv2d(x, _kernel(layer), stride, padding.sides)
+
+    def by_winograd(x: tf.Tensor) -> tf.Tensor:
+        return winograd.convolve(x, _kernel(layer), _kernel(layer, winograd.transform_kernel), padding)
+
+    if stride == 1 and doubling and size == 3 and padding == Padding(1, reflect=True):
+        start, convolve = doubling, lambda x: upsample.upsample_and_convolve(x, _kernel(layer, upsample.merge_kernel))
+    elif stride > 1 or size == 1 or not _is_large(node):
+        convolve = direct
+    elif outputs <= MAX_THIN_CHANNELS:
+        convolve = lambda x: thin.convolve_to_few(x, _kernel(layer), padding)  # noqa: E731
+    elif inputs <= MAX_THIN_CHANNELS:
+        convolve = lambda x: thin.convolve_from_few(x, _kernel(layer), padding)  # noqa: E731
+    elif size in (3, 4) and min(inputs, outputs) >= MIN_WINOGRAD_CHANNELS and _pixels(node) >= MIN_WINOGRAD_PIXELS:
+        convolve = by_winograd
+    else:
+        convolve = direct
+    return Swap(start, _with_bias(convolve, layer, node))
+
+
+def _transposed_rule(node: Node) -> Swap | None:
+    """Joins a transposed convolution with the crop after it, and computes only what the crop keeps."""
+    conv = node.source
+    if not (type(node.op) is layers.Cropping2D and conv and type(conv.op) is layers.Conv2DTranspose):
+        return None
+    if not is_plain_conv(conv.op) or conv.op.kernel_size < conv.op.strides or None in node.output.shape:
+        return None
+    sides = [[0, 0], *map(list, node.op.cropping), [0, 0]]
+
+    def convolve(x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.conv2d_transpose(x, _kernel(conv.op), node.output.shape, conv.op.strides, sides)
+
+    return Swap(conv, _with_bias(convolve, conv.op, node))
+
+
+CONV_RULES: list[Rule] = [_conv_rule, _transposed_rule]
+RULES: list[Rule] = [_norm_rule, *CONV_RULES]
+
+
+def _with_bias(convolve: Callable[[Any], Any], layer: Any, node: Node) -> Callable[[Any], Any]:
+    if not layer.use_bias or only_feeds_norm(node):
+        return convolve
+    return lambda x: tf.nn.bias_add(convolve(x), layer.bias)
+
+
+def _kernel(layer: Any, transform: Callable[[tf.Tensor], tf.Tensor] | None = None) -> tf.Tensor:
+    kernels = {} if _shared.kernels is None else _shared.kernels
+    key = (id(layer), transform)
+    if key not in kernels:
+        kernels[key] = transform(_kernel(layer)) if transform else tf.convert_to_tensor(layer.kernel)
+    return kernels[key]
+
+
+def _is_nearest_doubling(op: Any) -> bool:
+    return type(op) is layers.UpSampling2D and (op.size, op.interpolation) == ((2, 2), "nearest")
+
+
+def _is_large(node: Node) -> bool:
+    """Whether the node has enough values to gain from a fast kernel. False if a size is unknown until run time."""
+    shapes = (node.inputs[0].shape, node.output.shape)
+    return all(len(shape) == 4 and None not in shape for shape in shapes) and max(map(math.prod, shapes)) >= MIN_VALUES
+
+
+def _pixels(node: Node) -> int:
+    return int(math.prod(node.output.shape[:3]))

@@ -1,0 +1,105 @@
+"""Resolves MODEL on the command line: a run folder, a checkpoint folder, or a `.keras` file."""
+
+import contextlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cyclegan_runner._internal.ground.system.project import program
+from cyclegan_runner._internal.services.runs.checkpoint import Arrays, Checkpoint, newest_whole
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.model_card import read_card
+from cyclegan_runner.utils.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a generator is stored: a `.keras` file or a checkpoint.
+
+    What is needed of a checkpoint is read at once, since a live run may prune it while TensorFlow loads.
+    """
+
+    path: Path
+    exports: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] | None = None
+    arrays: Arrays = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Source":
+        exports = checkpoint.document("exports")
+        stored = checkpoint.arrays("weights", "average").items()
+        arrays = {key: array for key, array in stored if key.partition("/")[2].rpartition("/")[0] in exports}
+        return cls(checkpoint.path, exports, checkpoint.document("config"), arrays)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def find_models(model: str) -> dict[str, Source]:
+    """Each export's source, by name. A run gives its best, else its newest."""
+    path = Path(os.path.expanduser(model))
+    if path.is_file():
+        if path.suffix in (".pth", ".pt"):
+            raise UsageError(f"{path} is a PyTorch file. Convert it first: {program()} import {path} --out model.keras")
+        if path.suffix != ".keras":
+            raise UsageError(f"{path} is not a .keras file, a run folder or a checkpoint folder.")
+        return {read_card(path).get("direction", "a2b"): Source(path)}
+    if (path / "manifest.json").exists() or path.parent.name == "checkpoints":
+        Checkpoint(path).verify()
+        return _exports_of(Checkpoint(path))
+    if not RunFolder(path).is_run() and (files := _files_in(path)):  # Such as models/final.
+        return files
+    run = RunFolder.find(model)
+    if found := (_files_in(run.final_models) or _newest_exports(run)) | _files_in(run.best_models):
+        return found
+    raise UsageError(f"{run.path} has no model or checkpoint yet.")
+
+
+def find_model(model: str, direction: str | None) -> tuple[Source, str]:
+    """The source, and the export's name. Without a direction: a2b, or the only one there is."""
+    found = find_models(model)
+    name = direction or ("a2b" if "a2b" in found else next(iter(found), "a2b"))
+    if name not in found:
+        raise UsageError(f"{model} has no {name} model, only {' and '.join(found)}.")
+    return found[name], name
+
+
+def find_way_back(source: Source, direction: str) -> Source | None:
+    """The generator for the opposite direction, if there is one.
+
+    The two directions' best models may be from different epochs, so the checkpoint of this one's epoch is preferred.
+    """
+    if source.exports:
+        return source if direction[::-1] in source.exports else None
+    sibling = source.path.with_name(f"{direction[::-1]}.keras")
+    if sibling == source.path or not sibling.exists():
+        return None
+    card, run = read_card(source.path), run_of(source.path)
+    if run and read_card(sibling).get("step") != card.get("step"):
+        same_epoch = Checkpoint.after_epoch(run, card["epoch"])
+        with contextlib.suppress(FileNotFoundError):
+            if same_epoch.step == card["step"]:
+                return Source.of(same_epoch)
+    return Source(sibling)
+
+
+def run_of(source: Path) -> RunFolder | None:
+    """The run that a model or checkpoint lies in."""
+    return next((run for run in map(RunFolder, source.resolve().parents[:3]) if run.is_run()), None)
+
+
+def _newest_exports(run: RunFolder) -> dict[str, Source]:
+    while checkpoint := newest_whole(run):
+        with contextlib.suppress(FileNotFoundError):  # It has just been pruned, so there is a newer one.
+            return _exports_of(checkpoint)
+    return {}
+
+
+def _exports_of(checkpoint: Checkpoint) -> dict[str, Source]:
+    source = Source.of(checkpoint)
+    return dict.fromkeys(source.exports, source)
+
+
+def _files_in(folder: Path) -> dict[str, Source]:
+    return {file.stem: Source(file) for file in sorted(folder.glob("[!.]*.keras"))}

@@ -1,0 +1,204 @@
+"""The paths inside a run folder."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.system.atomic import write_text
+from cyclegan_runner.utils.errors import UsageError, some_of
+
+_SWEEP_RECORDS = ".sweep"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, name: str) -> "RunFolder":
+        """The run at that path, or of that name in `experiments/`."""
+        for path in (Path(os.path.expanduser(name)), Path("experiments", name)):
+            if cls(path).is_run():
+                return cls(path)
+        known = some_of((run.path for run in runs_in(Path("experiments"))), limit=10)
+        raise UsageError(f"{name} is not a run folder." + (f" There are: {known}." if known else ""))
+
+    def is_run(self) -> bool:
+        return os.path.isfile(self.config) and (self.status.exists() or self.environment.exists())
+
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("[!.]*"))
+
+    def ask_to_stop(self, reason: str) -> None:
+        """The run saves and stops after its current step. This works from any machine that sees the folder."""
+        write_text(self.stop_request, reason)
+
+    def reason_to_stop(self) -> str | None:
+        try:
+            return self.stop_request.read_text(encoding="utf-8", errors="replace").strip()
+        except OSError:
+            return None
+
+    def contents(self) -> list[Path]:
+        """The files and folders that a fresh start would write over."""
+        lasting = (self.lock, self.soft_lock, self.superseded, self.outbox, self.stop_request, self.restarting)
+        return [path for path in self.path.glob("*") if path not in lasting]
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def full_name(self) -> str:
+        """`sweep/name` for a sweep's run, since sweeps name their runs alike."""
+        parent = self.path.resolve().parent
+        return f"{parent.name}/{self.name}" if is_sweep(parent) else self.name
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yml"
+
+    @property
+    def environment(self) -> Path:
+        return self.path / "environment.json"
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def tracking(self) -> Path:
+        return self.path / "tracking"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def final_models(self) -> Path:
+        return self.path / "models" / "final"
+
+    @property
+    def best_models(self) -> Path:
+        return self.path / "models" / "best"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
+    @property
+    def soft_lock(self) -> Path:
+        return self.path / ".lock-without-flock"
+
+    @property
+    def restarting(self) -> Path:
+        """Its time is the run's heartbeat while a supervisor is between two launches."""
+        return self.path / ".restarting"
+
+    @property
+    def superseded(self) -> Path:
+        return self.path / "superseded"
+
+    @property
+    def health(self) -> Path:
+        return self.path / "health.json"
+
+    @property
+    def scoring(self) -> Path:
+        return self.path / "scoring.json"
+
+    @property
+    def detached_output(self) -> Path:
+        return self.path / "logs" / "output.log"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / ".stop"
+
+    @property
+    def outbox(self) -> Path:
+        return self.path / ".outbox"
+
+    def rank_log(self, rank: int) -> Path:
+        return self.path / "logs" / f"rank-{rank}.log"
+
+    def sample_sheet(self, epoch: int) -> Path:
+        return self.path / "samples" / f"epoch-{epoch:04d}.png"
+
+    def sample_sheets(self) -> dict[int, Path]:
+        """The sample sheets' paths by epoch, in order."""
+        numbered = ((path.stem.removeprefix("epoch-"), path) for path in self.path.glob("samples/epoch-*.png"))
+        return dict(sorted((int(number), path) for number, path in numbered if number.isdecimal()))
+
+    def last_sample_sheet(self) -> Path | None:
+        return next(reversed(self.sample_sheets().values()), None)
+
+
+def records_of_sweep(folder: Path) -> RunFolder:
+    """A sweep's own files. It has a lock, a stop request and an outbox, as a run has."""
+    return RunFolder(folder / _SWEEP_RECORDS)
+
+
+def is_sweep(folder: Path) -> bool:
+    return os.path.isdir(records_of_sweep(folder).path)
+
+
+def sweeps_in(folder: Path) -> list[Path]:
+    """The folder itself may be one."""
+    return list(filter(is_sweep, [folder, *sorted(folder.glob("*"))]))
+
+
+def runs_in(folder: Path) -> list[RunFolder]:
+    """Also those of the sweeps in it."""
+    paths = {path for parent in {folder, *sweeps_in(folder)} for path in parent.glob("*")}
+    return [run for run in map(RunFolder, sorted(paths)) if run.is_run()]
+
+
+def senders_in(folder: Path) -> list[RunFolder]:
+    """All that may have left a message: the sweeps and the runs."""
+    return [*map(records_of_sweep, sweeps_in(folder)), *runs_in(folder)]
+
+
+def find_sweep(name: str) -> Path | None:
+    """The sweep at that path, or of that name in `experiments/`, unless a run at that path is meant."""
+    path = Path(os.path.expanduser(name))
+    return None if RunFolder(path).is_run() else next(filter(is_sweep, (path, Path("experiments", name))), None)
+
+
+def find_runs(names: list[str]) -> list[RunFolder]:
+    """A sweep, or any folder of runs, stands for its runs. Files are passed over, since `experiments/*` finds some."""
+    found: list[RunFolder] = []
+    for name in [name for name in names if not os.path.isfile(name)] or names:
+        folder = find_sweep(name) or Path(os.path.expanduser(name))
+        inside = [] if RunFolder(folder).is_run() else runs_in(folder)
+        found += inside if inside or is_sweep(folder) else [RunFolder.find(name)]
+    if not found:
+        raise UsageError(f"no run of {some_of(names)} has begun yet.")
+    return list({run.path.resolve(): run for run in found}.values())
+
+
+def timestamped(folder: Path, prefix: str = "") -> Path:
+    """An unused path in `folder`, named for the present time."""
+    name = prefix + time.strftime("%Y%m%d-%H%M%S")
+    path, number = folder / name, 1
+    while path.exists():
+        number += 1
+        path = folder / f"{name}-{number}"
+    return path

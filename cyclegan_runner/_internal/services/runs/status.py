@@ -1,0 +1,76 @@
+"""status.json: what a run is doing, or how it ended."""
+
+import contextlib
+import dataclasses
+import errno
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from cyclegan_runner._internal.ground.log.console import duration
+from cyclegan_runner._internal.ground.system.atomic import write_text
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+
+FORMAT = 1
+HEARTBEAT_SECONDS = 5
+STALE_SECONDS = 90  # Leaves room for a network file system's cache, and for clocks that differ.
+_SPARE_BYTES = 3000
+
+
+@dataclass
+class Status:
+    format: int = FORMAT
+    state: str = "running"
+    step: int = 0
+    epoch: int = 0
+    num_epochs: int = 0
+    error: str | None = None
+    stop_reason: str | None = None
+    ranks: list[dict[str, Any]] = field(default_factory=list)
+    launch: str = ""  # Tells one launch's status from the next one's.
+    heartbeat: float = 0
+    seconds_left: float | None = None
+    resume: str | None = None
+    restarts: int = 0
+    started: float | None = None  # When the run's first launch began. Earlier releases did not record it.
+
+    @classmethod
+    def read(cls, run: RunFolder) -> "Status | None":
+        try:
+            stored = dict(json.loads(run.status.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+        status = cls(**{key.name: stored[key.name] for key in dataclasses.fields(cls) if key.name in stored})
+        with contextlib.suppress(OSError):
+            if status.state == "running":
+                status.heartbeat = max(status.heartbeat, run.restarting.stat().st_mtime)
+        return status
+
+    def write(self, run: RunFolder) -> None:
+        """A full disk takes no new file, so a live run's has room to spare, and can be written over."""
+        self.heartbeat = time.time()
+        text = json.dumps(dataclasses.asdict(self), indent=2)
+        try:
+            write_text(run.status, text + " " * _SPARE_BYTES * (self.state == "running") + "\n")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not run.status.exists():
+                raise
+            with run.status.open("r+") as file:
+                file.write(text.ljust(run.status.stat().st_size))
+
+    @property
+    def holder(self) -> str:
+        return f"pid {self.ranks[0]['pid']} on {self.ranks[0]['host']}" if self.ranks else "another process"
+
+    @property
+    def is_stale(self) -> bool:
+        return self.state == "running" and time.time() - self.heartbeat > STALE_SECONDS
+
+    def as_of_now(self) -> "Status":
+        """This status, but `failed` if it says `running` and its heartbeat has stopped."""
+        if not self.is_stale:
+            return self
+        silence = duration(time.time() - self.heartbeat)
+        error = f"No heartbeat for {silence} from {self.holder}. The machine went down, or lost this folder."
+        return dataclasses.replace(self, state="failed", error=error, seconds_left=None)
