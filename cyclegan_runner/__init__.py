@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from cyclegan_runner._internal.entry.api.training import train
     from cyclegan_runner._internal.results.inference.translate import ImageTranslator
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
-    from cyclegan_runner._internal.services.images.images import ImageError, read_image
+    from cyclegan_runner._internal.services.pictures.single import ImageError, read_image
     from cyclegan_runner.base.base_data_loader import BaseDataLoader
     from cyclegan_runner.base.base_model import BaseModel
     from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -58,8 +58,8 @@ _MODULES = {
     "open_run": "_internal.entry.api.run",
     "load": "_internal.entry.api.models",
     "evaluate": "_internal.entry.api.models",
-    "ImageError": "_internal.services.images.images",
-    "read_image": "_internal.services.images.images",
+    "ImageError": "_internal.services.pictures.single",
+    "read_image": "_internal.services.pictures.single",
     "BaseDataLoader": "base.base_data_loader",
     "Callback": "base.callback",
     "Config": "utils.schema",

@@ -2,19 +2,22 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.services.images.pixels import PixelFormat, cover_scale, resize
-from cyclegan_runner.data_loader._files import Picture
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture
+from cyclegan_runner._internal.services.pictures.view import View, network_input
+from cyclegan_runner.data_loader._files import naming
 from cyclegan_runner.utils.schema import DatasetConfig
 
 
 def random_crop(
-    picture: Picture, pixel_format: PixelFormat, settings: DatasetConfig, rng: np.random.Generator, jitter: bool = True
+    picture: Picture, intensity: Intensity, settings: DatasetConfig, rng: np.random.Generator, jitter: bool = True
 ) -> np.ndarray:
-    # All are drawn whether or not they are used, so that one switch never changes another's draws.
+    # All six numbers are always drawn, so that switching one augmentation never changes another's.
     zoom, top, left, flip, brightness, contrast = rng.random(6).tolist()
-    options, jitter = settings.data_loader, jitter and not pixel_format.classes
-    ratio = 1 + (options.random_fit_max_ratio - 1) * (zoom if options.random_fit else 1)
-    image = _values(picture, pixel_format, _crop(picture, settings, ratio, top, left, bool(pixel_format.classes)))
+    options, jitter = settings.data_loader, jitter and not intensity.is_labels
+    zoom = 1 + (options.random_fit_max_ratio - 1) * (zoom if options.random_fit else 1)
+    image = crop(picture, intensity, settings, zoom, (top, left))
     if options.random_flip and flip < 0.5:
         image = image[:, ::-1]
     if options.random_contrast and jitter:
@@ -26,37 +29,25 @@ def random_crop(
 
 
 def random_crop_of_mask(mask: Picture, settings: DatasetConfig, rng: np.random.Generator) -> np.ndarray:
-    """With the same `rng`, the same window as `random_crop`'s, in 0…1."""
-    return random_crop(mask, PixelFormat(1), settings, rng, jitter=False) / 2 + 0.5
+    """In 0…1. Given an equal `rng`, it is the region that `random_crop` takes of the mask's image."""
+    return random_crop(mask, Intensity(1), settings, rng, jitter=False) / 2 + 0.5
 
 
-def centre_crop(picture: Picture, pixel_format: PixelFormat, settings: DatasetConfig) -> np.ndarray:
-    return _values(picture, pixel_format, _crop(picture, settings, 1, 0.5, 0.5, bool(pixel_format.classes)))
-
-
-def whole(picture: Picture, pixel_format: PixelFormat) -> np.ndarray:
-    return _values(picture, pixel_format, picture.pixels)
-
-
-def _values(picture: Picture, pixel_format: PixelFormat, pixels: np.ndarray) -> np.ndarray:
-    if pixel_format.own_range:
-        pixel_format = pixel_format.with_range(picture.own_range())
-    return pixel_format.to_network(pixels, picture.pixels.dtype)
-
-
-def _crop(
-    picture: Picture, settings: DatasetConfig, ratio: float, top: float, left: float, nearest: bool
+def crop(
+    picture: Picture,
+    intensity: Intensity,
+    settings: DatasetConfig,
+    zoom: float = 1,
+    place: tuple[float, ...] = (0.5, 0.5),
 ) -> np.ndarray:
-    """`top` and `left` place the crop, as fractions of the room that it has."""
-    pixels, (height, width) = picture.pixels, settings.crop
-    rows, columns = pixels.shape[:2]
-    fits = settings.data_loader.fit_resize and not picture.is_window
-    scale = cover_scale(picture.size, settings.crop) * ratio if fits else 1
-    new_rows, new_columns = (round(side * scale) for side in picture.size)
-    y, x = int(top * max(1, new_rows - height + 1)), int(left * max(1, new_columns - width + 1))
-    if (new_rows, new_columns) != (rows, columns):  # Only the part that the crop shows is resized.
-        box = (x * columns / new_columns, y * rows / new_rows)
-        end = ((x + width) * columns / new_columns, (y + height) * rows / new_rows)
-        return resize(pixels, settings.crop, (*box, *end), nearest)
-    window = pixels[y : y + height, x : x + width]
-    return np.pad(window, [(0, height - window.shape[0]), (0, width - window.shape[1]), (0, 0)], mode="symmetric")
+    """In −1…1. `place` runs from 0 to 1 along each axis, so the default is the centre crop."""
+    grid = view_of(settings).grid_for(picture, zoom)
+    room = (max(0, side - patch) for side, patch in zip(grid.shape, settings.crop, strict=True))
+    start = (int(share * (spare + 1)) for share, spare in zip(place, room, strict=True))
+    with naming(str(picture.reader.path)):  # An automatic range reads the picture's whole file.
+        return network_input(picture, grid, Region.of(settings.crop, start), intensity)
+
+
+def view_of(settings: DatasetConfig) -> View:
+    """It leaves the windows of a scene as they are, since those are read at the network's scale."""
+    return View(settings.crop, settings.data_loader.fit_resize)

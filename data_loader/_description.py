@@ -2,14 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.services.images.decoded import ImageError, type_range
-from cyclegan_runner._internal.services.images.formats.reader import Reader
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._survey import is_ct
@@ -61,7 +61,7 @@ def _look_into(files: Files) -> Iterator[_Found]:
             reader = reader.with_channels(reader.channels - has_alpha)
             values = reader.sampled_values()
         except ImageError:
-            continue  # The reading of every file names it.
+            continue  # `check` names it later, when it reads every file.
         yield _Found(reader, values.dtype.name, float(values.min()), float(values.max()))
 
 
@@ -71,15 +71,19 @@ def _contents(found: list[_Found]) -> str:
     readers = [one.reader for one in found]
     facts: dict[str, list[Any]] = {
         "Kinds": [reader.kind for reader in readers],
-        "sizes": ["×".join(map(str, (*r.size[::-1], *[r.count] * (r.count > 1)))) for r in readers],
+        "sizes": [_times((*r.plane_shape[::-1], r.plane_count) if r.stack else r.plane_shape[::-1]) for r in readers],
         "axes": [reader.axes for reader in readers],
         "channels": [reader.channels for reader in readers],
         "types": [one.dtype for one in found],
-        "pixel sizes": [f"{size.value:.4g} {size.unit}" for reader in readers if (size := reader.pixel_size)],
+        "pixel sizes": [f"{_times(r.grid.spacing[::-1], '.4g')} {r.grid.unit}" for r in readers if r.grid.unit],
         "values": [f"{min(one.low for one in found):g} to {max(one.high for one in found):g}"],
     }
     parts = (f"{name}: {some_of(dict.fromkeys(values), limit=3)}" for name, values in facts.items() if values)
     return f"In {len(found)} of them:\n  " + "; ".join(parts) + "."
+
+
+def _times(sides: Iterable[float], style: str = "") -> str:
+    return "×".join(format(side, style) for side in sides)
 
 
 def _channels(found: list[_Found], now: int) -> int:

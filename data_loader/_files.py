@@ -4,50 +4,32 @@ import contextlib
 import copy
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.log.progress_lines import with_progress
 from cyclegan_runner._internal.ground.run_errors import is_outage
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner._internal.services.images.formats.opening import open_all, open_file
-from cyclegan_runner._internal.services.images.formats.reader import Reader, Reading, Size
-from cyclegan_runner._internal.services.images.kinds import STILL_SUFFIXES, split_suffix
-from cyclegan_runner._internal.services.images.listing import list_images
-from cyclegan_runner._internal.services.images.pixels import percentile_range
-from cyclegan_runner.utils.errors import some_of
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A photo, a slice or a frame; or a window of a scene or slide, which is at the network's resolution already."""
-
-    pixels: np.ndarray
-    size: Size  # In the file. A large photo's `pixels` are fewer.
-    reader: Reader
-    is_window: bool = False
-
-    def own_range(self) -> tuple[float, float]:
-        """What `value_range: auto` scales it by: its percentiles, or those of all its volume or scene."""
-        if self.reader.is_plain and not self.is_window:
-            return percentile_range(self.pixels)
-        with naming(str(self.reader.path)):
-            return self.reader.own_range
+from cyclegan_runner._internal.services.folders.listing import list_images
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, STILL_SUFFIXES, split_suffix, suffix_of
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, Reading
+from cyclegan_runner.utils.errors import UsageError, some_of
 
 
 class Files:
-    """Opens at once only the files that may hold many pictures. A photo costs no more than its name."""
+    """Keeps a reader for each file that holds many pictures. Of a photo it keeps only the name."""
 
     def __init__(self, folder: Path, reading: Reading) -> None:
+        if unknown_formats := set(reading.skip_formats) - FORMATS.keys():
+            raise UsageError(f"dataset.skip_formats has {some_of(unknown_formats)}. The formats: {', '.join(FORMATS)}.")
         self.folder, self.reading = folder, reading
-        listing = list_images(folder, reading.first_rules)
+        listing = list_images(folder)
         listing.warn_of_unsupported()
         if listing.damaged:
             log.warning("%s: these files are empty or damaged, and are left out: %s.", folder, some_of(listing.damaged))
-        unknown = {} if reading.first_rules else {folder / name: name for name in listing.images if not _is_still(name)}
+        stills = () if "photo" in reading.skip_formats else STILL_SUFFIXES
+        unknown = {folder / name: name for name in listing.images if suffix_of(name) not in stills}
         opened = open_all(with_progress(unknown, len(unknown), "Opening"), reading, keep_plain=False)
         left_out = {name for path, name in unknown.items() if path not in opened}
         self.names = [name for name in listing.images if name not in left_out]
@@ -63,7 +45,7 @@ class Files:
         return os.path.join(self.folder, self.names[file])
 
     def stem(self, name: str) -> str:
-        """What a partner or a mask must be called. A series' files have arbitrary names, so it goes by its folder."""
+        """The name by which a partner or mask is matched. For a DICOM series that is its folder's."""
         reader = self.kept.get(name)
         is_series = reader and reader.series and len(reader.files) > 1
         return f"{os.path.dirname(name)}/" if is_series else split_suffix(name)[0]
@@ -75,19 +57,13 @@ class Files:
     def pictures(self, file: int, planes: Sequence[int]) -> Iterator[Picture]:
         reader = self.reader(file)
         with naming(self.path(file)):
-            for pixels in reader.planes(planes):
-                is_reduced = reader.kind == "JPEG"
-                yield Picture(pixels, reader.size if is_reduced else pixels.shape[:2], reader)
+            yield from reader.pictures(planes)
 
 
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
-    """Adds the file's name to an ImageError. Its cause is the system's error, if the disk may be away."""
+    """Adds the file's name to an ImageError. If a disk outage may be to blame, the OSError becomes its cause."""
     try:
         yield
     except ImageError as error:
         raise ImageError(f"{error.file or path}: {error}") from error.__context__ if is_outage(error) else None
-
-
-def _is_still(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in STILL_SUFFIXES

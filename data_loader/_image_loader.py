@@ -1,6 +1,6 @@
 """What the paired and the unpaired loader share."""
 
-import dataclasses
+import functools
 import hashlib
 import time
 from abc import abstractmethod
@@ -12,11 +12,12 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
-from cyclegan_runner._internal.services.images.cache import Cache
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.runs.model_card import describe_data
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
-from cyclegan_runner.data_loader._augment import centre_crop, random_crop, random_crop_of_mask
+from cyclegan_runner.data_loader._augment import crop, random_crop, random_crop_of_mask
 from cyclegan_runner.data_loader._description import describe
 from cyclegan_runner.data_loader._layout import SPLITS, find_folder, missing_folder
 from cyclegan_runner.data_loader._source import Source
@@ -69,7 +70,7 @@ class ImageLoader(BaseDataLoader):
 
     @classmethod
     def _domain_folders(cls, settings: DatasetConfig, split: str) -> dict[str, Path]:
-        """The domains' folders for a split. A lone one is no pair; for unpaired data it is still held out."""
+        """The domains' folders for a split. If only one exists, paired data drops it, and unpaired data keeps it."""
         folders = {domain: find_folder(settings, split, domain) for domain in "ab"}
         missing = [domain for domain, folder in folders.items() if folder is None]
         if missing and split == "train":
@@ -93,12 +94,12 @@ class ImageLoader(BaseDataLoader):
         sample, settings = {}, self.config.dataset
         for key, source in self._train.items():
             _, pictures = source.read_or_replace(
-                self.shuffled(index, len(source), key), self.rng(index, f"window of {key}")
+                self.shuffled(index, len(source), key), functools.partial(self.rng, index, f"window of {key}")
             )
             for name, picture in pictures.items():
                 rng = self.rng(index, key)  # The halves of a pair, and masks, get the same draws.
                 if name in self._surveys:
-                    sample[name] = random_crop(picture, self._surveys[name].pixel_format, settings, rng)
+                    sample[name] = random_crop(picture, self._surveys[name].intensity, settings, rng)
                 else:
                     sample[name] = random_crop_of_mask(picture, settings, rng)
         return sample
@@ -115,7 +116,7 @@ class ImageLoader(BaseDataLoader):
         """Each domain's images of that split, as centre crops. Each is read when indexed, and a bad file raises."""
         patience = outage_patience(self.config.trainer.stall_minutes)
         columns = {
-            domain: _Column(source, domain, self._surveys[domain].pixel_format, patience)
+            domain: _Column(source, domain, self._surveys[domain].intensity, patience)
             for key, source in getattr(self._splits, split).items()
             for domain in key
         }
@@ -140,27 +141,18 @@ class ImageLoader(BaseDataLoader):
             return {}
         source, target = (self._surveys[domain] for domain in export.split("2"))
         settings = self.config.dataset
-        return {
-            "direction": export,
-            "crop": settings.crop,
-            "size_rule": "cover" if settings.data_loader.fit_resize else "native",
-            "scale": source.scale,
-            "pixel_size": source.pixel_size,
-            "reading": {
-                "pages": "fitting" if settings.reading_rules == 1 else settings.pages,
-                "slice_axis": settings.slice_axis,
-            },
-            "source": dataclasses.asdict(source.pixel_format),
-            "target": dataclasses.asdict(target.pixel_format),
-        }
+        reading = {"pages": settings.pages, "slice_axis": settings.slice_axis}
+        return {"direction": export, "reading": reading} | describe_data(
+            source.view, source.intensity, target.intensity
+        )
 
 
 class _Column(Sequence[np.ndarray]):
     """One domain's held-out images, read when asked for."""
 
-    def __init__(self, source: Source, domain: str, pixel_format: PixelFormat, patience: float) -> None:
+    def __init__(self, source: Source, domain: str, intensity: Intensity, patience: float) -> None:
         """A read waits for `patience` seconds if the disk is away."""
-        self._source, self._domain, self._pixel_format, self._patience = source, domain, pixel_format, patience
+        self._source, self._domain, self._intensity, self._patience = source, domain, intensity, patience
 
     def __len__(self) -> int:
         return len(self._source)
@@ -170,8 +162,8 @@ class _Column(Sequence[np.ndarray]):
         while True:
             try:
                 pictures = self._source.read_unless_away(range(len(self))[item])
-                return centre_crop(pictures[self._domain], self._pixel_format, self._source.settings)
-            except ImageError as error:  # A stand-in would make it the score of another set.
+                return crop(pictures[self._domain], self._intensity, self._source.settings)
+            except ImageError as error:  # Replacing the image would change what is scored.
                 raise UnreadableError(str(error)) from None
             except OSError:
                 if time.monotonic() > deadline:

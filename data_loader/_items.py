@@ -1,24 +1,25 @@
 """A split's files as numbered items. An item is a photo, a slice, a frame or a window: alone, or as a pair."""
 
 import contextlib
-import dataclasses
 import hashlib
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.progress_lines import with_progress
-from cyclegan_runner._internal.services.images.cache import Cache
-from cyclegan_runner._internal.services.images.decoded import ImageError, cast
-from cyclegan_runner._internal.services.images.formats.canvas import Canvas
-from cyclegan_runner._internal.services.images.formats.reader import LARGE_PIXELS, Reader, Reading
-from cyclegan_runner._internal.services.images.pixels import cover_scale, resize
-from cyclegan_runner.data_loader._files import Files, Picture, naming
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
+from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
+from cyclegan_runner._internal.services.pictures.grid import Shape
+from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Picture, Reader, Reading
+from cyclegan_runner.data_loader._augment import view_of
+from cyclegan_runner.data_loader._files import Files, naming
 from cyclegan_runner.data_loader._layout import empty_folder
 from cyclegan_runner.data_loader._masks import find_masks, marked
 from cyclegan_runner.data_loader._windows import choose_window, count_windows
@@ -26,6 +27,7 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
 Pictures = dict[str, Picture]  # By domain. A domain's mask is under `mask_a` or `mask_b`.
+NewRng = Callable[[], np.random.Generator]  # Each call starts the same draws, so a second try reads the same window.
 
 
 class Items:
@@ -33,7 +35,7 @@ class Items:
         self, settings: DatasetConfig, folders: dict[str, Path], cache: Cache, with_masks: bool = False
     ) -> None:
         self.settings, self.folders, self._cache = settings, folders, cache
-        self._cache_key = object()  # Shared with its subsets.
+        self._cache_key = object()  # Subsets copy it, and so share their cached pictures.
         self.files = self._find_files()
         for files in self.files.values():
             if not files.names:
@@ -90,23 +92,24 @@ class Items:
         """The items of each file that has any."""
         return list(itertools.starmap(range, itertools.pairwise(np.unique(np.append(0, self._ends)).tolist())))
 
-    def read(self, item: int, rng: np.random.Generator | None = None) -> Pictures:
-        """Reads the item's pictures, or raises an ImageError that names the file. `rng` places a window."""
+    def read(self, item: int, new_rng: NewRng | None = None) -> Pictures:
+        """Reads the item's pictures, or raises an ImageError that names the file. `new_rng` places a window."""
         file, place = self.locate(item)
         if self._is_windowed(file):
-            return self._finished(self._window(file, rng or np.random.default_rng(item)))
+            return self._finished(self._window(file, new_rng() if new_rng else np.random.default_rng(item)))
         parts = self._parts.get(file, [0])
         name = self._lead.names[file]
         key, reader = (self._cache_key, name, parts[place]), self._lead.kept.get(name)
+        # If neighbouring planes cost little more than this one, they are decoded into the cache now.
         if reader and reader.run_length > 1 and not self._cache.is_full and not self._cache.get(key):
             start = place - place % reader.run_length
-            with contextlib.suppress(ImageError):  # The fault may be another plane's.
+            with contextlib.suppress(ImageError):  # A bad plane elsewhere in the run must not fail this item.
                 sum(1 for _ in self._decoded(file, parts[start : start + reader.run_length]))
         [pictures] = [cached] if (cached := self._cache.get(key)) else self._decoded(file, [parts[place]])
         return pictures
 
     def read_through(self, items: range, windows: int) -> Iterator[Pictures]:
-        """One file's items in a single pass over it, or the first so many if they are windows."""
+        """Reads one file's items in a single pass. Of a scene, it reads only this many `windows`."""
         file, _ = self.locate(items[0])
         if self._is_windowed(file):
             return map(self.read, items[:windows])
@@ -133,28 +136,12 @@ class Items:
         """Puts the files of a pair at the same place in their lists."""
 
     def _reading(self, channels: int, exact: bool, abreast: int = 1) -> Reading:
+        """Unless `exact`, a large photo may be decoded smaller. `abreast` counts the pictures side by side in it."""
         settings = self.settings
-        cover = None if exact or not self._shrinks else self._cover(abreast)
-        return Reading(
-            channels,
-            settings.max_megapixels,
-            settings.pages,
-            settings.slice_axis,
-            settings.reading_rules == 1,
-            cover,
-            self._cache,
-        )
-
-    @property
-    def _shrinks(self) -> bool:
-        return self.settings.data_loader.fit_resize and self.settings.reading_rules > 1
-
-    def _cover(self, abreast: int = 1) -> tuple[int, int]:
-        """The most that any crop needs of an image."""
-        height, width = (
-            math.ceil(side * self.settings.data_loader.random_fit_max_ratio) for side in self.settings.crop
-        )
-        return height, width * abreast
+        height, width = (math.ceil(side * settings.data_loader.random_fit_max_ratio) for side in settings.crop)
+        cover = (height, width * abreast) if settings.data_loader.fit_resize and not exact else None
+        options = settings.max_megapixels, settings.pages, settings.slice_axis, settings.skip_formats
+        return Reading(channels, *options, cover, self._cache)
 
     def _holds_many(self, file: int) -> bool:
         return any(files.names[file] in files.kept for files in self.files.values())
@@ -163,16 +150,16 @@ class Items:
         return any(isinstance(files.kept.get(files.names[file]), Canvas) for files in self.files.values())
 
     def _parts_of(self, file: int) -> Sequence[int]:
-        """Its planes that are not empty, or its windows. A broken file has one part, which fails when it is read."""
+        """The numbers of the file's non-empty planes, or of its windows. A broken file has one, which fails later."""
         try:
             lead, *others = (files.reader(file) for files in self.files.values())
             for other in others if "ab" not in self.folders else ():
-                _refuse_other_grid(lead, other)
+                _check_same_grid(lead, other)
             if self._is_windowed(file):
                 return range(count_windows(lead, self.settings) if isinstance(lead, Canvas) else 1)
             if not lead.skips_empty:
-                return range(lead.count)
-            planes = enumerate(self._decoded(file, range(lead.count)))
+                return range(lead.plane_count)
+            planes = enumerate(self._decoded(file, range(lead.plane_count)))
             return [number for number, pictures in planes if not _is_empty(pictures)]
         except ImageError:
             return [0]
@@ -181,15 +168,11 @@ class Items:
         for plane, found in zip(planes, self._planes(file, planes), strict=True):
             pictures = self._finished(found)
             is_empty = _is_empty(pictures)
-            is_large = any(math.prod(picture.size) > LARGE_PIXELS for picture in pictures.values())
-            is_costly = self._holds_many(file) or is_large
-            if is_costly and self._shrinks:
-                pictures = {name: self._shrunk(picture, name) for name, picture in pictures.items()}
-            if is_costly and not is_empty:
-                # Copied, since a slice would keep its whole volume in memory.
-                pictures = {name: dataclasses.replace(p, pixels=p.pixels.copy()) for name, p in pictures.items()}
-                key = self._cache_key, self._lead.names[file], plane
-                self._cache.put(key, pictures, sum(p.pixels.nbytes for p in pictures.values()))
+            if self._holds_many(file) or any(math.prod(each.grid.shape) > LARGE_PIXELS for each in pictures.values()):
+                pictures = {name: self._for_the_cache(picture, name) for name, picture in pictures.items()}
+                if not is_empty:
+                    key = self._cache_key, self._lead.names[file], plane
+                    self._cache.put(key, pictures, sum(picture.values.nbytes for picture in pictures.values()))
             yield pictures
 
     def _planes(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
@@ -198,45 +181,45 @@ class Items:
             yield {name: found[distinct.index(files)] for name, files in self.files.items()}
 
     def _window(self, file: int, rng: np.random.Generator) -> Pictures:
+        """Chooses a window in the first scene among a pair and its masks, and reads the same one in the others."""
         readers = {name: files.reader(file) for name, files in self.files.items()}
         guide, canvas = next((name, reader) for name, reader in readers.items() if isinstance(reader, Canvas))
         with naming(str(canvas.path)):
-            box, chosen = choose_window(canvas, self.settings, rng, self._is_labels(guide))
-        pictures = {}
+            window = choose_window(canvas, self.settings, rng, self._is_labels(guide))
+        pictures, region = {}, canvas.grid.region_of(window.grid)
         for name, reader in readers.items():
             with naming(str(reader.path)):
-                if reader.size != canvas.size:
-                    raise ImageError(f"is {reader.size}, its partner {canvas.size}")
-                if reader is canvas:
-                    pixels = chosen
-                elif isinstance(reader, Canvas):
-                    pixels = reader.window(box, chosen.shape[:2], self._is_labels(name))[0]
-                else:
-                    pixels = cast(
-                        resize(whole := reader.plane(), chosen.shape[:2], box, self._is_labels(name)), whole.dtype
-                    )
-            pictures[name] = Picture(pixels, chosen.shape[:2], reader, is_window=True)
+                if reader.plane_shape != canvas.plane_shape:
+                    raise ImageError(f"is {_size(reader.plane_shape)}, but its partner is {_size(canvas.plane_shape)}")
+                # By pixel position, since a partner may be a PNG that says nothing of where it lies.
+                source = reader if reader.is_scene else reader.picture()
+                on = source.grid.part(region, window.grid.shape)
+                found = window if name == guide else source.read(on, nearest=self._is_labels(name))
+                pictures[name] = replace(found, values=cast(found.values, source.dtype), is_scene=True)
         return pictures
 
     def _finished(self, pictures: Pictures) -> Pictures:
+        """Checks that a pair's halves and their masks are equally large, and turns masks into black and white."""
         for name, picture in pictures.items():
             owner = pictures[name.removeprefix("mask_")] if name.startswith("mask_") else pictures.get("a", picture)
-            if picture.size != owner.size:
-                sizes = [f"{width}×{height}" for height, width in (picture.size, owner.size)]
+            if picture.grid.shape != owner.grid.shape:
+                sizes = _size(picture.grid.shape), _size(owner.grid.shape)
                 partner = "image" if name.startswith("mask_") else "partner"
                 raise ImageError(f"{picture.reader.path}: is {sizes[0]}, but its {partner} is {sizes[1]}")
         return {
-            name: dataclasses.replace(picture, pixels=marked(picture)) if name.startswith("mask_") else picture
+            name: replace(picture, values=marked(picture)) if name.startswith("mask_") else picture
             for name, picture in pictures.items()
         }
 
-    def _shrunk(self, picture: Picture, name: str) -> Picture:
-        scale = cover_scale(picture.size, self.settings.crop) * self.settings.data_loader.random_fit_max_ratio
-        if scale > 0.5:
-            return picture
-        size = round(picture.size[0] * scale), round(picture.size[1] * scale)
-        pixels = resize(picture.pixels, size, nearest=name in self.settings.labels)
-        return dataclasses.replace(picture, pixels=cast(pixels, picture.pixels.dtype))
+    def _for_the_cache(self, picture: Picture, name: str) -> Picture:
+        """Drops the detail that no crop will show. It copies, since a slice would keep its whole volume in memory."""
+        factor = view_of(self.settings).factor_for(picture, self.settings.data_loader.random_fit_max_ratio)
+        small = (
+            picture.read(picture.grid.scaled(factor), nearest=name in self.settings.labels)
+            if factor <= 0.5
+            else picture
+        )
+        return replace(picture, values=cast(small.values, picture.dtype))
 
     def _is_labels(self, name: str) -> bool:
         return name in self.settings.labels or name.startswith("mask_")
@@ -244,20 +227,23 @@ class Items:
 
 def _is_empty(pictures: Pictures) -> bool:
     return all(
-        picture.reader.skips_empty and (picture.pixels == picture.pixels[0, 0]).all() for picture in pictures.values()
+        picture.reader.skips_empty and (picture.values == picture.values[0, 0]).all() for picture in pictures.values()
     )
 
 
-def _refuse_other_grid(one: Reader, other: Reader) -> None:
-    is_elsewhere = (
-        type(one) is type(other)
-        and one.corners is not None
-        and other.corners is not None
-        and (one.corners.shape != other.corners.shape or np.abs(one.corners - other.corners).max() > one.spacing / 2)
+def _check_same_grid(one: Reader, other: Reader) -> None:
+    """Two photos are compared when they are read, since only then is their orientation known."""
+    shapes = [(reader.plane_count, *reader.plane_shape) for reader in (one, other)]
+    if shapes[0] != shapes[1] and not (one.is_plain and other.plane_count == 1):
+        difference = f"are {_size(shapes[0])} and {_size(shapes[1])}"
+    elif type(one) is type(other) and one.grid.is_placed and other.grid.is_placed and not one.grid.matches(other.grid):
+        difference = "lie at different places"
+    else:
+        return
+    raise UsageError(
+        f"{one.path} and {other.path} do not share a grid: they {difference}. Resample one onto the other's."
     )
-    if is_elsewhere or one.count != other.count or (one.size != other.size and not one.is_plain):
-        grids = [f"{reader.size[1]}×{reader.size[0]}×{reader.count}" for reader in (one, other)]
-        difference = "lie at different places" if grids[0] == grids[1] else f"are {grids[0]} and {grids[1]}"
-        raise UsageError(
-            f"{one.path} and {other.path} do not share a grid: they {difference}. Resample one onto the other's."
-        )
+
+
+def _size(shape: Shape) -> str:
+    return "×".join(map(str, shape[::-1]))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.progress_lines import with_progress
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner.data_loader._files import Picture
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.errors import UsageError
 
@@ -20,8 +20,8 @@ def classes_of(source: Source, domain: str) -> tuple[tuple[float, ...], ...]:
     classes: set[tuple[float, ...]] = set()
     for items in with_progress(files := source.by_file(), len(files), "Finding classes"):
         for picture in _pictures(source, items, domain):
-            pixels = picture.pixels.reshape(-1, picture.pixels.shape[2])
-            changes = np.append(True, (pixels[1:] != pixels[:-1]).any(axis=1))  # Far fewer to sort.
+            pixels = picture.values.reshape(-1, picture.values.shape[2])
+            changes = np.append(True, (pixels[1:] != pixels[:-1]).any(axis=1))  # Only these need sorting.
             classes.update(map(tuple, np.unique(pixels[changes], axis=0).tolist()))
             if len(classes) > _MAX_CLASSES:
                 raise UsageError(
@@ -32,5 +32,5 @@ def classes_of(source: Source, domain: str) -> tuple[tuple[float, ...], ...]:
 
 
 def _pictures(source: Source, items: range, domain: str) -> Iterator[Picture]:
-    with contextlib.suppress(ImageError):  # Training names a bad file when it comes to it.
+    with contextlib.suppress(ImageError):  # Training will report the bad file when it reads it.
         yield from (pictures[domain] for pictures in source.read_through(items, _MAX_WINDOWS))

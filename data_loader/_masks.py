@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.services.images.decoded import type_range
-from cyclegan_runner._internal.services.images.formats.reader import Reading
-from cyclegan_runner.data_loader._files import Files, Picture
+from cyclegan_runner._internal.services.pictures.decoded import type_range
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reading
+from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.utils.errors import UsageError, some_of
 
-_MOST_LABELS = 16  # More shades than this are a soft edge's.
+_MOST_LABELS = 16  # A mask with more shades than this has soft edges, and not labels.
 
 
 def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files:
-    """Each image's mask, in the images' order. The extensions may differ. `key` is the one that gave the folder."""
+    """Each image's mask, in the images' order. The extensions may differ. `key` is the config key of the folder."""
     if not folder.is_dir():
         raise UsageError(f"{key} is {folder}, which is not a folder.")
     files = Files(folder, reading)
@@ -34,7 +34,7 @@ def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files
 
 def marked(mask: Picture) -> np.ndarray:
     """A mask file's RGBA pixels → (height, width, 1), with 255 where it is marked and 0 elsewhere."""
-    rgba = mask.pixels
+    rgba = mask.values
     half = type_range(rgba.dtype)[1] / 2
     shade, is_opaque = rgba[..., :3].max(axis=2), rgba[..., 3] > half
     if not is_opaque.all():  # Strokes on a transparent layer, of whatever colour.
@@ -49,7 +49,7 @@ def marked(mask: Picture) -> np.ndarray:
 
 
 def _has_dark_labels(shade: np.ndarray, half: float) -> bool:
-    """Blur and noise give dark shades too, but light ones beside them, and no patch of one value."""
+    """Tells dark labels from blur and noise, which also bring light shades, and fill no 2 × 2 patch evenly."""
     is_dim = (shade > shade.min()) & (shade <= half)
     if not is_dim.any() or len(shades := np.unique(shade)) > _MOST_LABELS:
         return False

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._source import Source
 

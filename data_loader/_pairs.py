@@ -1,9 +1,10 @@
 """The two ways to store pairs."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
-from cyclegan_runner._internal.services.images.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._items import Pictures
 from cyclegan_runner.data_loader._source import Source
@@ -43,8 +44,9 @@ class SideBySide(Source):
         for pictures in super()._planes(file, planes):
             for side, domain in enumerate(self.settings.data_loader.pair_order):
                 whole = pictures[domain]
-                if not (half := whole.pixels.shape[1] // 2):
+                if not (half := whole.values.shape[1] // 2):
                     raise ImageError(f"{whole.reader.path}: is too narrow to hold two images")
-                pixels = whole.pixels[:, -half:] if side else whole.pixels[:, :half]
-                pictures[domain] = dataclasses.replace(whole, pixels=pixels, size=(whole.size[0], whole.size[1] // 2))
+                pixels = whole.values[:, -half:] if side else whole.values[:, :half]
+                grid = whole.grid.part(Region.of((whole.grid.shape[0], whole.grid.shape[1] // 2)))
+                pictures[domain] = Picture(pixels, grid, whole.reader)
             yield pictures

@@ -14,9 +14,9 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.log.progress_lines import with_progress
-from cyclegan_runner._internal.services.images.cache import Cache
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner.data_loader._items import Items, Pictures
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner.data_loader._items import Items, NewRng, Pictures
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -41,14 +41,14 @@ class Source(Items):
         subset.bad, subset._strict = {}, is_training  # noqa: SLF001
         return subset
 
-    def read_or_replace(self, item: int, rng: np.random.Generator | None = None) -> tuple[int, Pictures]:
+    def read_or_replace(self, item: int, new_rng: NewRng | None = None) -> tuple[int, Pictures]:
         """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.
 
         While the disk is away it raises the system's error, since a replacement would change the run.
         """
         for candidate in self._candidates(item):
             try:
-                return candidate, self.read_unless_away(candidate, rng)
+                return candidate, self.read_unless_away(candidate, new_rng)
             except ImageError as error:
                 self._note_bad(candidate, str(error))
         raise self._too_many_bad()
@@ -73,13 +73,13 @@ class Source(Items):
         log.info("Images: %d in %s, %d of them bad (%s).", len(self), folders, bad, split)
         return bad
 
-    def read_unless_away(self, item: int, rng: np.random.Generator | None = None) -> Pictures:
+    def read_unless_away(self, item: int, new_rng: NewRng | None = None) -> Pictures:
         """Raises an ImageError for a bad file, and the system's error while the disk is away."""
         deadline = time.monotonic() + (_FLICKER_SECONDS if self._known_good and item not in self.bad else 0)
         while True:
             is_last_try = time.monotonic() >= deadline
             try:
-                pictures = self.read(item, copy.deepcopy(rng))  # A second try makes the same draws.
+                pictures = self.read(item, new_rng)
             except ImageError as error:
                 if not isinstance(refusal := error.__cause__, OSError):
                     raise

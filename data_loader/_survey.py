@@ -2,48 +2,47 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cyclegan_runner._internal.services.images.decoded import type_range
-from cyclegan_runner._internal.services.images.formats.animation import Animation
-from cyclegan_runner._internal.services.images.formats.canvas import Canvas
-from cyclegan_runner._internal.services.images.formats.reader import PixelSize, Reader
-from cyclegan_runner._internal.services.images.formats.video import Video
-from cyclegan_runner._internal.services.images.pixels import PixelFormat, cover_scale
-from cyclegan_runner.data_loader._files import Picture
+from cyclegan_runner._internal.services.pictures.decoded import type_range
+from cyclegan_runner._internal.services.pictures.grid import Shape
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
+from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner.data_loader._augment import view_of
+from cyclegan_runner.data_loader._files import naming
 from cyclegan_runner.data_loader._labels import classes_of
 from cyclegan_runner.data_loader._source import Source
-from cyclegan_runner.data_loader._windows import window_scale
+from cyclegan_runner.data_loader._windows import scene_view
 from cyclegan_runner.utils.errors import some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
-_IMAGES, _VALUES = 16, 3e8  # Stops at either, so that start-up stays quick.
+_IMAGES, _VALUES = 16, 3e8  # It stops at whichever comes first, so that start-up stays quick.
 _CLEAR_MARGIN = 0.15
 
 
 @dataclass(frozen=True)
 class Look:
-    """At one picture."""
+    """What was seen in one picture."""
 
     reader: Reader
-    size: tuple[int, int]
+    shape: Shape
     dtype: str
     low: float
     high: float
     own_range: tuple[float, float] | None
-    scale: float  # By how much it is resized for the network.
-    margin: float  # The share of it that is a plain margin.
+    scale: float  # The factor by which it is resized for the network.
+    margin: float  # The share of its area that is a plain margin.
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Its numbers are those of a typical image."""
+    """What a domain's pictures are like. Its numbers are those of a typical one."""
 
-    pixel_format: PixelFormat
-    scale: float
-    pixel_size: PixelSize | None  # As the network sees it.
+    intensity: Intensity
+    view: View
     margin: float
     warnings: list[str]
 
@@ -53,16 +52,16 @@ def look_at(source: Source, domain: str) -> list[Look]:
     for item in np.unique(np.linspace(0, len(source) - 1, _IMAGES).astype(int)):
         picture = source.read_or_replace(int(item))[1][domain]
         looks.append(_look(picture, source.settings, source.settings.has_auto_range(domain)))
-        if (values := values + picture.pixels.size) > _VALUES:
+        if (values := values + picture.values.size) > _VALUES:
             break
     return looks
 
 
 def survey(source: Source, domain: str, name: str = "", crops: bool = True) -> Survey:
-    """`name` is what the warnings call these images. Unless it `crops`, the reader takes them whole."""
+    """`name` is what the warnings call these images. `crops` is false if they will be used whole."""
     settings, looks, name = source.settings, look_at(source, domain), name or f"Domain {domain.upper()}"
     own_ranges = list({look.reader.path: look.own_range for look in looks if look.own_range}.values())
-    pixel_format = PixelFormat(
+    intensity = Intensity(
         settings.channels_of(domain),
         Counter(look.dtype for look in looks).most_common(1)[0][0],
         tuple(np.median(own_ranges, axis=0).tolist()) if own_ranges else settings.range_of(domain),
@@ -71,52 +70,56 @@ def survey(source: Source, domain: str, name: str = "", crops: bool = True) -> S
         data_channels=all(look.reader.has_data_channels for look in looks),
     )
     scale = float(np.median([look.scale for look in looks]))
-    warnings = [*_range_warnings(looks, pixel_format, name), *_kind_warnings(source, domain, name)]
-    is_windows = any(isinstance(look.reader, Canvas) for look in looks)
+    warnings = [*_range_warnings(looks, intensity, name), *_kind_warnings(source, domain, name)]
+    is_windows = any(look.reader.is_scene for look in looks)
     if crops and not is_windows and scale * settings.data_loader.random_fit_max_ratio < 1 / 4:
         warnings.append(
             f"{name}'s images are shrunk {1 / scale:.1f}× to reach the crop, which loses fine detail. "
             "dataset.data_loader.fit_resize=false crops them at their own resolution."
         )
-    sizes = sorted(PixelSize(size.value / look.scale, size.unit) for look in looks if (size := look.reader.pixel_size))
-    if is_windows and sizes and sizes[-1].value > 1.5 * sizes[0].value:
+    # Scans, which are in mm, are fitted to the crop in `translate` as they are in training.
+    measured = [look for look in looks if look.reader.grid.unit not in ("", "mm")]
+    sizes = sorted((look.reader.grid.spacing[-1] / look.scale, look.reader.grid.unit) for look in measured)
+    if is_windows and sizes and sizes[-1][0] > 1.5 * sizes[0][0]:
         warnings.append(
-            f"{name}'s pixels measure from {sizes[0].value:.3g} to {sizes[-1].value:.3g} {sizes[0].unit}. "
+            f"{name}'s pixels measure from {sizes[0][0]:.3g} to {sizes[-1][0]:.3g} {sizes[0][1]}. "
             "dataset.pixel_size brings them to one size."
         )
-    pixel_size = sizes[len(sizes) // 2] if 2 * len(sizes) > len(looks) else None
-    return Survey(pixel_format, scale, pixel_size, float(np.median([look.margin for look in looks])), warnings)
+    spacing, unit = sizes[len(sizes) // 2] if 2 * len(sizes) > len(looks) else (None, "")
+    view = replace(view_of(settings), scene_factor=scale, spacing=spacing, unit=unit)
+    return Survey(intensity, view, float(np.median([look.margin for look in looks])), warnings)
 
 
 def _look(picture: Picture, settings: DatasetConfig, is_auto: bool) -> Look:
-    pixels, reader = picture.pixels, picture.reader
-    if picture.is_window:
-        scale = window_scale(reader, settings) if isinstance(reader, Canvas) else 1
-    else:
-        scale = cover_scale(picture.size, settings.crop) if settings.data_loader.fit_resize else 1
-    extremes = float(pixels.min()), float(pixels.max())
-    own_range, margin = picture.own_range() if is_auto else None, _margin(pixels) * reader.is_plain
-    return Look(reader, picture.size, pixels.dtype.name, *extremes, own_range, scale, margin)
+    values, reader = picture.values, picture.reader
+    is_window = picture.is_scene and reader.is_scene
+    scale = scene_view(reader, settings).factor_for(reader) if is_window else view_of(settings).factor_for(picture)
+    with naming(str(reader.path)):
+        own_range = picture.percentiles if is_auto else None
+    extremes, margin = (float(values.min()), float(values.max())), _margin(values) if reader.is_plain else 0
+    return Look(reader, picture.grid.shape, values.dtype.name, *extremes, own_range, scale, margin)
 
 
-def _range_warnings(looks: list[Look], pixel_format: PixelFormat, name: str) -> Iterator[str]:
-    if pixel_format.own_range:
+def _range_warnings(looks: list[Look], intensity: Intensity, name: str) -> Iterator[str]:
+    if intensity.own_range:
         if any(is_ct(look.reader, look.low, look.high) for look in looks):
             yield (
                 f"{name} seems to be CT, whose units are absolute, and dataset.value_range: auto gives those up. "
                 "Set a window, such as [-1000, 2000]."
             )
         return
-    low, high = pixel_format.value_range or type_range(pixel_format.dtype)
-    least = min(look.low for look in looks if look.dtype == pixel_format.dtype)
-    most = max(look.high for look in looks if look.dtype == pixel_format.dtype)
-    found = f"{name}'s {pixel_format.dtype} values run from {least:g} to {most:g} in the images looked at"
+    low, high = intensity.value_range or type_range(intensity.dtype)
+    least = min(look.low for look in looks if look.dtype == intensity.dtype)
+    most = max(look.high for look in looks if look.dtype == intensity.dtype)
+    found = f"{name}'s {intensity.dtype} values run from {least:g} to {most:g} in the images looked at"
     fix = "Set dataset.value_range: [low, high] to the range of your data, or auto for MRI and microscopy."
     if most - least < (high - low) / 10:
         yield f"{found}, a sliver of the range {low:g} to {high:g}. {fix}"
     elif max(low - least, most - high) > (high - low) / 10:
-        yield f"{found}, and are clipped to the range {low:g} to {high:g}." + f" {fix}" * (not pixel_format.value_range)
-    if len(types := sorted({look.dtype for look in looks})) > 1 and pixel_format.value_range:
+        yield f"{found}, and are clipped to the range {low:g} to {high:g}." + (
+            "" if intensity.value_range else f" {fix}"
+        )
+    if len(types := sorted({look.dtype for look in looks})) > 1 and intensity.value_range:
         yield f"{name} mixes {' and '.join(types)} images, but has one dataset.value_range."
 
 
@@ -127,13 +130,13 @@ def is_ct(reader: Reader, low: float, high: float) -> bool:
 
 def _kind_warnings(source: Source, domain: str, name: str) -> Iterator[str]:
     files = source.files[domain]
-    videos = [file for file, reader in files.kept.items() if isinstance(reader, Video | Animation)]
+    videos = [file for file, reader in files.kept.items() if reader.is_film]
     if videos and len(videos) < len(files.names) / 2:
-        frames = sum(files.kept[file].count for file in videos)
+        frames = sum(files.kept[file].plane_count for file in videos)
         yield f"{frames} of {name}'s {len(source)} images are frames of {some_of(videos)}. Remove any that is a stray."
-    if source.settings.pixel_size and not any(isinstance(reader, Canvas) for reader in files.kept.values()):
+    if source.settings.pixel_size and not any(reader.is_scene for reader in files.kept.values()):
         yield f"dataset.pixel_size has no effect on {name}, which has no slides or scenes."
-    if source.settings.slice_axis != "auto" and not any(reader.count > 1 for reader in files.kept.values()):
+    if source.settings.slice_axis != "auto" and not any(reader.plane_count > 1 for reader in files.kept.values()):
         yield f"dataset.slice_axis has no effect on {name}, which has no volumes."
 
 
@@ -150,7 +153,7 @@ def unequal_margins(surveys: dict[str, Survey]) -> list[str]:
 
 def unlike_pairs(source: Source) -> list[str]:
     """A warning if files that should hold two images side by side are no wider than single ones."""
-    sizes = np.array([look.size for look in look_at(source, "a")])
+    sizes = np.array([look.shape for look in look_at(source, "a")])
     crop = source.settings.crop
     if np.median(sizes[:, 1] / sizes[:, 0]) > 0.7 * min(1, crop[1] / crop[0]):
         return []

@@ -1,6 +1,6 @@
 """Unpaired images: two folders, shuffled and augmented independently."""
 
-from cyclegan_runner._internal.services.images.cache import Cache
+from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner.data_loader._image_loader import ImageLoader
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.schema import DatasetConfig

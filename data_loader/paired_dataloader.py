@@ -1,6 +1,6 @@
 """Paired images: side by side in `train/`, or of the same name in two folders. Both get the same crop and flip."""
 
-from cyclegan_runner._internal.services.images.cache import Cache
+from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner.data_loader._image_loader import ImageLoader
 from cyclegan_runner.data_loader._layout import find_folder
 from cyclegan_runner.data_loader._pairs import MatchedFolders, SideBySide

@@ -182,8 +182,8 @@ class DatasetConfig(Section):
     """The most that is decoded at once. A file that needs more is refused."""
     cache_megabytes: Whole = 2000
     """Memory in each process for decoded slices, frames and large photos. Never changes the result."""
-    reading_rules: Annotated[Count, Field(le=2)] = 2
-    """1 reads files as release 0.1 did. A resumed run keeps the rules that it started with."""
+    skip_formats: tuple[str, ...] = ()
+    """Formats not to read, such as `[video]`. A skipped `animation` or `scene` is read as one ordinary picture."""
     data_loader: LoaderConfig = LoaderConfig()
 
     @property

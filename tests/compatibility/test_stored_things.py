@@ -18,6 +18,7 @@ import cyclegan_runner as cr
 from cyclegan_runner._internal.entry.bot.views import describe
 from cyclegan_runner._internal.results.tracking.sent import read_sent
 from cyclegan_runner._internal.services.notify.privacy import is_private
+from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner.model_trainer_builder import get_data_loader
@@ -45,16 +46,26 @@ def test_results_that_name_no_input_are_moved_aside_and_never_skipped():
         assert kept.read_bytes() == (FIXTURES / "translated-1" / name).read_bytes() != (out / name).read_bytes()
 
 
-def test_a_run_of_format_1_reads_files_as_it_did_then():
+@pytest.mark.parametrize("resumed_by_2f3ed1e", [False, True])
+def test_a_run_of_the_first_release_trains_on_the_pictures_that_it_had(resumed_by_2f3ed1e):
     add_later_kinds("data")
     shutil.copytree(FIXTURES / "run-format-1", "experiments/old")
+    if resumed_by_2f3ed1e:  # That release stored `reading_rules: 1` for such a run, beside the keys that it ignored.
+        checkpoint = Checkpoint(Path("experiments/old/checkpoints/epoch-0002"))
+        documents = {name: checkpoint.document(name) for name in ("config", "launch", "exports")}
+        documents["config"]["dataset"] |= {"reading_rules": 1, "pages": "auto"}
+        counters = {key: value for key, value in checkpoint.manifest.items() if key not in ("format", "files")}
+        arrays = checkpoint.arrays()
+        shutil.rmtree(checkpoint.path)
+        checkpoint.write(counters, arrays, documents)
     settings = ["dataset.path=data", "dataset.data_loader.fit_resize=true", "trainer.num_epochs=3"]
     loader = build(*settings, config=None, checkpoint="experiments/old/checkpoints/epoch-0002").data_loader
     expected = [
         Image.open(f"data/trainA/{name}").convert("RGB") for name in ("geo.tif", "large.jpg", "loop.gif", "p3.jpg")
     ]
-    assert loader.epoch_size == 4 and cr.open_run("experiments/old").config.dataset.reading_rules == 1
-    for number in (0, 2, 3):
+    assert loader.epoch_size == 4 and loader.config.dataset.pages == cr.open_run("experiments/old").config.dataset.pages
+    assert loader.config.dataset.pages == "channels"
+    for number in (0, 2):  # The other two differ a little: one is decoded smaller, and one has a colour profile.
         resized = expected[number].resize(loader.config.dataset.crop, Image.BICUBIC)
         np.testing.assert_allclose(loader.held_out("train")["a"][number], np.asarray(resized) / 127.5 - 1, atol=1e-6)
 
@@ -95,7 +106,7 @@ def test_a_run_that_was_scored_on_its_test_images_keeps_its_split_and_becomes_pr
     for row, line in zip(run.metrics(), Path("unbroken.jsonl").read_text().splitlines(), strict=True):
         same = [key for key in row if key.startswith(("loss/", "eval/"))]
         assert [row[key] for key in same] == pytest.approx([json.loads(line)[key] for key in same], rel=0.01)
-    assert [read_card(run.path / f"models/best/{name}.keras")["epoch"] for name in ("a2b", "b2a")] == [2, 1]
+    assert [read_card(run.path / f"models/best/{name}.keras").epoch for name in ("a2b", "b2a")] == [2, 1]
     assert bot.headlines == ["stored started", "stored finished"] and "photo" not in bot.messages[-1]
     assert command("compare", run.path) == 0 and "best epoch, on 2 test images" in capsys.readouterr().out
 

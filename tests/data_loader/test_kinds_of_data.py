@@ -139,16 +139,18 @@ def test_labels_are_never_blended_and_a_rare_class_is_found():
         loader("dataset.labels=[a]")
 
 
-def test_a_large_photo_is_decoded_once_and_gives_the_same_samples_warm_or_cold(same_b):
+def test_a_large_photo_is_decoded_once_and_gives_the_same_samples_warm_or_cold(same_b, monkeypatch):
     (exif := Image.Exif())[274] = 6
     Image.fromarray(blocks(24, 32, 0)).resize((1600, 1200), Image.BICUBIC).save(
         "data/trainA/a.jpg", exif=exif, quality=95
     )
     settings = "dataset.image_size=64", "dataset.data_loader={random_fit_max_ratio: 1.2, random_fit: true}"
     warm = loader(*settings)
-    cold, in_full = (
-        samples(loader(*settings, f"dataset.{key}"), count=4) for key in ("cache_megabytes=0", "reading_rules=1")
-    )
+    cold = samples(loader(*settings, "dataset.cache_megabytes=0"), count=4)
+    with monkeypatch.context() as patch:
+        patch.setattr("cyclegan_runner.data_loader._items.LARGE_PIXELS", np.inf)
+        patch.setattr("cyclegan_runner._internal.services.pictures.formats.photo.LARGE_PIXELS", np.inf)
+        in_full = samples(loader(*settings), count=4)
     Path("data/trainA/a.jpg").write_bytes(b"")
     np.testing.assert_array_equal(samples(warm, count=4), cold)
     assert 0 < np.abs(cold - in_full).mean() < 0.01

@@ -15,11 +15,11 @@ from PIL import Image
 from support.launch import ROOT, TINY, command, shared
 
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.single import picture_of
 from cyclegan_runner.base._prefetch import Feed
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.data_loader._augment import random_crop
-from cyclegan_runner.data_loader._files import Picture
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
@@ -105,7 +105,7 @@ def test_any_size_becomes_the_crop(shape, switches):
     options = dict(zip(["fit_resize", "random_fit", "random_brightness", "random_contrast"], switches, strict=True))
     dataset = DatasetConfig(image_size=(16, 24), data_loader=options)
     draw = np.random.default_rng(sum(shape))
-    crop = random_crop(Picture(draw.integers(0, 256, shape, np.uint8), shape[:2], None), PixelFormat(), dataset, draw)
+    crop = random_crop(picture_of(draw.integers(0, 256, shape, np.uint8), shape[2]), Intensity(), dataset, draw)
     assert crop.shape == (16, 24, shape[2]) and crop.dtype == np.float32 and np.abs(crop).max() <= 1
 
 
@@ -114,9 +114,7 @@ def test_a_crop_is_a_window_of_the_image_at_286():
     scaled = np.asarray(Image.fromarray(pixels).resize((286, 286), Image.Resampling.BICUBIC)) / 127.5 - 1
     found = set()
     for seed in range(6):
-        crop = random_crop(
-            Picture(pixels, (256, 256), None), PixelFormat(), DatasetConfig(), np.random.default_rng(seed)
-        )
+        crop = random_crop(picture_of(pixels, 3), Intensity(), DatasetConfig(), np.random.default_rng(seed))
         [place] = [
             (y, x, flip)
             for y, x, flip in itertools.product(range(31), range(31), (1, -1))

@@ -130,7 +130,7 @@ def test_the_best_model_follows_a_resume_from_an_earlier_epoch(scored):
     train("trainer.max_steps=7", "evaluation.metric=cycle_l1", checkpoint=2)
     for direction in ("a2b", "b2a"):
         card = read_card(run.path / f"models/best/{direction}.keras")
-        assert (card["epoch"], card["metric"]) == (best_epoch(run, direction, "cycle_l1"), "cycle_l1")
+        assert (card.epoch, card.metric) == (best_epoch(run, direction, "cycle_l1"), "cycle_l1")
 
 
 @pytest.mark.slow

@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support.launch import CAPPED_PYTHON, ROOT, main, shared
 
-from cyclegan_runner._internal.services.images.images import ImageError, read_image
-from cyclegan_runner._internal.services.images.listing import list_images
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
-from cyclegan_runner._internal.services.images.results import write_image
+from cyclegan_runner._internal.services.folders.listing import list_images
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import write_image
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.single import ImageError, read_image
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 
 
 def levels(path, channels=3):
-    return (PixelFormat().to_network(read_image(path, channels)) + 1) * 127.5
+    return (Intensity().to_network(read_image(path, channels)) + 1) * 127.5
 
 
 def test_pngsuite_matches_libpng():
@@ -113,8 +113,8 @@ def test_tiffs_keep_every_value(dtype, shape, layout):
 @given(st.sampled_from([None, (0, 4095), (100, 60000)]))
 def test_sixteen_bits_survive_the_network_s_range(value_range):
     pixels = np.arange(*(value_range or (0, 65536)), dtype=np.uint16).reshape(-1, 1, 1)
-    pixel_format = PixelFormat(1, "uint16", value_range)
-    np.testing.assert_array_equal(pixel_format.from_network(pixel_format.to_network(pixels)), pixels)
+    intensity = Intensity(1, "uint16", value_range)
+    np.testing.assert_array_equal(intensity.from_network(intensity.to_network(pixels)), pixels)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP", "WEBP"])
@@ -162,4 +162,3 @@ def test_what_a_folder_s_listing_holds():
     listing = list_images(folder)
     assert listing.images == ["a.JPG", "linked/b.png", "no-suffix", "phone.heic", "sub/b.png"]
     assert listing.unsupported == ["art.jxl", "scan.raw"]
-    assert list_images(folder, first_rules=True).unsupported == ["art.jxl", "phone.heic", "scan.raw"]

@@ -15,15 +15,15 @@ from support.files import display_p3, noise, write_dicom, write_geotiff, write_n
 from support.launch import shared
 
 from cyclegan_runner import ImageError, UsageError, read_image
-from cyclegan_runner._internal.services.images.formats.opening import open_all, open_file
-from cyclegan_runner._internal.services.images.formats.reader import Reading
+from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.pictures.reader import Reading
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (4, 1))
 P3_TO_SRGB = np.array([[1.2249, -0.2247, 0], [-0.042, 1.0419, 0], [-0.0197, -0.0786, 1.0979]])
 
 
 def planes(path, channels=1, **reading):
-    return np.stack(list(open_file(Path(path), Reading(channels, **reading)).planes()))
+    return np.stack([picture.values for picture in open_file(Path(path), Reading(channels, **reading)).pictures()])
 
 
 @pytest.mark.parametrize("imagej", [True, False])
@@ -81,7 +81,7 @@ def test_an_ome_set_is_one_volume_and_an_incomplete_one_is_refused():
         xml = f'<?xml version="1.0"?><OME UUID="{ids[z]}"><Image ID="Image:0">{pixels}{parts}</Pixels></Image></OME>'
         tifffile.imwrite(f"{z}.ome.tif", np.full((5, 6), 50 * z, np.uint8), description=xml, metadata=None)
     [reader] = open_all(sorted(Path().glob("*.tif")), Reading(1)).values()
-    assert [plane.mean() for plane in reader.planes()] == [0, 50, 100]
+    assert [picture.values.mean() for picture in reader.pictures()] == [0, 50, 100]
     Path("1.ome.tif").unlink()
     with pytest.raises(ImageError, match="Keep all files of the set"):
         planes("0.ome.tif")
@@ -139,8 +139,9 @@ def test_a_nifti_s_slices_are_the_same_however_it_is_stored(seed):
     np.testing.assert_array_equal(planes("a.nii.gz")[..., 0], voxels.transpose(2, 1, 0))
     np.testing.assert_array_equal(planes("a.nii.gz", slice_axis="coronal")[..., 0], voxels.transpose(1, 2, 0)[:, ::-1])
     reader = open_file(Path("a.nii.gz"), Reading(1, slice_axis=seed % 3))
-    assert reader.count == nibabel.load("a.nii.gz").shape[seed % 3]
-    np.testing.assert_array_equal([reader.plane(number) for number in range(reader.count)], list(reader.planes()))
+    assert reader.plane_count == nibabel.load("a.nii.gz").shape[seed % 3]
+    alone = [reader.picture(number).values for number in range(reader.plane_count)]
+    np.testing.assert_array_equal(alone, [picture.values for picture in reader.pictures()])
 
 
 WRITERS = {
@@ -194,19 +195,21 @@ def test_a_missing_extra_is_named(monkeypatch):
         ("ome/multifile/multifile-Z1.ome.tiff", (5, 24, 18, 1), 0, 255, ...),
         ("geotiff/L7_ETMs.tif", (1, 352, 349, 6), 1, 255, 28.5),
         ("geotiff/float_raster_with_nodata.tif", (1, 12, 13, 1), 0, 0.25, 500),
-        ("nifti/anatomical.nii", (25, 41, 33, 1), -610, 30393, 0),
-        ("dicom/CT_small.dcm", (1, 128, 128, 1), 128 - 1024, 2191 - 1024, 0),
+        ("nifti/anatomical.nii", (25, 41, 33, 1), -610, 30393, 2),
+        ("dicom/CT_small.dcm", (1, 128, 128, 1), 128 - 1024, 2191 - 1024, 0.661468),
         ("dicom/emri_small.dcm", (10, 64, 64, 1), 0, 467, 0),
-        ("dicom/MR2_J2KI.dcm", (1, 1024, 1024, 1), 0, 600 * 3.774114, 0),
+        ("dicom/MR2_J2KI.dcm", (1, 1024, 1024, 1), 0, 600 * 3.774114, 0.195313),
         ("slides/CMU-1-Small-Region.svs", (1, 2967, 2220, 3), 0, 255, 0.499),
         ("phone/sofa_grid1x5_420.avif", (1, 770, 1024, 3), 0, 255, 0),
     ],
 )
 def test_public_files(name, shape, low, high, pixel_size):
     reader = open_file(shared("real-files") / name, Reading(shape[-1]))
-    found = np.stack(list(reader.planes()))
+    found = np.stack([picture.values for picture in reader.pictures()])
     assert found.shape == shape and [found.min(), found.max()] == pytest.approx([low, high], abs=1e-3)
-    assert pixel_size is ... or (reader.pixel_size or [0])[0] == pytest.approx(pixel_size, rel=2e-3)
+    assert pixel_size is ... or (reader.grid.spacing[-1] if reader.grid.unit else 0) == pytest.approx(
+        pixel_size, rel=2e-3
+    )
 
 
 def test_public_files_that_other_libraries_read():

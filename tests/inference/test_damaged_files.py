@@ -13,14 +13,14 @@ from PIL import Image
 from support.files import at, negating_model, noise, translate, write_dicom, write_geotiff, write_nifti, write_video
 
 from cyclegan_runner import ImageError
-from cyclegan_runner._internal.services.images.formats.opening import open_file
-from cyclegan_runner._internal.services.images.formats.reader import Reading
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.formats.opening import open_file
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Reading
 
 
 def assert_skipped(capsys, name, cause):
     Image.new("L", (8, 8)).save("in/sound.png")
-    negating_model(PixelFormat(1))
+    negating_model(Intensity(1))
     translate("in", status=1)
     errors = capsys.readouterr().err
     assert f"error: in/{name}: " in errors and cause in errors
@@ -31,7 +31,7 @@ def assert_skipped(capsys, name, cause):
 @pytest.mark.parametrize("suffix", ["avi", "mkv", "mp4"])
 def test_a_video_is_whole_or_refused_wherever_it_is_cut(suffix):
     write_video(f"whole.{suffix}", noise((100, 16, 16, 3)), sound=None)
-    assert open_file(Path(f"whole.{suffix}"), Reading()).count == 100
+    assert open_file(Path(f"whole.{suffix}"), Reading()).plane_count == 100
     content = Path(f"whole.{suffix}").read_bytes()
     for share in np.random.default_rng(0).uniform(0.3, 1, 12):
         Path(f"cut.{suffix}").write_bytes(content[: int(share * len(content))])

@@ -11,6 +11,7 @@ from support.launch import FIXTURE_RUN
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.services.runs.model_card import Card
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (14, 18, 3), np.uint8)
 
@@ -20,11 +21,11 @@ def translate():
     return cr.load(FIXTURE_RUN)
 
 
-def unchanged(**pixel_format):
+def unchanged(**intensity):
     """A model that returns its input."""
     x = keras.Input((None, None, 1))
-    card = {side: {"channels": 1, **pixel_format} for side in ("source", "target")}
-    return cr.ImageTranslator(Saved(keras.Model(x, keras.layers.Identity()(x)), card))
+    card = {side: {"channels": 1, **intensity} for side in ("source", "target")}
+    return cr.ImageTranslator(Saved(keras.Model(x, keras.layers.Identity()(x)), Card.parse(card)))
 
 
 @settings(max_examples=30)

@@ -16,9 +16,10 @@ from support.files import at, negating_model, write_dicom
 from support.launch import ROOT, Launch, command
 
 from cyclegan_runner._internal.results.inference.saved import save_model
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.runs.model_card import Card
 
-GREY = PixelFormat(1, "uint8", (0, 255))
+GREY = Intensity(1, "uint8", (0, 255))
 # Each file is one flat shade of its own, so a result shows which input and which model it has come from.
 PHOTOS = {"a/x.png": 10, "b/x.png": 12, "c/x.png": 14, "c/y.png": 16, "c/y.bmp": 18, "b/sub/z.png": 20}
 SERIES = {
@@ -54,7 +55,7 @@ def inputs():
     negating_model(GREY, name="negative.keras")
     network = keras.saving.load_model("negative.keras")
     network.set_weights([-network.get_weights()[0]])
-    save_model(network, {side: vars(GREY) for side in ("source", "target")}, Path("same.keras"))
+    save_model(network, Card.parse({side: vars(GREY) for side in ("source", "target")}), Path("same.keras"))
 
 
 def meaning(file):

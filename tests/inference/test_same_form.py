@@ -29,11 +29,12 @@ from support.seeded import blocks, seeded_weights
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.inference.saved import save_model
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.runs.model_card import Card
 from cyclegan_runner.models.networks import resnet
 from cyclegan_runner.utils.schema import GeneratorConfig
 
-TWELVE_BITS = PixelFormat(1, "uint16", (0, 4095))
+TWELVE_BITS = Intensity(1, "uint16", (0, 4095))
 
 
 @pytest.mark.parametrize("shape", [(9, 10, 11), (9, 10, 4, 2), (9, 10)])
@@ -49,7 +50,7 @@ def test_nifti(shape):
 
 def test_an_automatic_range_is_the_volume_s_own_and_results_take_the_target_s():
     write_nifti("a.nii", voxels := noise((8, 8, 20), "float32") * np.arange(1, 21, dtype=np.float32))
-    negating_model(PixelFormat(1, "float32", (0, 1), own_range=True), PixelFormat(1, "float32", (100, 300), True))
+    negating_model(Intensity(1, "float32", (0, 1), own_range=True), Intensity(1, "float32", (100, 300), True))
     translate("a.nii")
     low, high = np.percentile(voxels, [0.5, 99.5])
     expected = 300 - 200 * np.clip((voxels - low) / (high - low), 0, 1)
@@ -64,7 +65,7 @@ def test_a_dicom_series_is_derived_and_its_patient_is_never_printed(capsys, recw
             write_dicom(f"in/ct/{name}", pixels, z=z, RescaleIntercept=-1024, RescaleSlope=1, WindowCenter=40, **odd)
     write_dicom("in/ct/cine", stored, series="1.2.4")
     Path("in/cut").write_bytes(Path("in/ct/7").read_bytes()[:-20])
-    negating_model(PixelFormat(1, "float32", (-1024, 3072)))
+    negating_model(Intensity(1, "float32", (-1024, 3072)))
     translate("in", status=1)
     said = "".join([*capsys.readouterr(), *(str(warning.message) for warning in recwarn)])
     assert "Zzyzx" not in said and "in/cut" in said
@@ -98,7 +99,7 @@ def test_stacks_keep_their_axes_and_pixel_size(name, axes, shape, channels):
     stack = noise((*shape, 8, 9), "uint16", high=4095)
     options = {"imagej": "ome" not in name, "resolution": (4, 4), "photometric": "minisblack"}
     tifffile.imwrite(name, stack, metadata={"axes": axes, **sizes}, **options)
-    negating_model(PixelFormat(channels, "uint16", (0, 4095)))
+    negating_model(Intensity(channels, "uint16", (0, 4095)))
     translate(name)
     with tifffile.TiffFile(f"out/{name}") as result:
         assert result.series[0].axes == axes and result.pages[0].resolution == (4, 4)
@@ -110,7 +111,7 @@ def test_stacks_keep_their_axes_and_pixel_size(name, axes, shape, channels):
 def test_data_channels_are_not_written_as_colours():
     tifffile.imwrite(at("in/cells.tif"), noise((5, 8, 8)), imagej=True, metadata={"axes": "CYX"})
     tifffile.imwrite("in/plain.tif", noise((8, 8, 5)), photometric="minisblack", planarconfig="contig")
-    negating_model(PixelFormat(5), PixelFormat(4, data_channels=True))
+    negating_model(Intensity(5), Intensity(4, data_channels=True))
     translate("in")
     for name, axes in (("cells", "CYX"), ("plain", "YXS")):
         with tifffile.TiffFile(f"out/{name}.tif") as result:
@@ -145,7 +146,7 @@ def test_a_geotiff_keeps_its_place_and_no_data(options, dtype, no_data):
     bands = noise((2, 300, 70), "uint16", high=4095).astype(dtype)
     bands[:, 250:270, :8], bands[:, 0, 0] = no_data, 4095
     write_geotiff("a.tif", bands, nodata=no_data, **options)
-    negating_model(PixelFormat(2, "uint16", (0, 4095)))
+    negating_model(Intensity(2, "uint16", (0, 4095)))
     translate("a.tif", *(["--tile", 32] if options else []))
     with rasterio.open("a.tif") as before, rasterio.open("out/a.tif") as after:
         assert (after.crs, after.transform, repr(after.nodata)) == (before.crs, before.transform, repr(before.nodata))
@@ -160,7 +161,8 @@ def test_a_slide_is_a_seamless_pyramid_seen_at_the_trained_pixel_size(name, trai
     write_slide(name, pixels := blocks(560, 410, 0))
     network = resnet(GeneratorConfig(filters=2, blocks=0), 3, 3)
     network.set_weights(seeded_weights([weight.shape for weight in network.weights], 0))
-    save_model(network, {"pixel_size": [trained_at, "µm"], "size_rule": "cover", "crop": [16, 16]}, Path("model.keras"))
+    card = Card.parse({"pixel_size": [trained_at, "µm"], "size_rule": "cover", "crop": [16, 16]})
+    save_model(network, card, Path("model.keras"))
     translate(name, "--tile", 100, "--max-megapixels", 1)
     result = openslide.OpenSlide("out/a.tif")
     assert result.level_dimensions == ((410, 560), (103, 140)) and float(result.properties["openslide.mpp-x"]) == 0.5
@@ -225,7 +227,7 @@ def test_warnings_of_shrinking_come_first_and_those_of_ranges_name_the_file(caps
 
 def test_results_keep_to_the_classes():
     Image.fromarray(shades := noise((40, 40))).save("a.png")
-    negating_model(PixelFormat(1), PixelFormat(1, classes=((0,), (101,), (200,))))
+    negating_model(Intensity(1), Intensity(1, classes=((0,), (101,), (200,))))
     translate("a.png")
     np.testing.assert_array_equal(
         Image.open("out/a.png"), np.array([0, 101, 200])[np.digitize(255 - shades, [50.5, 150.5])]

@@ -19,7 +19,8 @@ from support.seeded import seeded, seeded_weights
 
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
 from cyclegan_runner._internal.results.inference.translate import ImageTranslator
-from cyclegan_runner._internal.services.images.images import read_image
+from cyclegan_runner._internal.services.pictures.single import read_image
+from cyclegan_runner._internal.services.runs.model_card import Card
 from cyclegan_runner.models.networks import light, resnet, unet
 from cyclegan_runner.utils.schema import GeneratorConfig
 
@@ -69,7 +70,7 @@ def test_any_size_without_retracing(translator, height, width, scale):
 def test_every_kind_of_upsampling_runs_at_any_size(upsample):
     network = resnet(GeneratorConfig(filters=2, blocks=0, upsample=upsample), 3, 3)
     expected = (np.asarray(network(PICTURE[None] / 127.5 - 1))[0] + 1) * 127.5
-    np.testing.assert_allclose(ImageTranslator(Saved(network, {}))(PICTURE), expected, atol=0.51)
+    np.testing.assert_allclose(ImageTranslator(Saved(network, Card()))(PICTURE), expected, atol=0.51)
 
 
 def test_folders_name_clashes_and_a_bad_file(capsys):
@@ -119,7 +120,7 @@ def test_tiles_leave_no_seam(make, shape, tile, mean_levels):
     if network.name == "unet":
         network.set_weights(seeded_weights([weight.shape for weight in network.weights], 0))
     whole = np.rint((np.asarray(network(image[None] / 127.5 - 1))[0] + 1) * 127.5)
-    error = np.abs(ImageTranslator(Saved(network, {}))(image, "native", tile) - whole)
+    error = np.abs(ImageTranslator(Saved(network, Card()))(image, "native", tile) - whole)
     assert error.mean() < mean_levels and whole.std() > 3
     if mean_levels < 1:
         assert error.max() <= 1
@@ -160,7 +161,7 @@ def test_saved_models_open_in_keras_3_5_without_this_project():
         "unet": unet(GeneratorConfig(filters=2, blocks=3), 3, 3),
     }
     for name, network in networks.items():
-        save_model(network, {}, Path(f"{name}.keras"))
+        save_model(network, Card(), Path(f"{name}.keras"))
     np.save("x.npy", x := seeded((1, 16, 24, 3), 0))
     script = f"""
 import keras, numpy as np

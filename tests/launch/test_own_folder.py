@@ -114,7 +114,7 @@ def test_test_images_pick_no_best_model_and_do_not_count_once_there_are_validati
     assert "eval/error" in run.rows[-1] and not (run.path / "models/best").exists()
     train("dataset.data_loader.options.held_out=val", "trainer.num_epochs=3", config=TOY, checkpoint="latest")
     assert run.rows[-1]["eval/error"] > run.rows[5]["eval/error"]
-    assert read_card(run.path / "models/best/toy.keras")["epoch"] == 3
+    assert read_card(run.path / "models/best/toy.keras").epoch == 3
 
 
 def test_a_new_metric_keeps_a_copy_of_the_best_model():

@@ -11,7 +11,7 @@ from support.files import at, noise, write_dicom, write_geotiff, write_nifti, wr
 from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.entry.bot.answers import Answers
-from cyclegan_runner._internal.services.images.data_files import data_audience
+from cyclegan_runner._internal.services.folders.data_files import data_audience
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError

@@ -23,7 +23,7 @@ from support.files import negating_model, noise, write_nifti
 from support.launch import FIXTURE_RUN, ROOT, TINY, Launch, call, command, train, wait_until
 from support.reports import browser_page
 
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
 
 TEST_IMAGES = sorted((ROOT / "datasets/demo/testA").iterdir())
 expect.set_options(timeout=60_000)
@@ -145,7 +145,7 @@ def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(wi
 
 @pytest.mark.slow
 def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
-    negating_model(PixelFormat(1, "uint16", (0, 4095)), direction="a2b")
+    negating_model(Intensity(1, "uint16", (0, 4095)), direction="a2b")
     volume = np.broadcast_to(np.arange(5, dtype=np.uint16)[:, None] * 1000, (20, 24, 5, 2)).copy()
     write_nifti("head.nii.gz", volume)
     Image.fromarray(noise((16, 16), "uint16", high=20)).save("dark.png")

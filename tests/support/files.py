@@ -16,7 +16,8 @@ import tifffile
 from PIL import Image
 
 from cyclegan_runner._internal.results.inference.saved import save_model
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.runs.model_card import Card
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 from support.launch import TINY, command
@@ -41,16 +42,15 @@ def loader(*overrides):
 
 def negating_model(source=None, target=None, name="model.keras", **card):
     """Turns the range upside down. With unequal channels, each of the result's is made from the input's first."""
-    source = source or PixelFormat()
+    source = source or Intensity()
     target = target or source
     image, mix = keras.Input((None, None, source.channels)), keras.layers.Conv2D(target.channels, 1, use_bias=False)
     network = keras.Model(image, mix(image))
     same = source.channels == target.channels
     matrix = np.eye(source.channels) if same else np.outer(np.arange(source.channels) == 0, np.ones(target.channels))
     mix.set_weights([-matrix[None, None]])
-    save_model(
-        network, {"source": dataclasses.asdict(source), "target": dataclasses.asdict(target), **card}, Path(name)
-    )
+    domains = {"source": dataclasses.asdict(source), "target": dataclasses.asdict(target)}
+    save_model(network, Card.parse(domains | card), Path(name))
 
 
 def translate(*words, status=0):

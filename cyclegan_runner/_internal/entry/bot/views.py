@@ -20,7 +20,7 @@ _MAX_CURVES = 6
 
 
 def status_of(run: RunFolder) -> Status:
-    return (Status.read(run) or Status(state="unknown")).as_of_now()
+    return Status.to_show(run)
 
 
 def describe(run: RunFolder, in_full: bool) -> str:

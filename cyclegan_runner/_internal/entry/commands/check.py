@@ -33,7 +33,7 @@ from cyclegan_runner._internal.services.cluster.devices import (
 )
 from cyclegan_runner._internal.services.cluster.launcher import horovod_is_installed
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18
-from cyclegan_runner._internal.services.images.data_files import data_audience
+from cyclegan_runner._internal.services.folders.data_files import data_audience
 from cyclegan_runner._internal.services.notify.bot_api import recent_chats
 from cyclegan_runner._internal.services.notify.channels import channels, log_channels, notify
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError

@@ -37,13 +37,13 @@ def run(flags: argparse.Namespace) -> None:
     one = None if is_folder_of_runs else RunFolder.find(flags.run)
     last = None
     while True:
-        statuses = {run: status for run in ([one] if one else runs_in(folder)) if (status := Status.read(run))}
-        seen = [(run, status.as_of_now().state, status.step) for run, status in statuses.items()]
+        statuses = {run: Status.to_show(run) for run in ([one] if one else runs_in(folder)) if run.status.exists()}
+        seen = [(run, status.state, status.step) for run, status in statuses.items()]
         if seen != last:
             last = seen
             if flags.watch and sys.stdout.isatty() and not flags.json:
                 print("\x1b[H\x1b[J", end="")
-            _show({run: status.as_of_now() for run, status in statuses.items()}, flags, folder, bool(one))
+            _show(statuses, flags, folder, bool(one))
         if not flags.watch:
             return
         if relay:
@@ -68,7 +68,7 @@ def _show(statuses: dict[RunFolder, Status], flags: argparse.Namespace, folder: 
         left = f"{duration(status.seconds_left)} left" if status.seconds_left else ""
         note = "" if one and status.error else (status.error or status.stop_reason or left).partition("\n")[0][:100]
         note = ", ".join(filter(None, [note, f"{status.restarts} restart(s)" * bool(status.restarts)]))
-        age = f"{duration(max(0, time.time() - status.heartbeat))} ago"
+        age = f"{duration(max(0, time.time() - status.heartbeat))} ago" if status.heartbeat else ""
         table.add_row(run.full_name, status.state, f"{status.epoch}/{status.num_epochs}", str(status.step), age, note)
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = max(console.width, max(len(run.full_name) for run in statuses) + 60)  # A name is never cut.

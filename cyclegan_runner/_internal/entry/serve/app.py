@@ -23,8 +23,8 @@ from urllib3 import encode_multipart_formdata
 from cyclegan_runner._internal.entry.serve.examples import Example
 from cyclegan_runner._internal.entry.serve.models import Models
 from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, translate
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner._internal.services.images.kinds import split_suffix
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
 from cyclegan_runner._internal.services.runs.damage import printable
 from cyclegan_runner.utils.errors import UsageError
 

@@ -9,9 +9,9 @@ from PIL import Image
 from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, MAX_MEGAPIXELS, open_upload, preview
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.generator import Generator
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner._internal.services.images.formats.dicom import Dicom
-from cyclegan_runner._internal.services.images.listing import list_images
+from cyclegan_runner._internal.services.folders.listing import list_images
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.dicom import Dicom
 from cyclegan_runner.data_loader.paired_dataloader import PairedDataLoader
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig

@@ -14,7 +14,7 @@ from cyclegan_runner.utils.errors import UsageError
 class Chosen:
     saved: Saved
     words: list[str]
-    """They tell it from every other model of its run: `best`, `epoch-0003`."""
+    """What sets it apart from the run's other models: `best`, `epoch-0003`."""
 
 
 class Models:
@@ -24,7 +24,7 @@ class Models:
         self.run = run_of(source)
         self.name = self.run.full_name if self.run else given.stem
         self.directions = list(self.sources)
-        # None for a run, which stands for its best model or else its newest. That changes while it trains.
+        # None if a run was given: a run stands for its best or newest model, which changes while it trains.
         self._given = given if given in (source, source.parent) else None
         self._load = functools.lru_cache(maxsize=4)(_load)
 
@@ -46,7 +46,7 @@ class Models:
             saved = self._load(path, direction, path.stat().st_mtime_ns)
         except (UsageError, OSError):
             raise UsageError(f"The checkpoint {name} is damaged, or has just been deleted. Choose another.") from None
-        epoch = [f"epoch-{saved.card['epoch']:04d}"] if path.is_file() and "epoch" in saved.card else []
+        epoch = [f"epoch-{saved.card.epoch:04d}"] if path.is_file() and saved.card.epoch is not None else []
         return Chosen(saved, [name.removesuffix(".keras"), *epoch])
 
 

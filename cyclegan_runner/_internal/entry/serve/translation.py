@@ -1,12 +1,12 @@
-"""What the page does with a file. It goes the way of the `translate` command."""
+"""Translates a file for the page, with the same code as the `translate` command."""
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import tifffile
 from PIL import Image
 
@@ -19,11 +19,19 @@ from cyclegan_runner._internal.results.inference.jobs import plan_jobs
 from cyclegan_runner._internal.results.inference.outputs import OutputFolder
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.saved import Saved
-from cyclegan_runner._internal.services.images import kinds
-from cyclegan_runner._internal.services.images.decoded import ImageError, decoding
-from cyclegan_runner._internal.services.images.formats.opening import open_file
-from cyclegan_runner._internal.services.images.formats.reader import Reader, Reading
-from cyclegan_runner._internal.services.images.pixels import PixelFormat, as_rgb, resize
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
+from cyclegan_runner._internal.services.pictures.formats.opening import open_file
+from cyclegan_runner._internal.services.pictures.formats.table import (
+    FORMAT_LABELS,
+    START_BYTES,
+    formats_of,
+    has_suffix,
+    suffix_of,
+)
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb8
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, Reading
+from cyclegan_runner._internal.services.pictures.view import network_input
 
 MAX_MEGABYTES, MAX_MEGAPIXELS = 30, 50
 _PREVIEW_SIDE = 1024
@@ -41,7 +49,7 @@ class Translation:
 
 def translate(file: Path, saved: Saved, out: Path) -> Translation:
     """Writes the result into the folder `out`. Call it for one file at a time."""
-    generator = Generator(saved)  # One that has seen other images may round differently.
+    generator = Generator(saved)  # A fresh one: after many images a generator switches kernels, and rounds differently.
     reading = generator.reading(MAX_MEGAPIXELS)
     reader, record = open_upload(file, reading), Record(out)
     before = preview(reader, generator)
@@ -53,7 +61,7 @@ def translate(file: Path, saved: Saved, out: Path) -> Translation:
             raise ImageError(lines[-1].removeprefix(f"{file}: "))
     result = open_file(out / job.files[0], replace(reading, channels=generator.target.channels))
     number, shown = reader.middle()
-    after = _picture(result.plane(min(number, result.count - 1)), generator.target)
+    after = _to_show(result.picture(min(number, result.plane_count - 1)), replace(generator.target, own_range=False))
     warnings = [line.replace(f"{file.parent}/", "") for line in lines]
     return Translation(before, after, shown, result.path, warnings)
 
@@ -61,39 +69,37 @@ def translate(file: Path, saved: Saved, out: Path) -> Translation:
 def open_upload(file: Path, reading: Reading) -> Reader:
     """Refuses what is too large, and the kinds of file that can refer to other files."""
     with decoding(), file.open("rb") as opened:
-        suffix = kinds.split_suffix(file.name)[1].lower()
-        kind = kinds.kind_of(opened.read(kinds.START_BYTES), suffix)
-        if kind == "video" or suffix in kinds.SLIDE_SUFFIXES:
+        suffix = suffix_of(file.name)
+        formats = formats_of(opened.read(START_BYTES), suffix)
+        if "video" in formats or has_suffix("slide", suffix):
             raise ImageError("videos and slides are for the translate command")
-        if kind == "tiff":
+        if "tiff" in formats and "dicom" not in formats:
             with tifffile.TiffFile(file) as tiff:
                 if any(series.is_multifile for series in tiff.series):
                     raise ImageError("it is one of several files. Use the translate command")
     try:
         reader = open_file(file, reading)
-    except ImageError as error:  # These two messages are worded for the command.
-        cause = str(error).replace(f"one of {kinds.FORMATS}", _FORMATS)
+    except ImageError as error:  # Two of its messages are written for the command line, so they are reworded.
+        cause = str(error).replace(f"one of {FORMAT_LABELS}", _FORMATS)
         raise ImageError(cause.partition(" (raise dataset.")[0]) from None
-    if reader.count * reader.size[0] * reader.size[1] > MAX_MEGAPIXELS * 1e6:
+    if reader.plane_count * math.prod(reader.plane_shape) > MAX_MEGAPIXELS * 1e6:
         raise ImageError(f"it has over {MAX_MEGAPIXELS} megapixels. Shrink it, or use the translate command")
     return reader
 
 
 def preview(reader: Reader, generator: Generator) -> Image.Image:
-    pixels = reader.plane(reader.middle()[0])
-    return _picture(pixels, generator.format_of(pixels, reader))
+    return _to_show(reader.picture(reader.middle()[0]), generator.source)
 
 
-def _picture(pixels: np.ndarray, pixel_format: PixelFormat) -> Image.Image:
-    """As the network sees it: any range and number of channels, in 8-bit RGB."""
-    scale = min(1, _PREVIEW_SIDE / max(pixels.shape[:2]))
-    smaller = resize(pixels, (max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))))
-    return Image.fromarray(PixelFormat().from_network(as_rgb(pixel_format.to_network(smaller, pixels.dtype))))
+def _to_show(picture: Picture, intensity: Intensity) -> Image.Image:
+    """The picture as a network would see it, in 8-bit RGB, whatever its range and channels."""
+    grid = picture.grid.scaled(min(1, _PREVIEW_SIDE / max(picture.grid.shape)))
+    return Image.fromarray(as_rgb8(network_input(picture, grid, Region.of(grid.shape), intensity)))
 
 
 @contextlib.contextmanager
 def _log_diverted() -> Iterator[list[str]]:
-    """Yields the warnings and errors that are logged in the block. They are the visitor's, and not the terminal's."""
+    """Yields the warnings and errors that are logged in the block. They go to the visitor, and not to the terminal."""
     lines: list[str] = []
 
     def divert(record: logging.LogRecord) -> bool:

@@ -47,7 +47,7 @@ def _table(states: dict[RunFolder, str], height: int) -> Table:
         if run in kept:
             status = Status.read(run) or Status(state="")
             is_training = state == status.state == "running"
-            scores = [f"{card['score']:.4g}" for card in best_cards(run).values() if "score" in card]
+            scores = [f"{card.score:.4g}" for card in best_cards(run).values() if card.score is not None]
             table.add_row(
                 run.name,
                 "starting" if state == "running" and not is_training else state,

@@ -18,14 +18,14 @@ from cyclegan_runner._internal.ground.config.syntax import to_yaml
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.log.secrets import note_secrets, redact_all
 from cyclegan_runner._internal.ground.system.atomic import write_json, write_text
-from cyclegan_runner._internal.services.images.data_files import data_audience, data_folders
+from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
+from cyclegan_runner._internal.services.folders.data_files import data_audience, data_folders
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.services.runs.damage import printable
 from cyclegan_runner._internal.services.runs.folder import RunFolder, is_sweep, records_of_sweep, runs_in
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config, DatasetConfig
 
-FORMAT = 1
 _VALUE_CHARACTERS, _LABEL_BYTES = 32, 180
 _SCORING = "evaluation.freq=5"
 
@@ -85,7 +85,7 @@ class Sweep:
         records = records_of_sweep(self.folder)
         for dataset in self.datasets:  # The runs' output, which names files, is kept here.
             data_audience(dataset, self.folder).restrict(self.folder)
-        write_json(records.path / "sweep.json", {"format": FORMAT, "keys": self.keys})
+        write_json(records.path / "sweep.json", stamped({"keys": self.keys}))
         records.stop_request.unlink(missing_ok=True)
         config = self.config
         if redact_all(self.from_file) == self.from_file:  # A secret is never copied.
@@ -125,15 +125,9 @@ def _refuse_if_taken(folder: Path) -> None:
 
 def _earlier_keys(folder: Path) -> list[str]:
     file = records_of_sweep(folder).path / "sweep.json"
-    try:
-        stored = json.loads(file.read_bytes())
-    except FileNotFoundError:
-        return []
-    except ValueError:
-        raise UsageError(f"{file} is damaged. Delete it, and sweep over all the keys that were swept before.") from None
-    if stored["format"] > FORMAT:
-        raise UsageError(f"{file} has format {stored['format']}, from a newer release. Upgrade.")
-    return list(stored["keys"])
+    if (keys := read_stored(file).get("keys")) is None and file.exists():
+        raise UsageError(f"{file} is damaged. Delete it, and sweep over all the keys that were swept before.")
+    return list(keys or ())
 
 
 def _value(config: Config, key: str) -> Any:

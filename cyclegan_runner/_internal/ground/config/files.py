@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.migrations import is_written_by_a_run, migrated
 from cyclegan_runner._internal.ground.config.plugins import anchor_plugins
 from cyclegan_runner._internal.ground.config.syntax import decode, parse_json, parse_yaml, yaml_string
 from cyclegan_runner._internal.ground.config.tree import Tree
@@ -128,4 +129,4 @@ def _read_one(path: Path) -> Tree:
     settings = (parse_json if path.suffix.lower() == ".json" else parse_yaml)(text, str(path))
     if not isinstance(settings, dict | None):
         raise UsageError(f"{path} should hold sections such as `exp:` and `dataset:`, with their keys below them.")
-    return settings or {}
+    return migrated(settings, str(path)) if settings and is_written_by_a_run(settings) else settings or {}

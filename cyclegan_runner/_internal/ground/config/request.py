@@ -12,7 +12,6 @@ from dotmap import DotMap
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
-from cyclegan_runner._internal.ground.config.stored import without_old_privacy_default
 from cyclegan_runner._internal.ground.config.tree import Key, Tree
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
 from cyclegan_runner.utils.errors import UsageError
@@ -96,7 +95,6 @@ def make_request(
         shown, source = str(files[0]), os.path.abspath(files[0])
     else:
         raise UsageError(f"config is a {type(config).__name__}, but should be a path, a name, a dict or None.")
-    from_file = without_old_privacy_default(from_file)
     overrides = tree.merge(overrides, *map(tree.nest, FILLED_IN, (None, bool(horovod), int(gpus))))
     settings = layer(from_file, overrides)
     return Request(

@@ -32,7 +32,6 @@ _CONDITIONS: dict[str, tuple[str, list[Any]]] = {
     "dataset.data_loader.options": ("dataset.data_loader.type", []),
     "dataset.data_loader.pair_order": ("dataset.data_loader.type", ["paired"]),
     "dataset.data_loader.random_fit": ("dataset.data_loader.fit_resize", [True]),
-    **{f"dataset.{key}": ("dataset.reading_rules", [2]) for key in ("pages", "slice_axis", "pixel_size")},
     "trainer.label_smoothing": ("model.gan_loss", ["lsgan", "cross_entropy"]),
     "trainer.lr_schedule": ("trainer.use_lr_decay", [True]),
     "trainer.lr_step_epochs": ("trainer.lr_schedule", ["step"]),
@@ -50,7 +49,6 @@ _LEFT_TO_PLUGINS = {
 _READ_BY_THE_RUNNER = (
     "dataset.name",
     "dataset.image_size",
-    "dataset.reading_rules",
     "dataset.splits_may_overlap",
     "dataset.data_loader.type",
     "model.structure",

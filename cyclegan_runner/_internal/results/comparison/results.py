@@ -74,7 +74,7 @@ def _read(run: RunFolder, label: str) -> Result:
         config=config,
         settings=settings,
         derived=_derived_keys(config, settings),
-        status=(Status.read(run) or Status(state="unknown")).as_of_now(),
+        status=Status.to_show(run),
         hours=training_seconds(rows, config) / 3600,
         scoring=scoring,
         best_epochs={start: row["epoch"] for start, row in best.items()},
@@ -96,7 +96,7 @@ def _derived_keys(config: Config, settings: dict[str, Any]) -> set[str]:
 def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Row]) -> dict[str, Row]:
     """Those of the models in `models/best`, or else the best. The last, if test images must not pick one."""
     metric, sign = config.evaluation.metric, score_sign(config.evaluation)
-    steps = {f"{name}/": card["step"] for name, card in best_cards(run).items() if card.get("metric") == metric}
+    steps = {f"{name}/": card.step for name, card in best_cards(run).items() if card.metric == metric}
     keys = {key for row in rows for key in row if key.startswith("eval/") and key.endswith(f"/{metric}")}
     best = {}
     for key in sorted(keys):

@@ -10,7 +10,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from cyclegan_runner._internal.results.inference.compiled import Compiled, Images, in_batches
-from cyclegan_runner._internal.services.images.pixels import as_rgb, resize
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.intensity import as_rgb
+from cyclegan_runner._internal.services.pictures.resampling import resample
 from cyclegan_runner.utils.errors import UsageError
 
 SIZE, PATCH, WIDTH, HEADS, DEPTH = 224, 14, 384, 6, 12
@@ -34,7 +36,10 @@ class Features:
 
     def __call__(self, images: Images) -> list[Seen]:
         """Each is (height, width, channels) in −1…1. The whole image is resized, and none of it cropped."""
-        scaled = (np.clip(resize(as_rgb(image), (SIZE, SIZE)), -1, 1) / 2 + 0.5 for image in images)
+        scaled = (
+            np.clip(resample(as_rgb(image), Region.of(image.shape[:2]), (SIZE, SIZE)), -1, 1) / 2 + 0.5
+            for image in images
+        )
         outputs = in_batches(self._compiled, [(pixels - _MEAN) / _DEVIATION for pixels in scaled], self._batched)
         return [Seen(rows[0].copy(), _self_similarity(rows[1:])) for rows in outputs]
 

@@ -12,7 +12,7 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.evaluation.inception_weights import is_published_file
 from cyclegan_runner._internal.results.inference.compiled import Compiled, Images, in_batches
 from cyclegan_runner._internal.results.inference.torch_file import read_state_dict
-from cyclegan_runner._internal.services.images.pixels import PixelFormat, as_rgb
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb
 from cyclegan_runner._internal.services.rewrites.folding import folded_convolution
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.utils.errors import UsageError
@@ -32,7 +32,7 @@ class InceptionFeatures:
 
     def __call__(self, images: Images) -> list[np.ndarray]:
         """Each (height, width, channels) in −1…1 → (2048,). Images are rounded to 8 bits, as in a saved file."""
-        rounded = (PixelFormat().from_network(as_rgb(image)) for image in images)
+        rounded = (Intensity().from_network(as_rgb(image)) for image in images)
         resized = [tf.image.resize(pixels, (SIZE, SIZE), antialias=False).numpy() / 127.5 - 1 for pixels in rounded]
         return in_batches(self._compiled, resized, self._batched)
 

@@ -10,7 +10,7 @@ from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.ground.config.methods import check_names
 from cyclegan_runner._internal.ground.config.request import FROM_DICT, ONE_DEVICE
-from cyclegan_runner._internal.ground.config.stored import as_stored, read_stored
+from cyclegan_runner._internal.ground.config.stored import as_stored, stored_settings_in
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import AllHeldOutError
@@ -54,13 +54,13 @@ def evaluate_model(
     from cyclegan_runner._internal.results.inference.saved import load_model
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
 
-    directions, results = {}, {}
+    directions, results = {}, dict[str, Tree]()
     for name, source in sources.items():
         there, way_back = load_model(source, name), find_way_back(source, name)
         if (channels := there.network.input_shape[-1]) != config.dataset.channels_of(name[0]):
             raise UsageError(f"{name} takes {channels} channel(s), but dataset.channels is {config.dataset.channels}.")
         directions[name] = Direction(there.network, load_model(way_back, name[::-1]).network if way_back else None)
-        results[name] = {"epoch": there.card.get("epoch")}
+        results[name] = {"epoch": there.card.epoch}
     metrics = with_options("evaluation.metrics", config.evaluation.metrics)
     scorer = TranslationScorer(
         config.evaluation,
@@ -86,7 +86,7 @@ def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
             loader.keep_split(record)
         if columns := loader.held_out("val"):
             log.warning("there are no test images. These scores are of the validation images, which pick best models.")
-    elif run and "score" in read_card(source.path) and _has_picked_on_test(Scoring.read(run), loader):
+    elif run and read_card(source.path).score is not None and _has_picked_on_test(Scoring.read(run), loader):
         log.warning(
             "this model was picked on the test images, which flatters it. For a fair score, give %s", run.final_models
         )
@@ -117,7 +117,7 @@ def read_given(given: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Tree,
 
 def stored_settings(source: Source) -> Tree:
     if source.config:
-        return as_stored(source.config)
+        return as_stored(source.config, source.path)
     if run := run_of(source.path):
-        return read_stored(run.config)
-    return {"exp": {"name": source.path.stem}, "dataset": {"image_size": read_card(source.path).get("crop", 256)}}
+        return stored_settings_in(run.config)
+    return {"exp": {"name": source.path.stem}, "dataset": {"image_size": read_card(source.path).view.patch or 256}}

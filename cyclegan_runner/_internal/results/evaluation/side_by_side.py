@@ -9,7 +9,8 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.log.progress_lines import with_progress
 from cyclegan_runner._internal.results.comparison.results import Result
 from cyclegan_runner._internal.results.evaluation.saved_models import shown_columns
-from cyclegan_runner._internal.services.images.pixels import PixelFormat, as_rgb
+from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
+from cyclegan_runner._internal.services.pictures.tiles import padded
 from cyclegan_runner._internal.services.runs.find_model import Source, find_models
 from cyclegan_runner.utils.errors import UsageError
 
@@ -67,11 +68,13 @@ def _translated(source: Source, direction: str, images: np.ndarray) -> tuple[int
     saved = load_model(source, direction)
     if saved.network.input_shape[1:] != (None, None, images.shape[-1]):
         raise UsageError("it takes images of another shape than the best run's.")
-    geometry, (height, width) = Geometry.of(saved.network), images.shape[1:3]
-    outputs = [np.asarray(saved.network(geometry.padded(image)[None], training=False))[0] for image in images]
-    return saved.card.get("epoch"), np.stack(outputs)[:, :height, :width]
+    _, height, width, _ = images.shape
+    rows, columns = padded((height, width), Geometry.of(saved.network).multiple)
+    images = np.pad(images, [(0, 0), (0, rows - height), (0, columns - width), (0, 0)], mode="symmetric")
+    outputs = [np.asarray(saved.network(image[None], training=False))[0] for image in images]
+    return saved.card.epoch, np.stack(outputs)[:, :height, :width]
 
 
 def _strip(images: np.ndarray) -> Image.Image:
-    pixels = PixelFormat().from_network(as_rgb(np.nan_to_num(images)))
+    pixels = as_rgb8(images)
     return Image.fromarray(np.hstack(list(np.pad(pixels, [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255))))

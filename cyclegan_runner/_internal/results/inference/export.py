@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from cyclegan_runner._internal.ground.system.stored import stamped
 from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
 from cyclegan_runner.utils.errors import RunError, UsageError
@@ -52,7 +53,7 @@ def _write_onnx(saved: Saved, path: Path) -> Runner:
     signature = [tf.TensorSpec(saved.network.input_shape, tf.float32, name="image")]
     function = tf.function(lambda image: {"output": saved.network(image)}, signature, autograph=False)
     model, _ = tf2onnx.convert.from_function(function, signature, opset=17)
-    model.metadata_props.add(key="cyclegan_runner", value=json.dumps(saved.card))
+    model.metadata_props.add(key="cyclegan_runner", value=json.dumps(stamped(saved.card.document())))
     path.write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     return lambda x: np.asarray(session.run(None, {"image": x})[0])

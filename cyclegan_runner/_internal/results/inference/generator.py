@@ -1,14 +1,17 @@
-"""Runs a saved generator on images of any size: scaling, padding, tiling and pixel types."""
+"""Translates pictures of any size with a saved generator: to its scale and range, through it, and back."""
 
 import functools
+import itertools
+import math
 import threading
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
+from cyclegan_runner._internal.ground.log.progress_lines import with_progress
 from cyclegan_runner._internal.results.inference.compiled import (
     MAX_BATCH,
     Compiled,
@@ -20,10 +23,12 @@ from cyclegan_runner._internal.results.inference.compiled import (
 from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.tiling import Tiler
-from cyclegan_runner._internal.services.images.cache import Cache
-from cyclegan_runner._internal.services.images.formats.canvas import Canvas
-from cyclegan_runner._internal.services.images.formats.reader import Reader, Reading
-from cyclegan_runner._internal.services.images.pixels import Box, PixelFormat, cover_scale, percentile_range, resize
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
+from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
+from cyclegan_runner._internal.services.pictures.tiles import padded, tiles
+from cyclegan_runner._internal.services.pictures.view import network_input
 from cyclegan_runner._internal.services.rewrites import fast
 from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
 from cyclegan_runner._internal.services.rewrites.precision import in_half_precision
@@ -32,8 +37,9 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 
 Scale = Literal["trained", "native"]
-DEFAULT_TILE = 512
-MAX_UNTILED_PIXELS = 1200 * 1000
+_DEFAULT_TILE = 512
+_MAX_UNTILED_PIXELS = 1200 * 1000
+_MAX_BLOCK = 2048  # The most that a tile's side spans in the file, whose pixels may be far finer than the network's.
 _MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormous.
 _MAX_ENLARGEMENT = 16
 _STRIPS_MEGABYTES = 1000
@@ -50,84 +56,102 @@ class Generator:
         shapes = (network.input_shape, network.output_shape)
         if any(not isinstance(shape, tuple) or shape[1:-1] != (None, None) for shape in shapes):
             raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
-        self.source = PixelFormat(**self._card.get("source", {"channels": shapes[0][-1]}))
-        self.target = PixelFormat(**self._card.get("target", {"channels": shapes[1][-1]}))
-        self.geometry = Geometry.of(network)
+        self.source, self.target = saved.card.intensities(shapes[0][-1], shapes[1][-1])
+        self._view, self._geometry = saved.card.view, Geometry.of(network)
         xla = wants_xla()
         rules = [in_half_precision("float16")] if half else [] if xla else fast.RULES
         self._any_size = Compiled(
             Rewritten(network, rules), False, [tf.TensorSpec((1, None, None, self.source.channels))]
         )
         self._one_size = Compiled(Rewritten(network, rules), xla)
-        self.tiler = Tiler(network, self.geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
+        self.tiler = Tiler(network, self._geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
         self.batch_size = MAX_BATCH if xla and takes_any_batch(network, training=False) else 1
-        """How many images `many` can take through the network together."""
+        """How many pictures can go through the network together."""
         self._half = half
-        self._pixels_by_size: Counter[tuple[int, ...]] = Counter()
-        self._fast_sizes: set[tuple[int, ...]] = set()
+        self._pixels_by_size: Counter[Shape] = Counter()
+        self._fast_sizes: set[Shape] = set()
         self._lock = threading.Lock()
 
     def reading(self, max_megapixels: float = MAX_MEGAPIXELS) -> Reading:
-        """How to read files as those of its training were."""
-        options = self._card.get("reading", {"pages": "fitting"})
-        return Reading(self.source.channels, max_megapixels, **options, cache=Cache(_STRIPS_MEGABYTES, evicts=True))
+        """How to read files in the way that the training files were."""
+        cache = Cache(_STRIPS_MEGABYTES, evicts=True)
+        return Reading(self.source.channels, max_megapixels, **self._card.reading, cache=cache)
 
-    def __call__(
-        self, pixels: np.ndarray, scale: Scale = "trained", tile: int | None = None, origin: Reader | None = None
-    ) -> np.ndarray:
-        """Pixels as `read_image` gives them → the same height and width, in the target domain's pixel type."""
-        return self.many([pixels], scale, tile, [origin])[0]
+    def grid_for(self, source: Readable, scale: Scale = "trained") -> Grid:
+        """The source in the network's pixels. At the trained scale, things are as large as they were in training."""
+        if scale == "native":
+            return source.grid
+        limit = max(1, (_MAX_ENLARGED_PIXELS / math.prod(source.grid.shape[-2:])) ** 0.5)
+        limit = _MAX_ENLARGEMENT if self._view.goes_by_spacing(source.grid) else limit
+        return source.grid.scaled(min(self._view.factor_for(source), limit))
 
-    def many(
-        self, images: Images, scale: Scale, tile: int | None, origins: Sequence[Reader | None] = ()
-    ) -> list[np.ndarray]:
-        """As a call for each image. `origins` are their files, which may know their pixels' size and their range."""
-        origins, sizes = origins or [None] * len(images), [image.shape[:2] for image in images]
-        seen = list(map(self.trained_size, sizes, origins)) if scale == "trained" else sizes
-        outputs = by_shape(lambda alike: self._run(alike, tile), list(map(self._to_network, images, seen, origins)))
-        return list(map(self.from_network, outputs, seen, sizes))
+    def __call__(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
+        """Each picture's result, of the same height and width, in the target domain's pixel type."""
+        grids = [self.grid_for(picture, scale) for picture in pictures]
+        if tile or any(math.prod(grid.shape) > _MAX_UNTILED_PIXELS for grid in grids):
+            if len(pictures) > 1:
+                return [self([picture], scale, tile)[0] for picture in pictures]
+            with self._lock:  # One large picture at a time, to bound the memory.
+                return [np.concatenate(list(self._in_tiles(pictures[0], grids[0], tile or _DEFAULT_TILE)))]
+        inputs = [
+            network_input(picture, grid, Region.of(padded(grid.shape, self._geometry.multiple)), self.source)
+            for picture, grid in zip(pictures, grids, strict=True)
+        ]
+        return list(map(self._from_network, by_shape(self._run, inputs), grids, (each.grid for each in pictures)))
 
-    def trained_size(self, size: Any, origin: Reader | None = None) -> tuple[int, int]:
-        """The size at which the network sees an image, so that things are as large as they were in training."""
-        stated, trained = origin and origin.pixel_size, self._card.get("pixel_size")
-        if stated and trained and stated.unit == trained[1]:
-            factor = min(stated.value / trained[0], _MAX_ENLARGEMENT)
-        else:
-            if isinstance(origin, Canvas):  # It is no one picture, to be fitted to the crop.
-                factor = self._card.get("scale", 1)
-            else:
-                factor = cover_scale(size, self._card["crop"]) if self._card.get("size_rule") == "cover" else 1
-            factor = min(factor, max(1, (_MAX_ENLARGED_PIXELS / (size[0] * size[1])) ** 0.5))
-        return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+    def slabs(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
+        """A whole file's result, part by part, as `Reader.write` takes it."""
+        grid = self.grid_for(reader, scale)
+        if reader.is_scene and (tile or max(map(math.prod, (grid.shape, reader.grid.shape))) > _MAX_UNTILED_PIXELS):
+            yield from self._in_tiles(reader, grid, tile or _DEFAULT_TILE)
+            return
+        pictures = with_progress(reader.pictures(), reader.plane_count, reader.path.name)
+        while batch := list(itertools.islice(pictures, self.batch_size)):
+            yield from self(batch, scale, tile)
 
-    def format_of(self, pixels: np.ndarray, origin: Reader | None) -> PixelFormat:
-        if not self.source.own_range:
-            return self.source
-        return self.source.with_range(origin.own_range if origin and not origin.is_plain else percentile_range(pixels))
+    def _in_tiles(self, source: Readable, grid: Grid, tile: int) -> Iterator[np.ndarray]:
+        """Yields the result as bands of rows. `grid` is the source in the network's pixels."""
+        own, intensity, is_file = source.grid, self.source.fitted_to(source), isinstance(source, Reader)
+        source = source if is_file else source.read(grid, nearest=intensity.is_labels)
+        read = functools.partial(network_input, source, grid, intensity=intensity)
 
-    def _to_network(self, pixels: np.ndarray, seen: tuple[int, int], origin: Reader | None) -> np.ndarray:
-        resized = resize(pixels, seen, nearest=bool(self.source.classes))
-        return self.geometry.padded(self.format_of(pixels, origin).to_network(resized, pixels.dtype))
+        def is_foreground(region: Region) -> bool:
+            """Training saw no glass or no-data, so the norms' statistics must not come from those."""
+            return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
-    def from_network(
-        self, output: np.ndarray, seen: tuple[int, int], size: tuple[int, int], box: Box | None = None
-    ) -> np.ndarray:
-        """The `seen` part of an output, or a `box` in that, as pixels of the given size."""
+        statistics = self.tiler.statistics(grid.shape, read, tile, is_foreground)
+        factor = max(np.divide(grid.shape, own.shape))
+        # Resampling a tile back to the file looks beyond the kept part, whose edge is rounded by up to a pixel too.
+        rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor))
+        side = min(tile, math.ceil(_MAX_BLOCK * factor)) if is_file else tile
+        todo, band = list(tiles(grid, self._geometry.reach + rim, self._geometry.multiple, side)), []
+        for window, kept in with_progress(todo, len(todo), source.path.name) if isinstance(source, Reader) else todo:
+            start, stop = ((np.multiply(edge, own.shape) // grid.shape).tolist() for edge in (kept.start, kept.stop))
+            if min((block := Region(start, stop)).shape):  # An enlarged file's tile may hold none of its pixels.
+                output = self.tiler.apply(read(window), statistics)
+                band.append(self._from_network(output, grid.part(window.within(grid.shape)), own.part(block)))
+            if band and kept.stop[1] == grid.shape[1]:
+                rows, band = np.concatenate(band, axis=1), []
+                yield rows
+
+    def _from_network(self, output: np.ndarray, seen: Grid, wanted: Grid) -> np.ndarray:
+        """The network's output on the grid `seen`, plus padding → the target domain's pixels on the grid `wanted`."""
         if not np.isfinite(output).all():
-            raise ValueError("the model's output is not finite" + ". Try it without --half" * self._half)
-        output = resize(output[: seen[0], : seen[1]], size, box, nearest=bool(self.target.classes))
-        return np.concatenate([self.target.from_network(strip) for strip in np.array_split(output, 16)])
+            raise ValueError("the model's output is not finite" + (". Try it without --half" if self._half else ""))
+        values = resample(
+            output[Region.of(seen.shape).slices], seen.region_of(wanted), wanted.shape, self.target.is_labels
+        )
+        return np.concatenate([self.target.from_network(strip) for strip in np.array_split(values, 16)])  # For memory.
 
-    def _run(self, alike: Images, tile: int | None) -> list[np.ndarray]:
+    def _run(self, alike: Images) -> list[np.ndarray]:
+        """Runs the network on inputs of one shape."""
         size = alike[0].shape[:2]
         with self._lock:
-            if tile or size[0] * size[1] > MAX_UNTILED_PIXELS:
-                return [self.tiler(image, tile or DEFAULT_TILE) for image in alike]
-            self._pixels_by_size[size] += size[0] * size[1] * len(alike)
+            self._pixels_by_size[size] += math.prod(size) * len(alike)
             if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < _MAX_FAST_SIZES:
                 self._fast_sizes.add(size)
             network = self._one_size if size in self._fast_sizes else self._any_size
             run = functools.partial(in_batches, network, alike, network is self._one_size and self.batch_size > 1)
-            if size[0] * size[1] > MAX_UNTILED_PIXELS / 4:  # One large image at a time, for memory.
+            if math.prod(size) > _MAX_UNTILED_PIXELS / 4:  # Large images run under the lock, one at a time, for memory.
                 return run()
         return run()

@@ -13,8 +13,7 @@ from cyclegan_runner._internal.services.rewrites.rewrite import trace
 @dataclass(frozen=True)
 class Geometry:
     multiple: int  # Height and width must be multiples of this.
-    # An output pixel depends on inputs at most this far away, apart from norms' statistics. Rounded up to `multiple`.
-    reach: int
+    reach: int  # An output pixel depends on inputs at most this far away, apart from the norms' statistics.
 
     @classmethod
     def of(cls, network: keras.Model) -> "Geometry":
@@ -33,17 +32,4 @@ class Geometry:
                 reach, spacing = reach + size // 2 * spacing, spacing * stride
             known |= {id(tensor): (reach, spacing) for tensor in keras.tree.flatten(node.output)}
         multiple = math.ceil(max(1, *(spacing for _, spacing in known.values())))
-        return cls(multiple, round_up(max(reach for reach, _ in known.values()), multiple))
-
-    def padded(self, image: np.ndarray) -> np.ndarray:
-        """Mirrors the image out to a size that the network takes: at least 2 pixels at its coarsest level."""
-        extra = [(0, self.padded_side(side) - side) for side in image.shape[:2]]
-        return np.pad(image, [*extra, (0, 0)], mode="symmetric") if np.any(extra) else image
-
-    def padded_side(self, side: int) -> int:
-        least = self.multiple if self.multiple > 32 else max(8, 2 * self.multiple)
-        return max(least, round_up(side, self.multiple))
-
-
-def round_up(value: float, multiple: int) -> int:
-    return math.ceil(value / multiple) * multiple
+        return cls(multiple, math.ceil(max(reach for reach, _ in known.values())))

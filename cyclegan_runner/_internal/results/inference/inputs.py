@@ -7,32 +7,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from cyclegan_runner._internal.services.images.decoded import ImageError, type_range
-from cyclegan_runner._internal.services.images.formats.opening import open_file
-from cyclegan_runner._internal.services.images.formats.reader import Reader, Reading
-from cyclegan_runner._internal.services.images.images import first_plane, from_array, from_pillow
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding, type_range
+from cyclegan_runner._internal.services.pictures.formats.opening import open_file
+from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reading
+from cyclegan_runner._internal.services.pictures.single import first_picture, picture_of
 from cyclegan_runner.utils.errors import UsageError
 
-Picture = str | os.PathLike[str] | Image.Image | ArrayLike
+AnyImage = str | os.PathLike[str] | Image.Image | ArrayLike
 
 
-def as_pixels(picture: Picture, trained_on: PixelFormat, reading: Reading) -> tuple[np.ndarray, Reader | None]:
-    """A (height, width, channels) array whose type says what its values mean, and its file. Refuses to guess that."""
+def as_picture(image: AnyImage, trained_on: Intensity, reading: Reading) -> Picture:
+    """The picture's pixel type then says which values are black and white. If that is unclear, it is refused."""
     try:
-        if isinstance(picture, str | os.PathLike):
-            reader = open_file(Path(os.path.expanduser(picture)), reading)
-            return first_plane(reader), reader
-        if isinstance(picture, Image.Image) and picture.mode not in ("I", "F"):  # Those two may hold any range.
-            return from_pillow(picture, trained_on.channels), None
-        array = from_pillow(picture, 1) if isinstance(picture, Image.Image) else _with_three_axes(picture, trained_on)
-        return from_array(_with_known_range(array, trained_on), trained_on.channels), None
+        if isinstance(image, str | os.PathLike):
+            return first_picture(open_file(Path(os.path.expanduser(image)), reading))
+        if isinstance(image, Image.Image):
+            with decoding():
+                decoded = decode_pillow(image)
+            if image.mode not in ("I", "F"):  # These two may hold any range.
+                return picture_of(decoded, trained_on.channels)
+            image = picture_of(decoded, 1).values
+        return picture_of(_with_known_range(_with_three_axes(image, trained_on), trained_on), trained_on.channels)
     except ImageError as error:
-        name = picture if isinstance(picture, str | os.PathLike) else "the image"
+        name = image if isinstance(image, str | os.PathLike) else "the image"
         raise UsageError(f"{name}: {error}.") from None
 
 
-def _with_three_axes(picture: ArrayLike, trained_on: PixelFormat) -> np.ndarray:
+def _with_three_axes(picture: ArrayLike, trained_on: Intensity) -> np.ndarray:
     array = np.asarray(picture)
     if array.dtype.kind not in "buif":
         raise UsageError(f"the image is a {type(picture).__name__}. Pass a path, a PIL image or an array of numbers.")
@@ -44,7 +47,7 @@ def _with_three_axes(picture: ArrayLike, trained_on: PixelFormat) -> np.ndarray:
     return np.atleast_3d(array)
 
 
-def _with_known_range(array: np.ndarray, trained_on: PixelFormat) -> np.ndarray:
+def _with_known_range(array: np.ndarray, trained_on: Intensity) -> np.ndarray:
     if array.dtype == bool:
         return array * np.uint8(255)
     is_float, trained_type = array.dtype.kind == "f", np.dtype(trained_on.dtype)

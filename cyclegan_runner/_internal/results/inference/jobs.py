@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cyclegan_runner._internal.results.inference.names import Outputs, name_results
 from cyclegan_runner._internal.results.inference.record import Record, sha256_of
-from cyclegan_runner._internal.services.images.decoded import ImageError
-from cyclegan_runner._internal.services.images.formats.opening import open_all, open_file
-from cyclegan_runner._internal.services.images.formats.reader import Reader, Reading
-from cyclegan_runner._internal.services.images.listing import list_images, name_pattern
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.folders.listing import list_images, name_pattern
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
 from cyclegan_runner._internal.services.runs.superseding import SUPERSEDED
 from cyclegan_runner.utils.errors import UsageError
 
@@ -62,7 +62,7 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
     return dict(found.values()), unsupported
 
 
-def plan_jobs(inputs: dict[Path, Path], record: Record, results: dict[str, PixelFormat], reading: Reading) -> list[Job]:
+def plan_jobs(inputs: dict[Path, Path], record: Record, results: dict[str, Intensity], reading: Reading) -> list[Job]:
     """`results` maps what is added to a result's stem to that result's format."""
     opened = open_all(inputs, reading)
     problems = {source: _problem_of(source, reading) for source, reader in opened.items() if reader is None}

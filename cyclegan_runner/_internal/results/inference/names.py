@@ -10,16 +10,16 @@ from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.record import Record
-from cyclegan_runner._internal.services.images.formats.reader import Reader
-from cyclegan_runner._internal.services.images.kinds import SUFFIXES, split_suffix
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, split_suffix
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner.utils.errors import some_of
 
 Outputs = list[list[str]]  # For each result of an input: its files, inside --out. Only a DICOM series has several.
 
 
 def name_results(
-    readers: dict[Path, Reader], inputs: dict[Path, Path], results: dict[str, PixelFormat], record: Record
+    readers: dict[Path, Reader], inputs: dict[Path, Path], results: dict[str, Intensity], record: Record
 ) -> dict[Path, Outputs]:
     """`inputs` has each file's path relative to its argument."""
     stems_in = functools.cache(functools.partial(_image_stems, record=record))
@@ -62,10 +62,10 @@ def name_results(
 
 
 def _choices(
-    reader: Reader, inputs: dict[Path, Path], results: dict[str, PixelFormat], keeps_extension: bool
+    reader: Reader, inputs: dict[Path, Path], results: dict[str, Intensity], keeps_extension: bool
 ) -> Iterator[Outputs]:
     """Its path inside its argument; then that below more and more of the folders above; at last, with a digest."""
-    suffixes = {tag: reader.result_suffix(pixel_format) for tag, pixel_format in results.items()}
+    suffixes = {tag: reader.result_suffix(intensity) for tag, intensity in results.items()}
     relative, absolute = inputs[reader.path], Path(os.path.abspath(reader.path))
     if suffixes[""] is None:
         names = [_around_tag(str(inputs[file]), ".dcm") for file in reader.files]

@@ -93,7 +93,7 @@ class OutputFolder:
 
     def _put_in_place(self, bench: Path) -> None:
         """It can be repeated after a kill at any point. The old files go first, so two series are never mixed."""
-        if (bench / _ENTRY).exists() and (entry := Entry.parse((bench / _ENTRY).read_bytes())):
+        if (bench / _ENTRY).exists() and (entry := Entry.parse((bench / _ENTRY).read_bytes(), self._record.file)):
             waiting = [name for name in entry.files if (bench / _FILES / name).exists()]
             with self._record.locked():
                 self._audience.restrict(self._record.file)

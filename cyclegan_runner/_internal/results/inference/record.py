@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner._internal.ground.system.stored import Upgrades, fields_of, parse_stored, stamped
 
-FORMAT = 2  # The first format's lines are lists, and name no input.
+_UPGRADES: Upgrades = [lambda _: {}]  # Format 1 names no input, so its results count as unknown.
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,17 @@ class Entry:
     """Each file's SHA-256, by its path inside the folder."""
 
     @classmethod
-    def parse(cls, line: bytes) -> "Entry | None":
+    def parse(cls, line: bytes, file: Path) -> "Entry | None":
         """None for a line that a killed job has cut short, or that is of the first format."""
-        try:
-            stored = dict(json.loads(line))
-            version = stored.pop("format")
-            entry = cls(**stored) if version == FORMAT else None
-        except (ValueError, TypeError, LookupError):
+        stored = fields_of(cls, parse_stored(line, file, _UPGRADES))
+        if len(stored) < len(dataclasses.fields(cls)):
             return None
-        if entry is None:
-            raise UsageError(f"the results in --out have format {version}, from a newer release. Upgrade.")
+        entry = cls(**stored)
         # The names decide which files are moved, so a record from elsewhere must not lead out of the folder.
         return None if any(Path(name).is_absolute() or ".." in Path(name).parts for name in entry.files) else entry
 
     def line(self) -> bytes:
-        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}).encode() + b"\n"
+        return json.dumps(stamped(dataclasses.asdict(self), _UPGRADES)).encode() + b"\n"
 
     def is_made_like(self, other: "Entry") -> bool:
         """Paths do not count, so the input and the model may have been moved."""
@@ -56,7 +52,7 @@ class Record:
         """The result that each file belongs to, by the file's path inside the folder."""
         self._offset = 0
         self._threads = threading.Lock()
-        self._read_on()
+        self._read_new_lines()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -64,7 +60,7 @@ class Record:
         with self._threads, self.file.open("ab") as file:
             with contextlib.suppress(OSError):  # Some cluster file systems have no locks.
                 fcntl.flock(file, fcntl.LOCK_EX)
-            self._read_on()
+            self._read_new_lines()
             yield
 
     def add(self, entry: Entry) -> None:
@@ -72,25 +68,25 @@ class Record:
         with self.file.open("ab") as file:
             has_half_a_line = file.tell() > self._offset
             file.write(b"\n" * has_half_a_line + entry.line())
-        self._read_on()
+        self._read_new_lines()
 
     def sharing_a_name(self, names: Iterable[str]) -> list[Entry]:
         """The results that have a file of one of these names."""
         return list({id(entry): entry for entry in map(self.owners.get, names) if entry}.values())
 
-    def _read_on(self) -> None:
+    def _read_new_lines(self) -> None:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.file.open("rb") as file:
             file.seek(self._offset)
             for line in (line for line in file if line.endswith(b"\n")):
                 self._offset += len(line)
-                if entry := Entry.parse(line):
+                if entry := Entry.parse(line, self.file):
                     for name in [name for earlier in self.sharing_a_name(entry.files) for name in earlier.files]:
                         del self.owners[name]
                     self.owners |= dict.fromkeys(entry.files, entry)
 
 
 def sha256_of(files: Iterable[Path]) -> str:
-    """Of their bytes, one after another."""
+    """One digest of all these files' bytes."""
     digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:

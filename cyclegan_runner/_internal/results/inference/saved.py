@@ -13,9 +13,10 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, atomically
 from cyclegan_runner._internal.ground.system.project import VERSION
+from cyclegan_runner._internal.ground.system.stored import NewerFormatError
 from cyclegan_runner._internal.results.inference.older_keras import copy_for_older_keras
 from cyclegan_runner._internal.services.runs.find_model import Source
-from cyclegan_runner._internal.services.runs.model_card import FORMAT, Card, add_card, read_card
+from cyclegan_runner._internal.services.runs.model_card import Card, add_card, read_card
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ class Saved:
     card: Card
 
     def sha256(self) -> str:
-        """The same for a generator in a checkpoint and in a file: what it computes depends on nothing else."""
-        card = {key: value for key, value in self.card.items() if key not in ("format", "version", "metric", "score")}
+        """A digest of all that decides the generator's results. It is the same in a checkpoint and in a file."""
+        card = {key: value for key, value in self.card.document().items() if key not in ("version", "metric", "score")}
         digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
         for weight in self.network.weights:
             digest.update(np.asarray(weight).tobytes())
@@ -37,13 +38,8 @@ class Saved:
 
 
 def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
-    progress = trainer.progress
-    return {
-        "version": VERSION,
-        "epoch": progress.epoch,
-        "step": progress.step,
-        **trainer.data_loader.model_card(export),
-    }
+    own = {"version": VERSION, "epoch": trainer.progress.epoch, "step": trainer.progress.step}
+    return Card.parse(own | trainer.data_loader.model_card(export))
 
 
 def save_model(network: keras.Model, card: Card, path: Path) -> None:
@@ -57,16 +53,16 @@ def save_model(network: keras.Model, card: Card, path: Path) -> None:
 def load_model(source: Source, name: str) -> Saved:
     """`name` picks one of a checkpoint's exports."""
     try:
-        saved = _from_checkpoint(source, name) if source.exports else _from_file(source.path)
+        return _from_checkpoint(source, name) if source.exports else _from_file(source.path)
+    except NewerFormatError:
+        raise
     except (ValueError, TypeError, OSError, KeyError) as error:
         raise UsageError(f"cannot open {source} as a model: {str(error).splitlines()[0][:300]}") from None
-    if saved.card.get("format", FORMAT) > FORMAT:
-        raise UsageError(f"{source} has format {saved.card['format']}, from a newer release. Upgrade.")
-    return saved
 
 
 def _from_file(path: Path) -> Saved:
-    return Saved(keras.saving.load_model(path, compile=False), read_card(path))
+    card = read_card(path)  # First, since Keras may fail on a newer release's file with a less helpful message.
+    return Saved(keras.saving.load_model(path, compile=False), card)
 
 
 def _from_checkpoint(source: Source, name: str) -> Saved:
@@ -75,4 +71,4 @@ def _from_checkpoint(source: Source, name: str) -> Saved:
     for index, weight in enumerate(network.weights):
         key = f"{name}/{index:03d}"
         weight.assign(arrays.get(f"average/{key}", arrays[f"weights/{key}"]))
-    return Saved(network, export["card"])
+    return Saved(network, Card.parse(export["card"]))

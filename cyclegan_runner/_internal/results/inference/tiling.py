@@ -1,4 +1,4 @@
-"""Runs a network over an image too large for one pass, with no seams and no tints.
+"""Runs a network on the tiles of an image so that they join with no seams and no tints.
 
 Tiles overlap by the network's whole reach, and all use one set of instance-norm statistics. So tiling itself changes
 nothing; the only difference from one pass is that a large image's statistics are estimated from patches of it.
@@ -6,7 +6,8 @@ nothing; the only difference from one pass is that a large image's statistics ar
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -14,7 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 from cyclegan_runner._internal.results.inference.compiled import Compiled
-from cyclegan_runner._internal.results.inference.geometry import Geometry, round_up
+from cyclegan_runner._internal.results.inference.geometry import Geometry
+from cyclegan_runner._internal.services.pictures.grid import Region, Shape
+from cyclegan_runner._internal.services.pictures.tiles import padded, round_up
 from cyclegan_runner._internal.services.rewrites.patterns import is_instance_norm
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Rule, Swap, all_layers
 from cyclegan_runner.utils.errors import UsageError
@@ -22,9 +25,9 @@ from cyclegan_runner.utils.errors import UsageError
 _ATTENTION = (keras.layers.Attention, keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
 _TOLERANCE = 1e-3  # An eighth of a level in 8 bits, and well above a GPU's rounding.
 _PATCH, _MAX_PATCHES_ALONG = 96, 64
-_SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The least and the most that the statistics come from.
+_SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The fewest and the most pixels that statistics are estimated from.
 
-Place = tuple[slice, slice]
+Read = Callable[[Region], np.ndarray]  # Gives a region of the image, as the network takes it.
 Statistics = list[tuple[tf.Tensor, tf.Tensor]]  # Each norm's mean and variance, in the order of the calls.
 
 
@@ -36,25 +39,16 @@ class Tiler:
         self._measure = tf.function(functools.partial(self._measured, network=fast), autograph=False)
         self._apply = Compiled(functools.partial(self._with_statistics, network=fast), xla)
 
-    def __call__(self, image: np.ndarray, tile: int) -> np.ndarray:
-        """`image` is (height, width, channels), of a size that the network takes."""
-        tile = round_up(tile, self._geometry.multiple)
-        statistics, result = self.statistics(image, tile), None
-        for rows, columns in itertools.product(*(_spans(side, tile, self._geometry.reach) for side in image.shape[:2])):
-            (window_y, kept_y, target_y), (window_x, kept_x, target_x) = rows, columns
-            output = self.apply(image[window_y, window_x], statistics)
-            result = np.empty((*image.shape[:2], output.shape[-1]), np.float32) if result is None else result
-            result[target_y, target_x] = output[kept_y, kept_x]
-        assert result is not None
-        return result
-
-    def statistics(self, image: Any, tile: int, counts: Callable[[Place], bool] | None = None) -> Statistics:
-        """`image` needs only a `shape`, and slicing by rows and columns. `counts` picks the usable patches."""
+    def statistics(self, shape: Shape, read: Read, tile: int, is_usable: Callable[[Region], bool]) -> Statistics:
+        """Estimates the norms' statistics for an image of this shape, from patches that pass `is_usable`."""
         self.refuse_if_unsuited()
-        budget = int(np.clip(4 * tile * tile, *_SAMPLE_PIXELS))
-        measured: Statistics = self._measure(
-            *_typical_patches(image, round_up(_PATCH, self._geometry.multiple), budget, counts)
-        )
+        shape, budget = padded(shape, self._geometry.multiple), int(np.clip(4 * tile * tile, *_SAMPLE_PIXELS))
+        if math.prod(shape) <= budget:
+            patches, shares = read(Region.of(shape))[None], np.ones(1, np.float32)
+        else:
+            places = _patch_places(shape, round_up(_PATCH, self._geometry.multiple))
+            patches, shares = _typical_patches(read, list(filter(is_usable, places)) or places, budget)
+        measured: Statistics = self._measure(patches, shares)
         return measured
 
     def apply(self, window: np.ndarray, statistics: Statistics) -> np.ndarray:
@@ -78,10 +72,10 @@ class Tiler:
         return None
 
     def _corner_ignores_the_rest(self) -> bool:
-        """Tries it out: a corner of a test image must come out the same alone as with other content beyond it."""
-        multiple, reach = self._geometry.multiple, self._geometry.reach
+        """Whether a corner of a test image comes out the same alone as with other content beyond the reach."""
+        multiple = self._geometry.multiple
         kept = round_up(8, multiple)
-        side = reach + kept
+        side = round_up(self._geometry.reach, multiple) + kept
         whole = np.ones((1, *[side + round_up(side / 4, multiple)] * 2, self._model.input_shape[-1]), np.float32)
         corner = whole[:, :side, :side]
         corner[...] = np.random.default_rng(0).uniform(-1, 0.5, corner.shape)
@@ -94,7 +88,7 @@ class Tiler:
         statistics: Statistics = []
 
         def pooled(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            # A patch's rim has seen padding, which the inside of the image does not.
+            # A patch's rim is affected by the network's padding, so it is left out.
             rim = min(x.shape[1:3]) // 8 if x.shape[0] > 1 else 0
             inner = x[:, rim : x.shape[1] - rim, rim : x.shape[2] - rim]
             means, variances = tf.nn.moments(inner, axes=(1, 2))
@@ -120,31 +114,21 @@ class Tiler:
         return Swap(node, normalise) if is_instance_norm(layer) else None
 
 
-def _spans(length: int, tile: int, reach: int) -> Iterator[tuple[slice, slice, slice]]:
-    """Along one axis: each window, the part of it to keep, and where that goes. All windows are the same size."""
-    size, done = min(length, tile + 2 * reach), 0
-    while done < length:
-        start = max(0, min(done - reach, length - size))
-        end = length if start + size == length else start + size - reach
-        yield slice(start, start + size), slice(done - start, end - start), slice(done, end)
-        done = end
-
-
-def _typical_patches(
-    image: Any, side: int, budget: int, counts: Callable[[Place], bool] | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Picks patches that represent the image, one for each group of similar ones, and each one's share of it."""
-    if image.shape[0] * image.shape[1] <= budget:
-        return image[:, :][None], np.ones(1, np.float32)
-    height, width = (min(side, length) for length in image.shape[:2])
-    tops, lefts = (
-        np.linspace(0, length - size, min(_MAX_PATCHES_ALONG, -(-length // size))).astype(int)
-        for length, size in zip(image.shape, (height, width), strict=False)
+def _patch_places(shape: Shape, side: int) -> list[Region]:
+    """Patches that are spread evenly over the image."""
+    patch = [min(side, length) for length in shape]
+    starts = (
+        np.linspace(0, length - size, min(_MAX_PATCHES_ALONG, math.ceil(length / size))).astype(int).tolist()
+        for length, size in zip(shape, patch, strict=True)
     )
-    places = [np.s_[top : top + height, left : left + width] for top in tops for left in lefts]
-    places = list(filter(counts, places)) or places
-    chosen, sizes = _medoids(np.array([_looks(image[place]) for place in places]), max(2, budget // (height * width)))
-    return np.stack([image[places[index]] for index in chosen]), (sizes / sizes.sum()).astype(np.float32)
+    return [Region.of(patch, start) for start in itertools.product(*starts)]
+
+
+def _typical_patches(read: Read, places: list[Region], budget: int) -> tuple[np.ndarray, np.ndarray]:
+    """Groups similar patches. Returns one patch of each group, and the share of the image that it stands for."""
+    count = max(2, budget // math.prod(places[0].shape))
+    chosen, sizes = _medoids(np.array([_looks(read(place)) for place in places]), count)
+    return np.stack([read(places[index]) for index in chosen]), (sizes / sizes.sum()).astype(np.float32)
 
 
 def _looks(patch: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A generator from the official PyTorch code of CycleGAN, pix2pix or CUT, as one of ours."""
 
-import dataclasses
 import re
 from pathlib import Path
 
@@ -12,7 +11,9 @@ from cyclegan_runner._internal.ground.config.limits import generator_parameters
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.torch_file import read_state_dict
-from cyclegan_runner._internal.services.images.pixels import PixelFormat
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.services.runs.model_card import Card, describe_data
 from cyclegan_runner.models.networks import resnet, unet
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import GeneratorConfig
@@ -45,14 +46,8 @@ def import_generator(path: Path, crop: int = 256, stored_statistics: bool = Fals
         raise UsageError(f"{problem}: its layers have other shapes.") from None
     if stored_statistics and not norms:
         raise UsageError(f"--eval is for batch norms, and {path} has none. Leave it out.")
-    card = {
-        "version": VERSION,
-        "crop": [crop, crop],
-        "size_rule": "cover",
-        "source": dataclasses.asdict(PixelFormat(network.input_shape[-1])),
-        "target": dataclasses.asdict(PixelFormat(network.output_shape[-1])),
-    }
-    return Saved(network, card)
+    domains = (Intensity(shape[-1]) for shape in (network.input_shape, network.output_shape))
+    return Saved(network, Card(VERSION, from_loader=describe_data(View((crop, crop), covers_patch=True), *domains)))
 
 
 def _resnet(state: State) -> keras.Model:

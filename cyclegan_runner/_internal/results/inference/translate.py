@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from cyclegan_runner._internal.results.inference.generator import Generator
-from cyclegan_runner._internal.results.inference.inputs import Picture, as_pixels
+from cyclegan_runner._internal.results.inference.inputs import AnyImage, as_picture
 from cyclegan_runner._internal.results.inference.saved import Saved, load_model
 from cyclegan_runner._internal.services.runs.find_model import find_model
 from cyclegan_runner.utils.errors import UsageError
@@ -38,7 +38,7 @@ class ImageTranslator:
         return self._generator.source.channels
 
     def __call__(
-        self, pixels: Picture, scale: Literal["trained", "native"] = "trained", tile: int | None = None
+        self, pixels: AnyImage, scale: Literal["trained", "native"] = "trained", tile: int | None = None
     ) -> np.ndarray:
         """Returns a (height, width, channels) array of the input's size, in the target domain's pixel type.
 
@@ -52,5 +52,5 @@ class ImageTranslator:
             raise UsageError(f'scale is {scale!r}, but should be "trained" or "native".')
         if tile and tile < 0:
             raise UsageError(f"tile is {tile}, but should be a number of pixels.")
-        array, origin = as_pixels(pixels, self._generator.source, self._generator.reading())
-        return self._generator(array, scale, tile, origin)
+        picture = as_picture(pixels, self._generator.source, self._generator.reading())
+        return self._generator([picture], scale, tile)[0]

@@ -11,7 +11,7 @@ import jinja2
 from PIL import Image
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.stored import read_stored, stored_config
+from cyclegan_runner._internal.ground.config.stored import stored_config, stored_settings_in
 from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.ground.log.secrets import redact
 from cyclegan_runner._internal.ground.system.project import program
@@ -49,7 +49,7 @@ class _Run:
 
 def run_page(folder: RunFolder, status: Status | None = None, state_only: bool = False) -> str:
     """The page on one run. A live run passes its `status`, which is newer than status.json."""
-    status = status or (Status.read(folder) or Status(state="unknown")).as_of_now()
+    status = status or Status.to_show(folder)
     name, rows = printable(folder.name), read_metrics(folder)
     more = {"title": name, "state": _state(folder, status, rows), "stamp": _stamp(status)}
     return _render(state_only=True, **more) if state_only else _page({name: folder}, {name: rows}, _PAGE_BYTES, **more)
@@ -178,6 +178,6 @@ def _read(folder: RunFolder, label: str, line_colour: str, sheet_bytes: int) -> 
         label=label,
         colour=line_colour,
         sheets=embedded_sheets(folder, best_cards(folder), sheet_bytes),
-        config={key: redact(str(value)) for key, value in tree.flatten(read_stored(folder.config)).items()},
+        config={key: redact(str(value)) for key, value in tree.flatten(stored_settings_in(folder.config)).items()},
         environment={k: " ".join(v) if isinstance(v, list) else str(v) for k, v in tree.flatten(environment).items()},
     )

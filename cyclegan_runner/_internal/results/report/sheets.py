@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from cyclegan_runner._internal.services.images.formats.photo import open_any_size
+from cyclegan_runner._internal.services.pictures.formats.pillow import open_any_size
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.model_card import Card
 
@@ -18,7 +18,7 @@ _PICTURE_BYTES = 600_000  # One that takes more, as a large and noisy one does, 
 def embedded_sheets(folder: RunFolder, best: dict[str, Card], max_bytes: int) -> list[dict[str, Any]]:
     """The newest, and as many more as fit: the best, and then others, spread evenly. None is shrunk to fit."""
     paths = folder.sample_sheets()
-    best_for = {epoch: [name for name, card in best.items() if card.get("epoch") == epoch] for epoch in paths}
+    best_for = {epoch: [name for name, card in best.items() if card.epoch == epoch] for epoch in paths}
     waiting, urls = list(paths), dict[int, str]()
     while waiting and len(urls) < _MAX_SHEETS:
         epoch = max(waiting, key=lambda e: (bool(urls and best_for[e]), min((abs(e - u) for u in urls), default=e)))

@@ -58,7 +58,9 @@ class Checkpoints(Callback):
                 "split": trainer.data_loader.split_record(),
                 "lr": base_lr(trainer.model),
             },
-            "exports": {name: {"network": g, "card": card_of(trainer, name)} for name, g in self._graphs.items()},
+            "exports": {
+                name: {"network": g, "card": card_of(trainer, name).document()} for name, g in self._graphs.items()
+            },
         }
         if self._run.metrics.exists():
             flush(self._run.metrics)  # A power cut must not leave the log behind the checkpoint.
@@ -68,7 +70,7 @@ class Checkpoints(Callback):
     def _prune(self, keep_every: int) -> None:
         saved = [checkpoint for checkpoint in checkpoints_of(self._run) if checkpoint.step is not None]
         of_epochs = [checkpoint for checkpoint in saved if checkpoint.ended_epoch]
-        best_steps = {card["step"] for card in best_cards(self._run).values()}
+        best_steps = {card.step for card in best_cards(self._run).values()}
         for checkpoint in saved[:-2]:
             is_milestone = checkpoint.ended_epoch and checkpoint.ended_epoch % keep_every == 0
             if not (is_milestone or checkpoint.step in best_steps or checkpoint in of_epochs[-1:]):

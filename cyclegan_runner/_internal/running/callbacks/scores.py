@@ -1,9 +1,9 @@
 """Scores epochs during training, and keeps `models/best`. Each best model records its own score."""
 
-import dataclasses
 import logging
 import math
 import shutil
+from dataclasses import replace
 
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.system.atomic import atomically
@@ -89,9 +89,7 @@ class Scores(Callback):
             has_changed = before.measure != self.scoring.measure
         else:  # Before there was a record, only three channels were scored.
             has_changed = max(map(trainer.config.dataset.channels_of, "ab")) > 3
-        self.scoring = dataclasses.replace(
-            self.scoring, since_step=step if has_changed else min(step, before.since_step)
-        )
+        self.scoring = replace(self.scoring, since_step=step if has_changed else min(step, before.since_step))
         self.scoring.write(self._run)
 
     def _recover(self, name: str, score: float, checkpoint: Checkpoint) -> None:
@@ -103,20 +101,20 @@ class Scores(Callback):
                 log.warning("%s", error)
 
     def _is_comparable(self, card: Card) -> bool:
-        return card.get("metric") == self._metric and card["step"] > self.scoring.since_step
+        return card.metric == self._metric and (card.step or 0) > self.scoring.since_step
 
     def _is_best(self, name: str, score: float) -> bool:
-        best = best_cards(self._run).get(name, {})
-        to_beat = self._sign * best["score"] if self._is_comparable(best) else math.inf
+        best = best_cards(self._run).get(name, Card())
+        to_beat = self._sign * best.score if best.score is not None and self._is_comparable(best) else math.inf
         return self.scoring.picks_best and self._sign * score < to_beat
 
     def _keep(self, name: str, score: float, model: Saved) -> None:
         file = self._run.best_models / f"{name}.keras"
-        if file.exists() and not self._is_comparable(best_cards(self._run).get(name, {})):
+        if file.exists() and not self._is_comparable(best_cards(self._run).get(name, Card())):
             with atomically(copy := timestamped(self._run.superseded) / file.relative_to(self._run.path)) as partial:
                 shutil.copy(file, partial)
             log.info("The best %s by the earlier measure is now %s", name, shown(copy))
-        save_model(model.network, model.card | {"metric": self._metric, "score": score}, file)
+        save_model(model.network, replace(model.card, metric=self._metric, score=score), file)
 
 
 def _describe(scoring: Scoring) -> tuple[int, str]:

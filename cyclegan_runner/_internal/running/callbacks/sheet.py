@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cyclegan_runner._internal.services.images.pixels import PixelFormat, as_rgb
+from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
 
 LABEL_WIDTH, _GAP = 84, 2
 # Each direction's rows: its inputs, its outputs, and real images of its target.
@@ -30,6 +30,6 @@ def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
     for number, (label, images) in enumerate(rows.items()):
         top = number * (height + _GAP)
         draw.text((6, top + height // 2), label, fill="black", font=font, anchor="lm")
-        for column, pixels in enumerate(PixelFormat().from_network(as_rgb(np.nan_to_num(images)))):
+        for column, pixels in enumerate(as_rgb8(images)):
             sheet.paste(Image.fromarray(pixels), (LABEL_WIDTH + column * (width + _GAP), top))
     return sheet

@@ -7,7 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from cyclegan_runner._internal.ground.log.console import log, shown
-from cyclegan_runner._internal.services.images.formats.photo import open_any_size
+from cyclegan_runner._internal.services.pictures.formats.pillow import open_any_size
 from cyclegan_runner._internal.services.runs.events import SHEETS_TAG, SUFFIX, cut_events_back
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row

@@ -57,7 +57,7 @@ def summary(plan: Plan, trainer: "BaseTrainer[Any]") -> list[str]:
         verb = "Continuing" if plan.continues else "Forking"
         lines.append(f"{verb} from {shown(checkpoint.path)}, after step {progress.step}.")
         lines += [f"  {key}: {old} → {new}" for key, (old, new) in plan.changes.items()]
-        stored = resolve(as_stored(checkpoint.document("config")), str(checkpoint.path)).trainer
+        stored = resolve(as_stored(checkpoint.document("config"), checkpoint.path), str(checkpoint.path)).trainer
         old_batch = stored.batch_size * stored.n_gpus
         if plan.changes or old_batch != batch:
             before = checkpoint.document("launch")["lr"] * lr_factor(stored, progress_at(checkpoint), old_batch)

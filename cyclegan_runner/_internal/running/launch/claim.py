@@ -9,7 +9,7 @@ from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, remove_partials
 from cyclegan_runner._internal.running.launch.plan import Plan
 from cyclegan_runner._internal.running.launch.supersede import supersede_after, supersede_all
-from cyclegan_runner._internal.services.images.data_files import data_audience
+from cyclegan_runner._internal.services.folders.data_files import data_audience
 from cyclegan_runner._internal.services.runs.folder import timestamped
 from cyclegan_runner._internal.services.runs.lock import RunInUseError, lock_run
 from cyclegan_runner._internal.services.runs.status import Status

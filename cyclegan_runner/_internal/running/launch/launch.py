@@ -40,7 +40,7 @@ from cyclegan_runner._internal.running.watchdog.supervision import (
 )
 from cyclegan_runner._internal.services.cluster.connect import connect_for
 from cyclegan_runner._internal.services.cluster.launcher import find_place
-from cyclegan_runner._internal.services.images.data_files import data_audience, data_folders
+from cyclegan_runner._internal.services.folders.data_files import data_audience, data_folders
 from cyclegan_runner._internal.services.notify.channels import log_channels
 from cyclegan_runner._internal.services.notify.privacy import is_private, wants_privacy
 from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped

@@ -51,7 +51,9 @@ def first_history(request: Request) -> History:
 
 def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History, Changes]:
     """The request with the resume's config, the history to store from now on, and what differs from the checkpoint."""
-    stored = resolve(as_stored(checkpoint.document("config")), str(checkpoint.path)).model_dump(mode="json")
+    stored = resolve(as_stored(checkpoint.document("config"), checkpoint.path), str(checkpoint.path)).model_dump(
+        mode="json"
+    )
     history: History = checkpoint.document("launch")["history"]
     files = dict(history["files"])
     edited: Tree = {}

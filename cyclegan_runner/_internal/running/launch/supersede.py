@@ -29,7 +29,11 @@ def supersede_after(run: RunFolder, progress: Progress) -> None:
         replace_metrics(run, kept)
     later = [
         *run.final_models.parent.glob(run.final_models.name),
-        *(run.best_models / f"{name}.keras" for name, card in best_cards(run).items() if card["step"] > progress.step),
+        *(
+            run.best_models / f"{name}.keras"
+            for name, card in best_cards(run).items()
+            if (card.step or 0) > progress.step
+        ),
         *(path for epoch, path in run.sample_sheets().items() if epoch > progress.epochs_done),
         *(saved.path for saved in checkpoints_of(run) if saved.step is None or saved.step > progress.step),
     ]

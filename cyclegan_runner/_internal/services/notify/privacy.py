@@ -8,8 +8,8 @@ from pathlib import Path
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import read_config
 from cyclegan_runner._internal.ground.config.stored import stored_config
-from cyclegan_runner._internal.services.images.data_files import data_folders, files_in
-from cyclegan_runner._internal.services.images.medical import is_any_medical
+from cyclegan_runner._internal.services.folders.data_files import data_folders, files_in
+from cyclegan_runner._internal.services.folders.medical import is_any_medical
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.schema import Config
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import atomically
+from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
     import numpy as np
 
-FORMAT = 1
 Arrays = dict[str, "np.ndarray"]
 
 
@@ -39,22 +39,15 @@ class Checkpoint:
 
     @property
     def ended_epoch(self) -> int | None:
-        """The epoch at whose end it was saved, going by its name."""
+        """If it was saved at the end of an epoch, that epoch's number."""
         match = re.fullmatch(r"epoch-(\d+)", self.path.name)
         return int(match[1]) if match else None
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        try:
-            manifest = dict(json.loads((self.path / "manifest.json").read_bytes()))
-            if manifest["format"] > FORMAT:
-                raise UsageError(f"{self.path} has format {manifest['format']}, from a newer release. Upgrade.")
-            if manifest.pop("checksum") != _manifest_checksum(manifest):
-                raise ValueError
-        except UsageError:
-            raise
-        except (OSError, ValueError, LookupError, TypeError):
-            raise DamagedCheckpointError(f"{self.path} is damaged: manifest.json is missing or altered") from None
+        manifest = read_stored(self.path / "manifest.json")
+        if manifest.pop("checksum", None) != _manifest_checksum(manifest):
+            raise DamagedCheckpointError(f"{self.path} is damaged: manifest.json is missing or altered")
         return manifest
 
     @property
@@ -102,7 +95,7 @@ class Checkpoint:
                 save_file(content, file := folder / f"{part}.safetensors")
                 file.chmod(folder.stat().st_mode & 0o666)  # As the umask says; the library makes it private.
             checksums = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
-            manifest: dict[str, Any] = {"format": FORMAT, **counters, "files": checksums}
+            manifest: dict[str, Any] = stamped({**counters, "files": checksums})
             manifest["checksum"] = _manifest_checksum(manifest)
             (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
 
@@ -114,6 +107,7 @@ def checkpoints_of(run: RunFolder) -> list[Checkpoint]:
 
 
 def newest_whole(run: RunFolder) -> Checkpoint | None:
+    """The newest checkpoint that matches its checksums."""
     damaged: list[Checkpoint] = []
     # Listed anew each time, since a live run may prune one and save another meanwhile.
     while candidates := [checkpoint for checkpoint in checkpoints_of(run) if checkpoint not in damaged]:

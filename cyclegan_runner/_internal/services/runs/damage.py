@@ -1,19 +1,20 @@
 """Finds the damaged runs among many, so that one of them does not stop a command that reads them all."""
 
-import json
 import os
 import zipfile
 from collections.abc import Iterable
 
 from cyclegan_runner._internal.ground.config.stored import stored_config
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.system.stored import NewerFormatError, parse_stored, read_stored
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import first_bad_line
+from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner.utils.errors import UsageError
 
 
 def sound_runs(runs: Iterable[RunFolder]) -> list[RunFolder]:
-    """Warns of each of the others."""
+    """The runs that can be read. Each other run gets a warning."""
     problems = {run: damage_of(run) for run in runs}
     for run, problem in problems.items():
         if problem:
@@ -30,11 +31,16 @@ def damage_of(run: RunFolder) -> str | None:
         if number := first_bad_line(run):
             return f"line {number} of its metrics.jsonl is damaged, or is another program's. Delete that line."
         for file in (file for file in (run.status, run.environment) if file.exists()):
-            if not _is_json_object(file.read_bytes()):
+            if not parse_stored(file.read_bytes(), file):
                 return f"its {file.name} is damaged. Restore or delete that file."
+        for file in (run.health, run.scoring):
+            read_stored(file)
         for file in sorted(run.path.glob("models/[!.]*/[!.]*.keras")):
             if not zipfile.is_zipfile(file):
                 return f"its {file.relative_to(run.path)} is damaged. Restore or delete that file."
+            read_card(file)
+    except NewerFormatError as error:
+        return str(error)
     except UsageError as error:
         return f"{error} Each checkpoint has the settings too, in its config.json."
     except OSError as error:
@@ -44,10 +50,3 @@ def damage_of(run: RunFolder) -> str | None:
 
 def printable(name: str | os.PathLike[str]) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def _is_json_object(data: bytes) -> bool:
-    try:
-        return isinstance(json.loads(data), dict)
-    except ValueError:
-        return False

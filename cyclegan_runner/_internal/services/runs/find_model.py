@@ -37,14 +37,14 @@ class Source:
 
 
 def find_models(model: str) -> dict[str, Source]:
-    """Each export's source, by name. A run gives its best, else its newest."""
+    """Where each generator is stored, by its name. A run gives its best models, or else its newest."""
     path = Path(os.path.expanduser(model))
     if path.is_file():
         if path.suffix in (".pth", ".pt"):
             raise UsageError(f"{path} is a PyTorch file. Convert it first: {program()} import {path} --out model.keras")
         if path.suffix != ".keras":
             raise UsageError(f"{path} is not a .keras file, a run folder or a checkpoint folder.")
-        return {read_card(path).get("direction", "a2b"): Source(path)}
+        return {read_card(path).direction: Source(path)}
     if (path / "manifest.json").exists() or path.parent.name == "checkpoints":
         Checkpoint(path).verify()
         return _exports_of(Checkpoint(path))
@@ -76,10 +76,10 @@ def find_way_back(source: Source, direction: str) -> Source | None:
     if sibling == source.path or not sibling.exists():
         return None
     card, run = read_card(source.path), run_of(source.path)
-    if run and read_card(sibling).get("step") != card.get("step"):
-        same_epoch = Checkpoint.after_epoch(run, card["epoch"])
+    if run and card.epoch and read_card(sibling).step != card.step:
+        same_epoch = Checkpoint.after_epoch(run, card.epoch)
         with contextlib.suppress(FileNotFoundError):
-            if same_epoch.step == card["step"]:
+            if same_epoch.step == card.step:
                 return Source.of(same_epoch)
     return Source(sibling)
 

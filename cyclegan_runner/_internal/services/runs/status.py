@@ -10,9 +10,9 @@ from typing import Any
 
 from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.ground.system.atomic import write_text
+from cyclegan_runner._internal.ground.system.stored import NewerFormatError, fields_of, read_stored
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 
-FORMAT = 1
 HEARTBEAT_SECONDS = 5
 STALE_SECONDS = 90  # Leaves room for a network file system's cache, and for clocks that differ.
 _SPARE_BYTES = 3000
@@ -20,7 +20,7 @@ _SPARE_BYTES = 3000
 
 @dataclass
 class Status:
-    format: int = FORMAT
+    format: int = 1
     state: str = "running"
     step: int = 0
     epoch: int = 0
@@ -37,22 +37,28 @@ class Status:
 
     @classmethod
     def read(cls, run: RunFolder) -> "Status | None":
-        try:
-            stored = dict(json.loads(run.status.read_bytes()))
-        except (OSError, ValueError, TypeError):
+        if not (stored := read_stored(run.status)):
             return None
-        status = cls(**{key.name: stored[key.name] for key in dataclasses.fields(cls) if key.name in stored})
+        status = cls(**fields_of(cls, stored))
         with contextlib.suppress(OSError):
             if status.state == "running":
                 status.heartbeat = max(status.heartbeat, run.restarting.stat().st_mtime)
         return status
 
+    @classmethod
+    def to_show(cls, run: RunFolder) -> "Status":
+        """For lists of runs, which one run must not break. The state is `unknown` if the file cannot be used."""
+        try:
+            return (cls.read(run) or cls(state="unknown")).as_of_now()
+        except NewerFormatError as error:
+            return cls(state="unknown", error=str(error))
+
     def write(self, run: RunFolder) -> None:
-        """A full disk takes no new file, so a live run's has room to spare, and can be written over."""
+        """A live run's file is padded with spaces, so that on a full disk it can still be overwritten in place."""
         self.heartbeat = time.time()
         text = json.dumps(dataclasses.asdict(self), indent=2)
         try:
-            write_text(run.status, text + " " * _SPARE_BYTES * (self.state == "running") + "\n")
+            write_text(run.status, text + " " * (_SPARE_BYTES if self.state == "running" else 0) + "\n")
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not run.status.exists():
                 raise

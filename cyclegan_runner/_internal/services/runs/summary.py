@@ -27,14 +27,14 @@ def best_scores(run: RunFolder) -> list[str]:
     with contextlib.suppress(OSError):
         scores = newest_scores(run)
         for name, card in best_cards(run).items():
-            if "score" in card:
-                baseline = _beside_baseline(scores, f"{name}/{card['metric']}")
-                lines.append(f"Best {name}: epoch {card['epoch']}, {card['metric']} {card['score']:.4g}{baseline}")
+            if card.score is not None:
+                baseline = _beside_baseline(scores, f"{name}/{card.metric}")
+                lines.append(f"Best {name}: epoch {card.epoch}, {card.metric} {card.score:.4g}{baseline}")
     return lines
 
 
 def newest_scores(run: RunFolder) -> dict[str, float]:
-    """Those of the last scored epoch."""
+    """The scores of the last epoch that has any."""
     for row in reversed(read_metrics(run)):
         if scores := {key.removeprefix("eval/"): value for key, value in row.items() if key.startswith("eval/")}:
             return scores

@@ -1,0 +1,80 @@
+"""Brings the settings that a run has stored up to date, whichever release wrote them.
+
+A stored config has no format number. It lists every key of its time, so its keys tell its age.
+"""
+
+import re
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner._internal.ground.config.validation import check_keys
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import NOT_IN_WANDB_PROJECTS
+
+# For each key that was added after the first release: the value that describes what runs did until then.
+# A stored run gets these, and never today's defaults, which may change.
+BEFORE_THE_KEY_EXISTED: Tree = {
+    "dataset": {
+        "val_fraction": 0,
+        "splits_may_overlap": True,
+        "masks_a": None,
+        "masks_b": None,
+        "labels": [],
+        "pages": "channels",
+        "slice_axis": "auto",
+        "pixel_size": None,
+        "cache_megabytes": 2000,
+        "skip_formats": ["animation", "avif", "dicom", "heic", "nifti", "scene", "slide", "video"],
+        "data_loader": {"options": {}},
+    },
+    "model": {
+        "features": "timm/resnet18.a1_in1k",
+        "losses": {},
+        "options": {},
+        "generator": {"options": {}, "pixel_weight": 0.2, "feature_weight": 1, "keep_weight": 0},
+        "discriminator": {"options": {}},
+    },
+    "trainer": {"recompute": False, "callbacks": {}},
+    "evaluation": {"inception": False, "metrics": {}},
+    "notify": {"warnings": True, "private": "auto"},  # Privacy is the exception: an old run gets today's protection.
+    "tracking": {"mlflow": False, "wandb": False},
+}
+
+
+def is_written_by_a_run(settings: Tree) -> bool:
+    return tree.get(settings, "exp.source_dir", ...) is not ...
+
+
+def migrated(settings: Tree, source: str) -> Tree:
+    """Rewrites the keys and values that no longer exist, and refuses keys that this release does not know."""
+    for migrate in (_replace_reading_rules, _drop_old_privacy_default, _mend_wandb_names):
+        settings = migrate(settings)
+    try:
+        return check_keys(settings, source)
+    except UsageError as error:
+        raise UsageError(f"{error} If a newer release has written this file, upgrade cyclegan-runner.") from None
+
+
+def _replace_reading_rules(settings: Tree) -> Tree:
+    """`dataset.reading_rules` was 1 for a run that read files as the first release did, and otherwise 2."""
+    if (rules := tree.get(settings, "dataset.reading_rules")) is None:
+        return settings
+    at_first = {key: BEFORE_THE_KEY_EXISTED["dataset"][key] for key in ("pages", "skip_formats")}
+    replacement = at_first if rules == 1 else {"skip_formats": []}
+    return tree.merge(tree.without(settings, "dataset.reading_rules"), {"dataset": replacement})
+
+
+def _drop_old_privacy_default(settings: Tree) -> Tree:
+    """Until `auto` and `splits_may_overlap` came, every run stored `notify.private: false`. Nobody chose that."""
+    is_from_before_auto = tree.get(settings, "dataset.splits_may_overlap") is None
+    is_default = is_from_before_auto and not tree.get(settings, "notify.private")
+    return tree.without(settings, "notify.private") if is_default else settings
+
+
+def _mend_wandb_names(settings: Tree) -> Tree:
+    """The config once took tags and projects that W&B refuses."""
+    if not isinstance(wandb := tree.get(settings, "tracking.wandb"), dict):
+        return settings
+    tags = [str(tag)[:64] for tag in wandb.get("tags", ()) if tag]
+    project = re.sub(NOT_IN_WANDB_PROJECTS, "-", wandb.get("project") or "")[:128] or None
+    return tree.merge(settings, tree.nest("tracking.wandb", {"tags": tags, "project": project}))

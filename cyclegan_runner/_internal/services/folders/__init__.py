@@ -1,0 +1,1 @@
+"""Finds the image files in folders, without reading their pixels."""

@@ -1,1 +1,0 @@
-"""Finding, reading and writing image files. Never imports TensorFlow."""

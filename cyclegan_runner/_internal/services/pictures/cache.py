@@ -1,0 +1,30 @@
+"""Keeps decoded pixels in memory, up to a size."""
+
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+
+class Cache:
+    """A full cache takes nothing new, which suits shuffled passes best. With `evicts`, it drops its oldest entry."""
+
+    def __init__(self, megabytes: float = 0, evicts: bool = False) -> None:
+        self._room, self._evicts = megabytes * 1e6, evicts
+        self._entries: dict[Hashable, tuple[Any, int]] = {}
+        self._lock = threading.Lock()
+        self.is_full = not megabytes
+
+    def get(self, key: Hashable) -> Any:
+        return self._entries.get(key, (None,))[0]
+
+    def put(self, key: Hashable, value: Any, size: int) -> None:
+        with self._lock:
+            if key in self._entries:
+                return
+            while self._evicts and self._entries and size > self._room:
+                self._room += self._entries.pop(next(iter(self._entries)))[1]
+            if size > self._room:
+                self.is_full = True
+            else:
+                self._entries[key] = value, size
+                self._room -= size

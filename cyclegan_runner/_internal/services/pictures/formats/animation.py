@@ -1,0 +1,48 @@
+"""Animated GIF, PNG and WebP, through Pillow."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageSequence
+
+from cyclegan_runner._internal.ground.system.atomic import atomically
+from cyclegan_runner._internal.services.pictures.decoded import Decoded
+from cyclegan_runner._internal.services.pictures.formats.header import Header
+from cyclegan_runner._internal.services.pictures.formats.photo import Photo
+from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow, open_any_size
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs
+
+
+class Animation(Photo):
+    axes, is_plain, is_film = "TYX", False, True
+
+    def __init__(self, path: Path, reading: Reading, image: Any) -> None:
+        super().__init__(path, reading, image)
+        self.kind, self._format = f"animated {self.kind}", self.kind
+        self.stack, self.run_length = [("frame", image.n_frames)], image.n_frames
+        reading.check_size(image.height, image.width, 4 * image.n_frames)  # Pillow holds all frames to write them.
+
+    @classmethod
+    def open(cls, header: Header, reading: Reading) -> Reader | None:
+        return super().open(header, reading) if getattr(header.image, "n_frames", 1) > 1 else None
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        with self.path.open("rb") as file:
+            image = open_any_size(file)
+            for number in numbers:
+                image.seek(number)
+                yield decode_pillow(image)
+
+    def result_suffix(self, target: Intensity) -> str:
+        return f".{self._format.lower()}"
+
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        first, *others = (Image.fromarray(target.for_display(plane)) for plane in slabs)
+        with self.path.open("rb") as file:
+            image = open_any_size(file)
+            loop = {"loop": image.info["loop"]} if "loop" in image.info else {}
+            durations = [frame.copy().info.get("duration", 0) for frame in ImageSequence.Iterator(image)]
+        with atomically(paths[0]) as partial:
+            first.save(partial, self._format, save_all=True, append_images=others, duration=durations, **loop)

@@ -1,0 +1,123 @@
+"""DICOM files and series, through pydicom. Of a header's personal values, only the patient's id is read."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.system.extras import need
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, cast, decoding
+from cyclegan_runner._internal.services.pictures.formats.dicom_placement import Placement, holder_of
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import SLICE, NoImageError, Reader, Reading, Slabs
+
+
+class Dicom(Reader):
+    kind = "DICOM"
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path, reading)
+        header = read_header(path)
+        if "Rows" not in header:
+            if "Image" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", "Image"):
+                raise ImageError("the DICOM file is truncated")
+            raise NoImageError("is a DICOM file that holds no picture")
+        self._plane = int(header.Rows), int(header.Columns)
+        self.channels = 3 if header.PhotometricInterpretation == "PALETTE COLOR" else int(header.SamplesPerPixel)
+        reading.check_size(*self._plane, self.channels)
+        self._per_file = int(header.get("NumberOfFrames") or 1)
+        self.has_absolute_units = header.get("Modality") == "CT"
+        self._is_rescaled = any(_rescale(header, frame) != (1, 0) for frame in {0, self._per_file - 1})
+        self._is_rescaled |= "ModalityLUTSequence" in header
+        self._place(Placement.of(header))
+        self._order = self._placement.height, int(header.get("InstanceNumber") or 0), path
+        self.series_id, self.patient = (
+            str(header.get(key) or "").strip() for key in ("SeriesInstanceUID", "PatientID")
+        )
+        if self._per_file == 1 and self.series_id:
+            self.series = self.series_id, self._plane, self.channels, *np.round(self._placement.directions.ravel(), 2)
+
+    def _place(self, placement: Placement) -> None:
+        self._placement = placement
+        self.stack, self.grid = placement.stack_and_grid(self._plane)
+        self.axes = "".join("Z" if name == SLICE else "T" for name, _ in self.stack) + "YX"
+
+    def join(self, others: list[Self]) -> None:
+        """Orders the files along the slices' normal."""
+        parts = sorted([self, *others], key=lambda part: part._order)  # noqa: SLF001
+        self._is_rescaled = any(part._is_rescaled for part in parts)  # noqa: SLF001
+        self.files = [part.path for part in parts]
+        positions = np.concatenate([part._placement.positions for part in parts])  # noqa: SLF001
+        self._place(replace(self._placement, positions=positions))
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        for number, in_file in itertools.groupby(numbers, lambda number: number // self._per_file):
+            with _blaming(file := self.files[number]):
+                header = read_header(file)
+                yield from (self._frame(file, header, plane % self._per_file) for plane in in_file)
+
+    def _frame(self, file: Path, header: Any, frame: int) -> Decoded:
+        from pydicom import pixels
+
+        values = _stored_values(file, header, frame)
+        if header.PhotometricInterpretation == "PALETTE COLOR":
+            return Decoded(pixels.apply_color_lut(values, header))
+        if header.PhotometricInterpretation == "MONOCHROME1":  # Its lowest value is white.
+            values = (-1 if header.PixelRepresentation else 2**header.BitsStored - 1) - values
+        if "ModalityLUTSequence" in header:
+            values = pixels.apply_modality_lut(values, header)
+        if self._is_rescaled:
+            slope, intercept = _rescale(header, frame)
+            values = cast(values * slope + intercept, "float32")
+        return Decoded(np.atleast_3d(values.astype(values.dtype.newbyteorder("="))))
+
+    def result_suffix(self, target: Intensity) -> None:
+        return None
+
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        from cyclegan_runner._internal.services.pictures.formats.dicom_derived import write_series
+
+        write_series(map(read_header, self.files), paths, slabs, target)
+
+
+@contextlib.contextmanager
+def _blaming(file: Path) -> Iterator[None]:
+    """Notes on an error which file of the series has caused it."""
+    try:
+        with decoding():
+            yield
+    except ImageError as error:
+        error.file = file
+        raise
+
+
+def read_header(path: Path, with_pixels: bool = False) -> Any:
+    pydicom = need("pydicom", "medical", "Reading DICOM")
+    # pydicom's warning about a malformed name or date would quote the patient's value.
+    pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+    header = pydicom.dcmread(path, stop_before_pixels=not with_pixels, force=True)
+    header.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
+    return header
+
+
+def _stored_values(path: Path, header: Any, frame: int) -> np.ndarray:
+    from pydicom import pixels
+
+    syntax = header.file_meta.TransferSyntaxUID
+    is_seekable = header.preamble is not None and not syntax.is_deflated
+    try:
+        return np.asarray(pixels.pixel_array(path if is_seekable else read_header(path, True), index=frame))
+    except RuntimeError as error:
+        if "missing dependencies" not in str(error):
+            raise
+        raise ImageError(f"is stored as {syntax.name}, which needs a decoder: pip install python-gdcm") from None
+
+
+def _rescale(header: Any, frame: int) -> tuple[float, float]:
+    """The slope and the intercept."""
+    holder = holder_of(header, frame, "PixelValueTransformationSequence")
+    return float(holder.get("RescaleSlope") or 1), float(holder.get("RescaleIntercept") or 0)

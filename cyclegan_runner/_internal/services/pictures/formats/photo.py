@@ -1,0 +1,82 @@
+"""Photos and drawings, through Pillow."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, Decoded, cast
+from cyclegan_runner._internal.services.pictures.formats.header import Header
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import write_image
+from cyclegan_runner._internal.services.pictures.formats.pillow import (
+    decode_pillow,
+    open_any_size,
+    usual_alpha,
+    usual_mode,
+)
+from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.view import cover_factor
+
+
+class Photo(Reader):
+    is_plain = True
+
+    def __init__(self, path: Path, reading: Reading, image: Image.Image) -> None:
+        super().__init__(path, reading)
+        self.kind, self.channels = str(image.format), Image.getmodebands(usual_mode(image))
+        reading.check_size(image.height, image.width, len(image.getbands()))
+        # Asking a PNG for its orientation would decode the whole picture.
+        is_turned = self.kind != "PNG" and image.getexif().get(ORIENTATION_TAG, 1) in (5, 6, 7, 8)
+        self.grid = Grid.plain(image.size if is_turned else image.size[::-1])
+        self._dpi = image.info.get("dpi")
+
+    @classmethod
+    def open(cls, header: Header, reading: Reading) -> Reader | None:
+        return cls(header.path, reading, header.image)
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        with self.path.open("rb") as file:
+            header = file.read(26)
+            image = open_any_size(file)
+            if self.reading.must_cover and math.prod(self.grid.shape) > LARGE_PIXELS:
+                # JPEG can decode at a lower resolution. Ask for twice what is needed: our own filter is the better one.
+                scale = 2 * cover_factor(self.grid.shape, self.reading.must_cover)
+                image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+            if self.kind == "PPM" and (deep := _deep_ppm(file, image)):
+                yield deep
+                return
+            decoded = decode_pillow(image)
+            # Pillow drops the low byte of 16-bit colour, and misses the transparency of grey PNGs under 8 bits.
+            if self.kind == "PNG" and (header[24] == 16 or (header[25] == 0 and "transparency" in image.info)):
+                import imagecodecs
+
+                file.seek(0)
+                pixels = np.atleast_3d(imagecodecs.png_decode(file.read()))
+                decoded = decoded._replace(pixels=pixels, alpha=usual_alpha(pixels))
+            elif image.mode == "I":  # How Pillow holds a 16-bit PNM.
+                decoded = decoded._replace(pixels=decoded.pixels.astype(np.uint16))
+        yield decoded
+
+    def result_suffix(self, target: Intensity) -> str:
+        fits_png = target.channels in (1, 3) or (target.channels == 4 and not target.data_channels)
+        return ".png" if fits_png and target.dtype in ("uint8", "uint16") else ".tif"
+
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        write_image(paths[0], next(slabs), self._dpi, target.data_channels)
+
+
+def _deep_ppm(file: BinaryIO, image: Any) -> Decoded | None:
+    """Decodes a colour PPM of over 8 bits, which Pillow would cut to 8. The file's white becomes 65535."""
+    tile = image.tile[0]
+    if image.mode != "RGB" or isinstance(tile.args, str) or (white := tile.args[-1]) < 256:
+        return None
+    file.seek(tile.offset)
+    values = np.array(file.read().split(), int) if tile.codec_name == "ppm_plain" else np.frombuffer(file.read(), ">u2")
+    return Decoded(
+        cast(values[: 3 * image.width * image.height] * (65535 / white), "uint16").reshape(image.height, image.width, 3)
+    )

@@ -1,0 +1,56 @@
+"""What a TIFF says of its pixels' size: in ImageJ's description, in OME-XML, or in its resolution tags."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
+
+_MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4} | dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0)
+_MICRONS_BY_TAG = {2: 25_400, 3: 10_000}  # An inch and a centimetre.
+_IMAGEJ_KEYS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit", "fps", "xorigin", "yorigin", "zorigin")
+
+
+@dataclass(frozen=True)
+class Scales:
+    tags: dict[str, Any]  # Keyword arguments with which `tifffile.imwrite` states the same sizes.
+    metadata: dict[str, Any]  # The same, for its `metadata` argument.
+    microns: list[float]  # A pixel's depth, height and width. 0 where the file does not say.
+
+    @classmethod
+    def of(cls, tiff: Any, is_slide: bool = False) -> "Scales":
+        """Resolution tags usually give a size in print. They count as a real size only if the file `is_slide`."""
+        page, metadata = tiff.series[0].keyframe, {}
+        x, y = (page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution"))
+        tags = {"resolution": (x, y), "resolutionunit": page.resolutionunit} if all((*x, *y)) else {}
+        sides = [y[1] / y[0], x[1] / x[0]] if tags else [0, 0]
+        microns = [0, *(side * _MICRONS_BY_TAG.get(page.resolutionunit, 0) if is_slide else 0 for side in sides)]
+        if tiff.is_ome:
+            pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
+            stated = {} if pixels is None else pixels.attrib
+            metadata = {key: stated[key] for key in stated if key.startswith(("PhysicalSize", "TimeIncrement"))}
+            for axis, key in enumerate(f"PhysicalSize{letter}" for letter in "ZYX"):
+                size = float(stated.get(key, 0)) * _MICRONS.get(stated.get(f"{key}Unit", "µm"), 0)
+                microns[axis] = size or microns[axis]
+        elif tiff.is_imagej:
+            metadata = {
+                key: re.sub("[µμ]", "u", value) if isinstance(value, str) else value  # The description must be ASCII.
+                for key, value in tiff.imagej_metadata.items()
+                if key in _IMAGEJ_KEYS
+            }
+            units = (metadata.get(key, metadata.get("unit", "")) for key in ("zunit", "yunit", "unit"))
+            sizes = zip([float(metadata.get("spacing", 1)), *sides], units, strict=True)
+            microns = [abs(size) * _MICRONS.get(unit, 0) for size, unit in sizes]
+        return cls(tags, metadata, microns)
+
+    def grid(self, shape: Shape) -> Grid:
+        return grid_in_microns(shape, self.microns[-len(shape) :])
+
+
+def grid_in_microns(shape: Shape, microns: list[float]) -> Grid:
+    """A side that is not stated is taken to equal the pixel's width. Without a width, the grid has no unit."""
+    if not 0 < microns[-1] < math.inf:
+        return Grid.plain(shape)
+    return Grid.plain(shape, [side if 0 < side < math.inf else microns[-1] for side in microns], "µm")

@@ -1,0 +1,145 @@
+"""Where a picture's pixels lie. Axes are always in array order: (y, x), or (z, y, x) for a volume."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Shape = tuple[int, ...]
+_ROUNDING = 1e-6  # In pixels. A position this close to a pixel's edge is on that edge.
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box, in the pixels of some grid. Pixel i reaches from i to i + 1, so a box may cut through pixels."""
+
+    start: tuple[float, ...]
+    stop: tuple[float, ...]
+
+    @classmethod
+    def of(cls, shape: Iterable[float], start: Iterable[float] | None = None) -> "Region":
+        """The box of this shape whose first corner is at `start`, or at the grid's own first corner."""
+        sides = tuple(shape)
+        corner = (0,) * len(sides) if start is None else tuple(start)
+        return cls(corner, tuple(map(operator.add, corner, sides)))
+
+    @property
+    def extent(self) -> tuple[float, ...]:
+        return tuple(map(operator.sub, self.stop, self.start))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(round, self.extent))
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """Indexes the pixels that the box touches."""
+        return tuple(map(slice, map(math.floor, self.start), map(math.ceil, self.stop)))
+
+    def is_pixels_of_shape(self, shape: Shape) -> bool:
+        """Whether the box is whole pixels, as many as `shape` says, so that slicing reads it without resampling."""
+        return self.extent == shape and all(start % 1 == 0 for start in self.start)
+
+    def within(self, shape: Shape) -> "Region":
+        """The part of the box that is inside a grid of this shape."""
+        return Region(tuple(max(0, start) for start in self.start), tuple(map(min, self.stop, shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A picture's shape, and the place of its pixels in the world.
+
+    Example:
+        small = scan.resized((64, 128, 128))  # The same extent, in fewer pixels.
+        patch = small.part(Region.of((32, 32, 32), start=(8, 0, 40)))
+        scan.region_of(patch)  # Where the patch is, in the scan's own pixels.
+    """
+
+    shape: Shape
+    affine: np.ndarray
+    """(3, axes + 1): the step in the world along each axis, and then the first pixel's outer corner.
+
+    A scan's world is DICOM's: x grows to the patient's left, y to the back and z to the head.
+    """
+    unit: str = ""
+    """The world's: "µm", "mm", "m" or "°". Empty if the file does not say how large its pixels are."""
+    is_placed: bool = False
+    """Whether the file also says where in the world it lies, as scans and maps do."""
+
+    @classmethod
+    def plain(cls, shape: Shape, spacing: Sequence[float] = (), unit: str = "") -> "Grid":
+        """A grid that lies nowhere in particular."""
+        affine = np.eye(3, len(shape) + 1)
+        affine[:, :-1] *= spacing or 1
+        affine[:, -1] = 0
+        return cls(shape, affine, unit)
+
+    @classmethod
+    def stated(cls, shape: Shape, steps: ArrayLike, centre: ArrayLike, unit: str, is_placed: bool = True) -> "Grid":
+        """From a header's step along each axis, and its first pixel's centre. A plain grid if those make no sense."""
+        axes = np.transpose(steps)
+        affine = np.column_stack([axes, centre - axes.sum(axis=1) / 2])
+        is_usable = np.isfinite(affine).all() and np.linalg.matrix_rank(axes) == len(shape)
+        return cls(shape, affine, unit, is_placed) if is_usable else cls.plain(shape)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """A pixel's length along each axis, in `unit`."""
+        return tuple(np.linalg.norm(self.affine[:, :-1], axis=0).tolist())
+
+    def resized(self, shape: Shape) -> "Grid":
+        """The same extent, divided into other pixels."""
+        return self if shape == self.shape else self.part(Region.of(self.shape), shape)
+
+    def scaled(self, factor: float) -> "Grid":
+        """The same extent, with `factor` times the pixels along each axis."""
+        return self.resized(tuple(max(1, round(side * factor)) for side in self.shape))
+
+    def part(self, region: Region, shape: Shape | None = None) -> "Grid":
+        """The grid of a region: with pixels as large as this grid's, or divided into `shape`."""
+        shape = shape or region.shape
+        affine = self.affine * [*map(operator.truediv, region.extent, shape), 1]
+        affine[:, -1] = self.affine @ [*region.start, 1]
+        return Grid(shape, affine, self.unit, self.is_placed)
+
+    def slice(self, z: int) -> "Grid":
+        """The 2-D grid through the middle of one slice of a volume."""
+        affine = self.affine[:, 1:].copy()
+        affine[:, -1] += (z + 0.5) * self.affine[:, 0]
+        return Grid(self.shape[1:], affine, self.unit, self.is_placed)
+
+    def transposed(self) -> "Grid":
+        """A 2-D grid with its rows and columns swapped."""
+        return Grid(self.shape[::-1], self.affine[:, [1, 0, 2]], self.unit, self.is_placed)
+
+    def region_of(self, other: "Grid") -> Region:
+        """Where another grid lies, in this one's pixels. Its axes must run the same way as this one's."""
+        relative = other.affine.copy()
+        relative[:, -1] -= self.affine[:, -1]
+        rows = (self._world_to_pixels @ relative).tolist()
+        starts, steps = [row.pop() for row in rows], [row.pop(axis) for axis, row in enumerate(rows)]
+        if min(steps) <= 0 or max(abs(sideways) for row in rows for sideways in row) > _ROUNDING:
+            raise ValueError("the two grids are turned against each other")
+        stops = (start + step * side for start, step, side in zip(starts, steps, other.shape, strict=True))
+        return Region(tuple(map(_snapped, starts)), tuple(map(_snapped, stops)))
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether both have one shape, and each pixel lies within half a pixel of its counterpart."""
+        if self.shape != other.shape:
+            return False
+        outermost = np.array(list(itertools.product(*((0.5, side - 0.5) for side in self.shape), [1])))
+        return bool(np.abs(outermost @ (self.affine - other.affine).T).max() <= min(self.spacing) / 2)
+
+    @functools.cached_property
+    def _world_to_pixels(self) -> np.ndarray:
+        axes = self.affine[:, :-1]
+        return np.linalg.solve(axes.T @ axes, axes.T)
+
+
+def _snapped(position: float) -> float:
+    return round(position) if abs(position - round(position)) < _ROUNDING else position

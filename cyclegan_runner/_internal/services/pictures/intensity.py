@@ -1,0 +1,83 @@
+"""Between the values in a file and the −1…1 that a network sees."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.decoded import cast, type_range
+
+if TYPE_CHECKING:
+    from cyclegan_runner._internal.services.pictures.reader import Readable
+
+
+@dataclass(frozen=True)
+class Intensity:
+    """What the values of one domain's pictures mean. Model cards store these fields, under these names."""
+
+    channels: int = 3
+    dtype: str = "uint8"
+    value_range: tuple[float, float] | None = None
+    """The values that become −1 and 1. None means black and white in each file's own pixel type."""
+    own_range: bool = False
+    """Each input is scaled by its own percentiles. `value_range` is then a typical file's, and is used for results."""
+    classes: tuple[tuple[float, ...], ...] | None = None
+    """For label maps: the colour of each class."""
+    data_channels: bool = False
+    """The channels are measurements, such as stains or bands, and not red, green, blue and alpha."""
+
+    @property
+    def is_labels(self) -> bool:
+        return bool(self.classes)
+
+    def fitted_to(self, source: "Readable") -> "Intensity":
+        """With the range fixed for one picture or file, so that all its parts are scaled alike."""
+        value_range = source.percentiles if self.own_range else self.value_range or type_range(source.dtype)
+        return replace(self, value_range=value_range, own_range=False)
+
+    def to_network(self, pixels: np.ndarray) -> np.ndarray:
+        low, high = self.value_range or type_range(pixels.dtype)
+        values = pixels.astype(np.float32)
+        values -= np.float32((low + high) / 2)
+        values *= np.float32(2 / (high - low))
+        return np.clip(values, -1, 1, out=values)
+
+    def from_network(self, values: np.ndarray) -> np.ndarray:
+        low, high = self.value_range or type_range(self.dtype)
+        pixels = (np.clip(values, -1, 1) + 1) * np.float32((high - low) / 2) + np.float32(low)
+        return cast(_nearest_class(pixels, np.array(self.classes)) if self.classes else pixels, self.dtype)
+
+    def for_display(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels of this domain as 8-bit RGB, for formats that hold nothing else."""
+        return as_rgb(pixels) if self.dtype == "uint8" else as_rgb8(self.to_network(pixels))
+
+    def is_colour(self, input_is_colour: bool) -> bool:
+        """Whether a TIFF should call the channels RGB or RGBA. Four channels follow the input's example."""
+        return not self.data_channels and (self.channels == 3 or (self.channels == 4 and input_is_colour))
+
+
+def percentile_range(values: np.ndarray) -> tuple[float, float]:
+    """The 0.5th and 99.5th percentiles; or, if almost all values are the same, the lowest and the highest."""
+    low, high = np.percentile(values, [0.5, 99.5]).tolist()
+    if low == high:
+        low, high = float(values.min()), float(values.max())
+    return low, high if high > low else low + max(1, abs(low))
+
+
+def as_rgb(values: np.ndarray) -> np.ndarray:
+    """(…, channels) as three channels to look at: grey repeated, or the first three."""
+    count = values.shape[-1]
+    return values[..., [0, 0, 0] if count == 1 else [0, 1, 0] if count == 2 else [0, 1, 2]]
+
+
+def as_rgb8(values: np.ndarray) -> np.ndarray:
+    """A network's (…, channels) in −1…1 as 8-bit RGB."""
+    return Intensity().from_network(as_rgb(np.nan_to_num(values)))
+
+
+def _nearest_class(pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    nearest, least = np.zeros(pixels.shape[:-1], np.uint8), np.full(pixels.shape[:-1], np.inf)
+    for number, colour in enumerate(classes):
+        distance = np.square(pixels - colour).sum(axis=-1)
+        nearest[distance < least], least = number, np.minimum(distance, least)
+    return np.asarray(classes[nearest])

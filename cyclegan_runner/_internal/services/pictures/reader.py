@@ -1,0 +1,210 @@
+"""The two things that pixels can be read from: a `Reader` for a file, and a `Picture` in memory."""
+
+import copy
+import functools
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ChannelError, Decoded, ImageError, decoding, finished
+from cyclegan_runner._internal.services.pictures.formats.header import Header
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, percentile_range
+from cyclegan_runner._internal.services.pictures.resampling import pixels_needed, resample
+from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
+
+Slabs = Iterator[np.ndarray]  # A result in parts, in order: each plane or, for a scene, bands of rows from the top.
+LARGE_PIXELS = 1e6  # Smaller photos decode quickly, so they are neither decoded at a lower resolution nor cached.
+SLICE = "slice"  # The name in `Reader.stack` of a volume's z axis.
+_SAMPLED_PLANES, _SAMPLED_PIXELS = 512, 2**23
+
+
+class NoImageError(ImageError):
+    """The file is to be skipped without complaint, as a DICOMDIR is."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read files. The `dataset` keys of the same names say more."""
+
+    channels: int = 3
+    max_megapixels: float = MAX_MEGAPIXELS
+    pages: str = "auto"  # Or "fitting": pages are channels if that gives the wanted number, and otherwise slices.
+    slice_axis: str | int = "auto"
+    skip_formats: tuple[str, ...] = ()
+    must_cover: Shape | None = None  # A large photo may be decoded at a lower resolution that still covers this.
+    cache: Cache = field(default_factory=Cache)
+
+    def check_size(self, height: int, width: int, channels: int) -> None:
+        """Call it before decoding this much at once."""
+        if height * width * max(1, channels / 4) > self.max_megapixels * 1e6:
+            raise ImageError(
+                f"{width}×{height}×{channels} is over the limit of {self.max_megapixels:g} megapixels "
+                "(raise dataset.max_megapixels, or --max-megapixels in translate)"
+            )
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Pixels in memory, and where they lie."""
+
+    values: np.ndarray
+    """(*axes, channels). They span `grid`, but a large photo's may have been decoded at a lower resolution."""
+    grid: Grid
+    reader: "Reader"
+    is_scene: bool = False
+    """It is a window of a slide or scene."""
+    foreground: float = 1
+    """The share of such a window that shows something, and not glass or no-data."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def percentiles(self) -> tuple[float, float]:
+        """A photo's own. A slice, frame or window has those of its whole file."""
+        return percentile_range(self.values) if self.reader.is_plain and not self.is_scene else self.reader.percentiles
+
+    def read(self, on: Grid, *, nearest: bool = False) -> "Picture":
+        """This picture, or a part of it, resampled to the grid `on`. Labels and masks need `nearest`."""
+        region = self.grid.resized(self.values.shape[:-1]).region_of(on)
+        return Picture(resample(self.values, region, on.shape, nearest), on, self.reader, self.is_scene)
+
+
+class Reader(ABC):
+    """A file, or a series of files. Making one reads only headers.
+
+    A file has one or more frames, such as time points, and each frame lies on `grid`. A plane is one slice of one
+    frame. A subclass describes its file in the attributes, decodes planes, and writes a result in the file's form.
+    """
+
+    kind: str  # The format's name, for people.
+    grid: Grid
+    channels: int  # As stored.
+    stack: Sequence[tuple[str, int]] = ()  # The name and length of each axis that numbers planes, the slowest first.
+    axes = "YX"  # For people.
+    series: Hashable = None  # The same for all files that `join` into one volume.
+    series_id = patient = ""  # A DICOM header's ids. They keep splits apart, and are never shown or stored.
+    is_plain = False  # One picture in one file.
+    is_scene = False  # A slide or map, which is read in windows.
+    is_film = False  # A video or animation.
+    has_data_channels = False  # Its channels are not red, green, blue and alpha.
+    has_absolute_units = False
+    skips_empty = False  # Training leaves out its planes of one flat value.
+    can_be_recut = False  # It follows `Reading.slice_axis`.
+    run_length = 1  # How many planes in a row cost little more to decode than one.
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading = path, reading
+        self.files = [path]
+
+    @classmethod
+    def open(cls, header: Header, reading: Reading) -> "Reader | None":
+        """The reader for a file that has this format's signature. None passes the file on to the next format."""
+        return cls(header.path, reading)
+
+    def join(self, others: list[Self]) -> None:
+        """Becomes the reader of this file and the other files of its `series`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        """The planes of these ascending numbers."""
+
+    @abstractmethod
+    def result_suffix(self, target: Intensity) -> str | None:
+        """The extension of the result's file. None if each of `files` has a result of its own name."""
+
+    @abstractmethod
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        """Writes a translation of this file in the same form, and with the same geometry."""
+
+    @property
+    def plane_shape(self) -> Shape:
+        return self.grid.shape[-2:]
+
+    @property
+    def plane_count(self) -> int:
+        return math.prod(length for _, length in self.stack)
+
+    def read(self, on: Grid, frame: int = 0, *, nearest: bool = False) -> Picture:
+        """One frame, or a part of it, resampled to the grid `on`. Only the slices that are needed are decoded."""
+        if len(self.grid.shape) == 2:
+            return self.picture(frame).read(on, nearest=nearest)
+        slices = pixels_needed(self.grid, on).slices[0]
+        values = np.stack([picture.values for picture in self.pictures(self._plane_numbers[frame, slices].tolist())])
+        stored = self.grid.part(Region.of(values.shape[:-1], (slices.start, 0, 0)))
+        return Picture(values, stored, self).read(on, nearest=nearest)
+
+    def pictures(self, numbers: Sequence[int] | None = None) -> Iterator[Picture]:
+        """All planes, or those of these ascending numbers, in one pass over the file. Each is 2-D and upright."""
+        numbers = range(self.plane_count) if numbers is None else numbers
+        self._refuse_to_mix_data()
+        with decoding():
+            for number, decoded in zip(numbers, self._decode(numbers), strict=True):
+                values, grid = finished(decoded, self.reading.channels), self._grid_of_plane(number)
+                # A PNG may state its orientation only after its pixels, so the header can have the sides swapped.
+                is_turned = (values.shape[0] - values.shape[1]) * (grid.shape[0] - grid.shape[1]) < 0
+                yield Picture(values, grid.transposed() if is_turned else grid, self, self.is_scene)
+
+    def picture(self, number: int = 0) -> Picture:
+        [picture] = self.pictures([number])
+        return picture
+
+    def middle(self) -> tuple[int, str]:
+        """The number of the plane in the middle, and where that is in words: `slice 3 of 5`."""
+        number = functools.reduce(lambda number, axis: number * axis[1] + axis[1] // 2, self.stack, 0)
+        return number, ", ".join(f"{name} {n // 2 + 1} of {n}" for name, n in reversed(self.stack) if n > 1)
+
+    def sampled_values(self) -> np.ndarray:
+        """Values from all over the file: every one, unless the file is large."""
+        numbers = range(0, self.plane_count, math.ceil(self.plane_count / _SAMPLED_PLANES))
+        step = (1 + len(numbers) * math.prod(self.plane_shape) // _SAMPLED_PIXELS) | 1  # Odd, to visit all columns.
+        planes = (picture.values for picture in self.pictures(numbers))
+        return np.concatenate([plane.reshape(-1, plane.shape[2])[::step].flatten() for plane in planes])
+
+    @functools.cached_property
+    def percentiles(self) -> tuple[float, float]:
+        return percentile_range(self.sampled_values())
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype:
+        """The type of the decoded pixels, which is not always the type in the header."""
+        return self.read(self.grid.part(Region.of([1] * len(self.grid.shape)))).dtype
+
+    def with_channels(self, channels: int) -> Self:
+        """A reader of the same file that converts to another number of channels."""
+        other = copy.copy(self)
+        for name, _ in inspect.getmembers(type(self), lambda member: isinstance(member, functools.cached_property)):
+            vars(other).pop(name, None)
+        other.reading = replace(self.reading, channels=channels)
+        return other
+
+    @functools.cached_property
+    def _plane_numbers(self) -> np.ndarray:
+        """A volume's, by frame and slice."""
+        names, lengths = zip(*self.stack, strict=True)
+        numbers = np.arange(self.plane_count).reshape(lengths)
+        return np.moveaxis(numbers, names.index(SLICE), -1).reshape(-1, self.grid.shape[0])
+
+    def _grid_of_plane(self, number: int) -> Grid:
+        if len(self.grid.shape) == 2:
+            return self.grid
+        names, lengths = zip(*self.stack, strict=True)
+        return self.grid.slice(int(np.unravel_index(number, lengths)[names.index(SLICE)]))
+
+    def _refuse_to_mix_data(self) -> None:
+        """Stains or bands are not red, green and blue, so they cannot be converted to grey."""
+        if self.has_data_channels and self.channels != self.reading.channels:
+            raise ChannelError(self.channels, self.reading.channels)
+
+
+Readable = Reader | Picture

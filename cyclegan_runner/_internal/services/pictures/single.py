@@ -1,0 +1,53 @@
+"""Reads one picture: from a file of any kind, from Pillow, or from an array."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError
+from cyclegan_runner._internal.services.pictures.formats.opening import open_file
+from cyclegan_runner._internal.services.pictures.formats.photo import Photo
+from cyclegan_runner._internal.services.pictures.formats.pillow import usual_alpha
+from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, Reading
+from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
+
+__all__ = ["ImageError", "read_image"]
+
+
+def read_image(path: str | os.PathLike[str], channels: int = 3, max_megapixels: float = MAX_MEGAPIXELS) -> np.ndarray:
+    """Reads an image file as an upright (height, width, channels) array, in the file's own pixel type.
+
+    The content decides the format, and not the name. Grey, colour and transparency are converted to `channels`.
+    Of a stack, a volume or a video it reads the first plane, with a warning.
+    Raises `ImageError` for a file that is damaged, cannot have that many channels, or is over `max_megapixels`.
+    """
+    return first_picture(open_file(Path(path), Reading(channels, max_megapixels, pages="fitting"))).values
+
+
+def first_picture(reader: Reader) -> Picture:
+    if reader.plane_count > 1:
+        log.warning(
+            "%s has %d slices or frames, and only the first is read. The translate command takes them all.",
+            *(reader.path, reader.plane_count),
+        )
+    return reader.picture()
+
+
+def picture_of(pixels: np.ndarray | Decoded, channels: int) -> Picture:
+    """Treats pixels from a program as if they had been read from a PNG. An array is (height, width, channels)."""
+    return _InMemory(
+        pixels if isinstance(pixels, Decoded) else Decoded(pixels, usual_alpha(pixels)), channels
+    ).picture()
+
+
+class _InMemory(Photo):
+    def __init__(self, decoded: Decoded, channels: int) -> None:
+        Reader.__init__(self, Path(), Reading(channels))
+        self.grid, self._decoded = Grid.plain(decoded.pixels.shape[:2]), decoded
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        yield self._decoded

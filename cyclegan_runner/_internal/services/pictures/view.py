@@ -1,0 +1,54 @@
+"""How a network sees a file: at which scale, and with which values. Training and `translate` both go through here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Readable
+
+
+@dataclass(frozen=True)
+class View:
+    """Chooses the scale. A physical size comes first, if both the view and the file have one in the same unit."""
+
+    patch: Shape | None = None
+    """The training crop."""
+    covers_patch: bool = False
+    """Scale each picture, keeping its aspect, until it just covers `patch`. Otherwise pictures keep their size."""
+    scene_factor: float = 1
+    """Scales slides and scenes, which are far larger than the patch and are never fitted to it."""
+    spacing: float | None = None
+    """The width of a pixel as the network sees it, in `unit`."""
+    unit: str = ""
+
+    def goes_by_spacing(self, grid: Grid) -> bool:
+        return bool(self.spacing) and grid.unit == self.unit
+
+    def factor_for(self, source: Readable, zoom: float = 1) -> float:
+        """How many of the network's pixels span one of the file's. A picture then covers `zoom` times the patch."""
+        if self.spacing and self.goes_by_spacing(source.grid):
+            return source.grid.spacing[-1] / self.spacing
+        if source.is_scene:
+            return self.scene_factor
+        return zoom * cover_factor(source.grid.shape, self.patch) if self.covers_patch and self.patch else 1
+
+    def grid_for(self, source: Readable, zoom: float = 1) -> Grid:
+        """The whole of the source, in the network's pixels."""
+        return source.grid.scaled(self.factor_for(source, zoom))
+
+
+def network_input(source: Readable, grid: Grid, region: Region, intensity: Intensity) -> np.ndarray:
+    """A region of `grid` in −1…1, resampled once from the source. Beyond the grid's far edges it is mirrored."""
+    inside = region.within(grid.shape)
+    pixels = source.read(grid.part(inside), nearest=intensity.is_labels).values
+    if inside != region:
+        beyond = [(0, wanted - found) for wanted, found in zip(region.shape, inside.shape, strict=True)]
+        pixels = np.pad(pixels, [*beyond, (0, 0)], mode="symmetric")
+    return intensity.fitted_to(source).to_network(pixels)
+
+
+def cover_factor(shape: Shape, patch: Shape) -> float:
+    """The factor at which a picture of this shape just covers the patch. A 2-D patch is compared with the slices."""
+    return max(wanted / found for wanted, found in zip(patch, shape[-len(patch) :], strict=True))
