@@ -3,16 +3,18 @@
 TensorFlow is imported late, so that mistakes are reported at once and devices are chosen before it starts.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dotmap import DotMap
 
-from cyclegan_runner._internal.ground.config.limits import refuse_if_over_memory
+from cyclegan_runner._internal.ground.config.editable import LAUNCH, Origin, request_of, write_back
 from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.short_names import share_with_full_name
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.running.launch.turn import only_training_thread
+from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.services.cluster.devices import run_passes_side_by_side
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
@@ -28,7 +30,7 @@ __all__ = ["build_model_and_trainer", "get_data_loader"]
 
 def get_data_loader(config: DotMap) -> BaseDataLoader:
     """The loader that `dataset.data_loader.type` names. `config` comes from `process_config`."""
-    launch = Launch.of(config)
+    launch = _planned_launch(config)
     loader = make_loader(launch.config, lambda: launch.cluster)
     if launch.plan.split is not None:
         loader.keep_split(launch.plan.split)
@@ -37,22 +39,46 @@ def get_data_loader(config: DotMap) -> BaseDataLoader:
 
 def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tuple["BaseModel", "BaseTrainer[Any]"]:
     """The method that `model.structure` names, at its starting state. Nothing is written until `trainer.train()`."""
-    launch = Launch.of(config, for_trainer=True)
+    launch = _planned_launch(config, for_trainer=True)
     settings, cluster = launch.config, launch.cluster
     if data_loader.config is not settings:
         launch.plugin_reads.ignore_loader()
         if isinstance(data_loader.config, Config) and data_loader.config.dataset != launch.plan.config.dataset:
             log.warning("the loader was made with other dataset keys than the config now has, and keeps those.")
     if not cluster.on_gpu:
-        if launch.plan.is_new_config:
-            refuse_if_over_memory(launch.plan.config, on_cpu=True)
         run_passes_side_by_side(method_named(settings.model.structure).parallel_passes)
-    with only_training_thread(), cluster.scope():  # It seeds the process's random generators.
+    with only_training_thread(), cluster.scope():  # Building seeds the whole process's random generators.
         model, trainer_class = make_model(settings, data_loader)
+    if launch.plan.is_new_config and not cluster.on_gpu:
+        from cyclegan_runner._internal.training.memory import refuse_if_step_is_too_large
+
+        refuse_if_step_is_too_large(launch.plan.config, model)
     trainer = trainer_class(model, data_loader, cluster)
     launch.has_trainer = True
     _prepare(trainer, launch)
     return model, trainer
+
+
+def start_launch(config: DotMap, link: Link | None = None, callbacks: Sequence[Callback] = ()) -> Launch:
+    """Makes the launch that the builders will use for this config."""
+    launch = Launch(request_of(config), link, callbacks)
+    config[LAUNCH] = Origin(launch.request, config, launch)
+    write_back(config, launch.request)
+    return launch
+
+
+def _planned_launch(config: DotMap, for_trainer: bool = False) -> Launch:
+    """The config's launch, with its final values written back into the config.
+
+    A config gets a new launch if it is a copy, has been edited, or is about to train a second time.
+    """
+    is_unedited, origin = request_of(config) is config[LAUNCH].request, config[LAUNCH]
+    is_reusable = is_unedited and origin.config is config and not (for_trainer and origin.launch.has_trainer)
+    launch: Launch = origin.launch if is_reusable else start_launch(config)
+    if config[LAUNCH].request is not launch.plan.request:
+        config[LAUNCH] = Origin(launch.plan.request, config, launch)
+        write_back(config, launch.plan.request)
+    return launch
 
 
 def _prepare(trainer: "BaseTrainer[Any]", launch: Launch) -> None:
@@ -74,7 +100,7 @@ def _prepare(trainer: "BaseTrainer[Any]", launch: Launch) -> None:
 
 
 def _users_callbacks(launch: Launch) -> dict[str, Callback]:
-    """Those that run on this rank, by the names under which checkpoints keep their state."""
+    """The user's callbacks that run on this rank, by the names under which checkpoints keep their state."""
     is_master = launch.cluster.is_master
     factories = with_options("trainer.callbacks", launch.config.trainer.callbacks)
     callbacks = {name: make() for name, make in factories.items() if is_master or make.func.every_rank}

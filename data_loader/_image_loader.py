@@ -2,13 +2,13 @@
 
 import functools
 import hashlib
-import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tenacity
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
@@ -158,14 +158,14 @@ class _Column(Sequence[np.ndarray]):
         return len(self._source)
 
     def __getitem__(self, item: Any) -> Any:
-        deadline = time.monotonic() + self._patience
-        while True:
-            try:
-                pictures = self._source.read_unless_away(range(len(self))[item])
-                return crop(pictures[self._domain], self._intensity, self._source.settings)
-            except ImageError as error:  # Replacing the image would change what is scored.
-                raise UnreadableError(str(error)) from None
-            except OSError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(1)
+        tries = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(OSError),
+            wait=tenacity.wait_fixed(1),
+            stop=tenacity.stop_after_delay(self._patience),
+            reraise=True,
+        )
+        try:
+            pictures = tries(self._source.read_unless_away, range(len(self))[item])
+            return crop(pictures[self._domain], self._intensity, self._source.settings)
+        except ImageError as error:  # Replacing the image would change what is scored.
+            raise UnreadableError(str(error)) from None

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from cyclegan_runner._internal.ground.config.methods import GENERATORS
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
@@ -58,10 +59,11 @@ class Translator(BaseModel):
         network = self._parts.generator(source, target)
         crop = self.config.dataset.crop
         if (found := _output_shape(network, (*crop, source))) != (*crop, target):
+            settings = self.config.model.generator
+            multiple = row.multiple(settings) if (row := GENERATORS.get(settings.model)) else "its total stride"
             raise UsageError(
                 f"the generator turns {(*crop, source)} into {found or 'an error'}, but should give {(*crop, target)}. "
-                "dataset.image_size must be a multiple of 4 and at least 8; for projected a multiple of 16, "
-                "and for unet of 2 ** blocks."
+                f"For {settings.model}, dataset.image_size must be a multiple of {multiple}, and at least 8."
             )
         self.generators[direction] = self.add_network(direction, network, "generator", export=True)
         return self.generators[direction]

@@ -110,8 +110,11 @@ def test_mistakes_name_the_cause(text, message):
         load(text)
 
 
-def test_json_mistakes_name_the_line():
-    with pytest.raises(UsageError, match="line 2: exp is also set on line 1"):
+def test_json_keeps_names_as_typed_and_explains_mistakes():
+    assert load('{"exp.name": 1.10}', name="mine.json").exp.name == "1.10"
+    with pytest.raises(UsageError, match="too deeply"):
+        load('{"model.options.a": ' + "[" * 99 + "]" * 99 + "}", name="mine.json")
+    with pytest.raises(UsageError, match="exp is set twice"):
         load('{"exp": {"name": "a"},\n"exp": {}}', name="mine.json")
     with pytest.raises(UsageError, match="line 2: not valid JSON"):
         load('{"exp": {"name": "a"},\n}', name="mine.json")

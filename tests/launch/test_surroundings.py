@@ -1,6 +1,7 @@
 """Closed pipes, read-only homes, secrets in the wrong place, and values that would eat the machine."""
 
 import os
+import resource
 import shlex
 import sys
 import time
@@ -10,13 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.bot import TOKEN
-from support.launch import BIN, CAPPED_PYTHON, FIXTURE_RUN, ROOT, TINY, TOY, Run, command, main, train
+from support.launch import BIN, CAPPED_PYTHON, FIXTURE_RUN, PAIRS, ROOT, TINY, TOY, Run, command, main, train
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.ground.config import limits
 from cyclegan_runner._internal.ground.config.files import override, read_overrides
-from cyclegan_runner.models import networks
-from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 pytestmark = pytest.mark.usefixtures("no_report")
 NAME = 'it\'s "mine": [a] #1'
@@ -107,12 +106,17 @@ def test_a_stored_run_opens_and_resumes_whatever_the_limits(monkeypatch):
     assert train("trainer.num_epochs=3", config=TOY, checkpoint="latest").status["state"] == "finished"
 
 
-@pytest.mark.parametrize(("kind", "depth"), [("resnet", 0), ("light", 3), ("unet", 2), ("unet", 6), ("patchgan", 4)])
-def test_the_estimates_are_close_lower_bounds(kind, depth):
-    if kind == "patchgan":
-        settings = DiscriminatorConfig(filters=16, layers=depth)
-        estimate, network = limits.discriminator_parameters(settings), networks.patchgan(settings, 3)
-    else:
-        settings = GeneratorConfig(model=kind, filters=16, blocks=depth)
-        estimate, network = limits.generator_parameters(settings), getattr(networks, kind)(settings, 3, 3)
-    assert network.count_params() / 2 < estimate <= network.count_params()
+@pytest.mark.parametrize(
+    "wide",
+    [
+        ["model.generator.filters=4000", "model.generator.upsample=blur", "model.generator.downsample=blur"],
+        ["model.generator.filters=4000", "model.structure=pix2pix", *PAIRS],
+        ["model.discriminator.filters=4000", "model.discriminator.layers=3", "model.discriminator.spectral_norm=true"],
+    ],
+)
+def test_a_network_that_cannot_fit_is_refused_before_it_takes_memory(wide, monkeypatch):
+    monkeypatch.setattr(limits, "machine_memory", lambda: 16 * 10**9)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with pytest.raises(cr.UsageError, match=rf"would take over .* {wide[0].partition('=')[0]} \(4000\)"):
+        train(*wide)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 500_000

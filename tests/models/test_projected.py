@@ -164,7 +164,7 @@ def test_mistakes_are_named_at_launch(resnet18, weights, capsys):
     for override, message in [
         ("model.features=/no/such/folder", "download resnet18"),
         ("model.features=deeper", "is not a ResNet-18"),
-        ("dataset.image_size=40", "for projected a multiple of 16"),
+        ("dataset.image_size=40", "must be a multiple of 16"),
     ]:
         with pytest.raises(cr.UsageError, match=message):
             build(override, config=CONFIG)

@@ -6,12 +6,13 @@ import pytest
 
 from cyclegan_runner._internal.running.supervisor.policy import Policy
 from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED, describe_error
-from cyclegan_runner._internal.running.watchdog.rank_states import Rank, RankStates, Verdict
+from cyclegan_runner._internal.running.watchdog.messages import Died, Failure, Rank, Stopping, Verdict
+from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 from cyclegan_runner.utils.errors import UsageError
 
 
 def failure(step, cause="ValueError: at 0x7f1", **flags):
-    return Verdict("failed", Rank(0, step=step), cause=cause, **flags)
+    return Verdict("failed", Rank(0, step=step), failure=Failure(cause, **flags))
 
 
 def test_waits_grow_only_while_no_checkpoint_appears():
@@ -44,7 +45,7 @@ def test_restarts_run_out_and_a_mistake_is_final():
     policy, kill = Policy(1), failure(1, from_outside=True)
     policy.restart(kill, None)
     assert "used up" in policy.objection(kill) and "used up" in Policy(0).objection(kill)
-    assert describe_error(UsageError("x"), 1)["is_final"] and not describe_error(OSError("x"), 1)["is_final"]
+    assert describe_error(UsageError("x"), 1).is_final and not describe_error(OSError("x"), 1).is_final
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,5 @@ def test_a_launcher_s_sigterm_after_a_kill_is_no_request_in_any_order(fate_of_ra
     for fates in itertools.permutations([(0, ["SIGTERM", "died"]), (1, fate_of_rank_1)]):
         states = RankStates(size=2, local_size=2)
         for rank, fate in ((rank, fate) for rank, each in fates for fate in each):
-            states.record(
-                {"kind": "died" if fate == "died" else "stopping", "rank": rank, "reason": fate, "cause": ""}, 0
-            )
+            states.record(Died(rank, Failure("")) if fate == "died" else Stopping(rank, fate), 0)
         assert (states.verdict(0).state == "failed" or states.has_lost_a_process) == is_lost

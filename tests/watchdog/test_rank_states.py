@@ -3,18 +3,29 @@
 import pytest
 
 from cyclegan_runner._internal.ground.activity import CALLBACKS, FIRST_STEP, STEP, WAITING
+from cyclegan_runner._internal.running.watchdog.messages import (
+    Beat,
+    Died,
+    End,
+    Ended,
+    Failure,
+    Hello,
+    Opened,
+    Opening,
+    Rank,
+    Verdict,
+    parse,
+)
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
+from cyclegan_runner._internal.services.runs.status import Status
 
 
 def states_of(*activities):
     states = RankStates()
     for rank, activity in enumerate(activities):
-        for event in (
-            {"kind": "hello", "host": "h", "pid": 1, "name": "run", "size": 2, "local_size": 2},
-            {"kind": "opened", "name": "run", "stall_seconds": 60},
-            {"kind": "beat", "step": 5, "epoch": 1, "seconds_left": None, **activity._asdict()},
-        ):
-            states.record({"rank": rank, **event}, now=0)
+        opening = Opening("run", False, "run", Status(), {}, began=0, stall_seconds=60, message="")
+        for event in (Hello(rank, "run", 2, 2), Opened(rank, opening), Beat(rank, *activity, step=5, epoch=1)):
+            states.record(parse(event.line()), now=0)
     return states
 
 
@@ -37,17 +48,16 @@ def test_time_in_which_the_whole_job_was_suspended_does_not_count():
 @pytest.mark.parametrize("echo_first", [True, False])
 def test_the_cause_wins_over_its_echo(echo_first):
     states = states_of(STEP, STEP)
-    echo = {
-        "kind": "end",
-        "rank": 0,
-        "state": "failed",
-        "cause": "peer",
-        "stack": "",
-        "is_mistake": False,
-        "is_final": False,
-        "echo": True,
-    }
-    death = {"kind": "died", "rank": 1, "cause": "killed"}
+    echo, death = End(0, "failed", failure=Failure("peer", is_echo=True)), Died(1, Failure("killed"))
     for event in (echo, death) if echo_first else (death, echo):
         states.record(event, now=1)
-    assert states.verdict(2).cause == "killed"
+    assert states.verdict(2).failure.cause == "killed"
+
+
+def test_a_message_survives_the_wire_whole_and_other_lines_are_refused():
+    opening = Opening("é", True, "folder \udc80", Status(ranks=[{"pid": 1}]), {"saved": "a\nb"}, 1.5, 60, "started")
+    ended = Ended(Verdict("failed", Rank(1, step=3), failure=Failure("x", is_final=True)), "é", 2, opening, True, False)
+    assert parse(ended.line()) == ended and ended.line().count(b"\n") == 1
+    for line in (b"", b"{}", b"3", b'["Nothing", {}]', b'["Beat", {"rank": "one"}]', b"[[], {}]"):
+        with pytest.raises(ValueError, match=r"."):
+            parse(line)

@@ -15,14 +15,13 @@ from cyclegan_runner._internal.ground.config.editable import editable
 from cyclegan_runner._internal.ground.config.files import read_override_dict
 from cyclegan_runner._internal.ground.config.request import ConfigSource, make_request
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.running.launch.turn import only_training_thread
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.running.watchdog.signals import exit_status
 from cyclegan_runner._internal.services.cluster.launcher import check_launch, find_place
 from cyclegan_runner.base.callback import Callback
-from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
+from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader, start_launch
 from cyclegan_runner.utils.errors import RunError, UsageError
 
 # Messages are worded for the command line. These turn its flags into `train`'s arguments.
@@ -84,7 +83,7 @@ def train(
 
 def _train(config: DotMap, link: Link, callbacks: Sequence[Callback]) -> Run:
     try:
-        with Launch(config, link, callbacks) as launch:
+        with start_launch(config, link, callbacks) as launch:
             if not launch.plan.finished:
                 _, trainer = build_model_and_trainer(config, get_data_loader(config))
                 trainer.train()
@@ -92,7 +91,7 @@ def _train(config: DotMap, link: Link, callbacks: Sequence[Callback]) -> Run:
         if isinstance(error, UsageError) and not link.was_opened:
             raise
         resume = f"\nContinue with:\n  {link.resume_hint()}" if link.was_opened else ""
-        raise RunError(describe_error(error, link.place.size)["cause"] + resume) from error
+        raise RunError(describe_error(error, link.place.size).cause + resume) from error
     except KeyboardInterrupt:
         if link.was_opened:
             log.info(

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from cyclegan_runner._internal.entry.bot.answers import COMMANDS, Answers
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.log.secrets import dotenv_problem, setting
+from cyclegan_runner._internal.ground.system.processes import backed_off
 from cyclegan_runner._internal.services.notify import bot_api
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError
 from cyclegan_runner.utils.errors import UsageError
@@ -42,7 +43,7 @@ class Listener:
                     raise UsageError(f"Telegram: {error}") from None
                 if str(error) != problem:
                     log.warning("Telegram: %s. Trying again until it works.", str(error).rstrip("."))
-                problem, pause = str(error), min(2 * pause or 1, _LONGEST_PAUSE_SECONDS)
+                problem, pause = str(error), backed_off(pause, 1, _LONGEST_PAUSE_SECONDS)
             else:
                 if problem:
                     log.info("Telegram answers again.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cyclegan_runner._internal.entry.commands.arguments import add_config_arguments, add_device_arguments
-from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_over_memory
+from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
 from cyclegan_runner._internal.ground.config.methods import check_names, method_named, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.unused_keys import PluginReads, keys_without_effect
@@ -67,7 +67,7 @@ def run(flags: argparse.Namespace) -> int:
     config = typed(process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu))
     check_names(config)
     refuse_absurd_counts(config)
-    refuse_if_over_memory(config)
+    refuse_if_images_are_too_large(config)
     cluster = _devices_for_steps(config, flags.cpu) if flags.step else None
     log.info(
         "Config: %s, %s on %s", config.exp.name, config.model.structure, config.dataset.path or "the given folders"
@@ -103,7 +103,6 @@ def _devices_for_steps(config: Config, cpu: bool) -> "Cluster":
     """Sets them up as a launch would, before another check starts TensorFlow."""
     cluster = connect_for(config, cpu)
     if not cluster.on_gpu:
-        refuse_if_over_memory(config, on_cpu=True)
         run_passes_side_by_side(method_named(config.model.structure).parallel_passes)
     return cluster
 
@@ -115,10 +114,10 @@ def _steps(config: Config, cluster: "Cluster") -> None:
         settings = config.trainer.model_copy(update={"n_gpus": cluster.replicas})
         try_steps(config.model_copy(update={"trainer": settings}), cluster)
     except Exception as error:
-        described = describe_error(error, cluster.size)
-        if described["stack"]:
-            print_error(described["stack"])
-        raise UsageError(described["cause"]) from None
+        failure = describe_error(error, cluster.size)
+        if failure.stack:
+            print_error(failure.stack)
+        raise UsageError(failure.cause) from None
 
 
 def _notifications(config: Config, send: bool) -> None:

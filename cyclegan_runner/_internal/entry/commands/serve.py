@@ -14,6 +14,7 @@ from cyclegan_runner._internal.entry.commands.arguments import MODEL_HELP, posit
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.log.secrets import setting
 from cyclegan_runner._internal.ground.system.extras import require
+from cyclegan_runner._internal.ground.system.processes import handle_signals
 from cyclegan_runner._internal.results.evaluation.saved_models import stored_settings
 from cyclegan_runner._internal.services.cluster.connect import connect
 from cyclegan_runner._internal.services.notify.privacy import is_private
@@ -45,14 +46,12 @@ def run(flags: argparse.Namespace) -> None:
         for module in ("starlette", "uvicorn"):
             require(module, "serve", "serve")
 
-        def leave(number: int, _frame: object) -> None:
-            """At once, since a translation that is under way cannot be interrupted, and would write again."""
+        def leave(number: int) -> None:
+            """Exits at once: a translation that is under way cannot be interrupted, and would write new files."""
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(128 + number)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
-                signal.signal(number, leave)
+        handle_signals(leave, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT))
         connect(False, 1, flags.cpu)
         _serve(flags, listener, Path(scratch))
 

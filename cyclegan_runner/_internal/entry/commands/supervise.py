@@ -1,7 +1,6 @@
 """Run any launch, and after a crash, a kill or a hang run it again from the newest checkpoint."""
 
 import argparse
-import os
 import sys
 
 from cyclegan_runner._internal.entry.commands.arguments import add_restart_arguments
@@ -41,9 +40,8 @@ def _supervise(command: list[str], flags: argparse.Namespace) -> int:
             "a rank cannot restart or detach its whole job. Put the supervisor in front of the launcher: "
             f"{program()} supervise [--restarts N] [--detach] -- horovodrun -np {place.size} {program()} --horovod …"
         )
-    os.environ["SPT_NOENV"] = "1"  # Or a process title overwrites the environment that others read.
     outlive_readers_of_output()
     restarts = _USUAL_RESTARTS if flags.restarts is None else flags.restarts
-    words = [*own_command(), "supervise", "--restarts", str(restarts), *["--detach"] * flags.detach, "--"]
+    words = [*own_command(), "supervise", "--restarts", str(restarts), *(["--detach"] if flags.detach else []), "--"]
     supervisor = Supervisor(command, restarts, words)
     return supervise_detached(supervisor) if flags.detach else supervisor.supervise()

@@ -89,8 +89,8 @@ def _naming(trial: Trial) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        described = describe_error(error, 1)
-        raise UsageError(f"{trial.run.name}: {described['cause']}\n{described['stack']}No run has started.") from None
+        failure = describe_error(error)
+        raise UsageError(f"{trial.run.name}: {failure.cause}\n{failure.stack}No run has started.") from None
 
 
 class _NewWarnings(logging.Filter):

@@ -40,7 +40,7 @@ class Grid:
 
 
 def split_values(text: str) -> list[str]:
-    """Splits at the commas outside brackets and quotes."""
+    """Splits at the commas outside brackets and quotes. A YAML list would refuse values such as `*.png` or a URL."""
     values, depth = [""], 0
     for piece in _QUOTED_OR_CHARACTER.findall(text):
         depth += (piece in "[{") - (piece in "]}")

@@ -2,14 +2,13 @@
 
 import os
 import socket
-import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 from cyclegan_runner._internal.results.comparison.groups import baseline_of, group_results
 from cyclegan_runner._internal.results.comparison.results import read_results
-from cyclegan_runner._internal.running.watchdog.message_queue import MessageQueue
+from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
 from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep
 
 _LISTED_RUNS = 15
@@ -50,9 +49,7 @@ class Messages:
         self._send(outcome, lines)
 
     def wait_for_delivery(self) -> None:
-        deadline = time.monotonic() + _DELIVERY_SECONDS
-        while self._queue.busy and time.monotonic() < deadline:
-            time.sleep(0.05)
+        self._queue.wait(_DELIVERY_SECONDS)
 
     def _send(self, event: str, lines: list[str]) -> None:
         text = "\n".join([f"{self._folder.name} {event}", *lines])

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cyclegan_runner._internal.entry.sweep.slots import Slot
 from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.ground.system.processes import STOP_SIGNALS, handle_signals
 from cyclegan_runner._internal.ground.system.project import own_command
-from cyclegan_runner._internal.running.watchdog.signals import STOP_SIGNALS
 from cyclegan_runner._internal.running.watchdog.supervision import SWEEP_VARIABLE
 from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep
 from cyclegan_runner._internal.services.runs.status import Status
@@ -37,9 +37,7 @@ class Runner:
         self._waiting, self._free, self._children = deque(launches), deque(slots), list[_Child]()
         self._signals = deque[int]()
         self._is_stopping = False
-        for number in STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
-                signal.signal(number, lambda number, _: self._signals.append(number))
+        handle_signals(self._signals.append)
 
     def run(self, show: Callable[[], None] = lambda: None) -> None:
         """Returns when no run is left, or all have stopped on request."""

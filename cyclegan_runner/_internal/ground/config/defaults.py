@@ -1,9 +1,7 @@
 """Fills in the defaults that depend on other keys."""
 
-import math
-
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.methods import method_named
+from cyclegan_runner._internal.ground.config.methods import generator_named, method_named
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.config.validation import validate
 from cyclegan_runner.utils.schema import Config
@@ -19,16 +17,11 @@ def resolve(settings: Tree, source: str, overrides: Tree | None = None) -> Confi
 def defaults_for(config: Config) -> Tree:
     """The defaults that replace the schema's, given this config's method, generator, length, data and scoring."""
     method, generator, crop = method_named(config.model.structure), config.model.generator, config.dataset.crop
-    halvings = min(8, (math.gcd(*crop) & -math.gcd(*crop)).bit_length() - 1)  # How often both sides divide by 2.
     derived: Tree = {
         "dataset": {"val_fraction": "auto" if config.evaluation.freq else 0},
-        "model": {"generator": {"blocks": halvings if generator.model == "unet" else 9 if min(crop) >= 256 else 6}},
+        "model": {"generator": generator_named(generator.model).defaults(crop)},
         "trainer": {"decay_start_epoch": config.trainer.num_epochs * method.constant_lr_share},
     }
-    if generator.model == "light":
-        derived["model"]["generator"]["upsample"] = "resize"
-    if generator.model == "unet":
-        derived["model"]["generator"] |= {"upsample": "transpose", "downsample": "stride"}
     if config.dataset.name:
         derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
     if config.dataset.masks_a or config.dataset.masks_b:

@@ -1,10 +1,11 @@
 """The config as a DotMap that a program may assign to, and the way back from it to a request.
 
-The DotMap has one private entry, `LAUNCH`. It holds the config's `Launch`, or the `Request` until there is one.
+The DotMap has one private entry, `LAUNCH`, which holds its `Origin`.
 """
 
 import dataclasses
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from dotmap import DotMap
@@ -20,8 +21,21 @@ from cyclegan_runner.utils.errors import UsageError
 LAUNCH = "_launch"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Origin:
+    """The request whose values the DotMap shows. Once the builders have seen the DotMap: that and its `Launch`."""
+
+    request: Request
+    config: DotMap | None = None
+    launch: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled or deep-copied config leaves the launch behind, with its sockets and locks."""
+        return Origin, (self.request,)
+
+
 class EditableConfig(DotMap):
-    """Remembers which keys were assigned: a value may be set on purpose and still equal the default that it showed."""
+    """Remembers which keys a program has assigned, since an assigned value may equal the default."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -36,7 +50,7 @@ class EditableConfig(DotMap):
 def editable(request: Request) -> DotMap:
     config = EditableConfig(_dynamic=False)
     write_back(config, request)
-    config[LAUNCH] = request
+    config[LAUNCH] = Origin(request)
     return config
 
 
@@ -54,8 +68,7 @@ def request_of(config: DotMap) -> Request:
     """The DotMap's request, with what a program has changed since as overrides. The same object if nothing has."""
     if LAUNCH not in config:
         raise UsageError("the config must come from process_config().")
-    held = config[LAUNCH]
-    request: Request = held if isinstance(held, Request) else held.request
+    request: Request = config[LAUNCH].request
     before, now = request.config.model_dump(mode="json"), values_of(config)
     leaves = dict(tree.leaves(now))
     set_again = (tree.nest(key, leaves[key]) for key in _assigned_keys(config) if key in leaves)

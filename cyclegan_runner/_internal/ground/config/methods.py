@@ -3,14 +3,16 @@
 Classes are given as `module:name`, so that reading a config does not load TensorFlow.
 """
 
+import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
-from cyclegan_runner.utils.schema import Config
+from cyclegan_runner.utils.schema import Config, GeneratorConfig
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,52 @@ class Method:
     needs_pairs: bool = False
     parallel_passes: int = 1
     """How many passes of its step are independent, so that a CPU can run them side by side."""
+    uses_frozen_features: bool = False
 
+
+def _resnet_defaults(crop: tuple[int, ...]) -> Tree:
+    return {"blocks": 9 if min(crop) >= 256 else 6}
+
+
+@dataclass(frozen=True)
+class Network:
+    """All that the runner knows about one generator or discriminator."""
+
+    build: str
+    keys: tuple[str, ...] = ()
+    """The keys of its section that it reads and that some other network does not."""
+    defaults: Callable[[tuple[int, ...]], Tree] = _resnet_defaults
+    """A generator's settings that depend on the crop, or that differ from the schema's."""
+    multiple: Callable[[GeneratorConfig], int] = lambda _: 4
+    """What a generator's crop must be a multiple of."""
+    uses_frozen_features: bool = False
+    only_for: str | None = None
+    """The one built-in method that can train it."""
+
+
+def _unet_defaults(crop: tuple[int, ...]) -> Tree:
+    halvings = (math.gcd(*crop) & -math.gcd(*crop)).bit_length() - 1  # How often all sides divide by 2.
+    return {"blocks": min(8, halvings), "upsample": "transpose", "downsample": "stride"}
+
+
+_RESNET_KEYS = ("blocks", "dropout", "upsample", "downsample", "init")
+GENERATORS = {
+    "resnet": Network("models.networks:resnet", _RESNET_KEYS),
+    "light": Network(
+        "models.networks:light", _RESNET_KEYS, lambda crop: _resnet_defaults(crop) | {"upsample": "resize"}
+    ),
+    "unet": Network(
+        "models.networks:unet", ("blocks", "dropout", "upsample", "init"), _unet_defaults, lambda g: 2**g.blocks
+    ),
+    "projected": Network(
+        "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
+    ),
+}
+DISCRIMINATORS = {
+    "patchgan": Network("models.networks:patchgan", ("layers", "spectral_norm", "downsample", "init")),
+    "projected": Network("models._projected_networks:heads", uses_frozen_features=True),
+}
+NETWORKS = {"model.generator": GENERATORS, "model.discriminator": DISCRIMINATORS}
 
 _CUT_NETWORKS: Tree = {
     "model": {
@@ -40,7 +87,12 @@ METHODS = {
     "cyclegan": Method(
         "models.cyclegan:CycleGan",
         "trainers.cyclegan_trainer:CycleGanTrainer",
-        keys=("model.generator.recons_weight", "model.generator.identity_weight", "trainer.fake_pool_size"),
+        keys=(
+            "model.generator.recons_weight",
+            "model.generator.identity_weight",
+            "trainer.fake_pool_size",
+            "dataset.masks_b",
+        ),
         parallel_passes=2,
     ),
     "cut": Method(
@@ -75,6 +127,7 @@ METHODS = {
             "trainer": {"batch_size": 8, "average": "ema", "average_decay": 0.98},
         },
         keys=("model.generator.feature_weight", "model.generator.pixel_weight"),
+        uses_frozen_features=True,
     ),
 }
 # The keys that name code, and each one's built-in choices. Any of them may name a plugin instead.
@@ -84,24 +137,27 @@ CHOICES = {
         "paired": "data_loader.paired_dataloader:PairedDataLoader",
     },
     "model.structure": {name: method.model for name, method in METHODS.items()},
-    "model.generator.model": {
-        **{name: f"models.networks:{name}" for name in ("resnet", "light", "unet")},
-        "projected": "models._projected_networks:generator",
-    },
-    "model.discriminator.model": {
-        "patchgan": "models.networks:patchgan",
-        "projected": "models._projected_networks:heads",
-    },
+    **{f"{section}.model": {name: row.build for name, row in rows.items()} for section, rows in NETWORKS.items()},
 }
 
 
 def method_named(structure: object) -> Method:
-    """The record of a built-in method. A plugin gets one with nothing special in it."""
+    """The record of a built-in method. A plugin gets one with all the defaults."""
     return METHODS.get(str(structure), Method(str(structure)))
 
 
+def generator_named(name: str) -> Network:
+    return GENERATORS.get(name, Network(name))
+
+
 def uses_frozen_features(config: Config) -> bool:
-    return "projected" in (config.model.structure, config.model.discriminator.model)
+    model = config.model
+    parts = (
+        method_named(model.structure),
+        generator_named(model.generator.model),
+        DISCRIMINATORS.get(model.discriminator.model),
+    )
+    return any(part and part.uses_frozen_features for part in parts)
 
 
 def check_names(config: Config) -> None:
@@ -115,8 +171,9 @@ def check_names(config: Config) -> None:
             )
     if method_named(config.model.structure).needs_pairs and config.dataset.data_loader.type == "cyclegan":
         raise UsageError(f"{config.model.structure} needs pairs of images. Set dataset.data_loader.type=paired.")
-    if config.model.generator.model == "projected" and config.model.structure in METHODS.keys() - {"projected"}:
-        raise UsageError("model.generator.model: projected is only for model.structure: projected. Set that too.")
+    generator = config.model.generator.model
+    if (method := generator_named(generator).only_for) and config.model.structure in METHODS.keys() - {method}:
+        raise UsageError(f"model.generator.model: {generator} is only for model.structure: {method}. Set that too.")
     if config.model.generator.keep_weight:
         _check_masks(config)
 
@@ -128,5 +185,5 @@ def _check_masks(config: Config) -> None:
             "masks and model.generator.keep_weight compare output with input, so dataset.channels must be equal."
         )
     is_built_in = structure in METHODS and not is_plugin(dataset.data_loader.type)
-    if is_built_in and not (dataset.masks_a or (dataset.masks_b and structure == "cyclegan")):
+    if is_built_in and not (dataset.masks_a or (dataset.masks_b and "dataset.masks_b" in METHODS[structure].keys)):
         raise UsageError(f"model.generator.keep_weight needs masks, and {structure} has none. Set dataset.masks_a.")

@@ -1,8 +1,9 @@
 """Turns YAML and JSON text into settings, reading values as people mean them."""
 
-import codecs
 import json
 import re
+from collections import Counter
+from decimal import Decimal
 from typing import Any
 
 import yaml
@@ -20,39 +21,48 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 def decode(data: bytes) -> str:
-    """Decodes UTF-8 or UTF-16, with or without a byte-order mark. Raises UnicodeError for anything else."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    return data.decode("utf-8-sig")
+    """Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Raises UnicodeError for anything else."""
+    return data.decode(json.detect_encoding(data))
 
 
 def parse_json(text: str, source: str) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Tree:
+        if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+            raise UsageError(f"{source}: {repeated[0]} is set twice in one section. Keep one.")
+        return dict(pairs)
+
+    def settings(value: Any, key: Key, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if isinstance(value, dict):
+            items = ((_parts_of(name, key), item) for name, item in value.items())
+            return merge(*(nest(parts, settings(item, (*key, *parts), depth + 1)) for parts, item in items))
+        if isinstance(value, Decimal):  # It has kept the digits as they were typed, for a name such as 1.10.
+            return str(value) if str in types_of(key) else float(value)
+        return [settings(item, key, depth + 1) for item in value] if isinstance(value, list) else value
+
     try:
-        json.loads(text)
+        return settings(json.loads(text, object_pairs_hook=without_repeats, parse_float=Decimal), (), 0)
     except json.JSONDecodeError as error:
         raise UsageError(f"{source}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-    except (RecursionError, ValueError):
+    except UsageError:
+        raise
+    except (RecursionError, ValueError, ArithmeticError):
         raise UsageError(f"{source}: nested too deeply, or has a number that is too long.") from None
-    # Valid JSON is YAML too, once tabs and spaces before colons are gone; that parser knows each key's line.
-    return parse_yaml(re.sub(r'("(?:[^"\\]|\\.)*")(\s*:)?|\t', _as_yaml, text), source)
 
 
-def _as_yaml(match: re.Match[str]) -> str:
-    if not match[1]:
-        return " "
-    string = yaml_string(json.loads(match[1]))
-    return f"{string}: " + "\n" * match[2].count("\n") if match[2] else string
+def _parts_of(name: str, parent: Key) -> Key:
+    """`a.b` is short for a section `a` with a key `b`, except among a plugin's free-form options."""
+    return (name,) if "options" in parent else tuple(name.split("."))
 
 
 def yaml_string(text: str) -> str:
-    """`text` in double quotes. JSON's would not do: YAML neither joins surrogate pairs nor takes every character."""
+    """`text` as a quoted YAML string. JSON's escapes would not do, since YAML does not join surrogate pairs."""
     return re.sub(r"[^ -~]", lambda character: f"\\U{ord(character[0]):08x}", json.dumps(text, ensure_ascii=False))
 
 
 def parse_yaml(text: str, source: str, key: Key = ()) -> Any:
-    """The value of `text`, which stands at `key` in the config."""
+    """Parses a whole config or, given a `key`, the value of that key."""
     try:
         node = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -68,6 +78,12 @@ def parse_yaml(text: str, source: str, key: Key = ()) -> Any:
 
 
 class _Reader:
+    """Builds values from PyYAML's nodes, going by each key's type.
+
+    A YAML library's own constructor knows nothing of the keys: it would turn the names 1.10, 007 and 2026-01-02 into
+    two numbers and a date.
+    """
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._values = 0
@@ -102,7 +118,7 @@ class _Reader:
                 if not all(isinstance(parent, dict) for parent in inherited):
                     raise self._error(name_node, "<< takes a mapping, or a list of them")
             else:
-                parts = (name,) if "options" in key else tuple(name.split("."))
+                parts = _parts_of(name, key)
                 own.append(nest(parts, self.value(value_node, (*key, *parts), depth)))
         return merge(*inherited, *own)
 

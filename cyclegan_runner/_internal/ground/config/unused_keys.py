@@ -7,7 +7,7 @@ from typing import Any
 from cyclegan_runner._internal.ground import key_reads
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import defaults_for
-from cyclegan_runner._internal.ground.config.methods import CHOICES, METHODS, uses_frozen_features
+from cyclegan_runner._internal.ground.config.methods import CHOICES, METHODS, NETWORKS, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.validation import all_keys
 from cyclegan_runner.utils.schema import Config
@@ -16,18 +16,14 @@ _METHOD_KEYS = dict.fromkeys(key for method in METHODS.values() for key in metho
 # For a key: the key that decides whether it is read, and the built-in choices there that read it.
 _CONDITIONS: dict[str, tuple[str, list[Any]]] = {
     **{key: ("model.structure", [name for name in METHODS if key in METHODS[name].keys]) for key in _METHOD_KEYS},
-    "dataset.masks_b": ("model.structure", ["cyclegan"]),
+    **{
+        f"{section}.{key}": (f"{section}.model", [name for name in rows if key in rows[name].keys])
+        for section, rows in NETWORKS.items()
+        for row in rows.values()
+        for key in row.keys
+    },
     "model.options": ("model.structure", []),
     "model.generator.options": ("model.generator.model", []),
-    "model.generator.downsample": ("model.generator.model", ["resnet", "light"]),
-    **{
-        f"model.generator.{key}": ("model.generator.model", ["resnet", "light", "unet"])
-        for key in ("blocks", "dropout", "upsample", "init")
-    },
-    **{
-        f"model.discriminator.{key}": ("model.discriminator.model", ["patchgan"])
-        for key in ("layers", "spectral_norm", "downsample", "init")
-    },
     "model.discriminator.options": ("model.discriminator.model", []),
     "dataset.data_loader.options": ("dataset.data_loader.type", []),
     "dataset.data_loader.pair_order": ("dataset.data_loader.type", ["paired"]),

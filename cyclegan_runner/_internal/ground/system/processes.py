@@ -1,10 +1,84 @@
-"""Looks at other processes. Any of them may exit meanwhile, or be hidden from this user, and neither is an error."""
+"""Starts, watches, signals and ends processes.
+
+Any other process may exit at any moment, or be hidden from this user, and neither is an error here.
+"""
 
 import contextlib
 import os
-from collections.abc import Iterable
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import psutil
+from setproctitle import setproctitle
+
+from cyclegan_runner._internal.ground.system.project import PACKAGE
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+# The title of a process can only be as long as its command line, so this stays on several roomy lines.
+_OWN_PROGRAM = """
+import os, pkgutil, sys
+package_folder, function, leaves_tree, *arguments = sys.argv[1:]
+if leaves_tree == "True" and os.fork():
+    os._exit(0)
+if package_folder not in sys.path:
+    sys.path.insert(0, package_folder)
+pkgutil.resolve_name(function)(*arguments)
+"""
+
+
+def start_own(function: str, *arguments: object, leaves_tree: bool = False, **options: Any) -> subprocess.Popen[Any]:
+    """Runs one of our functions, named `module:function`, in a session of its own, which Ctrl-C does not reach.
+
+    With `leaves_tree` the process forks and exits, so that a launcher does not find the function among its descendants.
+    `options` go to `Popen`. Other streams go to /dev/null, since a launcher waits for whoever holds its pipes.
+    """
+    words = map(str, (PACKAGE.parent, function, leaves_tree, *arguments))
+    streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _OWN_PROGRAM, *words], start_new_session=True, **streams | options
+    )
+
+
+def fork_session() -> int:
+    """As `os.fork`, but the child is in a new session, and so out of the terminal's reach."""
+    if not (child := os.fork()):
+        os.setsid()
+    return child
+
+
+def signal_group(leader: int, number: int) -> None:
+    """Signals a process that has its own session, and all that it has started."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, number)
+
+
+def handle_signals(handler: Callable[[int], object], numbers: Iterable[int] = STOP_SIGNALS) -> dict[int, Any]:
+    """Returns the earlier handlers. Under `nohup`, SIGHUP stays ignored."""
+    wanted = [number for number in numbers if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
+    return {number: signal.signal(number, lambda number, _: handler(number)) for number in wanted}
+
+
+def set_title(title: str) -> None:
+    """Names this process in `ps` and `top`."""
+    os.environ["SPT_NOENV"] = "1"  # Otherwise the title overwrites the environment, which other processes read.
+    setproctitle(title)
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    """Polls for this long at most, and returns whether the condition came true."""
+    deadline = time.monotonic() + seconds
+    while not (is_true := bool(condition())) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return is_true
+
+
+def backed_off(last_wait: float, first: float, longest: float) -> float:
+    """The wait after one more failure in a row: twice the last one, within these limits."""
+    return min(max(2 * last_wait, first), longest)
 
 
 def ancestors() -> list[psutil.Process]:
@@ -18,7 +92,7 @@ def ancestors() -> list[psutil.Process]:
 
 
 def descendants() -> list[psutil.Process]:
-    """`Process.children` would raise on a host that hides other users' processes (`hidepid=1`)."""
+    """All processes below this one. psutil's `children` raises on a host that hides other users' processes."""
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
@@ -41,7 +115,7 @@ def command_line(process: psutil.Process) -> list[str]:
 def state_of(process: psutil.Process) -> str | None:
     """One of psutil's `STATUS_` names, or None if the system will not say."""
     try:
-        state = process.status()  # First, since `is_running` takes a hidden process for one that has gone.
+        state = process.status()  # Asked first, since `is_running` is false for a hidden process too.
         return state if process.is_running() else psutil.STATUS_DEAD
     except psutil.NoSuchProcess:
         return psutil.STATUS_DEAD

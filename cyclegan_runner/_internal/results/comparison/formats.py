@@ -9,7 +9,9 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len
+import rich.console
+import rich.table
+import rich.text
 
 from cyclegan_runner._internal.results.comparison.table import Record, Spread, Table
 
@@ -63,23 +65,22 @@ def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
 def as_text(table: Table) -> str:
     """Never wrapped or cut, so that it can be searched and pasted."""
     headings, blocks = cells(table)
-    rows = [row for block in blocks for part in block.parts for row in part]
-    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
-    alignments = _is_left(table)
-
-    def line(row: list[str]) -> str:
-        padded = (
-            text + gap if is_left else gap + text
-            for text, width, is_left in zip(row, widths, alignments, strict=True)
-            for gap in [" " * (width - cell_len(text))]
-        )
-        return "  ".join(padded).rstrip() + "\n"
+    grid = rich.table.Table.grid(
+        *(rich.table.Column(justify="left" if left else "right") for left in _is_left(table)), padding=(0, 2)
+    )
+    for row in (headings, *(row for block in blocks for part in block.parts for row in part)):
+        grid.add_row(*map(rich.text.Text, row))
+    rich.console.Console(file=(aligned := io.StringIO()), width=10**6, color_system=None, force_jupyter=False).print(
+        grid
+    )
+    heading, *rows = (line.rstrip() + "\n" for line in aligned.getvalue().splitlines())
+    lines = iter(rows)
 
     def text_of(block: ShownBlock) -> str:
         caption = "".join(f"# {sentence}\n" for sentence in block.caption)
-        return caption + "\n".join("".join(map(line, part)) for part in block.parts)
+        return caption + "\n".join("".join(next(lines) for _ in part) for part in block.parts)
 
-    return line(headings) + "\n".join(map(text_of, blocks))
+    return heading + "\n".join(map(text_of, blocks))
 
 
 def as_csv(table: Table) -> str:

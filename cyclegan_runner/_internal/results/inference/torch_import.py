@@ -1,19 +1,21 @@
 """A generator from the official PyTorch code of CycleGAN, pix2pix or CUT, as one of ours."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 from keras import layers
 
-from cyclegan_runner._internal.ground.config.limits import generator_parameters
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.torch_file import read_state_dict
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner._internal.services.runs.model_card import Card, describe_data
+from cyclegan_runner._internal.training.memory import count_weights
 from cyclegan_runner.models.networks import resnet, unet
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import GeneratorConfig
@@ -65,8 +67,7 @@ def _resnet(state: State) -> keras.Model:
         downsample="blur" if 3 in blur_sizes else "stride",
         upsample="blur" if 4 in blur_sizes else "transpose",
     )
-    _refuse_if_huge(settings, state)
-    network = resnet(settings, state[kernels[0]].shape[1], state[kernels[-1]].shape[0])
+    network = _built(resnet, state, settings, state[kernels[0]].shape[1], state[kernels[-1]].shape[0])
     for layer, key in zip(_convolutions(network), kernels, strict=True):
         layer.set_weights([state[key].transpose(2, 3, 1, 0), state[key.replace("weight", "bias")]])
     return network
@@ -86,13 +87,12 @@ def _unet(state: State) -> tuple[keras.Model, list[str]]:
         raise _MisfitError("it has no norms, as with --norm none")
     filters, in_channels = state[_UNET_FIRST].shape[:2]
     settings = GeneratorConfig(model="unet", filters=filters, blocks=len(down))
-    _refuse_if_huge(settings, state)
-    network = unet(settings, in_channels, state["model.model.3.weight"].shape[1])
+    network = _built(unet, state, settings, in_channels, state["model.model.3.weight"].shape[1])
     for layer, name in zip(_convolutions(network), down + up, strict=True):
         layer.set_weights([state[f"{name}.weight"].transpose(2, 3, 1, 0), state.get(f"{name}.bias", layer.bias)])
     for layer, name in zip(_norms(network), norms, strict=True) if has_batch_norms else ():
         layer.set_weights([state[f"{name}.weight"], state[f"{name}.bias"]])
-    return network, norms * has_batch_norms
+    return network, norms if has_batch_norms else []
 
 
 def _with_batch_norms(network: keras.Model, names: list[str], state: State) -> keras.Model:
@@ -103,10 +103,11 @@ def _with_batch_norms(network: keras.Model, names: list[str], state: State) -> k
     return swapped
 
 
-def _refuse_if_huge(settings: GeneratorConfig, state: State) -> None:
-    """Before building it: a small file with odd shapes could ask for any amount of memory."""
-    if generator_parameters(settings) > sum(array.size for array in state.values()):
+def _built(build: Callable[..., keras.Model], state: State, *arguments: Any) -> keras.Model:
+    """Measures the network first, since a small file with odd shapes could ask for any amount of memory."""
+    if count_weights(lambda: build(*arguments)) > 2 * sum(array.size for array in state.values()):
         raise ValueError
+    return build(*arguments)
 
 
 def _convolutions(network: keras.Model) -> list[layers.Layer]:

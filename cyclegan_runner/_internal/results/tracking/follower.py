@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import IO
 
 from filelock import FileLock
-from setproctitle import setproctitle
 
 from cyclegan_runner._internal.ground.log.secrets import dotenv_settings
+from cyclegan_runner._internal.ground.system.processes import backed_off, set_title
 from cyclegan_runner._internal.results.tracking.destinations import destination_of
 from cyclegan_runner._internal.results.tracking.sent import Sent, read_sent, write_sent
 from cyclegan_runner._internal.results.tracking.service import TITLES, Order, Service
@@ -59,7 +59,7 @@ class _Follower:
     def follow(self) -> bool:
         """Returns whether all has been sent."""
         threading.Thread(target=self._wait_for_end, daemon=True).start()
-        pause, has_warned = _POLL_SECONDS, False
+        pause, has_warned = float(_POLL_SECONDS), False
         while self._run.path.is_dir():
             is_last = self._has_ended.is_set()
             try:
@@ -71,7 +71,7 @@ class _Follower:
                     self._say(logging.WARNING, f"{problem}, which the run can do without: {cause}")
                 if is_last:
                     return False
-                pause, has_warned = min(2 * pause, _LONGEST_PAUSE_SECONDS), True
+                pause, has_warned = backed_off(pause, _POLL_SECONDS, _LONGEST_PAUSE_SECONDS), True
             else:
                 if is_last:
                     return True
@@ -137,11 +137,12 @@ class _Follower:
 
 
 def main() -> None:
+    os.nice(10)
     messages = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # The libraries' own chatter goes nowhere.
     order = Order(**json.loads(sys.stdin.readline()))
     os.environ.update(_QUIET | dotenv_settings(f"{order.service.upper()}_") | os.environ)
-    setproctitle(f"{order.name} {order.service}")
+    set_title(f"{order.name} {order.service}")
     scratch = RunFolder(Path(order.folder)).tracking
     scratch.mkdir(exist_ok=True)
     with FileLock(scratch / f".{order.service}.lock"):  # That of a killed launch may still be at work.

@@ -7,7 +7,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import threading
 import time
 from typing import Any
@@ -16,19 +15,12 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.log.secrets import redact_all
 from cyclegan_runner._internal.ground.system.extras import require
-from cyclegan_runner._internal.ground.system.project import PACKAGE, program
+from cyclegan_runner._internal.ground.system.processes import signal_group, start_own
+from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.results.tracking.service import TITLES, Order
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.schema import Config
 
-_PROGRAM = """
-import os, sys
-os.nice(10)
-if sys.argv[1] not in sys.path:
-    sys.path.insert(0, sys.argv[1])
-from cyclegan_runner._internal.results.tracking.follower import main
-main()
-"""
 _OF_THIS_MACHINE = ("exp.source_dir", "exp.experiment_dir", "exp.if_exists", "tracking.")
 
 
@@ -77,9 +69,9 @@ class Trackers:
                     process.wait(max(0, deadline - time.monotonic()))
         finally:
             for service, (process, reader) in followers.items():
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)  # With any helpers that it has started.
-                behind += [TITLES[service]] * (process.wait() != 0)
+                signal_group(process.pid, signal.SIGKILL)
+                if process.wait():
+                    behind.append(TITLES[service])
                 reader.join(1)
         if behind:
             command = f"{program()} track {shlex.quote(shown(self._run.path))}"
@@ -88,15 +80,7 @@ class Trackers:
 
 
 def _start(order: Order) -> tuple[subprocess.Popen[str], threading.Thread]:
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", _PROGRAM, str(PACKAGE.parent)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
-        env=os.environ | {"SPT_NOENV": "1"},
-        start_new_session=True,  # Ctrl-C is for the run.
-    )
+    process = start_own(f"{__package__}.follower:main", stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def pass_on_lines() -> None:
         assert process.stdout

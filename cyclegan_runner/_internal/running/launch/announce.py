@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.config.stored import as_stored
 from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.log.console import duration, log, shown
@@ -41,7 +42,10 @@ def where_and_warnings(plan: Plan) -> None:
             "these are the demo's toy settings (small crops and networks, a few epochs), on other data. "
             "For the paper's, give a config of your own that sets exp.name and dataset.path."
         )
-    if config.model.structure == "cyclegan" and len(set(map(config.dataset.channels_of, "ab"))) > 1:
+    if (
+        "model.generator.identity_weight" in method_named(config.model.structure).keys
+        and len(set(map(config.dataset.channels_of, "ab"))) > 1
+    ):
         log.info("The domains have different numbers of channels, so the identity loss is off.")
 
 

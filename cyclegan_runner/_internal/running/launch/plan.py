@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import override
-from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_over_memory
+from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
 from cyclegan_runner._internal.ground.config.methods import check_names
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.log.console import shown
@@ -66,7 +66,7 @@ class Plan:
     def refuse_if_absurd(self) -> None:
         if self.is_new_config:
             refuse_absurd_counts(self.config, self.changes if self.checkpoint else None)
-            refuse_if_over_memory(self.config)
+            refuse_if_images_are_too_large(self.config)
 
 
 def plan(request: Request) -> Plan:

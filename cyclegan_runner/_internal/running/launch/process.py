@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dotmap import DotMap
-from setproctitle import setproctitle
 
 from cyclegan_runner._internal.ground.log.console import is_interactive, print_error
 from cyclegan_runner._internal.ground.log.secrets import redact
+from cyclegan_runner._internal.ground.system.processes import set_title
 from cyclegan_runner._internal.ground.system.surroundings import outlive_readers_of_output
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
@@ -35,18 +35,17 @@ def watched_process(config: DotMap) -> Iterator[Link]:
     if is_interactive():  # As under `%run main.py`, where the process is the user's kernel.
         yield Link(name, from_python=True)
         return
-    os.environ["SPT_NOENV"] = "1"  # Or a process title overwrites the environment that others read.
     outlive_readers_of_output()
     launchers = launcher_processes()
     stand_in = leave_stand_in(f"{name} stand-in {place.rank}") if place.launcher == "gloo" else None
-    setproctitle(f"{name} rank {place.rank}")
+    set_title(f"{name} rank {place.rank}")
     link = Link(name, stand_in, launchers)
     try:
         yield link
     except BaseException as error:
         if isinstance(error, RunInUseError) or link.fail(error):
-            described = describe_error(error, place.size)
-            print_error(f"{described['stack']}error: {described['cause']}")
+            failure = describe_error(error, place.size)
+            print_error(f"{failure.stack}error: {failure.cause}")
             if link.was_opened:
                 print_error(redact(f"Continue with:\n  {link.resume_hint()}"))
         link.exit(2 if isinstance(error, UsageError) and not link.was_opened else 1)

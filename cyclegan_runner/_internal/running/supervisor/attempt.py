@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import secrets
 import select
@@ -11,24 +10,30 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
-from json import JSONDecodeError
 
 import psutil
 
-from cyclegan_runner._internal.ground.system.processes import command_line, descendants
-from cyclegan_runner._internal.running.watchdog.rank_states import Event, Rank, Verdict
+from cyclegan_runner._internal.ground.system.processes import command_line, descendants, signal_group
+from cyclegan_runner._internal.running.watchdog.messages import (
+    Failure,
+    Message,
+    Rank,
+    Supervision,
+    Verdict,
+    parse,
+)
 from cyclegan_runner._internal.running.watchdog.spawn import is_own_user
 from cyclegan_runner._internal.running.watchdog.supervision import ADDRESS_VARIABLE
 from cyclegan_runner.utils.errors import UsageError
 
 _PR_SET_CHILD_SUBREAPER = 36
-_REPORT_SECONDS = 5  # For a rank that outlives its launcher to start a new watchdog, should that have died too.
-_ASKED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_REPORT_SECONDS = 5  # If launcher and watchdog have both died, a rank has this long to start a new watchdog.
+_STOP_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Attempt:
-    def __init__(self, command: list[str], answer: Callable[[Event], Event | None]) -> None:
-        # Ranks and watchdogs leave the launcher's tree. This makes them our children, so that none is overlooked.
+    def __init__(self, command: list[str], answer: Callable[[Message], Supervision | None]) -> None:
+        # Ranks and watchdogs leave the launcher's process tree. As a subreaper we adopt them, and so can end them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         address = f"cyclegan-runner-{secrets.token_hex(10)}@{socket.gethostname()}"
         self._listener = socket.socket(socket.AF_UNIX)
@@ -44,27 +49,26 @@ class Attempt:
 
     @property
     def exit_status(self) -> int | None:
-        """The launcher's, once it has exited. Negative if a signal killed it."""
+        """The launcher's status, once it has exited. Negative if a signal killed it."""
         return self._launcher.poll()
 
     @property
     def was_killed(self) -> bool:
         """Whether the launcher died of a signal that is no request to stop. A shell reports signal n as 128 + n."""
         status = self.exit_status or 0
-        return (status < 0 or status > 128) and abs(status) % 128 not in _ASKED
+        return (status < 0 or status > 128) and abs(status) % 128 not in _STOP_REQUESTS
 
     def serve(self, seconds: float = 0.1) -> None:
         """Answers a request, if one comes in that time."""
         if not select.select([self._listener], [], [], seconds)[0]:
             return
-        with contextlib.suppress(ConnectionError, TimeoutError, JSONDecodeError), self._listener.accept()[0] as caller:
+        with contextlib.suppress(ConnectionError, TimeoutError, ValueError), self._listener.accept()[0] as caller:
             caller.settimeout(5)
-            if is_own_user(caller):
-                reply = self._answer(json.loads(caller.makefile("rb").readline()))
-                caller.sendall(json.dumps(reply).encode() + b"\n")
+            if is_own_user(caller) and (reply := self._answer(parse(caller.makefile("rb").readline()))):
+                caller.sendall(reply.line())
 
     def may_still_report(self) -> bool:
-        """Whether the launcher lives, or a watchdog that will tell how the ranks have ended."""
+        """Whether a verdict may still come: the launcher is alive, or a watchdog is."""
         if self.exit_status is None:
             self._last_watched = time.monotonic()
             return True
@@ -83,11 +87,11 @@ class Attempt:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         is_mistake = not self.was_killed and (status == 2 or not has_trained)
         cause = f"The launch {how}, and left no report."
-        return Verdict("failed", rank, cause=cause, is_mistake=is_mistake, is_final=is_mistake, from_outside=True)
+        failure = Failure(cause, is_mistake=is_mistake, is_final=is_mistake, from_outside=True)
+        return Verdict("failed", rank, failure=failure)
 
     def terminate(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._launcher.pid, signal.SIGTERM)
+        signal_group(self._launcher.pid, signal.SIGTERM)
 
     def wait(self, seconds: float) -> None:
         """Waits that long at most for every process to end."""

@@ -12,20 +12,20 @@ from typing import IO
 
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.log.secrets import redact
+from cyclegan_runner._internal.ground.system.processes import fork_session, handle_signals
 from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.running.supervisor.supervisor import Supervisor
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 
 def supervise_detached(supervisor: Supervisor) -> int:
-    """Returns in both processes: in the front one after the first step, and in the other at the run's end."""
+    """Forks, and returns in both: in the front process after the first step, and in the other at the run's end."""
     with tempfile.TemporaryFile("a+b") as output:  # Not a pipe, so that the launch never waits for a reader.
         begun, has_begun = os.pipe()
-        if pid := os.fork():
+        if pid := fork_session():
             os.close(has_begun)
             return _show_until_begun(pid, output, begun)
         os.close(begun)
-        os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
@@ -57,8 +57,7 @@ class _Background:
 
 
 def _show_until_begun(pid: int, output: IO[bytes], begun: int) -> int:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: os.kill(pid, number))
+    handle_signals(lambda number: os.kill(pid, number), (signal.SIGINT, signal.SIGTERM))
     offset, is_over = 0, False
     while not is_over:
         is_over = bool(select.select([begun], [], [], 0.1)[0])
@@ -68,7 +67,7 @@ def _show_until_begun(pid: int, output: IO[bytes], begun: int) -> int:
     if folder := os.fsdecode(os.read(begun, 1 << 16)):
         _say_how_to_follow(RunFolder(Path(folder)))
         return 0
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])  # It has ended first.
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])  # The run ended before its first step.
     sys.stdout.write(_lines_from(output, offset).decode(errors="replace"))
     return status
 

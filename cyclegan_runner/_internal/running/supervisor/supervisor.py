@@ -1,19 +1,24 @@
 """The loop: start the launch, wait for its watchdog's verdict, and then restart it or report the end."""
 
 import contextlib
-import dataclasses
 import signal
 import time
 from collections.abc import Callable
-
-from setproctitle import setproctitle
+from dataclasses import replace
 
 from cyclegan_runner._internal.ground.log.console import duration, log
+from cyclegan_runner._internal.ground.system.processes import handle_signals, set_title
 from cyclegan_runner._internal.running.supervisor.attempt import Attempt
 from cyclegan_runner._internal.running.supervisor.policy import Policy
 from cyclegan_runner._internal.running.supervisor.supervised_run import SupervisedRun
-from cyclegan_runner._internal.running.watchdog.rank_states import Event, Rank, Verdict
-from cyclegan_runner._internal.running.watchdog.signals import STOP_SIGNALS
+from cyclegan_runner._internal.running.watchdog.messages import (
+    Claimed,
+    Ended,
+    Failure,
+    Message,
+    Supervision,
+    Verdict,
+)
 
 _TICK_SECONDS = 0.5
 _EXIT_SECONDS = 10  # For a launch's processes to end by themselves, after its verdict.
@@ -32,9 +37,7 @@ class Supervisor:
 
     def supervise(self) -> int:
         """Returns the exit status."""
-        for number in STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
-                signal.signal(number, lambda number, _: self._signals.append(signal.Signals(number).name))
+        handle_signals(lambda number: self._signals.append(signal.Signals(number).name))
         while True:
             self._verdict, self._has_claimed, self._has_lost_a_process = None, False, False
             with contextlib.closing(Attempt(self._command, self._answer)) as attempt:
@@ -50,39 +53,34 @@ class Supervisor:
                 if self.run.is_lost:
                     return self._close(attempt, verdict, self._objection(verdict))
 
-    def _answer(self, request: Event) -> Event | None:
-        """None leaves the asker to itself. That is for a program's later runs: only its first is supervised."""
-        if request["kind"] == "ended" and self._verdict:  # From the watchdog that has replaced a killed one?
-            return {} if request["opening"] in (None, self.run.states.opening) else None
-        if request["kind"] == "ended":
+    def _answer(self, request: Message) -> Supervision | None:
+        """None declines. If the command trains several runs, only the first is supervised."""
+        if isinstance(request, Ended) and self._verdict:
+            if request.opening not in (None, self.run.states.opening):  # If it is, a second watchdog is repeating.
+                return None
+        elif isinstance(request, Ended):
             self.run.ended(request)
-            self._verdict = Verdict(**request["verdict"] | {"rank": Rank(**request["verdict"]["rank"])})
-            self._has_lost_a_process = request["has_lost_a_process"]
-            return {}
-        if self._verdict or self._has_claimed:
+            self._verdict, self._has_lost_a_process = request.verdict, request.has_lost_a_process
+        elif self._verdict or self._has_claimed:
             return None
-        if request["kind"] == "claimed":
+        elif isinstance(request, Claimed):
             self._has_claimed = True
-            self.run.claimed(request["opening"], request["run"])
-            setproctitle(f"{self.run.states.name} supervisor")
-        return {"run": self.run.again, "restarts": self._policy.restarts, "began": self._began, "words": self._words}
+            self.run.claimed(request.opening, request.restart)
+            set_title(f"{self.run.states.name} supervisor")
+        return Supervision(self.run.restart, self._policy.restarts, self._began, self._words)
 
     def _await_verdict(self, attempt: Attempt) -> Verdict:
         while self._verdict is None and attempt.may_still_report():
             attempt.serve()
             self._tick()
             self._pass_signals_on(attempt)
-        verdict = self._verdict = self._verdict or attempt.verdict_without_report(self.run.again is not None)
-        if self._signals and verdict.from_outside:
+        verdict = self._verdict = self._verdict or attempt.verdict_without_report(self.run.restart is not None)
+        if self._signals and verdict.failure.from_outside:
             return Verdict("stopped", verdict.rank, self._signals[0])
-        if (
-            verdict.state == "stopped"
-            and not self._reason_to_stop()
-            and (self._has_lost_a_process or attempt.was_killed)
-        ):
-            return Verdict(
-                "failed", verdict.rank, cause="The launcher or one of its ranks was killed.", from_outside=True
-            )
+        was_killed = self._has_lost_a_process or attempt.was_killed
+        if verdict.state == "stopped" and was_killed and not self._reason_to_stop():
+            failure = Failure("The launcher or one of its ranks was killed.", from_outside=True)
+            return Verdict("failed", verdict.rank, failure=failure)
         return verdict
 
     def _pass_signals_on(self, attempt: Attempt) -> None:
@@ -123,21 +121,22 @@ class Supervisor:
             self.on_tick()
 
     def _close(self, attempt: Attempt, verdict: Verdict, objection: str | None) -> int:
-        has_trained = self.run.again is not None
+        has_trained = self.run.restart is not None
         if verdict.state == "idle" and has_trained:  # A restart has found nothing to do, or the folder in use.
-            verdict = dataclasses.replace(verdict, state="failed", cause="The restart ended without training.")
-        is_printed_mistake = verdict.is_mistake and verdict.from_outside and not has_trained  # As in the flags.
+            verdict = replace(verdict, state="failed", failure=Failure("The restart ended without training."))
+        failure = verdict.failure
+        # A mistake in the flags, say, which the launch has printed before it had a watchdog.
+        is_printed_mistake = failure.is_mistake and failure.from_outside and not has_trained
         if verdict.state != "idle" and not is_printed_mistake:
             self.run.close(verdict, self._policy.restarts, objection)
         while attempt.exit_status is None and verdict.state != "failed" and not self._signals:
-            attempt.serve()  # A program may have more to do.
+            attempt.serve()  # The command may be a program that goes on after its first run.
         attempt.wait(_EXIT_SECONDS)
         if verdict.state == "failed":
             attempt.kill()
-            log.error(
-                "%s", f"{verdict.cause} " * verdict.from_outside + f"Not restarted: {objection or 'it did not train'}."
-            )
+            unreported = f"{failure.cause} " if failure.from_outside else ""
+            log.error("%sNot restarted: %s.", unreported, objection or "it did not train")
         self.run.finish()
         if verdict.state == "idle":
             return 2 if attempt.exit_status else 0  # The folder was in use, or the run had finished.
-        return 0 if verdict.state != "failed" else 2 if verdict.is_mistake and not has_trained else 1
+        return 0 if verdict.state != "failed" else 2 if failure.is_mistake and not has_trained else 1

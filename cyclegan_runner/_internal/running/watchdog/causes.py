@@ -5,10 +5,10 @@ import errno
 import re
 import traceback
 from pathlib import Path
-from typing import Any
 
 from cyclegan_runner._internal.ground.log.secrets import redact
 from cyclegan_runner._internal.ground.run_errors import FIRST_NAN, FinalError
+from cyclegan_runner._internal.running.watchdog.messages import Failure
 from cyclegan_runner._internal.services.notify.delivery import shorten
 from cyclegan_runner.utils.errors import RunError, UsageError
 
@@ -27,8 +27,8 @@ _COLLECTIVE_ERRORS = (
 )
 
 
-def describe_error(error: BaseException, ranks: int) -> dict[str, Any]:
-    """Describes an exception for the closing message. `echo` marks one that only says that another rank has gone."""
+def describe_error(error: BaseException, ranks: int = 1) -> Failure:
+    """Describes an exception for the closing message. `ranks` is the number in the job."""
     kind, explained = type(error).__name__, isinstance(error, UsageError | RunError)
     text = str(error).strip()
     if "Detected at node" in text:  # TensorFlow puts the Python stack first, and the reason last.
@@ -38,23 +38,25 @@ def describe_error(error: BaseException, ranks: int) -> dict[str, Any]:
         advice = f"\nOut of memory. {_MEMORY_ADVICE}"
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left on device" in text:
         advice = "\nThe disk is full. Free some space, then resume."
-    return {
-        "cause": shorten(redact(text if explained else f"{kind}: {text}"), 1500 if explained else 600) + advice,
-        "stack": "" if explained else redact("".join(traceback.format_exception(error)))[-20_000:],
-        "echo": ranks > 1 and kind in _COLLECTIVE_ERRORS,
-        "is_mistake": isinstance(error, UsageError),
-        "is_final": isinstance(error, UsageError | FinalError) or FIRST_NAN in str(error),
-    }
+    is_echo = ranks > 1 and kind in _COLLECTIVE_ERRORS
+    return Failure(
+        cause=shorten(redact(text if explained else f"{kind}: {text}"), 1500 if explained else 600) + advice,
+        stack="" if explained else redact("".join(traceback.format_exception(error)))[-20_000:],
+        is_echo=is_echo,
+        is_mistake=isinstance(error, UsageError),
+        is_final=isinstance(error, UsageError | FinalError) or FIRST_NAN in str(error),
+        from_outside=is_echo,
+    )
 
 
-def describe_death(stacks: str, out_of_memory: bool) -> dict[str, Any]:
+def describe_death(stacks: str, out_of_memory: bool) -> Failure:
     """Describes a rank that ended without reporting. `stacks` is what Python's fault handler wrote for it."""
     if crash := re.search(r"Fatal Python error: (.+)", stacks):
-        return {"cause": f"The process crashed: {crash[1]}.", "stack": main_stack(stacks), "crashed": True}
+        return Failure(f"The process crashed: {crash[1]}.", main_stack(stacks), crashed=True)
     if out_of_memory:
-        return {"cause": f"The process was killed, most likely for lack of memory. {_MEMORY_ADVICE}", "crashed": True}
+        return Failure(f"The process was killed, most likely for lack of memory. {_MEMORY_ADVICE}", crashed=True)
     cause = "The process was killed (SIGKILL): by a person, a scheduler or the out-of-memory killer."
-    return {"cause": cause, "from_outside": True}
+    return Failure(cause, from_outside=True)
 
 
 def main_stack(dump: str) -> str:

@@ -1,12 +1,13 @@
 """The closing message, and the status that goes with it."""
 
-import dataclasses
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import duration, log
-from cyclegan_runner._internal.running.watchdog.rank_states import Event, RankStates, Verdict
+from cyclegan_runner._internal.running.watchdog.messages import Failure, Opening, Verdict
+from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 from cyclegan_runner._internal.services.notify.privacy import WITHHELD
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.folder import RunFolder
@@ -20,20 +21,20 @@ def run_folder(states: RankStates) -> RunFolder | None:
     """The run's folder, unless this host cannot see it or a later launch has taken it over."""
     if states.opening is None:
         return None
-    run = RunFolder(Path(states.opening["folder"]))
+    run = RunFolder(Path(states.opening.folder))
     status = Status.read(run)
-    return run if status and status.launch == states.opening["status"]["launch"] else None
+    return run if status and status.launch == states.opening.status.launch else None
 
 
 def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
     """Writes status.json: the final state if the run has ended, else a fresh heartbeat."""
     if states.opening is None or (run := run_folder(states)) is None:
         return
-    status = Status(**states.opening["status"])
+    status = replace(states.opening.status)
     status.step, status.epoch = max((status.step, status.epoch), *((r.step, r.epoch) for r in states.ranks.values()))
     status.resume = None if verdict and verdict.state == "finished" else resume_hint(states.opening)
     if verdict:
-        status = dataclasses.replace(status, state=verdict.state, error=verdict.cause, stop_reason=verdict.reason)
+        status = replace(status, state=verdict.state, error=verdict.failure.cause or None, stop_reason=verdict.reason)
     else:
         status.seconds_left = states.seconds_left
     try:
@@ -44,26 +45,22 @@ def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
 
 
 def closing_message(states: RankStates, verdict: Verdict, notes: Sequence[str] = ()) -> tuple[str, str | None]:
-    """The text that says how the launch ended, and the photo to send with it. `notes` are a supervisor's lines."""
+    """The text that says how the launch ended, and the photo to send with it. A supervisor adds `notes`."""
     rank, run, opening = verdict.rank, run_folder(states), states.opening
     place = f"epoch {rank.epoch}, step {rank.step}" if opening and rank.epoch else "during set-up"
     lines = [f"{states.name} {verdict.state}"]
     if verdict.state == "finished" and opening:
-        took = duration(time.time() - opening["began"])
-        lines += [f"Host {rank.host}, {place}, after {took}.", *notes, f"Folder: {opening['folder']}"]
+        took = duration(time.time() - opening.began)
+        lines += [f"Host {rank.host}, {place}, after {took}.", *notes, f"Folder: {opening.folder}"]
         lines += best_scores(run) if run else []
         sheet = run.last_sample_sheet() if run else None
         return "\n".join(lines), str(sheet) if sheet else None
 
-    lines.append(verdict.cause or f"Reason: {verdict.reason}.")
+    lines.append(verdict.failure.cause or f"Reason: {verdict.reason}.")
     lines.append(f"Host {rank.host}, rank {rank.number} of {states.size}, {place}.")
     lines += notes
-    if verdict.stack:
-        lines += [
-            "",
-            ("…" if len(verdict.stack) > _STACK_CHARACTERS else "") + verdict.stack[-_STACK_CHARACTERS:].rstrip(),
-            "",
-        ]
+    if stack := verdict.failure.stack:
+        lines += ["", ("…" if len(stack) > _STACK_CHARACTERS else "") + stack[-_STACK_CHARACTERS:].rstrip(), ""]
     if opening is None:
         lines.append("Training had not begun, and nothing was written.")
         return "\n".join(lines), None
@@ -82,10 +79,10 @@ def message_to_send(states: RankStates, verdict: Verdict, notes: Sequence[str] =
     """The closing message. A private run's has no photo, and nothing in which a data file could be named."""
     if not states.is_private:
         return closing_message(states, verdict, notes)
-    text, _ = closing_message(states, dataclasses.replace(verdict, cause=verdict.cause and WITHHELD, stack=""), notes)
+    text, _ = closing_message(states, replace(verdict, failure=Failure(verdict.failure.cause and WITHHELD)), notes)
     return text.partition("\nResume: ")[0], None
 
 
-def resume_hint(opening: Event) -> str:
-    """What to type to continue the run, as its folder now stands."""
-    return str(opening["resume"]["saved" if RunFolder(Path(opening["folder"])).has_checkpoint() else "unsaved"])
+def resume_hint(opening: Opening) -> str:
+    """What to type to continue the run, which depends on whether it has a checkpoint by now."""
+    return opening.resume["saved" if RunFolder(Path(opening.folder)).has_checkpoint() else "unsaved"]

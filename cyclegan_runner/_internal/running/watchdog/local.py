@@ -10,21 +10,21 @@ import psutil
 
 from cyclegan_runner._internal.ground.system.processes import state_of
 from cyclegan_runner._internal.running.watchdog.causes import describe_death, main_stack, out_of_memory_kills
-from cyclegan_runner._internal.running.watchdog.rank_states import Event
+from cyclegan_runner._internal.running.watchdog.messages import Died, Hello
 
 
 class LocalRank:
-    def __init__(self, hello: Event, writer: asyncio.StreamWriter) -> None:
-        self.number: int = hello["rank"]
+    def __init__(self, hello: Hello, writer: asyncio.StreamWriter) -> None:
+        self.number = hello.rank
         self.writer = writer
-        self._memory_kills = deque([out_of_memory_kills()], maxlen=10)  # The count, in each of the last seconds.
+        self._memory_kills = deque([out_of_memory_kills()], maxlen=10)  # The host's count, at each of the last 10 s.
         self._process: psutil.Process | None = None
         self._stacks: int | None = None
         with contextlib.suppress(psutil.Error):
-            self._process = psutil.Process(hello["pid"])
+            self._process = psutil.Process(hello.pid)
         with contextlib.suppress(OSError):
-            self._stacks = os.open(hello["stacks"], os.O_RDONLY)
-            os.unlink(hello["stacks"])
+            self._stacks = os.open(hello.stacks, os.O_RDONLY)
+            os.unlink(hello.stacks)
 
     def status(self) -> str | None:
         """None if the process cannot be seen. Its death then shows only when its socket closes."""
@@ -37,9 +37,9 @@ class LocalRank:
         """Notes the host's count of out-of-memory kills each second, so that an old kill is not blamed later."""
         self._memory_kills.append(out_of_memory_kills())
 
-    def death(self) -> Event:
+    def death(self) -> Died:
         for_memory = out_of_memory_kills() > self._memory_kills[0]
-        return {"kind": "died", "rank": self.number, **describe_death(self._read_stacks(), for_memory)}
+        return Died(self.number, describe_death(self._read_stacks(), for_memory))
 
     async def stack(self) -> str:
         was_stopped = self.status() == psutil.STATUS_STOPPED
@@ -48,7 +48,7 @@ class LocalRank:
         self.signal(signal.SIGCONT)
         await asyncio.sleep(0.3)
         if was_stopped:
-            self.signal(signal.SIGKILL)  # It must not train on after it has been called hung.
+            self.signal(signal.SIGKILL)  # SIGCONT has woken it, but it has been declared hung and must not train on.
         return main_stack(self._read_stacks())
 
     def signal(self, number: int) -> None:

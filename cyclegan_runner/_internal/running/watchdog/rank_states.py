@@ -7,60 +7,41 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from cyclegan_runner._internal.ground.activity import READING, SETTING_UP, STEP, WAITING
+from cyclegan_runner._internal.ground.activity import READING, STEP, WAITING
 from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED
+from cyclegan_runner._internal.running.watchdog.messages import (
+    Beat,
+    Died,
+    End,
+    Event,
+    Failing,
+    Failure,
+    Frozen,
+    Hello,
+    KeepPrivate,
+    Opened,
+    Opening,
+    Rank,
+    Stopping,
+    Verdict,
+)
 
-Event = dict[str, Any]
-
-SLOW_WORK_SECONDS = 2 * 3600  # The least time that a first step, a save or an evaluation is given.
+SLOW_WORK_SECONDS = 2 * 3600  # A first step, a save or an evaluation may always take this long.
 SILENT_HOST_SECONDS = 25
 _MEETING_SECONDS = 45  # After an error, how long the ranks have to meet for a last save.
-_ECHO_SECONDS = 5  # An echo is a collective's error after another rank has failed. Wait this long for the cause.
-
-
-@dataclass
-class Rank:
-    number: int
-    host: str = "?"
-    pid: int = 0
-    step: int = 0
-    epoch: int = 0
-    doing: str = SETTING_UP.doing
-    slow: bool = True
-    since: float = 0  # When step or activity last changed.
-    heard: float = 0
-    frozen: bool = False  # The system says that the process is stopped.
-    ended: bool = False
-    died: bool = False
-    stop_request: str | None = None  # The signal that this very rank got.
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """How a launch has ended, and which rank shows it."""
-
-    state: str  # finished, stopped or failed; or `idle`, when there is nothing to report.
-    rank: Rank
-    reason: str | None = None  # For a stop.
-    cause: str | None = None
-    stack: str = ""
-    orderly: bool = False  # All ranks reached the end together, and the state is saved.
-    hung: bool = False
-    is_mistake: bool = False
-    is_final: bool = False  # A restart would fail in the same way.
-    from_outside: bool = False  # A kill or a lost host, which says nothing about the run itself.
+_ECHO_SECONDS = 5  # After a collective operation has failed, how long to wait for the error that caused it.
 
 
 @dataclass
 class RankStates:
     name: str = ""
-    is_private: bool = False  # `notify.private`
+    is_private: bool = False  # From `notify.private`.
     size: int = 1
     local_size: int = 1
     ranks: dict[int, Rank] = field(default_factory=dict)
-    opening: Event | None = None
-    seconds_left: int | None = None
+    opening: Opening | None = None
+    seconds_left: float | None = None
     _stop_reason: str | None = None
     _orderly: Verdict | None = None
     _first_cause: Verdict | None = None
@@ -68,41 +49,38 @@ class RankStates:
     _failing: tuple[float, Verdict] | None = None  # An error that a rank holds back until all have saved.
 
     def record(self, event: Event, now: float) -> None:
-        rank = self.ranks.setdefault(event["rank"], Rank(event["rank"], since=now))
+        rank = self.ranks.setdefault(event.rank, Rank(event.rank, since=now))
         rank.heard = now
-        match event["kind"]:
-            case "hello":
-                rank.host, rank.pid = event["host"], event["pid"]
+        match event:
+            case Hello():
+                rank.host = event.host
                 if not self.name:
-                    self.name, self.size, self.local_size = event["name"], event["size"], event["local_size"]
-            case "opened":
-                self.name, self.opening = event["name"], self.opening or event
-                self.is_private |= event.get("is_private", False)
-            case "private":
+                    self.name, self.size, self.local_size = event.name, event.size, event.local_size
+            case Opened(opening=opening) if rank.number == 0 or self.opening is None:
+                self.name, self.opening = opening.name, opening
+                self.is_private |= opening.is_private
+            case KeepPrivate():
                 self.is_private = True
-            case "moved" if self.opening:
-                self.opening = self.opening | {key: event[key] for key in ("folder", "resume")}
-            case "failing":
-                self._failing = self._failing or (now, _failure(rank, event))
-            case "beat":
-                state = (event.get("step", 0), event.get("epoch", 0), event["doing"], event["slow"])
+            case Failing(failure=failure):
+                self._failing = self._failing or (now, Verdict("failed", rank, failure=failure))
+            case Beat():
+                state = (event.step, event.epoch, event.doing, event.slow)
                 if state != (rank.step, rank.epoch, rank.doing, rank.slow):
                     rank.step, rank.epoch, rank.doing, rank.slow = state
                     rank.since = now
                 rank.frozen = False
-                self.seconds_left = event["seconds_left"] if rank.number == 0 else self.seconds_left
-            case "frozen":
+                self.seconds_left = event.seconds_left if rank.number == 0 else self.seconds_left
+            case Frozen():
                 rank.frozen = True
-            case "stopping":
-                rank.stop_request = event["reason"]
-                self._stop_reason = self._stop_reason or event["reason"]
-            case "end":
+            case Stopping(reason=reason):
+                rank.stop_request, self._stop_reason = reason, self._stop_reason or reason
+            case End():
                 rank.ended = True
                 self._record_end(rank, event, now)
-            case "died" if not rank.ended:
+            case Died(failure=failure) if not rank.ended:
                 rank.died = True
                 self._first_cause = self._first_cause or (
-                    self._failing[1] if self._failing else self._death(rank, event)
+                    self._failing[1] if self._failing else self._death(rank, failure)
                 )
 
     def verdict(self, now: float) -> Verdict | None:
@@ -118,7 +96,7 @@ class RankStates:
         return self._hang(now)
 
     def excuse(self, seconds: float) -> None:
-        """Keeps time from counting as a hang if the watchdog did not run either, as when a job is suspended."""
+        """Does not count these seconds towards a hang. For when the whole job, watchdog included, was suspended."""
         for rank in self.ranks.values():
             rank.since += seconds
 
@@ -128,9 +106,9 @@ class RankStates:
 
     @property
     def has_lost_a_process(self) -> bool:
-        """Whether a stop came about by a kill. A launcher that loses one rank sends SIGTERM to the others.
+        """Whether what looks like a stop was really a kill: a launcher that loses a rank sends SIGTERM to the rest.
 
-        The order of events proves nothing, since a watchdog that replaces a killed one gets them all at once.
+        It ignores the order of events, since a watchdog that replaces a killed one gets them all at once.
         """
         ranks = self.ranks.values()
         is_short = len(ranks) < self.local_size or any(rank.died and not rank.stop_request for rank in ranks)
@@ -138,33 +116,30 @@ class RankStates:
             self._stop_reason == "SIGTERM" and is_short
         )
 
-    def _record_end(self, rank: Rank, event: Event, now: float) -> None:
-        if event["state"] != "failed":
+    def _record_end(self, rank: Rank, end: End, now: float) -> None:
+        if end.failure is None:
             if rank.number == 0 or 0 not in self.ranks:
-                self._orderly = Verdict(event["state"], rank, event["reason"], orderly=event.get("saved", True))
-            return
-        failure = _failure(rank, event)
-        if event["echo"]:
-            self._echo = self._echo or (now, failure)
+                self._orderly = Verdict(end.state, rank, end.reason, orderly=end.saved)
+        elif end.failure.is_echo:
+            self._echo = self._echo or (now, Verdict("failed", rank, failure=end.failure))
         else:
-            self._first_cause = self._first_cause or failure
+            self._first_cause = self._first_cause or Verdict("failed", rank, failure=end.failure)
 
-    def _death(self, rank: Rank, event: Event) -> Verdict:
-        if self._stop_reason is None or event.get("crashed"):
-            outside = event.get("from_outside", False)
-            return Verdict("failed", rank, cause=event["cause"], stack=event.get("stack", ""), from_outside=outside)
+    def _death(self, rank: Rank, failure: Failure) -> Verdict:
+        if self._stop_reason is None or failure.crashed:
+            return Verdict("failed", rank, failure=failure)
         if self._stop_reason == LAUNCHER_DIED:
-            cause = "The launcher was killed, and took the ranks before they could save."
-            return Verdict("failed", rank, cause=cause, from_outside=True)
+            cause = "The launcher was killed, and the ranks died with it before they could save."
+            return Verdict("failed", rank, failure=Failure(cause, from_outside=True))
         return Verdict("stopped", rank, self._stop_reason)
 
     def _hang(self, now: float) -> Verdict | None:
         live = [rank for rank in self.ranks.values() if not rank.ended]
         if not live:
             return None
-        limit = self.opening["stall_seconds"] if self.opening else SLOW_WORK_SECONDS
+        limit = self.opening.stall_seconds if self.opening else SLOW_WORK_SECONDS
         for rank in live:
-            # Mere silence proves nothing: slow work may hold the GIL, and so keep a sound rank from reporting.
+            # Silence alone is no hang: slow work may hold the GIL, and so keep a healthy rank from reporting.
             if now - rank.since > limit and (rank.frozen or rank.doing == READING.doing):
                 return self._hung(rank, now)
         if any(rank.slow for rank in live):
@@ -180,15 +155,10 @@ class RankStates:
             f"Rank {rank.number} hung: no progress for {duration(now - rank.since)} while {rank.doing}.{frozen} "
             "If that was only slow, raise trainer.stall_minutes."
         )
-        return Verdict("failed", rank, cause=cause, hung=True, from_outside=rank.frozen)
-
-
-def _failure(rank: Rank, event: Event) -> Verdict:
-    details = {key: event[key] for key in ("cause", "stack", "is_mistake", "is_final")}
-    return Verdict("failed", rank, from_outside=event["echo"], **details)
+        return Verdict("failed", rank, failure=Failure(cause, from_outside=rank.frozen), hung=True)
 
 
 def _lateness(rank: Rank, now: float) -> tuple[Any, ...]:
-    """A sort key that puts first the rank that the others wait for: a silent one, else one in no collective."""
+    """Sorts first the rank that holds the others up: a silent one, or else one outside a collective operation."""
     silence = math.floor((now - rank.heard) / 3)
     return -silence, rank.doing in (STEP.doing, WAITING.doing), rank.step, rank.doing == WAITING.doing, rank.number

@@ -6,7 +6,6 @@ master's host is lost, one other watchdog, the deputy, reports that.
 
 import asyncio
 import contextlib
-import dataclasses
 import hmac
 import logging
 import logging.handlers
@@ -16,12 +15,13 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import psutil
-from setproctitle import setproctitle
 
 from cyclegan_runner._internal.ground.log.console import log, log_to_files
 from cyclegan_runner._internal.ground.log.secrets import redact
+from cyclegan_runner._internal.ground.system.processes import STOP_SIGNALS, set_title
 from cyclegan_runner._internal.results.report.upkeep import show_ending
 from cyclegan_runner._internal.running.watchdog import wire
 from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED
@@ -32,44 +32,59 @@ from cyclegan_runner._internal.running.watchdog.closing import (
     write_status,
 )
 from cyclegan_runner._internal.running.watchdog.local import LocalRank
-from cyclegan_runner._internal.running.watchdog.message_queue import MessageQueue
-from cyclegan_runner._internal.running.watchdog.rank_states import SILENT_HOST_SECONDS, Event, RankStates, Verdict
-from cyclegan_runner._internal.running.watchdog.signals import STOP_SIGNALS, exit_status
+from cyclegan_runner._internal.running.watchdog.messages import (
+    Alive,
+    Beat,
+    Died,
+    Ended,
+    Event,
+    Failure,
+    Farewell,
+    Frozen,
+    Hello,
+    Notice,
+    Opened,
+    Stack,
+    Upstream,
+    Verdict,
+    Welcome,
+)
+from cyclegan_runner._internal.running.watchdog.rank_states import SILENT_HOST_SECONDS, RankStates
+from cyclegan_runner._internal.running.watchdog.signals import exit_status
 from cyclegan_runner._internal.running.watchdog.spawn import is_own_user
 from cyclegan_runner._internal.running.watchdog.supervision import ask_supervisor, is_in_sweep
 from cyclegan_runner._internal.services.notify.channels import ping_heartbeat_url
+from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
 from cyclegan_runner._internal.services.runs.status import HEARTBEAT_SECONDS
 
 _PING_SECONDS = 60
 _SUSPENDED_SECONDS = 5
 _REPORT_SECONDS = 15
-_DELIVERY_SECONDS, _LAST_TRY_SECONDS = 25, 180  # While the ranks wait for it, and after they have gone.
-_LOST: Event = {
-    "cause": "The host stopped answering: it went down, or was cut off from the network.",
-    "crashed": True,
-    "from_outside": True,
-}
+_DELIVERY_SECONDS, _LAST_TRY_SECONDS = 25, 180  # For the closing message: while the ranks wait, and afterwards.
+_LOST = Failure(
+    "The host stopped answering: it went down, or was cut off from the network.", crashed=True, from_outside=True
+)
 
 
-def main(listener: int) -> None:
-    for number in STOP_SIGNALS:  # A scheduler signals every process of a job; this one has to see the end.
+def main(listener: str) -> None:
+    for number in STOP_SIGNALS:  # A scheduler signals every process of a job, and this one must outlive the ranks.
         signal.signal(number, signal.SIG_IGN)
-    asyncio.run(Watchdog().run(socket.socket(fileno=listener)))
+    asyncio.run(Watchdog().run(socket.socket(fileno=int(listener))))
 
 
 class Watchdog:
     def __init__(self) -> None:
         self._states = RankStates()
-        self._messages = MessageQueue()
+        self._outgoing = MessageQueue()
         self._local: dict[int, LocalRank] = {}
-        self._lasting: list[Event] = []  # Local events that the master's watchdog needs, whenever it is reached.
+        self._lasting: list[Event] = []  # Kept, to be sent to the master's watchdog once there is a connection.
         self._token = secrets.token_hex(16)
         self._hosts: list[asyncio.StreamWriter] = []  # On the master's host: the other watchdogs.
         self._upstream: asyncio.StreamWriter | None = None  # On another host: the master's watchdog.
         self._is_deputy = False
         self._supervisor: str | None = None
         self._remote_stack: str | None = None
-        self._farewell: Event | None = None
+        self._farewell: Farewell | None = None
         self._owes_report = False
         self._tasks: list[asyncio.Task[None]] = []
         self._log_lines = logging.handlers.BufferingHandler(capacity=1000)
@@ -90,7 +105,7 @@ class Watchdog:
                 await self._close(verdict)
         await self._dismiss(self._farewell)
         await self._show_ending()  # Again, in case a rank was writing the page when another failed.
-        await _until(lambda: not self._messages.busy, _LAST_TRY_SECONDS)
+        await _until(lambda: not self._outgoing.busy, _LAST_TRY_SECONDS)
 
     async def _keep_watch(self) -> None:
         last_ping, last_status = -float(_PING_SECONDS), time.monotonic()
@@ -98,12 +113,12 @@ class Watchdog:
             now = time.monotonic()
             for rank in self._local.values():
                 rank.note_alive()
-                if rank.is_gone():  # A child of it may keep its socket open.
+                if rank.is_gone():  # Its socket may not show this, if a child of the rank keeps that open.
                     self._on_event(rank.death())
                 elif rank.status() == psutil.STATUS_STOPPED:
-                    self._on_event({"kind": "frozen", "rank": rank.number})
+                    self._on_event(Frozen(rank.number))
             for writer in (*self._hosts, *filter(None, [self._upstream])):
-                wire.send(writer, {"kind": "alive"})
+                wire.send(writer, Alive())
             if 0 in self._local and self._states.opening and not self._states.verdict(now):
                 if now - last_status >= HEARTBEAT_SECONDS - 1:
                     last_status = now
@@ -123,7 +138,7 @@ class Watchdog:
             await _until(lambda: not writing.is_alive(), 5 if verdict else 0)
 
     async def _show_ending(self) -> None:
-        """Writes report.html, in a thread that a hanging disk may keep."""
+        """Writes report.html. In a thread, since the disk may hang."""
 
         def write() -> None:
             if run := run_folder(self._states):
@@ -135,82 +150,85 @@ class Watchdog:
 
     def _on_event(self, event: Event) -> None:
         self._states.record(event, time.monotonic())
-        if event["kind"] not in ("beat", "frozen", "message") and event not in self._lasting:
+        if not isinstance(event, Beat | Frozen | Notice) and event not in self._lasting:
             self._lasting.append(event)
         if self._upstream:
             wire.send(self._upstream, event)
-        elif event["kind"] == "message" and not is_in_sweep():
-            photo = None if self._states.is_private else event["photo"]
-            self._messages.send(event["text"], photo, run_folder(self._states))
-        elif event["kind"] == "opened" and event["rank"] == 0 and (run := run_folder(self._states)):
+        elif isinstance(event, Notice) and not is_in_sweep():
+            self._outgoing.send(event.text, None if self._states.is_private else event.photo, run_folder(self._states))
+        elif isinstance(event, Opened) and event.rank == 0 and (run := run_folder(self._states)):
             log_to_files(run.log)
 
     async def _serve_rank(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         rank = None
         if not is_own_user(writer.get_extra_info("socket")):
             return writer.close()
-        async for event in wire.events(reader):
-            if event["kind"] == "upstream":
-                self._tasks.append(asyncio.create_task(self._relay(event)))
-                continue
-            self._on_event(event)
-            if event["kind"] == "hello":
-                rank = self._local[event["rank"]] = LocalRank(event, writer)
-                self._supervisor = event["supervisor"]
-                setproctitle(f"{event['name']} watchdog")
-                wire.send(writer, self._farewell or {"kind": "welcome", **await self._listen_for_hosts(event)})
+        async for message in wire.received(reader):
+            if isinstance(message, Upstream):
+                self._tasks.append(asyncio.create_task(self._relay(message)))
+            elif isinstance(message, Event):
+                self._on_event(message)
+            if isinstance(message, Hello):
+                rank = self._local[message.rank] = LocalRank(message, writer)
+                self._supervisor = message.supervisor
+                set_title(f"{message.name} watchdog")
+                if self._farewell:
+                    wire.send(writer, self._farewell)
+                elif message.rank == 0 and message.size > message.local_size:
+                    server = await asyncio.start_server(self._serve_host, "0.0.0.0", 0, limit=wire.LINE_LIMIT)
+                    port = server.sockets[0].getsockname()[1]
+                    wire.send(writer, Welcome(message.host, wire.own_addresses(), port, self._token))
         if rank:
             self._on_event(rank.death())
 
-    async def _listen_for_hosts(self, hello: Event) -> Event:
-        if hello["rank"] != 0 or hello["size"] == hello["local_size"]:
-            return {}
-        server = await asyncio.start_server(self._serve_host, "0.0.0.0", 0, limit=wire.LINE_LIMIT)
-        port = server.sockets[0].getsockname()[1]
-        return {"host": hello["host"], "addresses": wire.own_addresses(), "port": port, "token": self._token}
-
     async def _serve_host(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ranks: set[int] = set()
-        async for event in wire.events(reader, SILENT_HOST_SECONDS):
+        async for message in wire.received(reader, SILENT_HOST_SECONDS):
             if writer not in self._hosts:
-                if not hmac.compare_digest(str(event.get("token")).encode(), self._token.encode()):
-                    return writer.close()
+                if not (isinstance(message, Alive) and hmac.compare_digest(ascii(message.token), ascii(self._token))):
+                    break
                 self._hosts.append(writer)
-                wire.send(writer, {"kind": "alive"})
-            elif event["kind"] == "stack":
-                self._remote_stack = event["stack"]
-            elif event["kind"] != "alive":
-                ranks.add(event["rank"])
-                self._on_event(event)
+                wire.send(writer, Alive())
+            elif isinstance(message, Stack):
+                self._remote_stack = message.text
+            elif isinstance(message, Event):
+                ranks.add(message.rank)
+                self._on_event(message)
+        if writer not in self._hosts:
+            writer.close()
         for rank in sorted(ranks):
-            self._on_event({"kind": "died", "rank": rank, **_LOST})
+            self._on_event(Died(rank, _LOST))
 
-    async def _relay(self, master: Event) -> None:
-        for address in master["addresses"]:
+    async def _relay(self, upstream: Upstream) -> None:
+        """Passes this host's events on to the master's watchdog, until the launch ends or that host is lost."""
+        master = upstream.master
+        for address in master.addresses:
             with contextlib.suppress(OSError):
-                reader, writer = await asyncio.wait_for(asyncio.open_connection(address, master["port"]), 5)
-                wire.send(writer, {"token": master["token"]})
+                reader, writer = await asyncio.wait_for(asyncio.open_connection(address, master.port), 5)
+                wire.send(writer, Alive(master.token))
                 if await asyncio.wait_for(reader.readline(), 5):
                     break
         else:
-            return  # This host then reports its own faults.
+            return  # Without a connection, this host reports its own faults.
         self._upstream = writer
         for event in self._lasting:
             wire.send(writer, event)
-        async for event in wire.events(reader, SILENT_HOST_SECONDS):
-            if event["kind"] == "farewell":
-                self._farewell = event
+        async for message in wire.received(reader, SILENT_HOST_SECONDS):
+            if isinstance(message, Farewell):
+                self._farewell = message
                 return
-            if event["kind"] == "dump" and event["rank"] in self._local:
-                wire.send(writer, {"kind": "stack", "stack": await self._local[event["rank"]].stack()})
-        self._upstream, self._is_deputy = None, master["deputy"]
+            if isinstance(message, Stack) and message.rank in self._local:
+                wire.send(writer, Stack(message.rank, await self._local[message.rank].stack()))
+        self._upstream, self._is_deputy = None, upstream.is_deputy
         own = next(iter(self._states.ranks.values()))
-        self._states.ranks[0] = dataclasses.replace(own, number=0, host=master["host"], ended=False)
-        self._on_event({"kind": "died", "rank": 0, **_LOST})
+        self._states.ranks[0] = replace(own, number=0, host=master.host, ended=False)
+        self._on_event(Died(0, _LOST))
 
     async def _close(self, verdict: Verdict) -> None:
         if verdict.hung:
-            verdict = dataclasses.replace(verdict, stack=await self._stack_of(verdict.rank.number))
+            verdict = replace(
+                verdict, failure=replace(verdict.failure, stack=await self._stack_of(verdict.rank.number))
+            )
         own_fault = (
             verdict.state == "failed" and verdict.rank.number in self._local and not self._states.has_only_echoes
         )
@@ -219,47 +237,45 @@ class Watchdog:
             is_handed_over = await asyncio.to_thread(self._hand_over, verdict)
             if verdict.state != "idle" and is_handed_over:
                 text, _ = closing_message(self._states, verdict)
-                if verdict.orderly and not exit_status(verdict.reason):  # `cr.train` returns a run that has ended.
+                if verdict.orderly and not exit_status(verdict.reason):  # `cr.train` must return a final status.
                     await self._write_status(verdict)
             elif verdict.state != "idle":
                 text = await self._report(verdict)
-        failed_early = verdict.is_mistake and self._states.opening is None
-        self._farewell = {
-            "kind": "farewell",
-            "orderly": verdict.orderly and bool(self._states.opening or verdict.reason),
-            "exit_status": 2 if failed_early else 1 if verdict.state == "failed" else exit_status(verdict.reason),
-            "cause_rank": verdict.rank.number,
-            "error": redact(text.partition("\n")[2]) if verdict.state == "failed" else None,
-            "warnings": [redact(r.getMessage()) for r in self._log_lines.buffer if r.levelno >= logging.WARNING][-3:],
-        }
+        failed_early = verdict.failure.is_mistake and self._states.opening is None
+        self._farewell = Farewell(
+            orderly=verdict.orderly and bool(self._states.opening or verdict.reason),
+            exit_status=2 if failed_early else 1 if verdict.state == "failed" else exit_status(verdict.reason),
+            cause_rank=verdict.rank.number,
+            error=redact(text.partition("\n")[2]) if verdict.state == "failed" else None,
+            warnings=[redact(r.getMessage()) for r in self._log_lines.buffer if r.levelno >= logging.WARNING][-3:],
+        )
 
     def _hand_over(self, verdict: Verdict) -> bool:
-        """Returns whether a supervisor has taken the verdict. It then restarts the run, or reports its end."""
+        """Returns whether a supervisor has taken the verdict, and so will restart the run or report its end."""
         states = self._states
-        launch = {"name": states.name, "size": states.size, "opening": states.opening, "is_private": states.is_private}
-        end = {"verdict": dataclasses.asdict(verdict), "has_lost_a_process": states.has_lost_a_process}
-        return ask_supervisor(self._supervisor, "ended", **launch, **end) is not None
+        ended = Ended(verdict, states.name, states.size, states.opening, states.is_private, states.has_lost_a_process)
+        return ask_supervisor(self._supervisor, ended) is not None
 
     async def _report(self, verdict: Verdict) -> str:
         await self._write_status(verdict)
         text, _ = closing_message(self._states, verdict)
         log.info("%s", text)
         if not is_in_sweep() or verdict.state == "failed" or verdict.reason == LAUNCHER_DIED:
-            self._messages.send(*message_to_send(self._states, verdict), run_folder(self._states))
-        self._owes_report = not verdict.orderly or bool(exit_status(verdict.reason))  # Else the master has had time.
-        # Before the ranks leave, since a container or a scheduler's job ends with them.
-        await asyncio.gather(self._show_ending(), _until(lambda: not self._messages.busy, _DELIVERY_SECONDS))
+            self._outgoing.send(*message_to_send(self._states, verdict), run_folder(self._states))
+        self._owes_report = not verdict.orderly or bool(exit_status(verdict.reason))  # Otherwise rank 0 has written it.
+        # Both must happen before the ranks exit, since a container or a scheduler's job ends with the ranks.
+        await asyncio.gather(self._show_ending(), _until(lambda: not self._outgoing.busy, _DELIVERY_SECONDS))
         return text
 
     async def _stack_of(self, rank: int) -> str:
         if rank in self._local:
             return await self._local[rank].stack()
         for writer in self._hosts:
-            wire.send(writer, {"kind": "dump", "rank": rank})
+            wire.send(writer, Stack(rank))
         await _until(lambda: self._remote_stack is not None, 3)
         return self._remote_stack or ""
 
-    async def _dismiss(self, farewell: Event) -> None:
+    async def _dismiss(self, farewell: Farewell) -> None:
         """Tells the ranks to exit, and kills those that cannot, so that they stop holding GPUs."""
 
         def stuck() -> list[LocalRank]:
@@ -269,10 +285,10 @@ class Watchdog:
             wire.send(writer, farewell)
         # A rank that is late must find this watchdog, or it would start another and send a second message.
         await _until(lambda: len(self._local) >= self._states.local_size, 10)
-        await _until(lambda: not stuck(), 30 if farewell["orderly"] else 3)
+        await _until(lambda: not stuck(), 30 if farewell.orderly else 3)
         for rank in stuck():
             rank.signal(signal.SIGKILL)
-        await asyncio.sleep(0.05)  # For the last writes to leave.
+        await asyncio.sleep(0.05)  # Lets the last messages reach the sockets.
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> bool:

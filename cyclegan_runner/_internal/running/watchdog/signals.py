@@ -9,19 +9,18 @@ import threading
 import time
 from typing import Any
 
+from cyclegan_runner._internal.ground.system.processes import handle_signals
 from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 class CaughtSignals:
     """Catches the stop signals until `release`. Their numbers come out of `pipe`, for another thread to read.
 
-    A Python handler would not do: it runs only in the main thread, which may be deep in a step.
+    An ordinary handler would be too slow: Python runs it only in the main thread, which may be in a long step.
     """
 
     def __init__(self) -> None:
-        # Python writes a crash's stack here, and any stack on SIGUSR2. The watchdog reads it, even after our death.
+        # Python writes the stack to this file on a crash and on SIGUSR2. The watchdog can read it after we have died.
         self._stacks, self.stacks_path = tempfile.mkstemp(prefix="cyclegan-runner-stacks-")
         self._had_faulthandler = faulthandler.is_enabled()
         faulthandler.enable(self._stacks)
@@ -34,12 +33,10 @@ class CaughtSignals:
         if threading.current_thread() is threading.main_thread():
             os.set_blocking(self._wakeup, False)
             self._old_wakeup = signal.set_wakeup_fd(self._wakeup)
-            for number in STOP_SIGNALS:
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respects nohup.
-                    self._handlers[number] = signal.signal(number, self._in_main_thread)
+            self._handlers = handle_signals(self._in_main_thread)
 
     def raise_in_main_thread(self, error: BaseException) -> None:
-        """Raises `error` there as soon as it runs Python code. Does nothing after `release`."""
+        """Raises `error` as soon as the main thread runs Python code. Does nothing after `release`."""
         with self._changing:
             if self._handlers:
                 self._to_raise = error
@@ -51,7 +48,9 @@ class CaughtSignals:
             handlers, self._handlers = self._handlers, {}
             if self._to_raise:
                 self._to_raise = None
-                time.sleep(0.05)  # Its signal is on the way, and must not reach the program's handler.
+                time.sleep(
+                    0.05
+                )  # The signal that raises it is still on its way, and must not reach the caller's handler.
         for number, handler in handlers.items():
             signal.signal(number, handler)
         if handlers:
@@ -64,12 +63,12 @@ class CaughtSignals:
         os.close(self._wakeup)
 
     def close_pipe(self) -> None:
-        """For the pipe's reader, when it is done. Returns once `release` has been called."""
+        """Called by the thread that reads the pipe, when it is done. Blocks until `release` has been called."""
         while os.read(self.pipe, 64):
             pass
         os.close(self.pipe)
 
-    def _in_main_thread(self, number: int, frame: object) -> None:
+    def _in_main_thread(self, number: int) -> None:
         error, self._to_raise = self._to_raise, None
         if error:
             raise error

@@ -4,26 +4,14 @@ import hashlib
 import os
 import socket
 import struct
-import subprocess
-import sys
 import time
 
-from cyclegan_runner._internal.ground.system.project import PACKAGE
+from cyclegan_runner._internal.ground.system.processes import start_own
 from cyclegan_runner.utils.errors import RunError
-
-# It forks once more, so that no launcher finds it among a rank's descendants.
-_PROGRAM = """
-import os, sys
-if os.fork() == 0:
-    if sys.argv[1] not in sys.path:
-        sys.path.insert(0, sys.argv[1])
-    from cyclegan_runner._internal.running.watchdog.server import main
-    main(int(sys.argv[2]))
-"""
 
 
 def reach_watchdog(job: str) -> socket.socket:
-    """Connects to the job's watchdog on this host. The first rank to bind its socket starts it.
+    """Connects to the job's watchdog on this host. Whichever rank binds the socket first starts the watchdog.
 
     The socket's address is in Linux's abstract namespace, so no file is left behind.
     """
@@ -37,7 +25,7 @@ def reach_watchdog(job: str) -> socket.socket:
                 pass
             else:
                 listener.listen(128)
-                _start(listener.fileno())
+                start_own(f"{__package__}.server:main", fd := listener.fileno(), leaves_tree=True, pass_fds=[fd]).wait()
             if connection.connect_ex(address) == 0 and is_own_user(connection):
                 connection.settimeout(2)  # A stuck watchdog must not hold up training.
                 return connection
@@ -49,16 +37,3 @@ def reach_watchdog(job: str) -> socket.socket:
 def is_own_user(connection: socket.socket) -> bool:
     _pid, user, _group = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return bool(user == os.getuid())
-
-
-def _start(listener: int) -> None:
-    nowhere = subprocess.DEVNULL  # A launcher waits for whoever holds its pipes.
-    subprocess.run(
-        [sys.executable, "-P", "-c", _PROGRAM, str(PACKAGE.parent), str(listener)],
-        pass_fds=[listener],
-        start_new_session=True,
-        stdin=nowhere,
-        stdout=nowhere,
-        stderr=nowhere,
-        check=True,
-    )

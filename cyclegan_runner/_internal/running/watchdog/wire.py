@@ -1,33 +1,29 @@
-"""Events as lines of JSON, between ranks and watchdogs and between hosts."""
+"""The watchdog's end of its connections: to its ranks, and to other hosts."""
 
 import asyncio
 import contextlib
 import ipaddress
-import json
 import os
 import socket
 from collections.abc import AsyncIterator
 
 import psutil
 
-from cyclegan_runner._internal.running.watchdog.rank_states import Event
+from cyclegan_runner._internal.running.watchdog.messages import Message, parse
 
 LINE_LIMIT = 1 << 20
 
 
-def send(writer: asyncio.StreamWriter, event: Event) -> None:
+def send(writer: asyncio.StreamWriter, message: Message) -> None:
     if not writer.is_closing():
-        writer.write(json.dumps(event).encode() + b"\n")
+        writer.write(message.line())
 
 
-async def events(reader: asyncio.StreamReader, silence: float | None = None) -> AsyncIterator[Event]:
-    """Yields events until the other side closes, sends something else, or says nothing for `silence` seconds."""
+async def received(reader: asyncio.StreamReader, silence: float | None = None) -> AsyncIterator[Message]:
+    """Yields messages until the other side closes, sends something else, or says nothing for `silence` seconds."""
     with contextlib.suppress(OSError, ValueError):
         while line := await asyncio.wait_for(reader.readline(), silence):
-            event = json.loads(line)
-            if not isinstance(event, dict):
-                return
-            yield event
+            yield parse(line)
 
 
 def own_addresses() -> list[str]:

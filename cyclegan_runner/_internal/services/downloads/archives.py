@@ -1,4 +1,7 @@
-"""Unpacks a data set's archive, and refuses one that is damaged or dangerous."""
+"""Unpacks a data set's archive, and refuses one that is damaged or dangerous.
+
+`extractall(filter="data")` would not do: it needs Python 3.11.4, and lets through links and archive bombs.
+"""
 
 import gzip
 import shutil
@@ -13,11 +16,11 @@ from typing import IO
 from cyclegan_runner.utils.errors import RunError
 
 _MAX_EXPANSION = 50  # Images hardly compress; far more than this is an archive bomb.
-Member = tuple[str, int, IO[bytes] | None]  # A name, a size, and the content, which a link lacks.
+Member = tuple[str, int, IO[bytes] | None]  # Its name, size and content. A link has no content.
 
 
 def unpack(archive: Path, name: str, folder: Path) -> None:
-    """`name` is the one that it was published under, such as maps.zip. Its checksums are checked."""
+    """Checks the archive's checksums on the way. `name` is its published name, such as maps.zip."""
     room = _MAX_EXPANSION * archive.stat().st_size
     try:
         for member, size, content in (_of_zip if name.endswith(".zip") else _of_tar)(archive):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import requests
+import tenacity
 
 from cyclegan_runner._internal.ground.log.progress_lines import with_progress
 from cyclegan_runner.utils.errors import RunError
@@ -18,7 +19,7 @@ _TIMEOUT_SECONDS = 30
 @contextlib.contextmanager
 def downloaded(url: str, part: Path) -> Iterator[Path]:
     """Yields the whole file, at `part`, and then deletes it. A broken transfer stays, if the server can resume it."""
-    version = part.with_name(f"{part.name}.version")  # What the server called the file when the transfer began.
+    version = part.with_name(f"{part.name}.version")  # Holds the server's ETag or date from when the transfer began.
     part.parent.mkdir(parents=True, exist_ok=True)
     try:
         _fetch(url, part, version)
@@ -34,16 +35,22 @@ def downloaded(url: str, part: Path) -> Iterator[Path]:
 
 
 def _fetch(url: str, part: Path, version: Path) -> None:
-    for _ in range(_TRIES):
-        before = _size(part)
-        try:
-            return _fetch_rest(url, part, version)
-        except requests.RequestException as error:
-            kind = type(error).__name__
-        if _size(part) == before:
-            break
-    advice = "The same command goes on from there." if version.exists() else "Nothing was kept. Try again."
-    raise RunError(f"the download failed ({kind}) after {_size(part) / 1e6:.1f} MB. {advice}")
+    sizes = [_size(part)]
+
+    def has_progressed(error: BaseException) -> bool:
+        sizes.append(_size(part))
+        return isinstance(error, requests.RequestException) and sizes[-1] != sizes[-2]
+
+    tries = tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(_TRIES), retry=tenacity.retry_if_exception(has_progressed), reraise=True
+    )
+    try:
+        tries(_fetch_rest, url, part, version)
+    except requests.RequestException as error:
+        advice = "The same command goes on from there." if version.exists() else "Nothing was kept. Try again."
+        raise RunError(
+            f"the download failed ({type(error).__name__}) after {_size(part) / 1e6:.1f} MB. {advice}"
+        ) from None
 
 
 def _fetch_rest(url: str, part: Path, version: Path) -> None:
@@ -51,7 +58,7 @@ def _fetch_rest(url: str, part: Path, version: Path) -> None:
     if start:
         headers["Range"] = f"bytes={start}-"
         if version.exists() and version.read_text():
-            headers["If-Range"] = version.read_text()  # If the file has changed since, all of it comes.
+            headers["If-Range"] = version.read_text()  # If the file has changed since, the server sends all of it.
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if start and response.status_code == requests.codes.range_not_satisfiable:
             return  # It is all here. The caller checks that.

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import time
 import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+import tenacity
 
 from cyclegan_runner._internal.ground.log.secrets import setting
 
@@ -20,31 +20,41 @@ class DeliveryError(Exception):
     """A message was not delivered. The text may hold a secret."""
 
 
+class _OutageError(DeliveryError):
+    """The service is down, or asks us to wait. Another try may work."""
+
+    retry_after = 0.0
+
+
 def post(url: str, proxy: str = "", **arguments: Any) -> requests.Response:
     """POSTs, and tries again after outages and rate limits. Returns the first other answer, even a refusal."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    for attempt in range(ATTEMPTS):
-        wait = 2.0**attempt
-        try:
-            response = requests.post(url, timeout=TIMEOUT_SECONDS, proxies=proxies_for(url, proxy), **arguments)
-        except requests.ReadTimeout:
-            # It has probably arrived, and a second try would send it twice.
-            raise DeliveryError(f"no answer within {TIMEOUT_SECONDS[1]} s") from None
-        except (requests.RequestException, ValueError) as error:  # The second is for a proxy's malformed address.
-            problem = f"cannot reach the server ({type(error).__name__})"
-        else:
-            if response.status_code != 429 and response.status_code < 500:
-                return response
-            problem = f"HTTP {response.status_code}"
-            wait = _retry_after(response) or wait
-        if attempt + 1 == ATTEMPTS or time.monotonic() + wait > deadline:
-            break
-        time.sleep(wait)
-    raise DeliveryError(f"{problem}; gave up after attempt {attempt + 1}")
+    tries = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_OutageError),
+        wait=lambda state: state.outcome.exception().retry_after or 2 ** (state.attempt_number - 1),  # type: ignore[union-attr]
+        stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_before_delay(PATIENCE_SECONDS),
+        reraise=True,
+    )
+    try:
+        return tries(_post_once, url, proxy, arguments)
+    except _OutageError as error:
+        raise DeliveryError(f"{error}; gave up after attempt {tries.statistics['attempt_number']}") from None
+
+
+def _post_once(url: str, proxy: str, arguments: dict[str, Any]) -> requests.Response:
+    try:
+        response = requests.post(url, timeout=TIMEOUT_SECONDS, proxies=proxies_for(url, proxy), **arguments)
+    except requests.ReadTimeout:  # The message has probably arrived, and a second try would send it twice.
+        raise DeliveryError(f"no answer within {TIMEOUT_SECONDS[1]} s") from None
+    except (requests.RequestException, ValueError) as error:  # A ValueError comes from a proxy's malformed address.
+        raise _OutageError(f"cannot reach the server ({type(error).__name__})") from None
+    if response.status_code == 429 or response.status_code >= 500:
+        (outage := _OutageError(f"HTTP {response.status_code}")).retry_after = _retry_after(response)
+        raise outage
+    return response
 
 
 def proxies_for(url: str, proxy: str = "") -> dict[str, str]:
-    """`proxy`, or else the one that the usual variables name in `.env`. Requests finds the environment's by itself."""
+    """`proxy`, or else what HTTPS_PROXY and its kin say in `.env`. Requests reads the real environment by itself."""
 
     def usual(kind: str) -> str:
         name = f"{kind}_proxy"

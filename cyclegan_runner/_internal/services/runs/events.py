@@ -1,4 +1,7 @@
-"""Cuts TensorBoard's event files back to a checkpoint, without reading their pictures or writing their history anew."""
+"""Cuts TensorBoard's event files back to a checkpoint.
+
+It reads only the start of each record. TensorBoard's own reader would read and checksum every sample sheet of the run.
+"""
 
 import os
 import struct
@@ -9,7 +12,7 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 SUFFIX = ".runner"
 SHEETS_TAG = "samples by epoch"
 # A record is its length in 8 bytes, a checksum, an Event and another checksum. The Event starts with its time in 9
-# bytes, and then has its step, which a sheet's holds the epoch in place of.
+# bytes, and then has its step. A sample sheet's "step" is its epoch.
 _BEFORE_EVENT, _AFTER_EVENT, _STEP_AT, _STEP_FIELD = 12, 4, 21, 0x10
 
 
@@ -17,7 +20,7 @@ def cut_events_back(run: RunFolder, step: int, epochs_done: float) -> None:
     """Removes what was logged after that step."""
     for file in sorted(run.tensorboard.glob(f"events.*{SUFFIX}"), key=os.path.getmtime, reverse=True):
         if _cut_back(file, step, epochs_done):
-            return  # Its launch has cut the earlier files back to where it began.
+            return  # The launch that wrote this file has already cut the earlier ones.
         file.unlink()
 
 

@@ -43,6 +43,7 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
     """The method's model with seeded weights, and its trainer's class. Only a plugin method needs the loader."""
     import keras
 
+    from cyclegan_runner._internal.training.memory import build_if_it_fits
     from cyclegan_runner.models.translator import Parts
 
     keras.utils.set_random_seed(config.exp.seed)
@@ -51,8 +52,10 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
         model, trainer_class = method(config, loader)
         return model, trainer_class
     parts = Parts(
-        generator=functools.partial(named_by(config, "model.generator.model"), config.model.generator),
-        discriminator=functools.partial(named_by(config, "model.discriminator.model"), config.model.discriminator),
+        generator=functools.partial(build_if_it_fits, config, "generator", named_by(config, "model.generator.model")),
+        discriminator=functools.partial(
+            build_if_it_fits, config, "discriminator", named_by(config, "model.discriminator.model")
+        ),
         losses=with_options("model.losses", config.model.losses),
     )
     return method(config, parts), _built_in(METHODS[config.model.structure].trainer)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
 
+import netpbmfile
 import numpy as np
 from PIL import Image
 
@@ -47,7 +47,7 @@ class Photo(Reader):
                 # JPEG can decode at a lower resolution. Ask for twice what is needed: our own filter is the better one.
                 scale = 2 * cover_factor(self.grid.shape, self.reading.must_cover)
                 image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-            if self.kind == "PPM" and (deep := _deep_ppm(file, image)):
+            if self.kind == "PPM" and image.mode == "RGB" and (deep := _deep_ppm(self.path)):
                 yield deep
                 return
             decoded = decode_pillow(image)
@@ -70,13 +70,7 @@ class Photo(Reader):
         write_image(paths[0], next(slabs), self._dpi, target.data_channels)
 
 
-def _deep_ppm(file: BinaryIO, image: Any) -> Decoded | None:
+def _deep_ppm(path: Path) -> Decoded | None:
     """Decodes a colour PPM of over 8 bits, which Pillow would cut to 8. The file's white becomes 65535."""
-    tile = image.tile[0]
-    if image.mode != "RGB" or isinstance(tile.args, str) or (white := tile.args[-1]) < 256:
-        return None
-    file.seek(tile.offset)
-    values = np.array(file.read().split(), int) if tile.codec_name == "ppm_plain" else np.frombuffer(file.read(), ">u2")
-    return Decoded(
-        cast(values[: 3 * image.width * image.height] * (65535 / white), "uint16").reshape(image.height, image.width, 3)
-    )
+    with netpbmfile.NetpbmFile(path) as file:
+        return Decoded(cast(file.asarray() * (65535 / file.maxval), "uint16")) if file.maxval > 255 else None

@@ -1,13 +1,13 @@
 """Writes a single picture, as PNG or TIFF."""
 
 import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
 import tifffile
+from PIL.PngImagePlugin import putchunk
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 
@@ -29,10 +29,11 @@ def write_image(
             image = pixels[..., 0] if count == 1 else pixels
             tifffile.imwrite(partial, image, compression="zlib", software=SOFTWARE, resolution=dpi, **layout)
         else:
-            png, chunks = imagecodecs.png_encode(pixels, level=3), [f"tEXtSoftware\0{SOFTWARE}".encode()]
-            if dpi:
-                chunks.append(b"pHYs" + struct.pack(">IIB", *(round(value / 0.0254) for value in dpi), 1))
-            added = (
-                struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-            )
-            partial.write_bytes(b"".join((png[:_PNG_HEADER_BYTES], *added, png[_PNG_HEADER_BYTES:])))
+            # Pillow cannot encode 16-bit colour, so it only adds the metadata.
+            png = imagecodecs.png_encode(pixels, level=3)
+            with partial.open("wb") as file:
+                file.write(png[:_PNG_HEADER_BYTES])
+                putchunk(file, b"tEXt", f"Software\0{SOFTWARE}".encode())
+                if dpi:
+                    putchunk(file, b"pHYs", struct.pack(">IIB", *(round(value / 0.0254) for value in dpi), 1))
+                file.write(png[_PNG_HEADER_BYTES:])

@@ -7,7 +7,7 @@ from cyclegan_runner._internal.services.notify.channels import notify
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.outbox import leave_message
 
-_TURN_SECONDS = 10  # A message that is stuck holds up the next for no longer.
+_TURN_SECONDS = 10  # The longest that a stuck message holds up the next one.
 
 
 class MessageQueue:
@@ -26,6 +26,11 @@ class MessageQueue:
 
         self._last = threading.Thread(target=deliver, daemon=True)
         self._last.start()
+
+    def wait(self, seconds: float) -> None:
+        """Waits this long at most for all messages to go out."""
+        if self._last:
+            self._last.join(seconds)
 
     @property
     def busy(self) -> bool:
