@@ -13,7 +13,7 @@ from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.short_names import share_with_full_name
 from cyclegan_runner._internal.running.launch.launch import Launch
-from cyclegan_runner._internal.running.launch.turn import only_training_thread
+from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.services.cluster.devices import run_passes_side_by_side
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, with_options

@@ -1,6 +1,6 @@
 """`trainer.detect_anomaly`: finds the first op that makes a NaN or an infinity.
 
-TensorFlow's own checks run in parallel with the later ops, and so may blame one of those.
+TensorFlow's `enable_check_numerics` runs its checks in parallel with later ops, and so may blame the wrong op.
 """
 
 import contextlib

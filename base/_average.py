@@ -27,7 +27,7 @@ class WeightAverage:
         self.means = {name: keras.Variable(weight.numpy(), trainable=False) for name, weight in self._weights.items()}
 
     def update(self, begun: tf.Tensor) -> None:
-        """Takes in the current weights. Until averaging has `begun`, the average is a plain copy of them.
+        """Adds the current weights to the average. Until averaging has `begun`, the average is a copy of the weights.
 
         `ema` starts as an equal average, so that the random first weights do not linger in it.
         """

@@ -1,4 +1,4 @@
-"""Faults between steps. They leave the state sound, so all ranks save before any of them gives up."""
+"""Errors between steps. They leave the weights intact, so they are held back until all ranks have saved."""
 
 import contextlib
 import time
@@ -18,12 +18,12 @@ class Faults:
     def __init__(self, cluster: Cluster) -> None:
         self.first: Exception | None = None
         self.report: Callable[[Exception], None] = lambda error: None
-        """Gets the first error at once, in case the ranks never meet again to save."""
+        """Called with the first error at once, so that it is reported even if the save never happens."""
         self._cluster = cluster
 
     @contextlib.contextmanager
     def held_back(self) -> Iterator[None]:
-        """Keeps the block's error for `raise_first`."""
+        """Catches the block's error, and keeps it for `raise_first`."""
         try:
             yield
         except HangError:
@@ -49,7 +49,7 @@ class Faults:
         return False
 
     def wait_for_data(self, feed: Feed, progress: Progress, seconds: float, is_stopping: Callable[[], bool]) -> None:
-        """Returns when every rank has its samples, or any is to stop. All ranks call it together, after a save."""
+        """Waits until every rank can read its samples, or one is asked to stop. All ranks call it together."""
         began, has_warned = time.monotonic(), False
         while True:
             problem, waited = feed.problem_with(progress), time.monotonic() - began

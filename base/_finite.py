@@ -22,28 +22,28 @@ class LossRecord:
         self._fetcher = ThreadPoolExecutor(1, thread_name_prefix="losses")
         self._fetch: Future[None] | None = None
         self.stats: dict[str, float] = {}
-        """Those of the last step that was fetched."""
+        """The stats of the last step that was fetched."""
         self._epoch, self._epoch_sums, self._epoch_steps = 0, np.zeros(0), 0
         self._latest: dict[str, float] = {}
         self._fault: str | None = None
 
     def add(self, progress: Progress, packed: tf.Tensor) -> None:
-        """Takes what a step returned. Waits only if the device is a whole fetch behind."""
+        """Takes a step's result, which is still on the device. It waits only if the last fetch has not finished."""
         self._on_device.append((progress, packed))
-        is_logged_soon = -progress.step % self._log_every < _FETCH_EVERY  # Which fetches them anyway.
+        is_logged_soon = -progress.step % self._log_every < _FETCH_EVERY  # Logging fetches them anyway.
         if len(self._on_device) >= _FETCH_EVERY * (2 if is_logged_soon else 1):
             self._await_fetch()
             self._fetch = self._fetcher.submit(self._take_in, *self._stacked())
 
     def latest(self) -> dict[str, float]:
-        """The last step's losses. Raises if any step has skipped its update."""
+        """The last step's losses. Raises if any step so far had a NaN or an infinity."""
         losses = self.peek(wait=True)
         if self._fault:
             raise FinalError(self._fault)
         return losses
 
     def peek(self, wait: bool) -> dict[str, float]:
-        """Like `latest`, but never raises. Unless it may `wait` for the device, it gives the losses last fetched."""
+        """Like `latest`, but never raises. Without `wait`, it gives the losses that were fetched last."""
         if wait:
             self._await_fetch()
             if self._on_device:

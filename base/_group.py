@@ -25,7 +25,7 @@ _STEPS_BEFORE_DOUBLING = 2000
 @dataclass
 class Update:
     losses: Losses  # Averaged over the replicas.
-    stats: Losses  # Likewise.
+    stats: Losses  # Also averaged.
     outputs: Any
     gradients_finite: tf.Tensor
 

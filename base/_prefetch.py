@@ -1,4 +1,4 @@
-"""Gets each step's inputs ready before their turn: threads read the samples, and on a GPU copy them over."""
+"""Prepares the next steps' inputs in threads: reads the samples and, on a GPU, copies them to the device."""
 
 import os
 from collections import deque
@@ -13,9 +13,9 @@ from cyclegan_runner.base.base_data_loader import BaseDataLoader, Sample
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.schema import Config
 
-Inputs = Any  # A batch, as `packed` and then `Cluster.distribute` make it.
+Inputs = Any  # A step's arrays, already split among the devices by `Cluster.distribute`.
 
-# A copy to a GPU waits for all work that was queued before it. So this is also how far the host can run ahead.
+# A copy to a GPU waits for all earlier work there, so this also limits how many steps the host can queue.
 _STEPS_AHEAD_ON_GPU = 4
 
 
@@ -47,7 +47,7 @@ class Feed:
 
     def problem_with(self, progress: Progress) -> BaseException | None:
         """Waits for the samples of the step that follows `progress`, and returns their error if they have one."""
-        for _ in range(2):  # They were read a while ago, and the disk may be back by now.
+        for _ in range(2):  # An error from reading ahead may be old: the disk may be back, so read once more.
             self._read_ahead(progress)
             error = next(filter(None, (sample.exception() for sample in self._upcoming[0].samples)), None)
             if error is None or not is_outage(error):

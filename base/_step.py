@@ -1,4 +1,4 @@
-"""Turns a trainer's `step` into one graph for all of this rank's devices, with as much of it under XLA as will go."""
+"""Turns a trainer's `step` into one graph for all of this rank's devices, and compiles as much as it can with XLA."""
 
 import contextlib
 import enum
@@ -48,7 +48,7 @@ class Step:
     ) -> None:
         self.xla = Xla.WHOLE if jit else Xla.NONE
         self.xla_stream = jit
-        """Whether the losses get XLA's random numbers, which runs under `trainer.jit` have always had."""
+        """With `trainer.jit`, random floats are made as XLA makes them, even if the step falls back from XLA."""
         self.loss_names: list[str] = []
         self.group_names: list[str] = []
         self.stat_names: list[str] = []
@@ -63,7 +63,7 @@ class Step:
         return self._function(inputs)
 
     def update(self, group: str, loss_fn: Callable[[Batch, Rng], tuple[Losses, Any]], batch: Batch, rng: Rng) -> Any:
-        """`BaseTrainer.update`."""
+        """Implements `BaseTrainer.update`."""
         rng = rng.fork()
         if self.xla_stream:
             _use_xla_stream(rng)
@@ -78,7 +78,7 @@ class Step:
         return update.outputs
 
     def traced(self, inputs: Inputs) -> Any:
-        """The step as a `tf.function`. Tries less and less XLA until it compiles; a plain mistake fails every try."""
+        """The step as a `tf.function`. It tries XLA for the whole step, then for its passes, and then none."""
         reason = None
         for xla in list(Xla) if self.xla is Xla.WHOLE else [self.xla]:
             self.xla = xla

@@ -83,7 +83,7 @@ class BaseTrainer(ABC, Generic[Model]):
             }
             averaged = settings.average != "none"
             self._average = WeightAverage(settings, model.exports) if averaged else None
-        # Looked up late, since a program may replace `step` on the trainer.
+        # `step` is looked up at the first step, since a program may replace `step` on the trainer.
         self._compiled_step = Step(lambda *args: self.step(*args), self._groups, self._average, cluster, settings, jit)
         self._record = LossRecord(self._compiled_step, data_loader, self.global_batch, settings.log_every)
 
@@ -104,7 +104,7 @@ class BaseTrainer(ABC, Generic[Model]):
         except BaseException as error:
             first = self._held_faults.first if isinstance(error, Exception) else None
             self._report_failure(first or error)
-            if first and first is not error:  # The save that followed it has failed too.
+            if first and first is not error:  # The save after the first error has failed too. Report the first.
                 raise first from first.__cause__
             raise
         finally:
@@ -163,7 +163,7 @@ class BaseTrainer(ABC, Generic[Model]):
         variables = self._variables()
         for part in ("weights", "optimizers"):
             named.assign_all(named.under(part, variables), named.under(part, state), f"the checkpoint's {part}")
-        for key in variables.keys() & state.keys():  # The rest may have been switched on or off since.
+        for key in variables.keys() & state.keys():  # Averaging or loss scaling may have been switched on or off.
             if not key.startswith(("weights/", "optimizers/")):
                 variables[key].assign(state[key])
         counters = {name: int(value) for name, value in named.under("progress", state).items()}
@@ -184,7 +184,7 @@ class BaseTrainer(ABC, Generic[Model]):
             hook(callback)
 
     def _call_every_callback(self, hook: Callable[[Callback], None]) -> None:
-        """One that raises keeps none of the others from running, so that the state is whole when it is saved."""
+        """Calls the rest even if one raises, so that the step's work is complete when the state is saved."""
         for callback in self.callbacks:
             with self._held_faults.held_back():
                 hook(callback)
@@ -239,7 +239,7 @@ class BaseTrainer(ABC, Generic[Model]):
 
     def _save_is_due(self) -> bool:
         scheduled = epoch_is_due(self, self.config.trainer.save_checkpoint_freq)
-        return scheduled or bool(self.stop_reason) or epoch_is_scored(self)  # A scored epoch may prove the best.
+        return scheduled or bool(self.stop_reason) or epoch_is_scored(self)  # A scored epoch may turn out the best.
 
     def _call_on_save(self) -> None:
         self.losses()  # Raises if a step was not finite, so that no checkpoint hides it.
@@ -248,7 +248,7 @@ class BaseTrainer(ABC, Generic[Model]):
         self._last_save = time.monotonic()
 
     def _report_failure(self, error: BaseException) -> None:
-        """Tells every callback. One that raises in turn neither replaces the error nor keeps it from the others."""
+        """Calls every `on_failure`. An error in one of them is only logged, so that the first error is kept."""
         for callback in self.callbacks:
             try:
                 callback.on_failure(self, error)

@@ -1,4 +1,4 @@
-"""The one counter behind every schedule."""
+"""The count of steps, images and epochs, from which every schedule is computed."""
 
 import dataclasses
 import math

@@ -28,7 +28,7 @@ class Rng:
     def uniform(self, shape: Sequence[int] = (), low: float = 0, high: float = 1) -> tf.Tensor:
         """(batch, *shape) floats from `low` up to `high`."""
         bits = self._draw(functools.partial(tf.random.stateless_uniform, minval=None, dtype=tf.uint32), shape)
-        # TensorFlow makes a float of the low 23 bits, and XLA of the high ones. Done here, compiling changes nothing.
+        # TensorFlow makes a float from the low 23 bits, and XLA from the high ones. We choose, so both agree.
         kept = tf.bitwise.right_shift(bits, 9) if self._high_bits else tf.bitwise.bitwise_and(bits, 2**23 - 1)
         return low + (high - low) * (tf.cast(kept, tf.float32) / 2**23)
 

@@ -16,8 +16,7 @@ from cyclegan_runner._internal.ground.short_names import enable_short_names
 from cyclegan_runner._internal.ground.system.project import VERSION
 
 if TYPE_CHECKING:
-    from cyclegan_runner._internal.entry.api.models import evaluate, load
-    from cyclegan_runner._internal.entry.api.run import Run, open_run
+    from cyclegan_runner._internal.entry.api.run import Run, evaluate, load, open_run
     from cyclegan_runner._internal.entry.api.training import train
     from cyclegan_runner._internal.results.inference.translate import ImageTranslator
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
@@ -56,8 +55,8 @@ _MODULES = {
     "train": "_internal.entry.api.training",
     "Run": "_internal.entry.api.run",
     "open_run": "_internal.entry.api.run",
-    "load": "_internal.entry.api.models",
-    "evaluate": "_internal.entry.api.models",
+    "load": "_internal.entry.api.run",
+    "evaluate": "_internal.entry.api.run",
     "ImageError": "_internal.services.pictures.single",
     "read_image": "_internal.services.pictures.single",
     "BaseDataLoader": "base.base_data_loader",

@@ -6,8 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.run_errors import is_outage
 from cyclegan_runner._internal.services.folders.listing import list_images
 from cyclegan_runner._internal.services.pictures.decoded import ImageError

@@ -20,7 +20,7 @@ class FolderImages:
     """A folder's images, read with domain B's settings, in −1…1: as centre crops, or whole."""
 
     def __init__(self, folder: Path, settings: DatasetConfig, crops: bool) -> None:
-        if not crops:  # Or large photos would be decoded at the crop's resolution.
+        if not crops:  # Without this, large photos would be decoded at the crop's resolution.
             settings = settings.model_copy(update={"data_loader": LoaderConfig(fit_resize=False)})
         self._folder, self._settings, self._crops = folder, settings, crops
         self._source = Source(settings, {"b": folder}, Cache(settings.cache_megabytes / 2), is_training=False)

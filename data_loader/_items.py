@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.data_loader._source import Source

@@ -64,5 +64,5 @@ def _named(parent: Path, name: str) -> list[Path]:
 def _contents(folder: Path) -> str:
     if not folder.is_dir():
         return f"There is no {folder} either."
-    names = [path.name + "/" * path.is_dir() for path in sorted(folder.glob("*"))]
+    names = [f"{path.name}/" if path.is_dir() else path.name for path in sorted(folder.glob("*"))]
     return f"{folder} holds: {some_of(names, limit=12)}." if names else f"{folder} is empty."

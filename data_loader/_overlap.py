@@ -27,7 +27,7 @@ class Overlap:
         self._probe, self._digest = functools.cache(self._read_probe), functools.cache(_digest)
 
     def cases(self, source: Source, stems: list[str]) -> list[str]:
-        """For each file, what it is held out with: its patient if that is known, or else its stem."""
+        """Each file's case: its patient id if it has one, or else its stem. A case is held out whole."""
         first = _pictures_of(source)[0]
         return [self._patient(first, name) or stem for name, stem in zip(first.names, stems, strict=True)]
 
@@ -81,11 +81,11 @@ class Overlap:
 
 
 def _matches(paths: list[str], others: list[str], test: Callable[[str], Hashable]) -> dict[str, str]:
-    """Each of `paths` for which the test gives what it gives for one of `others`, with that one."""
+    """Maps each of `paths` to a file in `others` for which `test` gives the same result, if there is one."""
 
     def results(paths: list[str]) -> Iterable[tuple[str, Hashable]]:
         for path in paths:
-            with contextlib.suppress(OSError):  # Reading it as an image will name it.
+            with contextlib.suppress(OSError):  # An unreadable file is reported later, when it is read as an image.
                 yield path, test(path)
 
     known = {result: path for path, result in results(others if paths else [])}
@@ -98,7 +98,7 @@ def _digest(path: str) -> bytes:
 
 
 def _pictures_of(source: Source) -> list[Files]:
-    """Without the masks."""
+    """The source's image files, without its masks."""
     return [source.files[domain] for domain in "ab" if domain in source.files]
 
 

@@ -1,4 +1,4 @@
-"""Reading a split's items, and replacing those that cannot be read."""
+"""Reads a split's items. It replaces a bad file with another, and tells a bad file from a disk outage."""
 
 import copy
 import os
@@ -12,8 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner.data_loader._items import Items, NewRng, Pictures
@@ -32,7 +31,7 @@ class Source(Items):
         self.bad: dict[int, str] = {}
         self._strict = is_training
         self._lock = threading.Lock()
-        self._known_good: deque[str] = deque(maxlen=8)  # If none of these can be read either, the disk is away.
+        self._known_good: deque[str] = deque(maxlen=8)  # Files read lately. If these fail too, the disk is at fault.
 
     def subset(self, chosen: Sequence[int], is_training: bool) -> Self:
         """The items of these files, numbered anew."""

@@ -11,7 +11,7 @@ from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
-Sources = dict[str, Source]  # By the domains that each serves: "a" and "b", or "ab" for pairs.
+Sources = dict[str, Source]  # By the domains that each source holds: "a" and "b", or "ab" for pairs.
 Record = dict[str, list[str]]  # By the same keys: a digest of each name that is held out of the training folder.
 
 # `val_fraction: auto` holds out a share of the cases, within these limits. If it cannot, it holds out none.
@@ -56,7 +56,7 @@ class Splits:
         self._overlap.forget_files()
 
     def _choose(self, source: Source) -> list[str]:
-        """Names and patients alone decide, so every run on this data holds out the same."""
+        """Picks the validation files by their names and patient ids alone, so every run on this data picks the same."""
         fraction, stems = self._settings.val_fraction, source.stems()
         cases = stems if self._settings.splits_may_overlap else self._overlap.cases(source, stems)
         ranked = sorted(set(cases), key=_digest)

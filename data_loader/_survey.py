@@ -1,4 +1,4 @@
-"""A look at a few training images, for their pixel type and for settings that do not suit them."""
+"""The survey: reads a few training images, to find their pixel type and scale and to warn of unsuited settings."""
 
 from collections import Counter
 from collections.abc import Iterator

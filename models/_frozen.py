@@ -17,7 +17,7 @@ _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.2
 
 
 class Features:
-    """Gives the frozen network's taps of a batch. In an update each batch goes through once, whoever asks."""
+    """Gives a batch's taps: the outputs of the frozen network's stages. Within one update they are cached."""
 
     def __init__(self, model: BaseModel) -> None:
         """Uses the generator's frozen network, if that has one, so that a checkpoint holds it once."""
@@ -42,7 +42,7 @@ def _resnet18() -> keras.Model:
     image = keras.Input((None, None, 3))
     x = layers.Rescaling((0.5 / _DEVIATION).tolist(), ((0.5 - _MEAN) / _DEVIATION).tolist())(image)
     taps = [layers.ReLU()(_conv(x, TAP_WIDTHS[0], 7, 2, "conv1"))]
-    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(taps[0]))  # After a ReLU, zeros never win.
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(taps[0]))  # Padding with zeros is safe after a ReLU.
     for stage, width in enumerate(TAP_WIDTHS[1:], start=1):
         x = _block(_block(x, width, f"layer{stage}_0"), width, f"layer{stage}_1")
         taps.append(x)

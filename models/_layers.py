@@ -9,7 +9,7 @@ from cyclegan_runner.utils.schema import NetworkConfig
 
 
 def initializer(settings: NetworkConfig) -> keras.Initializer:
-    """A new initializer. Each layer needs its own, since one that is used twice gives the same values."""
+    """A new initializer. Each layer needs its own, since a reused one would give each layer the same values."""
     if settings.init == "xavier":
         return keras.initializers.VarianceScaling(0.02**2, "fan_avg", "untruncated_normal")
     return keras.initializers.RandomNormal(stddev=0.02)

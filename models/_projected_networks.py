@@ -25,8 +25,8 @@ def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) ->
 
 
 def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """A small discriminator for each tap, and one for the pixels if those have more channels than the taps can show."""
-    inputs = [keras.Input((None, None, width)) for width in (*TAP_WIDTHS, *[channels] * (channels > 3))]
+    """A small discriminator for each tap, and one for the pixels if the images have over three channels."""
+    inputs = [keras.Input((None, None, width)) for width in (*TAP_WIDTHS, *([channels] if channels > 3 else []))]
     scores = []
     for x in inputs:
         x = _conv(_leaky(_conv(x, settings.filters, 1, SpectralConv2D)), 2 * settings.filters, 3, SpectralConv2D, 2)
@@ -40,7 +40,7 @@ class Judge:
     def __init__(
         self, model: keras.Model, run: Callable[[list[Tensor]], Tensor], features: Features, shown: int
     ) -> None:
-        """`run` calls `model`, the heads. The frozen network sees the last `shown` channels: of a pair, the result."""
+        """`run` calls `model`, the heads. The frozen network gets the last `shown` channels: a pair's output."""
         self.model, self._run, self._features, self._shown = model, run, features, shown
 
     def __call__(self, images: Tensor) -> Tensor:

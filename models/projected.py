@@ -1,6 +1,7 @@
 """One generator that sees through a frozen pretrained network, and is judged on that network's features.
 
-The discriminator is that of Projected GAN (Sauer et al. 2021). Below, φ is the frozen network's deepest tap.
+The discriminator is that of Projected GAN (Sauer et al. 2021). A tap is the output of one of the frozen
+network's stages, and φ is the deepest tap.
 """
 
 from typing import Any
@@ -34,7 +35,7 @@ class Projected(Translator):
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """The adversarial loss and the distances to the input; and the fakes with their taps, for the discriminator."""
         a, weights = batch["a"], self.config.model.generator
-        # The decoder alone, so that the frozen network's pass over `a` serves the loss too.
+        # Calls the generator's decoder directly, so that the frozen features of `a` are computed once for both uses.
         unclipped = self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
         fake_b = _clipped(unclipped)
         losses = {
@@ -61,9 +62,9 @@ class Projected(Translator):
 
 @tf.custom_gradient
 def _clipped(x: Tensor) -> Any:
-    """Clips to −1…1. Beyond that, only a gradient that leads back passes.
+    """Clips to −1…1. For a value outside that range, only a gradient that moves it back in is passed on.
 
-    With none, a clipped pixel could never return. With all, a white one would be pushed outward without end.
+    Without any gradient, a clipped pixel could never return. With every gradient, a white one would grow for ever.
     """
 
     def gradient(upstream: Tensor) -> Tensor:

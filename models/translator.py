@@ -129,7 +129,7 @@ class Translator(BaseModel):
         return self._frozen
 
     def _judge_one_head(self, on_real: Tensor, on_fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor, Tensor]:
-        """Its loss on the real images and on the fakes, and its accuracy."""
+        """One head's loss on the real images, its loss on the fakes, and its accuracy."""
         real_target, fake_target = REAL, FAKE
         if self.config.trainer.label_smoothing and self.config.model.gan_loss != "hinge":
             real_target, fake_target = rng.uniform(on_real.shape[1:], 0.8, 1), rng.uniform(on_fake.shape[1:], 0, 0.2)
@@ -140,7 +140,7 @@ class Translator(BaseModel):
     def _loss_and_hits(self, scores: Tensor, target: Tensor, are_real: bool) -> tuple[Tensor, Tensor]:
         """The discriminator's loss on one kind of image, and which of its verdicts are right.
 
-        Those are read off the loss's own terms. A second use of `scores` would change how TensorFlow rounds the loss.
+        The verdicts reuse the loss's own terms: a second use of `scores` would change how TensorFlow rounds the loss.
         """
         if self.config.model.gan_loss == "hinge":
             shortfall = 1 - scores if are_real else 1 + scores

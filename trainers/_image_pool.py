@@ -35,7 +35,7 @@ class ImagePool:
         return tf.where(swapping[:, None, None, None], stored, fakes)
 
     def state(self) -> State:
-        """The stored images as (count, height, width, channels): each slot's first, then each slot's second, …"""
+        """The stored images as (count, height, width, channels): the first of each batch position, and so on."""
         filled = int(self._filled[0].numpy().min())
         local = np.concatenate([images[:, :filled].numpy() for images in self._images])
         by_slot = np.concatenate(self._cluster.gather(local))

@@ -107,6 +107,6 @@ def test_inception_s_file_is_kept_only_with_the_published_checksum(monkeypatch):
     assert download(b"weights", name="inception", file=file) == 1
     assert list(Path().rglob("*")) == [Path("datasets")]
     checksum = hashlib.sha256(b"weights").hexdigest()
-    monkeypatch.setattr("cyclegan_runner._internal.results.evaluation.inception_weights.SHA256", checksum)
+    monkeypatch.setattr("cyclegan_runner._internal.services.downloads.hub._INCEPTION_SHA256", checksum)
     assert download(b"weights", name="inception", file=file) == 0
     assert Path("datasets/inception", file).read_bytes() == b"weights"

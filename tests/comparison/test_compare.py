@@ -16,7 +16,7 @@ from support.launch import FIXTURE_RUN, command
 from support.made_up_runs import made_up_run
 
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.records import Scoring
 
 WEIGHT = "model.generator.recons_weight"
 KIDS = {

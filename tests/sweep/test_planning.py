@@ -13,7 +13,7 @@ from support.launch import TINY, command
 from support.made_up_runs import made_up_run
 
 from cyclegan_runner._internal.entry.sweep.grid import Grid, split_values
-from cyclegan_runner._internal.entry.sweep.slots import slots_for
+from cyclegan_runner._internal.entry.sweep.runner import slots_for
 from cyclegan_runner._internal.entry.sweep.trials import Sweep, request_for
 
 WEIGHT = "model.generator.recons_weight"

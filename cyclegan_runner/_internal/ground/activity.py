@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Activity(NamedTuple):
     doing: str
-    slow: bool = False  # It may rightly take longer than `trainer.stall_minutes`.
+    slow: bool = False  # It is allowed to take longer than `trainer.stall_minutes`.
 
 
 SETTING_UP = Activity("setting up", slow=True)

@@ -22,7 +22,7 @@ class OtherRankError(RunError):
 
 
 class HangError(RunError):
-    """The watchdog has given the run up, and will kill its process unless it ends at once."""
+    """The watchdog has declared the run hung, and will kill the process unless it ends at once."""
 
 
 def is_outage(error: BaseException) -> bool:

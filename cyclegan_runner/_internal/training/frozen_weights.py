@@ -1,4 +1,4 @@
-"""Finds and fills the frozen ResNet-18 of the projected networks, and shows it images of any number of channels."""
+"""Loads the frozen ResNet-18 of the projected networks, and converts images to the three channels that it takes."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -22,7 +22,7 @@ def frozen_in(networks: Iterable[keras.Model]) -> keras.Model | None:
 
 
 def fill(network: keras.Model, find_file: Callable[[], Path], batches: Iterable[np.ndarray]) -> None:
-    """Loads timm's weights, unless it has weights already, and standardises each tap's channels on these images."""
+    """Loads the pretrained weights into an empty network, and scales its outputs to unit variance on these images."""
     if np.any(network.get_layer("conv1").kernel):
         return
     _load(network, find_file())
@@ -41,7 +41,7 @@ def _moments(tap: Any) -> np.ndarray:
 def _load(network: keras.Model, file: Path) -> None:
     try:
         weights = load_file(file)
-        if "layer1.2.conv1.weight" in weights:  # A deeper ResNet, whose first blocks would fit.
+        if "layer1.2.conv1.weight" in weights:  # A deeper ResNet. Its first blocks would load without an error.
             raise ValueError
         for layer in (layer for layer in network.layers if isinstance(layer, layers.Conv2D)):
             conv = layer.name.replace("_", ".")

@@ -15,7 +15,7 @@ from cyclegan_runner._internal.ground.config.editable import editable
 from cyclegan_runner._internal.ground.config.files import read_override_dict
 from cyclegan_runner._internal.ground.config.request import ConfigSource, make_request
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.running.launch.turn import only_training_thread
+from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.running.watchdog.signals import exit_status

@@ -1,4 +1,4 @@
-"""Fetches the bot's updates from Telegram, decides whose they are, and sends the answers."""
+"""Fetches the bot's updates from Telegram, checks who sent them, and sends the answers."""
 
 import contextlib
 import re
@@ -104,7 +104,7 @@ class Listener:
         match = re.fullmatch(r"/(\w+)(?:@(\w+))?(?:\s+(.*))?", message.get("text", "").strip(), re.DOTALL)
         if not match or (match[2] and self._username and match[2].lower() != self._username.lower()):
             return
-        # Dates are whole seconds. One from the second of the start is new, unless it was already waiting.
+        # Telegram's dates are whole seconds. In the second of the start, only what the first poll found is old.
         if message["date"] < (int(self._started) if self._has_polled else self._started):
             log.info("Dropped /%s, which was sent before the bot started.", match[1])
             return

@@ -10,8 +10,8 @@ from cyclegan_runner._internal.ground.config.files import read_config
 from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.services.notify.privacy import WITHHELD, is_private
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.health import HealthRecord
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
+from cyclegan_runner._internal.services.runs.records import HealthRecord
 from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner._internal.services.runs.summary import best_scores, main_scores, newest_scores
 from cyclegan_runner.utils.errors import UsageError
@@ -33,7 +33,7 @@ def describe(run: RunFolder, in_full: bool) -> str:
         ", ".join(filter(None, [f"Epoch {status.epoch}/{status.num_epochs}", when])),
         WITHHELD if status.error and is_private(run) else (status.error or "").partition("\n")[0][:200],
         *main_scores(newest_scores(run), _metric_of(run)),
-        f"Restarts: {status.restarts}" * bool(status.restarts),
+        f"Restarts: {status.restarts}" if status.restarts else "",
     ]
     warned = HealthRecord.read(run).warned
     if in_full:

@@ -51,7 +51,7 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
 
 def refuse_runs_own_model(out: Path) -> None:
     """Refuses an `--out` among the best or final models of any run, superseded ones included."""
-    for place in (out.resolve(), out.parent.resolve() / out.name):  # Either may be a link.
+    for place in (out.resolve(), out.parent.resolve() / out.name):  # The file or its folder may be a link.
         is_model = place.suffix == ".keras" and place.parts[-3:-1] in (("models", "best"), ("models", "final"))
         if is_model and (run := next((run for run in map(RunFolder, place.parents) if run.is_run()), None)):
             raise UsageError(f"--out {out} is where the run {run.name} keeps its own models. Choose another folder.")

@@ -1,4 +1,4 @@
-"""Answer Telegram commands about the runs in a folder, and send the messages that those runs could not."""
+"""Answer Telegram commands about the runs in a folder, and send the messages that they failed to deliver."""
 
 import argparse
 import contextlib
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    folder = flags.folder or Path("experiments")  # That one may come with the first run.
+    folder = flags.folder or Path("experiments")  # The default folder need not exist yet.
     if flags.folder and not folder.is_dir():
         raise UsageError(f"there is no folder {folder}. Give the one that holds the runs.")
     if RunFolder(folder).is_run():

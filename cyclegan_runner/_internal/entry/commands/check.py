@@ -14,15 +14,13 @@ from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts,
 from cyclegan_runner._internal.ground.config.methods import check_names, method_named, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.unused_keys import PluginReads, keys_without_effect
-from cyclegan_runner._internal.ground.log.console import log, print_error
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log, print_error, with_progress
 from cyclegan_runner._internal.ground.log.secrets import setting
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
-from cyclegan_runner._internal.results.evaluation.inception_weights import find_inception
 from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.results.tracking.tracker import services_of
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
+from cyclegan_runner._internal.running.callbacks.samples import draw_sheet
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
@@ -32,7 +30,7 @@ from cyclegan_runner._internal.services.cluster.devices import (
     visible_gpus,
 )
 from cyclegan_runner._internal.services.cluster.launcher import horovod_is_installed
-from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18
+from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, find_inception
 from cyclegan_runner._internal.services.folders.data_files import data_audience
 from cyclegan_runner._internal.services.notify.bot_api import recent_chats
 from cyclegan_runner._internal.services.notify.channels import channels, log_channels, notify
@@ -100,7 +98,7 @@ def _finds_problem(check: Callable[[], None]) -> bool:
 
 
 def _devices_for_steps(config: Config, cpu: bool) -> "Cluster":
-    """Sets them up as a launch would, before another check starts TensorFlow."""
+    """Sets up the devices as a launch would. It must come before any other check starts TensorFlow."""
     cluster = connect_for(config, cpu)
     if not cluster.on_gpu:
         run_passes_side_by_side(method_named(config.model.structure).parallel_passes)

@@ -66,14 +66,14 @@ def run_command(arguments: list[str], train: Callable[[argparse.Namespace], None
     place = find_place()
     log_to_terminal(progress=place.is_master)
     find_writable_caches()
-    # The image readers remark on odd tags in sound files. We name the files that really cannot be used.
+    # The image libraries warn of odd tags in usable files. We report the files that really cannot be read.
     warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
     for reader in ("tifffile", "imagecodecs"):
         logging.getLogger(reader).setLevel(logging.CRITICAL)
     try:
         return _dispatch(arguments, train)
     except (UsageError, RunError) as error:
-        if place.local_rank:  # One rank on a host says it, and needs time to before the launcher ends it.
+        if place.local_rank:  # Lets the host's first rank print the error before the launcher ends the job.
             time.sleep(2)
         log.error("%s", error)
         return 2 if isinstance(error, UsageError) else 1
@@ -93,9 +93,8 @@ def _dispatch(arguments: list[str], train: Callable[[argparse.Namespace], None])
         command = importlib.import_module(f"{__package__}.{_MODULES.get(first, first)}")
         parser = _Parser(prog=f"{program()} {first}", description=command.__doc__, allow_abbrev=False)
         command.add_arguments(parser)
-        parse = (
-            parser.parse_args if first == "supervise" else parser.parse_intermixed_args
-        )  # Its last words are another's.
+        # `supervise` ends with another program's arguments, which must stay unparsed.
+        parse = parser.parse_args if first == "supervise" else parser.parse_intermixed_args
         return int(command.run(parse(arguments[1:])) or 0)
     if first != "train" and not first.startswith("-") and "=" not in first:
         hint = f" For a config, use --config {first}." if "." in first else did_you_mean(first, ["train", *COMMANDS])

@@ -27,7 +27,7 @@ def run(flags: argparse.Namespace) -> None:
         raise UsageError("no run is left to compare.")
     if flags.out:
         text = BY_SUFFIX[suffix](table)
-        needs_mark = suffix == ".csv" and not text.isascii()  # Or Excel does not read it as UTF-8.
+        needs_mark = suffix == ".csv" and not text.isascii()  # Excel needs the byte-order mark.
         with superseding(flags.out) as partial:
             partial.write_text(text, "utf-8-sig" if needs_mark else "utf-8", errors="replace")
     print(json.dumps(table.objects(), indent=2) if flags.json else as_text(table).rstrip(), flush=True)

@@ -7,7 +7,7 @@ from cyclegan_runner._internal.ground.system.project import CONFIGS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """This command has no arguments."""
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from cyclegan_runner._internal.ground.config.syntax import to_yaml
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import atomically
-from cyclegan_runner._internal.results.evaluation import inception_weights
 from cyclegan_runner._internal.services.downloads import hub
 from cyclegan_runner._internal.services.downloads.archives import unpack
 from cyclegan_runner._internal.services.downloads.public_datasets import PUBLIC_DATASETS, authors_config
@@ -40,7 +39,7 @@ def run(flags: argparse.Namespace) -> None:
             shutil.copyfile(weights, folder / hub.FILE)
         log.info("Wrote %s. Runs started here find it; elsewhere, set %s=%s", target, model.key, target.resolve())
     elif name == "inception":
-        _get_inception(flags.mirror or inception_weights.BASE_URL)
+        _get_inception(flags.mirror or hub.INCEPTION_URL)
     else:
         base_url, archive, paper = PUBLIC_DATASETS[name]
         with _fetched(flags.mirror or base_url, archive) as file, atomically(target) as folder:
@@ -55,9 +54,9 @@ def _fetched(base_url: str, name: str) -> AbstractContextManager[Path]:
 
 
 def _get_inception(base_url: str) -> None:
-    target = inception_weights.DOWNLOADED
+    target = hub.INCEPTION_FILE
     with _fetched(base_url, target.name) as file:
-        if not inception_weights.is_published_file(file):
+        if not hub.is_published_file(file):
             raise RunError("what arrived does not have the published checksum, and nothing was kept. Try again.")
         with atomically(target) as partial:
             shutil.copyfile(file, partial)

@@ -78,13 +78,8 @@ def _serve(flags: argparse.Namespace, listener: socket.socket, scratch: Path) ->
     made_up = "" if is_local or setting("SERVE_PASSWORD") else secrets.token_urlsafe(9)
     access = Access(Page(models, examples, scratch).app, made_up or setting("SERVE_PASSWORD"), port, login_page)
 
-    host = (
-        socket.gethostname()
-        if flags.host in ("0.0.0.0", "::")
-        else f"[{flags.host}]"
-        if ":" in flags.host
-        else flags.host
-    )
+    host = socket.gethostname() if flags.host in ("0.0.0.0", "::") else flags.host
+    host = f"[{host}]" if ":" in host else host
     link = f"http://{host}:{port}" + (f"/?token={access.token}" if is_local else "")
     print(f"{models.name} is at {link} until Ctrl-C.")  # Printed and not logged, since these are secrets.
     if made_up:

@@ -67,7 +67,7 @@ def _show(statuses: dict[RunFolder, Status], flags: argparse.Namespace, folder: 
     for run, status in statuses.items():
         left = f"{duration(status.seconds_left)} left" if status.seconds_left else ""
         note = "" if one and status.error else (status.error or status.stop_reason or left).partition("\n")[0][:100]
-        note = ", ".join(filter(None, [note, f"{status.restarts} restart(s)" * bool(status.restarts)]))
+        note = ", ".join(filter(None, [note, f"{status.restarts} restart(s)" if status.restarts else ""]))
         age = f"{duration(max(0, time.time() - status.heartbeat))} ago" if status.heartbeat else ""
         table.add_row(run.full_name, status.state, f"{status.epoch}/{status.num_epochs}", str(status.step), age, note)
     console = Console(markup=False, emoji=False, highlight=False)

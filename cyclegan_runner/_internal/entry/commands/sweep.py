@@ -15,8 +15,7 @@ from cyclegan_runner._internal.entry.sweep.checks import check
 from cyclegan_runner._internal.entry.sweep.grid import Grid
 from cyclegan_runner._internal.entry.sweep.live_table import live_table
 from cyclegan_runner._internal.entry.sweep.messages import Messages, tally
-from cyclegan_runner._internal.entry.sweep.runner import Runner
-from cyclegan_runner._internal.entry.sweep.slots import Slot, slots_for
+from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot, slots_for
 from cyclegan_runner._internal.entry.sweep.trials import Sweep
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.log.secrets import redact_all
@@ -87,7 +86,9 @@ def _train(sweep: Sweep, launches: dict[RunFolder, list[str]], slots: list[Slot]
     outlive_readers_of_output()
     runner, messages = Runner(sweep.folder, launches, slots), Messages(sweep.folder)
     done = {trial.run: "finished" for trial in sweep.trials if trial.run not in launches}
-    what = f"A sweep of {len(sweep.trials)} run(s), {len(slots)} at a time." + f" {len(done)} are done." * bool(done)
+    what = f"A sweep of {len(sweep.trials)} run(s), {len(slots)} at a time." + (
+        f" {len(done)} are done." if done else ""
+    )
     log.info("%s They go to %s", what, shown(sweep.folder))
     log_channels()
     messages.started(what)
@@ -97,7 +98,7 @@ def _train(sweep: Sweep, launches: dict[RunFolder, list[str]], slots: list[Slot]
     messages.ended(states)
     _print_results(sweep)
     is_whole = set(states.values()) == {"finished"}
-    log.info("%s.%s", tally(states.values()), " The same command continues the sweep." * (not is_whole))
+    log.info("%s.%s", tally(states.values()), "" if is_whole else " The same command continues the sweep.")
     log.info("For curves and pictures: %s report %s", program(), shlex.quote(shown(sweep.folder)))
     messages.wait_for_delivery()
     return runner.exit_status

@@ -6,8 +6,7 @@ import dataclasses
 import os
 
 from cyclegan_runner._internal.entry.commands.arguments import add_model_arguments, path, positive
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.cluster.connect import connect

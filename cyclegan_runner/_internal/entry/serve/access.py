@@ -42,7 +42,9 @@ class Access:
             answer = self._app
         else:
             has_tried = self._cookie in request.cookies or "token" in request.query_params
-            answer = self._refuse("That link or login is no longer valid: the server has been restarted." * has_tried)
+            answer = self._refuse(
+                "That link or login is no longer valid: the server has been restarted." if has_tried else ""
+            )
         await answer(scope, receive, send)
 
     async def _log_in(self, request: Request) -> Response:

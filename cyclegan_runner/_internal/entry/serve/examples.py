@@ -25,7 +25,7 @@ class Example(NamedTuple):
 
 
 def find_examples(settings: DatasetConfig, domain: str, generator: Generator, scratch: Path) -> list[Example]:
-    """None is a DICOM file, whose result would give the patient's details to whoever downloads it."""
+    """DICOM files are left out, since a result would give the patient's details to whoever downloads it."""
     try:
         own = PairedDataLoader.test_folder(settings, domain)
         folder = own or (PairedDataLoader.test_folder(settings) if settings.data_loader.type == "paired" else None)

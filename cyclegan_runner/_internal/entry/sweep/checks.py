@@ -9,8 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from cyclegan_runner._internal.entry.sweep.trials import Sweep, Trial, request_for
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.running.launch.claim import refuse_if_used
 from cyclegan_runner._internal.running.launch.plan import Plan, plan
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
@@ -56,7 +55,7 @@ def _plan(sweep: Sweep, trial: Trial) -> Plan:
 
 
 def _shape(config: Config) -> str:
-    """Equal for configs that are built alike: those that differ only in seeds, rates, weights and lengths."""
+    """A text that is equal for configs which differ only in seeds, rates, weights and lengths, and so build alike."""
     settings = tree.flatten(config.model_dump(mode="json"))
     return json.dumps(
         {

@@ -17,9 +17,9 @@ _QUOTED_OR_CHARACTER = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')|.""",
 @dataclass(frozen=True)
 class Grid:
     fixed: list[str]
-    """The words with one value."""
+    """The overrides that have only one value."""
     swept: dict[str, list[str]]
-    """Each other key's values, as they were typed."""
+    """The values of each swept key, as they were typed."""
 
     @classmethod
     def of(cls, words: list[str]) -> "Grid":

@@ -51,7 +51,7 @@ def _table(states: dict[RunFolder, str], height: int) -> Table:
             table.add_row(
                 run.name,
                 "starting" if state == "running" and not is_training else state,
-                f"{status.epoch}/{status.num_epochs}" * bool(status.num_epochs),
+                f"{status.epoch}/{status.num_epochs}" if status.num_epochs else "",
                 duration(status.seconds_left) if is_training and status.seconds_left else "",
                 " / ".join(scores),
             )

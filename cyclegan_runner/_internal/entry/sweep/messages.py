@@ -1,4 +1,4 @@
-"""A sweep's two messages. Its runs send only their failures."""
+"""A sweep's two messages, at its start and end. Its runs send a message only if they fail."""
 
 import os
 import socket
@@ -27,7 +27,7 @@ class Messages:
         self._send("started", [what, f"Host {socket.gethostname()}, folder {os.path.abspath(self._folder)}"])
 
     def ended(self, states: dict[RunFolder, str]) -> None:
-        """The table is cut down to what a phone can show: each group's runs with their main score, best first."""
+        """Sends a table that fits a phone: each group's runs with their main score, best first."""
         kinds = set(states.values())
         outcome = "stopped" if kinds - {"finished", "failed"} else "finished" if "finished" in kinds else "failed"
         results = read_results([run for run in states if run.is_run()])
@@ -44,8 +44,10 @@ class Messages:
                 lines.append("Not scored:")
             for result in listed:
                 score, state = f"{result.scores[result.main_key]:.4g}" if result.is_scored else "", states[result.run]
-                lines.append("  ".join(filter(None, [score, result.label, f"({state})" * (state != "finished")])))
-        lines += [f"and {len(results) - _LISTED_RUNS} more"] * (len(results) > _LISTED_RUNS)
+                lines.append(
+                    "  ".join(filter(None, [score, result.label, "" if state == "finished" else f"({state})"]))
+                )
+        lines += [f"and {len(results) - _LISTED_RUNS} more"] if len(results) > _LISTED_RUNS else []
         self._send(outcome, lines)
 
     def wait_for_delivery(self) -> None:

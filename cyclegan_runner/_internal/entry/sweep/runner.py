@@ -1,4 +1,4 @@
-"""Starts a sweep's launches as slots come free, and passes on a request to stop."""
+"""Divides the machine into slots, starts a sweep's launches as they come free, and passes on a request to stop."""
 
 import os
 import signal
@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cyclegan_runner._internal.entry.sweep.slots import Slot
+import numpy as np
+
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.system.processes import STOP_SIGNALS, handle_signals
 from cyclegan_runner._internal.ground.system.project import own_command
@@ -18,6 +19,29 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of
 from cyclegan_runner._internal.services.runs.status import Status
 
 _POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Slot:
+    """With neither a GPU nor cores, a run has all that the sweep has."""
+
+    gpu: str | None = None  # As CUDA_VISIBLE_DEVICES names it.
+    cores: frozenset[int] = frozenset()
+
+    def __str__(self) -> str:
+        return f"GPU {self.gpu}" if self.gpu else f"{len(self.cores)} core(s)" if self.cores else "this machine"
+
+
+def slots_for(gpus: int, jobs: int | None, runs: int) -> list[Slot]:
+    """One for each GPU, or one for the whole CPU. More `jobs` than GPUs or cores share those."""
+    count = min(jobs or gpus or 1, runs)
+    if gpus:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")  # A scheduler may have chosen some for us.
+        names = visible.replace(" ", "").split(",") if visible else list(map(str, range(gpus)))
+        return [Slot(gpu=names[number % gpus]) for number in range(count)]
+    cores = sorted(os.sched_getaffinity(0))
+    shares = np.array_split(cores, min(count, len(cores)))
+    return [Slot(cores=frozenset(shares[number % len(shares)].tolist())) for number in range(count)]
 
 
 @dataclass(frozen=True)
@@ -89,7 +113,7 @@ class Runner:
                     stdout=output,
                     stderr=output,
                     env=environment,
-                    start_new_session=True,  # Or it would get each Ctrl-C twice, and leave without saving.
+                    start_new_session=True,  # Otherwise it gets each Ctrl-C twice, and exits unsaved.
                 )
         except OSError as error:
             log.error("%s could not start: %s", run.name, error)
@@ -120,7 +144,7 @@ class Runner:
 
 
 def _final_status(child: _Child) -> Status | None:
-    """None if the launch never wrote one. After a kill, the watchdog needs a moment to."""
+    """The launch's last status, or None if it wrote none. After a kill, it waits for the watchdog to write it."""
     deadline = time.monotonic() + 10
     while (status := Status.read(child.run)) and status.launch != child.earlier_launch:
         if status.state != "running" or time.monotonic() > deadline:

@@ -9,8 +9,7 @@ import subprocess
 from pathlib import Path
 
 from cyclegan_runner._internal.entry.sweep.messages import Messages
-from cyclegan_runner._internal.entry.sweep.runner import Runner
-from cyclegan_runner._internal.entry.sweep.slots import Slot
+from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot
 from cyclegan_runner._internal.ground.system.atomic import write_text
 from cyclegan_runner._internal.ground.system.project import own_command
 from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep, runs_in
@@ -34,10 +33,11 @@ def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int |
     logs.mkdir(exist_ok=True)
     directives = [
         "job-name=" + re.sub(r"[^\w.-]", "_", folder.name),
-        f"array=0-{len(launches) - 1}" + f"%{jobs}" * bool(jobs),
-        *["gres=gpu:1"] * (not cpu),
+        f"array=0-{len(launches) - 1}" + (f"%{jobs}" if jobs else ""),
+        *([] if cpu else ["gres=gpu:1"]),
         *("nodes=1", "cpus-per-task=4", "mem=16G"),
-        *[f"output={logs}/slurm-%A_%a.out"] * bool(re.fullmatch(r"[\w./-]+", str(logs))),  # SLURM has no quoting.
+        # An #SBATCH line cannot quote a path, so an unusual one gets SLURM's default output file.
+        *([f"output={logs}/slurm-%A_%a.out"] if re.fullmatch(r"[\w./-]+", str(logs)) else []),
         *("time=24:00:00", "signal=B:USR1@300", "requeue", "open-mode=append"),
     ]
     text = _SCRIPT.format(

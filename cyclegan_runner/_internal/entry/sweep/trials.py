@@ -1,4 +1,4 @@
-"""Gives each combination its run folder: the one that an earlier command gave it, or else a new one."""
+"""Gives each combination of values its run folder: the one from an earlier sweep command, or else a new one."""
 
 import hashlib
 import itertools
@@ -41,13 +41,13 @@ class Sweep:
     folder: Path
     trials: list[Trial]
     config: str | None
-    """The flag's value."""
+    """The value of `--config`."""
     from_file: tree.Tree
     cpu: bool
     keys: list[str]
-    """All that have ever been swept here. Their values tell the runs apart."""
+    """Every key that has ever been swept in this folder. Their values tell the runs apart."""
     datasets: list[DatasetConfig]
-    """One for each distinct set of folders."""
+    """The runs' `dataset` sections, one for each distinct set of data folders."""
 
     @classmethod
     def of(cls, grid: Grid, config: str | None, cpu: bool) -> "Sweep":
@@ -91,7 +91,7 @@ class Sweep:
         if redact_all(self.from_file) == self.from_file:  # A secret is never copied.
             write_text(records.config, to_yaml(self.from_file))
             config = str(records.config)
-        return [*[f"--config={config}"] * bool(config), "--chkpt", "auto", *["--cpu"] * self.cpu]
+        return [*([f"--config={config}"] if config else []), "--chkpt", "auto", *(["--cpu"] if self.cpu else [])]
 
 
 def request_for(config: str | None, overrides: list[str], cpu: bool) -> Request:
@@ -99,7 +99,7 @@ def request_for(config: str | None, overrides: list[str], cpu: bool) -> Request:
 
 
 def _lacks_scoring(request: Request) -> bool:
-    """A sweep is for comparing, so it scores unless told not to. A user's own method or loader may be unable to."""
+    """Whether to switch scores on. A sweep needs them, but not if the user says no, or if a plugin may lack them."""
     is_own = is_plugin(request.config.model.structure) or is_plugin(request.config.dataset.data_loader.type)
     return tree.get(request.settings, "evaluation.freq") is None and not is_own
 

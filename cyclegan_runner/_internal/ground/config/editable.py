@@ -1,4 +1,4 @@
-"""The config as a DotMap that a program may assign to, and the way back from it to a request.
+"""The config as a DotMap that a program may edit, and how those edits become overrides.
 
 The DotMap has one private entry, `LAUNCH`, which holds its `Origin`.
 """

@@ -64,7 +64,7 @@ def read_dict(config: Mapping[str, Any], source: str) -> tuple[Tree, list[Path]]
             return value.tolist()
         raise UsageError(f"{source}: {value!r} cannot be stored with the run. Name code as 'file.py:name'.")
 
-    # By way of JSON, so that a dict means what the same file would, and the run can store it.
+    # Going through JSON gives a dict the same meaning as a file, and proves that the run can store it.
     return _with_parents(parse_json(json.dumps(dict(config), default=plain), source), source, Path(), ())
 
 
@@ -100,7 +100,7 @@ def read_overrides(overrides: Iterable[str]) -> Tree:
 
 
 def override(key: str, text: str) -> str:
-    """The `key=value` word that `read_overrides` reads as this very text."""
+    """The override `key=text`, quoted if it would otherwise be read as something other than this text."""
     is_plain = re.fullmatch(r"[\w/][\w./-]*", text) and parse_yaml(text, key, tuple(key.split("."))) == text
     return f"{key}={text if is_plain else yaml_string(text)}"
 

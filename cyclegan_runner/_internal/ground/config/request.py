@@ -1,4 +1,4 @@
-"""What a launch was asked to do."""
+"""The request: the config file, overrides and flags that a launch was given."""
 
 import dataclasses
 import numbers
@@ -35,7 +35,7 @@ class Request:
     file_is_default: bool
     from_file: Tree
     overrides: Tree
-    """With the keys that the flags fill in, and what a program has assigned."""
+    """The `key=value` words, the keys that flags fill in, and what a program has assigned."""
     deleted: tuple[Key, ...] = ()
     """The keys that a program has removed."""
     checkpoint: str
@@ -45,12 +45,12 @@ class Request:
     config: Config
     """`settings`, with the defaults filled in."""
     is_restart: bool = False
-    """A supervisor has started it, to continue the run of a launch that died."""
+    """A supervisor has started this launch, to continue after one that died."""
     fork: str | None = None
     """For a restart: the checkpoint that the run began from, in case it has none of its own yet."""
 
     def filled_in(self, section: str, **values: Any) -> "Request":
-        """With values that the program has worked out, and that no default depends on."""
+        """A copy with values that the program has worked out. Defaults are not recomputed."""
         changed = getattr(self.config, section).model_copy(update=values)
         settings = tree.merge(self.settings, {section: values})
         return dataclasses.replace(self, settings=settings, config=self.config.model_copy(update={section: changed}))
@@ -61,7 +61,7 @@ class Request:
         return dataclasses.replace(self.filled_in(section, **values), overrides=overrides)
 
     def restarted(self, folder: str, from_file: Tree, fork: str | None) -> "Request":
-        """Continues the run in that folder, with what the config file held when the run was launched."""
+        """The request for a restart in `folder`. It uses `from_file`, the config as it was first read."""
         settings = layer(tree.without(from_file, *self.deleted), self.overrides)
         config = resolve(settings, self.source, self.overrides)
         request = dataclasses.replace(

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.ground.config.validation import all_keys
 from cyclegan_runner.utils.schema import Config
 
 _METHOD_KEYS = dict.fromkeys(key for method in METHODS.values() for key in method.keys)
-# For a key: the key that decides whether it is read, and the built-in choices there that read it.
+# key: (switch, choices). The key is read only if the config's value for `switch` is one of `choices`.
 _CONDITIONS: dict[str, tuple[str, list[Any]]] = {
     **{key: ("model.structure", [name for name in METHODS if key in METHODS[name].keys]) for key in _METHOD_KEYS},
     **{
@@ -35,7 +35,7 @@ _CONDITIONS: dict[str, tuple[str, list[Any]]] = {
     "trainer.average_decay": ("trainer.average", ["ema"]),
     "trainer.average_start_epoch": ("trainer.average", ["ema", "swa"]),
 }
-# For each key that may name a plugin: the starts of the keys that are then the plugin's to read.
+# If the key on the left names a plugin, only that plugin reads the keys with the prefixes on the right.
 _LEFT_TO_PLUGINS = {
     "dataset.data_loader.type": ("dataset.",),
     "model.generator.model": ("model.generator.",),
@@ -71,7 +71,7 @@ def keys_without_effect(config: Config) -> dict[str, str]:
 
 
 class PluginReads:
-    """Finds the keys that a config's plugins ignore. Build everything from this object's `config`, a watched copy."""
+    """Finds the keys that a config's plugins ignore. It sees only the reads of its own copy, `self.config`."""
 
     def __init__(self, config: Config) -> None:
         plugins = {key: name for key in CHOICES if is_plugin(name := operator.attrgetter(key)(config))}
@@ -87,11 +87,11 @@ class PluginReads:
         key_reads.watch(self.config, self._reads)
 
     def ignore_loader(self) -> None:
-        """For a loader that was built from another config, so that its reads are not seen."""
+        """Drops the `dataset` keys. For a loader that was built from another config, whose reads are not seen."""
         self._readers = {key: reader for key, reader in self._readers.items() if not key.startswith("dataset.")}
 
     def warnings(self) -> list[str]:
-        """A warning for each such key that has not been read so far. A step reads its keys when it is first taken."""
+        """A warning for each key that is set for a plugin and has not been read. Call it after the first step."""
         return [
             f"{key} has no effect with {reader}, which did not read it in its set-up or first step."
             for key, reader in self._readers.items()

@@ -65,7 +65,7 @@ def check_keys(settings: Tree, source: str, section: type[Section] = Config, pre
 
 
 def suggest(typed: str) -> str:
-    """Sentences that name the key that `typed` probably means, with a leading space; or nothing."""
+    """ "Did you mean …?" for a mistyped key, with a leading space. Empty if no key is close."""
     return suggest_key(typed, [key for key, _ in all_keys()])
 
 
@@ -76,7 +76,7 @@ def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Conf
         problems: dict[str, list[Any]] = {}
         for problem in error.errors():
             problems.setdefault(_key_at(settings, problem), []).append(problem)
-        # Faulty settings also fail as a flag, which goes without saying.
+        # A bad key below `tracking.wandb` also makes that fail as true or false. Report only the key.
         problems = {key: found for key, found in problems.items() if not any(k.startswith(f"{key}.") for k in problems)}
         lines = [
             f"{'command line' if tree.get(overrides or {}, key, ...) is not ... else source}: "

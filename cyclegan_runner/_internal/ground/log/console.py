@@ -1,4 +1,4 @@
-"""The program's log: on the terminal at once, and in the run's files when there are some."""
+"""The program's log and progress lines. They go to the terminal and, once a run has its folder, to its files."""
 
 import contextlib
 import io
@@ -6,14 +6,16 @@ import logging
 import logging.handlers
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from cyclegan_runner._internal.ground.log.secrets import redact
 
 log = logging.getLogger("runner")
 
-FILE_ONLY = {"file_only": True}  # As `extra=`, for a line that the terminal shows in another way.
+FILE_ONLY = {"file_only": True}  # Pass it as `extra=` to keep a line off the terminal.
+T = TypeVar("T")
 
 
 class _Formatter(logging.Formatter):
@@ -33,7 +35,7 @@ class _Terminal(logging.Handler):
 
 class _File(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported once, by the save that fails, and not for each line."""
+        """Ignores a failed write. A full disk is reported once, by the save that fails."""
 
 
 _terminal = _Terminal()
@@ -47,7 +49,7 @@ def log_to_terminal(progress: bool = True) -> None:
     That is for the ranks other than the master, whose set-up gives the same warnings as the master's.
     """
     _terminal.setLevel(logging.INFO if progress else logging.ERROR)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # No name or arrow is worth a crash in a narrow locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # In an ASCII locale, a non-ASCII character would crash `print`.
         with contextlib.suppress(OSError):
             sys.stdout.reconfigure(errors="backslashreplace")
     log.setLevel(logging.INFO)
@@ -118,3 +120,17 @@ def shown(path: str | os.PathLike[str]) -> str:
     """The path relative to the working folder if it lies inside that, and otherwise absolute."""
     relative = os.path.relpath(path)
     return os.path.abspath(path) if relative.startswith("..") else relative
+
+
+def with_progress(items: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
+    """A bar on a terminal; elsewhere a line for each tenth of a long job."""
+    if sys.stdout.isatty() and total != 0:
+        from rich.console import Console
+        from rich.progress import track
+
+        yield from track(items, doing, total, console=Console(), transient=True)
+        return
+    for done, item in enumerate(items, start=1):
+        yield item
+        if total and total >= 100 and 10 * done // total > 10 * (done - 1) // total:
+            log.info("%s: %d %%", doing, 100 * done // total)

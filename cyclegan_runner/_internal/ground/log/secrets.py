@@ -34,7 +34,7 @@ def setting(name: str) -> str:
 
 
 def dotenv_settings(prefix: str) -> dict[str, str]:
-    """The lines of `.env` whose names start so, unless the environment has them."""
+    """The settings in `.env` whose names start with `prefix`, apart from those that the environment sets."""
     return {name: v for name, v in _dotenv().items() if name.startswith(prefix) and v and name not in os.environ}
 
 
@@ -46,7 +46,7 @@ def dotenv_problem() -> str | None:
         return ".env is ignored, because it is not UTF-8 or UTF-16 text. Save it as UTF-8."
     except PermissionError:
         return ".env is ignored, because this user may not read it."
-    except OSError:  # There is none, or it is a virtual environment.
+    except OSError:  # There is no .env, or it is a folder, such as a virtual environment.
         pass
     return None
 
@@ -56,7 +56,7 @@ def split_urls(text: str) -> list[str]:
 
 
 def note_secrets(settings: tree.Tree) -> None:
-    """From now on, also hides what these settings hold of tokens, and of options with a name such as `password`."""
+    """Finds the secrets in a config, so that `redact` hides them too: tokens, and options such as `password`."""
     for key, value in tree.leaves(settings):
         _from_config.update(_TOKEN_OR_WEBHOOK.findall(str(value)), _URL_LOGIN.findall(str(value)))
         if isinstance(value, str) and len(value) >= 8 and _SECRET_OPTION.search(key[-1]) and value != HIDDEN:
@@ -72,7 +72,7 @@ def secret_values() -> list[str]:
             forms |= {value, quote(value), quote(value, safe=":/")}
             if "://" in value and "[" not in value and len(path := urlsplit(value).path) > 8:
                 forms.add(path)
-    for name in (*_PROXIES, "MLFLOW_TRACKING_URI"):  # Their `user:password`.
+    for name in (*_PROXIES, "MLFLOW_TRACKING_URI"):  # Only the `user:password` part of these is secret.
         forms |= {url.rpartition("@")[0].rpartition("://")[2] for url in (os.getenv(name), from_file.get(name)) if url}
     return sorted((form for form in forms if len(form) >= 5), key=len, reverse=True)
 

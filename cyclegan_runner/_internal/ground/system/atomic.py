@@ -1,4 +1,4 @@
-"""Nothing is written in place: write beside the target, flush to disk, rename."""
+"""Writes files so that a crash never leaves half of one: write beside the target, flush to disk, and rename."""
 
 import contextlib
 import json

@@ -19,7 +19,7 @@ def need(module: str, extra: str, purpose: str) -> Any:
 
 
 def require(module: str, extra: str, purpose: str) -> None:
-    """Under `./scripts/run`, which names its set-up script, a missing extra is installed."""
+    """Raises unless `module` is installed. Under `./scripts/run`, it first tries to install the extra."""
     with _installing:
         if not importlib.util.find_spec(module) and (setup := os.environ.get("CYCLEGAN_RUNNER_SETUP")):
             subprocess.run([setup, extra], check=False)

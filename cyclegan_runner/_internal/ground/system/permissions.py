@@ -1,4 +1,4 @@
-"""Keeps what is made from data closed to those who cannot read the data."""
+"""Sets file permissions so that results can be read only by those who can read the data."""
 
 import contextlib
 import functools
@@ -11,13 +11,13 @@ _ALL, _GROUP, _OTHERS = 0o7777, 0o070, 0o007
 
 
 class Audience:
-    """Who, besides the owner, can read all of some files."""
+    """The users, besides the owner, who can read every one of a set of files."""
 
     def __init__(self, files: Iterable[str | Path], destination: Path) -> None:
-        """A folder that also holds `destination` guards both alike, and so does not count."""
-        self._groups: set[int] | None = None  # Those that can read them, unless everyone can.
+        """Folders above `destination` are ignored: their permissions protect the results too."""
+        self._groups: set[int] | None = None  # The groups that can read the files. None if everyone can.
         seen = {os.sep, *map(str, Path(os.path.realpath(destination)).parents)}
-        real_folder = functools.cache(os.path.realpath)  # It looks at every folder above, which is slow for many files.
+        real_folder = functools.cache(os.path.realpath)  # Cached, since it is slow for many files.
         for file in files:
             folder, name = os.path.split(file)
             is_plain = name not in ("", ".", "..") and not os.path.islink(file)

@@ -23,7 +23,7 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # After a row's end, these two would be read as its options.
+    "[": "{[}",  # At the start of a row, LaTeX would take [ and * for options of the line break before it.
     "*": "{*}",
     "±": r"$\pm$",
 }
@@ -63,7 +63,7 @@ def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
 
 
 def as_text(table: Table) -> str:
-    """Never wrapped or cut, so that it can be searched and pasted."""
+    """Aligned columns. Lines are never wrapped or cut, so that they can be searched and pasted."""
     headings, blocks = cells(table)
     grid = rich.table.Table.grid(
         *(rich.table.Column(justify="left" if left else "right") for left in _is_left(table)), padding=(0, 2)

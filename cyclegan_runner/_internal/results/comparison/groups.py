@@ -18,7 +18,7 @@ class Group:
     results: list[Result]
     """Best first."""
     caption: list[str]
-    """Its sentences."""
+    """Sentences that say what the scores are."""
 
 
 def group_results(results: list[Result]) -> list[Group]:
@@ -52,7 +52,7 @@ def baseline_of(result: Result) -> dict[str, float]:
 
 
 def _are_comparable(one: Result, other: Result) -> bool:
-    """Equal baselines show that the images were the same. Devices round differently, so close ones count."""
+    """Runs that were scored on the same images have equal baselines, apart from the devices' rounding."""
     first, second = baseline_of(one), baseline_of(other)
     return (
         not measure_keys([one, other])

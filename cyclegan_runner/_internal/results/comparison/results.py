@@ -14,7 +14,7 @@ from cyclegan_runner._internal.services.runs.damage import printable, sound_runs
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
 from cyclegan_runner._internal.services.runs.model_card import best_cards
-from cyclegan_runner._internal.services.runs.scoring import FRECHET_NEEDS, Scoring
+from cyclegan_runner._internal.services.runs.records import FRECHET_NEEDS, Scoring
 from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner._internal.services.runs.summary import score_sign
 from cyclegan_runner.utils.schema import Config, ExpConfig
@@ -33,9 +33,9 @@ class Result:
     hours: float
     scoring: Scoring
     best_epochs: dict[str, int]
-    """By the start of the scores that pick each: `a2b/`, `b2a/`, or nothing for a model that is no translator."""
+    """Each direction's best epoch, by its scores' prefix: `a2b/`, `b2a/`, or "" for a model that is no translator."""
     scores: dict[str, float]
-    """Those of the best epochs, with their baselines."""
+    """The scores of the best epochs, with their baselines."""
 
     @property
     def main_key(self) -> str:
@@ -94,7 +94,7 @@ def _derived_keys(config: Config, settings: dict[str, Any]) -> set[str]:
 
 
 def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Row]) -> dict[str, Row]:
-    """Those of the models in `models/best`, or else the best. The last, if test images must not pick one."""
+    """Each direction's row of metrics: that of its best model, or the last if the run has no validation images."""
     metric, sign = config.evaluation.metric, score_sign(config.evaluation)
     steps = {f"{name}/": card.step for name, card in best_cards(run).items() if card.metric == metric}
     keys = {key for row in rows for key in row if key.startswith("eval/") and key.endswith(f"/{metric}")}
@@ -109,8 +109,8 @@ def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Ro
 def training_seconds(rows: list[Row], config: Config) -> float:
     """The time spent training and scoring, without the pauses between launches.
 
-    A row's speed and time span imply its batch size. One after a pause implies too large a batch, so it takes a
-    neighbour's.
+    Rows do not record their batch size, so it is worked out from their speed and time span. A pause before a row
+    would inflate that, so such a row takes its neighbour's batch size.
     """
     last_batch = config.trainer.batch_size * config.trainer.n_gpus
     if not (rows := [row for row in rows if "time" in row and "images_per_second" in row]):

@@ -31,7 +31,7 @@ class Block:
     runs: list[Record]
     means: list[Record]
     baselines: list[Record]
-    """The score of doing nothing, if the runs have one."""
+    """The scores of the untranslated inputs, if the runs have them."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """Many keys come last, or they would push the scores out of sight."""
+        """If many config keys differ, their columns come last, so that the scores stay in sight."""
         outcome = ["state", "steps", "hours", *self.scores]
         middle = [*self.keys, *outcome] if len(self.keys) <= _FEW_KEYS else [*outcome, *self.keys]
         return ["run", *middle, *(["error"] if any(result.status.error for result in self.results) else [])]
 
     def headings(self) -> dict[str, str]:
-        """The columns for people to read, by their headings. Of B → A they have only the main score and its epoch."""
+        """The heading of each column that people see. For B → A, only the main score and its epoch are shown."""
         metrics = {"best_epoch", *(result.config.evaluation.metric for result in self.results)}
         short = tree.short_names(self.columns)
         return {
@@ -82,7 +82,7 @@ class Table:
         }
 
     def objects(self) -> list[Record]:
-        """One for each run, which also holds its block's caption, its baselines and its seeds' means."""
+        """For `--json`: an object for each run, with its block's caption, its baselines and its seeds' means."""
         objects = []
         for block in self.blocks:
             means: dict[str, Record] = {}
@@ -120,7 +120,7 @@ def differing_keys(results: list[Result]) -> list[str]:
 
 
 def _keys_worth_showing(results: list[Result]) -> list[str]:
-    """Two methods differ in a dozen defaults, which say no more than their names do."""
+    """The keys that differ, apart from those that only follow from another key, such as a method's defaults."""
     return [key for key in differing_keys(results) if not all(key in result.derived for result in results)]
 
 
@@ -162,7 +162,7 @@ def _seed_groups(results: list[Result]) -> list[list[Result]]:
 def _mean(group: list[Result], keys: list[str], scores: list[str]) -> Record:
     values = {score: [result.scores.get(score, math.nan) for result in group] for score in scores}
     return {
-        "run": f"mean of {len(group)} seeds" + f" (as {group[0].label})" * (len(keys) > _FEW_KEYS),
+        "run": f"mean of {len(group)} seeds" + (f" (as {group[0].label})" if len(keys) > _FEW_KEYS else ""),
         **{key: group[0].settings.get(key) for key in keys if key != _SEED},
         "state": "finished" if group[0].status.state == "finished" else "unfinished",
         **{

@@ -23,7 +23,7 @@ Weights = dict[str, np.ndarray]
 
 class Seen(NamedTuple):
     summary: np.ndarray  # The class token, (384,).
-    layout: np.ndarray  # How alike each two tokens are: the cosine of their keys in the last block.
+    layout: np.ndarray  # For each pair of patches, how alike they are: the cosine of their keys in the last block.
 
 
 class Features:
@@ -45,7 +45,7 @@ class Features:
 
 
 def _self_similarity(keys: np.ndarray) -> np.ndarray:
-    """Above the diagonal, and in 16 bits, since each held-out image's is kept for the whole run."""
+    """The matrix's upper triangle, in 16 bits, to save memory: one is kept for each held-out image."""
     unit = keys / np.linalg.norm(keys, axis=1, keepdims=True)
     return np.asarray((unit @ unit.T)[np.triu_indices(len(keys), 1)], np.float16)
 
@@ -85,7 +85,7 @@ def _build(weights: Weights) -> keras.Model:
 
 
 def _class_token_and_positions(weights: Weights) -> np.ndarray:
-    """The positions were trained on a 37×37 grid, and are resampled to ours."""
+    """The position embeddings were trained on a 37×37 grid of patches, and are resampled to our 16×16."""
     first, *grid = weights["embeddings.position_embeddings"][0]
     side = round(len(grid) ** 0.5)
     resample = _bicubic_matrix(side, SIZE // PATCH)

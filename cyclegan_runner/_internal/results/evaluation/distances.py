@@ -3,13 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-_BLOCK = 1024  # Rows of a kernel matrix at a time.
+_BLOCK = 1024  # How many rows of a kernel matrix are computed at once.
 
 
 def kid_with_interval(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The unbiased squared MMD under a cubic kernel (Bińkowski et al. 2018), on the whole sets. It can be below 0.
 
-    Also the half-width of its 95 % confidence interval, from how much the images' shares of it differ.
+    Also the half-width of its 95 % confidence interval, estimated from each image's contribution.
     """
     shares = [_mean_kernels(u) - _mean_kernels(u, v) for u, v in ((x, y), (y, x))]
     variance = sum(4 * share.var(ddof=1) / len(share) for share in shares)  # A U-statistic's, to first order.
@@ -41,12 +41,12 @@ def structure_distance(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def cosine_similarity(x: np.ndarray, y: np.ndarray) -> float:
-    """The mean over matching rows."""
+    """The mean cosine between each row of `x` and the same row of `y`."""
     return float(np.mean((x * y).sum(axis=1) / np.linalg.norm(x, axis=1) / np.linalg.norm(y, axis=1)))
 
 
 def mean_error(image: np.ndarray, truth: np.ndarray) -> float:
-    """As a fraction of the whole range."""
+    """The mean absolute error, as a fraction of the whole range."""
     return float(np.abs(image - truth).mean() / 2)
 
 

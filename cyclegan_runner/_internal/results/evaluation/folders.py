@@ -9,7 +9,7 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.tree import Tree
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.results.evaluation.held_out import in_groups, spread
 from cyclegan_runner._internal.results.evaluation.saved_models import read_given
 from cyclegan_runner.data_loader._internal import FolderImages
@@ -35,9 +35,9 @@ _READ_KEYS = (
 
 
 def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, connect: Callable[[], object]) -> Tree:
-    """Both folders are read as domain B. By default all their images count, and whole, as in pytorch-fid.
+    """Reads both folders with domain B's settings. By default it scores every image, uncropped, as pytorch-fid does.
 
-    A `given` config, or those keys in `overrides`, bring the crop and the limit on images that a run's scores have.
+    With a `given` config, or with those keys in `overrides`, it crops and limits the images as a run's scores do.
     """
     if unread := [key for key in tree.flatten(overrides) if key not in _READ_KEYS]:
         raise UsageError(f"{unread[0]} has no effect with --folders, which reads only {', '.join(_READ_KEYS)}.")

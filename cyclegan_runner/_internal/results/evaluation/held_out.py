@@ -17,9 +17,9 @@ from cyclegan_runner.utils.errors import some_of
 class Readable:
     columns: Columns
     problems: list[str]
-    """One for each file that has been left out."""
+    """An error message for each file that has been left out."""
     digest: str
-    """Of the images that are left."""
+    """A digest of the images that are left."""
 
     @property
     def count(self) -> int:
@@ -50,7 +50,7 @@ def readable(columns: Columns, limit: int) -> Readable:
 
 
 def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndarray]]:
-    """Equally many of each column: of the test images, if there are any. Empty if the loader holds nothing out."""
+    """Equally many images of each column: test images, or else validation or training images. May be empty."""
     for split in ("test", "val", "train"):
         columns = loader.held_out(split)
         found = readable(columns, min([count, *map(len, columns.values())]))

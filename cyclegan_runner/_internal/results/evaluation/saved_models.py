@@ -19,13 +19,13 @@ from cyclegan_runner._internal.results.evaluation.independence import warn_of_fl
 from cyclegan_runner._internal.services.runs.checkpoint import newest_whole
 from cyclegan_runner._internal.services.runs.find_model import Source, find_models, find_way_back, run_of
 from cyclegan_runner._internal.services.runs.model_card import read_card
-from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner._internal.training.plugins.registry import make_loader, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config
 
-_CHECKED_IMAGES = 5000  # Of each domain. Slides have far more windows than that.
+_CHECKED_IMAGES = 5000  # The most that are checked in each domain. A slide may have far more windows.
 
 
 def evaluate_model(
@@ -44,7 +44,7 @@ def evaluate_model(
     warn_of_flattering_scores(config)
     try:
         loader = make_loader(config, connect)
-    except AllHeldOutError:  # So no run has trained by this config. It only has to name some training folders.
+    except AllHeldOutError:  # Nothing is trained here, so it does not matter that no training file is left.
         dataset = config.dataset.model_copy(update={"splits_may_overlap": True})
         loader = make_loader(config.model_copy(update={"dataset": dataset}), connect)
     columns = _test_images(loader, next(iter(sources.values())))
@@ -79,7 +79,7 @@ def evaluate_model(
 
 
 def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
-    """Or else the validation images. Warns if the model was picked on them, and refuses if one is bad."""
+    """The test images, or else the validation images. Warns if they picked the model, and refuses a bad file."""
     run, columns = run_of(source.path), loader.held_out("test")
     if not columns:
         if run and (newest := newest_whole(run)) and (record := newest.document("launch").get("split")) is not None:

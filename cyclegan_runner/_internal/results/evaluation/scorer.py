@@ -67,7 +67,7 @@ class TranslationScorer:
         chosen = {domain: spread(len(column), settings.max_images) for domain, column in columns.items()}
         self._batches = {domain: in_groups(items, size) for domain, items in chosen.items()}
         self._sets = SetScores(settings, xla, min(map(len, chosen.values())))
-        self._layouts: dict[tuple[str, int], np.ndarray] = {}  # Of this rank's share of the inputs.
+        self._layouts: dict[tuple[str, int], np.ndarray] = {}  # Kept only for this rank's share of the inputs.
         self._directions = {
             name: Direction(_compiled(nets.there, xla), nets.back and _compiled(nets.back, xla))
             for name, nets in directions.items()
@@ -81,8 +81,8 @@ class TranslationScorer:
             for direction, nets in self._directions.items()
             for name in (
                 *always,
-                *["cycle_l1"] * bool(nets.back),
-                *["l1", "psnr", "ssim"] * self._paired,
+                *(["cycle_l1"] if nets.back else []),
+                *(["l1", "psnr", "ssim"] if self._paired else []),
                 *self._metrics,
             )
         ]
@@ -91,7 +91,7 @@ class TranslationScorer:
         return {f"{name}/{key}": value for name in self._directions for key, value in self._score(name).items()}
 
     def warn_if_few(self, only: str | None = None) -> None:
-        """Warns of each Fréchet distance that has too few images, or `only` of the one of that name."""
+        """Warns of each Fréchet distance that has too few images, or `only` of the one with that name."""
         self._sets.warn_if_few(only)
 
     @functools.cached_property
@@ -165,7 +165,7 @@ def _baselines(scores: Mapping[str, float]) -> dict[str, float]:
 
 
 def _compiled(network: Net, xla: bool) -> Net:
-    """A network that takes a list of images."""
+    """Wraps a network so that it takes and returns a list of images."""
     model = getattr(network, "model", network)
     batched = xla and isinstance(model, keras.Model) and takes_any_batch(model, training=False)
     return functools.partial(in_batches, Compiled(network, xla), batched=batched)

@@ -16,10 +16,9 @@ from cyclegan_runner._internal.results.evaluation.distances import (
     frechet_distance,
     kid_with_interval,
 )
-from cyclegan_runner._internal.results.evaluation.inception_weights import find_inception
 from cyclegan_runner._internal.results.inference.compiled import Images
-from cyclegan_runner._internal.services.downloads.hub import DINOV2
-from cyclegan_runner._internal.services.runs.scoring import FRECHET_NEEDS
+from cyclegan_runner._internal.services.downloads.hub import DINOV2, find_inception
+from cyclegan_runner._internal.services.runs.records import FRECHET_NEEDS
 from cyclegan_runner.utils.schema import EvaluationConfig
 
 
@@ -47,7 +46,7 @@ class SetScores:
             self.names.remove("fd_dinov2")
 
     def look_at(self, images: Images) -> tuple[list[Vectors], list[np.ndarray]]:
-        """Each image's features, and each one's layout. All have the same number of channels."""
+        """Each image's feature vectors, and its `Seen.layout`. The images must have the same number of channels."""
         groups = [image[..., first : first + 3] for image in images for first in range(0, image.shape[2], 3)]
         summaries, layouts = zip(*self._dinov2(groups), strict=True)
         by_image = [
@@ -82,6 +81,6 @@ class SetScores:
 
 
 def _paired_groups(first: Sequence[Vectors], second: Sequence[Vectors], space: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """Both sets' (images, width) features for each group of channels. The set with fewer groups repeats its own."""
+    """Both sets' (images, width) features for each group of channels. The set with fewer groups reuses them."""
     sets = [np.stack([vectors[space] for vectors in images], axis=1) for images in (first, second)]
     return itertools.islice(zip(*map(itertools.cycle, sets), strict=False), max(map(len, sets)))

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.results.comparison.results import Result
 from cyclegan_runner._internal.results.evaluation.saved_models import shown_columns
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8

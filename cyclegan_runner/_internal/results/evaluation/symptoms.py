@@ -31,7 +31,7 @@ def is_worsening(scores: Sequence[float]) -> bool:
     if len(scores) < WORSENING_SCORES:
         return False
     earlier, later = np.split(last := np.array(scores[-WORSENING_SCORES:]), 2)
-    margin = max(0.05 * abs(earlier.mean()), 2.5 * np.diff(last).std())  # The second is the scores' own noise.
+    margin = max(0.05 * abs(earlier.mean()), 2.5 * np.diff(last).std())  # The second term measures the noise.
     return bool(later.min() > earlier.max() and later.mean() - earlier.mean() > margin)
 
 

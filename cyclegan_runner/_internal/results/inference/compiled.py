@@ -1,4 +1,4 @@
-"""Runs a trained network: on a GPU under XLA and in batches, and on a CPU, where neither gains, without."""
+"""Runs a trained network. A GPU uses XLA and batches. A CPU uses neither, since they are no faster there."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ def wants_xla(jit: bool | Literal["auto"] = "auto") -> bool:
 
 
 class Compiled:
-    """A `tf.function` that several threads may call. With `xla`, it does without only if XLA refuses it."""
+    """A `tf.function` that several threads may call. With `xla` it is compiled, unless XLA refuses it."""
 
     def __init__(self, function: Callable[..., Any], xla: bool, signature: list[tf.TensorSpec] | None = None) -> None:
         self._plain = tf.function(function, signature, autograph=False)
@@ -50,7 +50,7 @@ def in_batches(network: Callable[[tf.Tensor], tf.Tensor], images: Images, batche
         results = []
         for first in range(0, len(alike), size):
             some = alike[first : first + size]
-            # Filled up, since each batch size would be compiled anew.
+            # A short batch is filled up with copies, since each new batch size would be compiled anew.
             batch = np.stack([*some, *[some[0]] * (size - len(some))]) if len(some) > 1 else some[0][None]
             results += list(np.asarray(network(tf.constant(batch)))[: len(some)])
         return results

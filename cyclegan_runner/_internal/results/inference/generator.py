@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.results.inference.compiled import (
     MAX_BATCH,
     Compiled,

@@ -21,7 +21,7 @@ class Job:
     source: Path
     reader: Reader | None  # None if it cannot be translated.
     outputs: Outputs
-    problem: str = ""  # Why not.
+    problem: str = ""  # Why it cannot be translated.
 
     @property
     def files(self) -> list[str]:
@@ -63,7 +63,7 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
 
 
 def plan_jobs(inputs: dict[Path, Path], record: Record, results: dict[str, Intensity], reading: Reading) -> list[Job]:
-    """`results` maps what is added to a result's stem to that result's format."""
+    """`results` has each result's `Intensity`, by the tag that is added to its name: "" or "_cycle"."""
     opened = open_all(inputs, reading)
     problems = {source: _problem_of(source, reading) for source, reader in opened.items() if reader is None}
     damaged = {name_pattern(source): source for source in problems}

@@ -1,4 +1,4 @@
-"""Names each input's results. No two inputs share a name, and an input keeps the one that it has in the folder."""
+"""Names each input's results. No two inputs get the same name, and one that was translated before keeps its name."""
 
 import functools
 import hashlib
@@ -47,7 +47,7 @@ def name_results(
                 break
     waiting = {source: choices(source, has_a_twin(source)) for source in readers if source not in named}
     renamed = set(filter(has_a_twin, waiting))
-    while waiting:  # Those that want one name all go on to their next choice, so that their order has no say.
+    while waiting:  # Inputs that want the same name all move on to their next choice, so their order does not matter.
         wishes = {source: next(remaining) for source, remaining in waiting.items()}
         wanted = Counter(name for outputs in wishes.values() for name in _folded(outputs))
         for source, outputs in wishes.items():
@@ -64,7 +64,7 @@ def name_results(
 def _choices(
     reader: Reader, inputs: dict[Path, Path], results: dict[str, Intensity], keeps_extension: bool
 ) -> Iterator[Outputs]:
-    """Its path inside its argument; then that below more and more of the folders above; at last, with a digest."""
+    """Names to try: the input's relative path, then with ever more parent folders, and last with a digest."""
     suffixes = {tag: reader.result_suffix(intensity) for tag, intensity in results.items()}
     relative, absolute = inputs[reader.path], Path(os.path.abspath(reader.path))
     if suffixes[""] is None:
@@ -85,7 +85,7 @@ def _choices(
 
 
 def _image_stems(folder: Path, record: Record) -> Counter[str]:
-    """Earlier results that lie among the inputs do not count."""
+    """Counts the folder's images by stem, leaving out earlier results that lie among them."""
     inside_out = os.path.relpath(os.path.realpath(folder), os.path.realpath(record.file.parent))
     try:
         names = [name for name in os.listdir(folder) if os.path.normpath(f"{inside_out}/{name}") not in record.owners]
@@ -95,7 +95,7 @@ def _image_stems(folder: Path, record: Record) -> Counter[str]:
 
 
 def _around_tag(name: str, ending: str) -> tuple[str, str]:
-    """Splits a name before that ending, which has to stay last."""
+    """Splits off an ending such as `.dcm`, so that a tag such as `_cycle` can go before it."""
     return (name[: -len(ending)], name[-len(ending) :]) if name.lower().endswith(ending) else (name, "")
 
 

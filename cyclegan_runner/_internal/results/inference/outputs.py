@@ -92,7 +92,7 @@ class OutputFolder:
         return file.is_file() and os.access(file, os.R_OK) and sha256_of([file]) == sha256
 
     def _put_in_place(self, bench: Path) -> None:
-        """It can be repeated after a kill at any point. The old files go first, so two series are never mixed."""
+        """Moves a finished result in. Safe to repeat after a kill. Old files go first, so two series never mix."""
         if (bench / _ENTRY).exists() and (entry := Entry.parse((bench / _ENTRY).read_bytes(), self._record.file)):
             waiting = [name for name in entry.files if (bench / _FILES / name).exists()]
             with self._record.locked():

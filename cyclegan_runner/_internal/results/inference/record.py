@@ -19,7 +19,7 @@ _UPGRADES: Upgrades = [lambda _: {}]  # Format 1 names no input, so its results 
 @dataclass(frozen=True)
 class Entry:
     input: str
-    """Its absolute path. For a series, that of its first file."""
+    """The input's absolute path. For a series, that of its first file."""
     input_sha256: str
     model: str
     model_sha256: str
@@ -41,7 +41,7 @@ class Entry:
         return json.dumps(stamped(dataclasses.asdict(self), _UPGRADES)).encode() + b"\n"
 
     def is_made_like(self, other: "Entry") -> bool:
-        """Paths do not count, so the input and the model may have been moved."""
+        """Whether input, model and options are the same. Paths do not count, since files may have been moved."""
         return all(getattr(self, key) == getattr(other, key) for key in ("input_sha256", "model_sha256", "options"))
 
 
@@ -67,11 +67,11 @@ class Record:
         """Call it while `locked`."""
         with self.file.open("ab") as file:
             has_half_a_line = file.tell() > self._offset
-            file.write(b"\n" * has_half_a_line + entry.line())
+            file.write(b"\n" + entry.line() if has_half_a_line else entry.line())
         self._read_new_lines()
 
     def sharing_a_name(self, names: Iterable[str]) -> list[Entry]:
-        """The results that have a file of one of these names."""
+        """The entries that own a file with one of these names."""
         return list({id(entry): entry for entry in map(self.owners.get, names) if entry}.values())
 
     def _read_new_lines(self) -> None:

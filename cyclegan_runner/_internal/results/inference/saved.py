@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import tempfile
 import warnings
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +16,21 @@ import numpy as np
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, atomically
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.ground.system.stored import NewerFormatError
-from cyclegan_runner._internal.results.inference.older_keras import copy_for_older_keras
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, add_card, read_card
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
     from cyclegan_runner.base.base_trainer import BaseTrainer
+
+# Arguments that later releases of Keras added, with the defaults at which leaving them out changes nothing.
+_ADDED_LATER = {
+    "input_axes": None,
+    "output_axes": None,
+    "optional": False,
+    "quantization_config": None,
+    "ragged": False,
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ def save_model(network: keras.Model, card: Card, path: Path) -> None:
     with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             keras.saving.save_model(network, as_saved := Path(folder, "model.keras"))
-        copy_for_older_keras(as_saved, partial)
+        _copy_for_older_keras(as_saved, partial)
         add_card(partial, card)
 
 
@@ -72,3 +82,29 @@ def _from_checkpoint(source: Source, name: str) -> Saved:
         key = f"{name}/{index:03d}"
         weight.assign(arrays.get(f"average/{key}", arrays[f"weights/{key}"]))
     return Saved(network, Card.parse(export["card"]))
+
+
+def _copy_for_older_keras(source: Path, target: Path) -> None:
+    """Older releases of Keras 3 refuse a layer's arguments that they do not know, so those are left out."""
+    with zipfile.ZipFile(source) as archive, zipfile.ZipFile(target, "w") as copy:
+        for member in archive.infolist():
+            content = archive.read(member)
+            if member.filename == "config.json":
+                content = json.dumps(json.loads(content, object_hook=_simplified)).encode()
+            copy.writestr(member, content)
+
+
+def _simplified(item: dict[str, Any]) -> dict[str, Any]:
+    config = item.get("config")
+    if not (str(item.get("module")).partition(".")[0] == "keras" and isinstance(config, dict)):
+        return item
+    for name, default in _ADDED_LATER.items():
+        if name in config and config[name] is default:
+            del config[name]
+    # Ops took no name. Keras numbers them itself (pad, pad_1, …), which is safe unless a layer has such a name.
+    layers = config.get("layers", ())
+    if not any(layer["class_name"] != "Pad" and re.fullmatch(r"pad(_\d+)?", layer.get("name", "")) for layer in layers):
+        for layer in layers:
+            if layer["class_name"] == "Pad":
+                layer["config"].pop("name", None)
+    return item

@@ -1,4 +1,4 @@
-"""Fills the page's template from runs' records."""
+"""Builds the HTML report on one run, or on several."""
 
 import contextlib
 import json
@@ -23,17 +23,16 @@ from cyclegan_runner._internal.results.report.sheets import data_url, embedded_s
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.damage import printable
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.health import HealthRecord
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
 from cyclegan_runner._internal.services.runs.model_card import best_cards
-from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring
 from cyclegan_runner._internal.services.runs.status import Status
 
 if TYPE_CHECKING:
     from cyclegan_runner._internal.results.report.charts import Chart
 
 _PAGE_BYTES, _STRIP_BYTES = 4_500_000, 1_000_000  # For charts and pictures, which leaves room for the text under 5 MB.
-_MAX_CURVES, _MAX_DETAILED = 60, 4  # How many of the table's first runs get curves, and their sheets and settings.
+_MAX_CURVES, _MAX_DETAILED = 60, 4  # How many runs get curves, and how many also get sample sheets and settings.
 _MAX_SCORES = 30_000  # Scores are never thinned, so past this many, fewer runs get curves.
 _MARK = '<meta name="cyclegan-runner"'
 

@@ -12,11 +12,11 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.model_card import Card
 
 _MAX_SHEETS, _SHEET_WIDTH, _STRIP_WIDTH = 30, 1400, 1000
-_PICTURE_BYTES = 600_000  # One that takes more, as a large and noisy one does, gets a lower quality.
+_PICTURE_BYTES = 600_000  # A picture that would be larger is saved at a lower JPEG quality.
 
 
 def embedded_sheets(folder: RunFolder, best: dict[str, Card], max_bytes: int) -> list[dict[str, Any]]:
-    """The newest, and as many more as fit: the best, and then others, spread evenly. None is shrunk to fit."""
+    """The newest sheet, and as many more as fit in `max_bytes`: the best epochs', and then others, evenly spread."""
     paths = folder.sample_sheets()
     best_for = {epoch: [name for name, card in best.items() if card.epoch == epoch] for epoch in paths}
     waiting, urls = list(paths), dict[int, str]()

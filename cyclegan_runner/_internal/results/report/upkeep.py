@@ -1,4 +1,4 @@
-"""Makes report.html say how a run has ended. It is for the processes that outlive the run's ranks."""
+"""Updates report.html after a run has ended. The watchdog and the supervisor call it."""
 
 import errno
 
@@ -9,7 +9,7 @@ from cyclegan_runner._internal.services.runs.status import Status
 
 
 def show_ending(run: RunFolder) -> None:
-    """Call it after the final status is written. It does nothing if the page shows that, and never raises."""
+    """Call it after the final status is written. It does nothing if the page is current, and never raises."""
     try:
         from cyclegan_runner._internal.results.report import page
 

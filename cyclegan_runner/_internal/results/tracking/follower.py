@@ -19,9 +19,8 @@ from filelock import FileLock
 
 from cyclegan_runner._internal.ground.log.secrets import dotenv_settings
 from cyclegan_runner._internal.ground.system.processes import backed_off, set_title
-from cyclegan_runner._internal.results.tracking.destinations import destination_of
 from cyclegan_runner._internal.results.tracking.sent import Sent, read_sent, write_sent
-from cyclegan_runner._internal.results.tracking.service import TITLES, Order, Service
+from cyclegan_runner._internal.results.tracking.service import TITLES, Order, Service, destination_of
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row, parse_row
 from cyclegan_runner.utils.errors import UsageError
@@ -53,7 +52,7 @@ class _Follower:
 
     @property
     def _run(self) -> RunFolder:
-        """It may have been renamed, and its name given to another run."""
+        """The folder's present path. It may have been renamed, and its old name given to another run."""
         return RunFolder(Path(os.readlink(f"/proc/self/fd/{self._handle}")))
 
     def follow(self) -> bool:
@@ -139,12 +138,12 @@ class _Follower:
 def main() -> None:
     os.nice(10)
     messages = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # The libraries' own chatter goes nowhere.
+    os.dup2(2, 1)  # Discards what the libraries print.
     order = Order(**json.loads(sys.stdin.readline()))
     os.environ.update(_QUIET | dotenv_settings(f"{order.service.upper()}_") | os.environ)
     set_title(f"{order.name} {order.service}")
     scratch = RunFolder(Path(order.folder)).tracking
     scratch.mkdir(exist_ok=True)
-    with FileLock(scratch / f".{order.service}.lock"):  # That of a killed launch may still be at work.
+    with FileLock(scratch / f".{order.service}.lock"):  # A killed launch's follower may still be sending.
         is_whole = _Follower(order, messages).follow()
     os._exit(0 if is_whole else 1)  # Without waiting for a library's threads.

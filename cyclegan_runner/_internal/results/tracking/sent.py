@@ -1,4 +1,4 @@
-"""tracking/<service>.json: what has arrived of this run, at each place that it has been sent to."""
+"""tracking/<service>.json: how much of this run has been sent to each server and project."""
 
 import dataclasses
 import json
@@ -10,7 +10,7 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.stored import stored_settings_in
 from cyclegan_runner._internal.ground.system.atomic import write_json
 from cyclegan_runner._internal.ground.system.stored import Document, Upgrades, read_stored, stamped
-from cyclegan_runner._internal.results.tracking.destinations import destination_of
+from cyclegan_runner._internal.results.tracking.service import destination_of
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 
@@ -22,7 +22,7 @@ class Sent:
 
 
 def read_sent(run: RunFolder, service: str) -> dict[str, Sent]:
-    """By destination. It is empty for a copy of a run, which must not write into the original's tracked run."""
+    """What each destination has. A copied run gets nothing here, so that it cannot write into the original."""
     stored = read_stored(_file(run, service), _upgrades(run, service))
     found = {place: Sent(**sent) for place, sent in stored.get("destinations", {}).items()}
     home = RunFolder(Path(stored.get("folder", run.path)))

@@ -8,8 +8,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
-from cyclegan_runner._internal.results.tracking.destinations import mlflow_place
-from cyclegan_runner._internal.results.tracking.service import Order, Service
+from cyclegan_runner._internal.results.tracking.service import Order, Service, mlflow_place
 from cyclegan_runner._internal.services.runs.metrics import Row
 from cyclegan_runner.utils.errors import UsageError
 

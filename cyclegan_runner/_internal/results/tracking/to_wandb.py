@@ -6,8 +6,7 @@ from pathlib import Path
 
 import wandb
 
-from cyclegan_runner._internal.results.tracking.destinations import wandb_place
-from cyclegan_runner._internal.results.tracking.service import Order, Service
+from cyclegan_runner._internal.results.tracking.service import Order, Service, wandb_place
 from cyclegan_runner._internal.services.runs.metrics import Row
 
 

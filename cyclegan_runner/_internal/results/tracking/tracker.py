@@ -1,4 +1,4 @@
-"""Starts a run's followers, and tells them of its end. Nothing here waits for a service without a limit."""
+"""Starts and ends a run's followers: one process for each tracker. Every wait for them has a time limit."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ _OF_THIS_MACHINE = ("exp.source_dir", "exp.experiment_dir", "exp.if_exists", "tr
 
 
 def services_of(config: Config) -> list[str]:
-    """Those that are switched on. One that is not installed is an error."""
+    """The trackers that the config switches on. Raises if one's library is not installed."""
     services = [service for service in TITLES if getattr(config.tracking, service)]
     for service in services:
         require(service, service, f"tracking.{service}")
@@ -55,7 +55,7 @@ class Trackers:
                 log.warning("%s gets nothing of this launch: %s", TITLES[service], error)
 
     def end(self, state: str, seconds: float) -> bool:
-        """Gives the followers that long to send the rest. Returns whether they have."""
+        """Tells the followers that the run has ended, and waits `seconds` for them. Returns whether all was sent."""
         followers, self._followers = self._followers, {}
         for process, _ in followers.values():
             with contextlib.suppress(OSError):

@@ -4,17 +4,14 @@ from typing import Any
 
 from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.checkpoints import Checkpoints
-from cyclegan_runner._internal.running.callbacks.display import Display
-from cyclegan_runner._internal.running.callbacks.final_models import FinalModels
-from cyclegan_runner._internal.running.callbacks.folder_watch import FolderWatch
 from cyclegan_runner._internal.running.callbacks.health import Health
 from cyclegan_runner._internal.running.callbacks.lifecycle import CloseRun, OpenRun, WarnOfUnreadKeys
-from cyclegan_runner._internal.running.callbacks.limits import Limits
-from cyclegan_runner._internal.running.callbacks.metrics import Metrics
-from cyclegan_runner._internal.running.callbacks.progress_messages import ProgressMessages
+from cyclegan_runner._internal.running.callbacks.outputs import FinalModels, Metrics
+from cyclegan_runner._internal.running.callbacks.progress import Display, ProgressMessages
 from cyclegan_runner._internal.running.callbacks.report import Report
 from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
+from cyclegan_runner._internal.running.callbacks.stopping import FolderWatch, Limits
 from cyclegan_runner._internal.running.callbacks.tensorboard import Profile, TensorBoard
 from cyclegan_runner._internal.running.callbacks.tracking import Tracking
 from cyclegan_runner._internal.running.launch.launch import Launch
@@ -25,7 +22,7 @@ from cyclegan_runner.base.callback import Callback
 def all_callbacks(
     trainer: BaseTrainer[Any], launch: Launch, users: dict[str, Callback], fingerprint: str
 ) -> list[Callback]:
-    """Those that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
+    """The callbacks that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
     config, run = launch.config, launch.run
     samples = Samples(run)
     callbacks = [

@@ -26,7 +26,7 @@ def open_bar(num_epochs: int) -> Bar | None:
     """None where the output goes to a file or a pipe."""
     if is_notebook():
         return _NotebookBar(num_epochs)
-    is_terminal = sys.stdout.isatty() and find_place().launcher != "mpi"  # mpirun feigns one, even for a log file.
+    is_terminal = sys.stdout.isatty() and find_place().launcher != "mpi"  # mpirun always looks like one.
     return _TerminalBar(num_epochs) if is_terminal else None
 
 

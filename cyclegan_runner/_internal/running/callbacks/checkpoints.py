@@ -23,7 +23,7 @@ from cyclegan_runner.base.callback import Callback, State
 
 
 class Checkpoints(Callback):
-    every_rank = True  # The image pool is gathered from all.
+    every_rank = True  # Each rank holds a part of the image pool.
 
     def __init__(self, plan: Plan, run: RunFolder, users: dict[str, Callback], fingerprint: str) -> None:
         """`users` are the user's callbacks, whose state is saved too. `fingerprint` is the data set's."""

@@ -1,4 +1,4 @@
-"""Warns, once for each kind, of a run that is going wrong. It never stops one."""
+"""Warns when training seems to be going wrong. Each kind of warning comes once, and none stops the run."""
 
 import contextlib
 import copy
@@ -13,12 +13,10 @@ from cyclegan_runner._internal.results.evaluation.symptoms import (
     is_unchanged,
     is_worsening,
 )
-from cyclegan_runner._internal.running.callbacks.samples import Samples
-from cyclegan_runner._internal.running.callbacks.sheet import ROWS
+from cyclegan_runner._internal.running.callbacks.samples import ROWS, Samples
 from cyclegan_runner._internal.running.launch.launch import Launch
-from cyclegan_runner._internal.services.runs.health import HealthRecord
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
-from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring
 from cyclegan_runner._internal.services.runs.summary import score_sign
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
@@ -49,7 +47,7 @@ class Health(Callback):
 
     def on_start(self, trainer: BaseTrainer) -> None:
         self._record = HealthRecord.read(self._launch.run)
-        for epochs in self._record.streaks.values():  # A resume may have gone back.
+        for epochs in self._record.streaks.values():  # A resume may start from an earlier epoch.
             epochs[:] = [epoch for epoch in epochs if epoch <= trainer.progress.epochs_done]
         self._stored = copy.deepcopy(self._record)
         self._scoring = Scoring.read(self._launch.run)
@@ -77,7 +75,7 @@ class Health(Callback):
 
     def on_log(self, trainer: BaseTrainer, row: Row) -> None:
         for key in self._note_scores(row):
-            if is_worsening(self._scores[key]) and self._scoring.picks_best:  # Test images must not end a run.
+            if is_worsening(self._scores[key]) and self._scoring.picks_best:  # No advice from test images.
                 self._warn("worsening", key.removeprefix("eval/"), WORSENING_SCORES)
 
     def _note_scores(self, row: Row) -> list[str]:

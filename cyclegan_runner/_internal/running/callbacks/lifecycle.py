@@ -39,7 +39,7 @@ class CloseRun(Callback):
 
 
 class WarnOfUnreadKeys(Callback):
-    """After the first step, by when a plugin has read all the keys that it trains with."""
+    """Warns after the first step, since by then a plugin has read every key that it trains with."""
 
     def __init__(self, reads: PluginReads) -> None:
         self._reads = reads

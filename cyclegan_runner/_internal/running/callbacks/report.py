@@ -12,9 +12,9 @@ from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
-_LEAST_SECONDS = 20  # Between two writings.
+_LEAST_SECONDS = 20  # The shortest time between two updates.
 _IN_AN_EPOCH_SECONDS = 600
-_TIME_SHARE = 0.01  # Of the run, at most.
+_TIME_SHARE = 0.01  # The most of the run's time that the report may take.
 
 
 class Report(Callback):
@@ -36,7 +36,7 @@ class Report(Callback):
             self._write(trainer, "running")
 
     def on_end(self, trainer: BaseTrainer) -> None:
-        if trainer.finished or not exit_status(trainer.stop_reason):  # A kill may follow a signal soon.
+        if trainer.finished or not exit_status(trainer.stop_reason):  # After a signal, there may be no time.
             self._write(trainer, "finished" if trainer.finished else "stopped")
 
     def _write(self, trainer: BaseTrainer, state: str) -> None:

@@ -16,7 +16,7 @@ from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
 from cyclegan_runner._internal.services.runs.model_card import Card, best_cards
-from cyclegan_runner._internal.services.runs.scoring import Scoring
+from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner._internal.services.runs.summary import score_sign
 from cyclegan_runner._internal.services.step.schedule import epoch_is_scored
 from cyclegan_runner._internal.training.plugins.registry import with_options
@@ -44,7 +44,7 @@ class Scores(Callback):
             measure=f"{images.digest}, {settings.mode}",
         )
         names = scorer.names
-        # Which score picks each export.
+        # For each saved network, the name of the score that picks its best epoch.
         self._keys = {
             name: f"{name}/{self._metric}" if f"{name}/{self._metric}" in names else self._metric
             for name in trainer.model.exports
@@ -87,7 +87,7 @@ class Scores(Callback):
         before, step = Scoring.read(self._run), trainer.progress.step
         if before.measure:
             has_changed = before.measure != self.scoring.measure
-        else:  # Before there was a record, only three channels were scored.
+        else:  # A run without scoring.json is from a release that scored only the first three channels.
             has_changed = max(map(trainer.config.dataset.channels_of, "ab")) > 3
         self.scoring = replace(self.scoring, since_step=step if has_changed else min(step, before.since_step))
         self.scoring.write(self._run)

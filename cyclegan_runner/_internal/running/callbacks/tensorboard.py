@@ -18,7 +18,7 @@ Summary = tf.compat.v1.Summary
 
 
 class TensorBoard(Callback):
-    """Each launch adds an event file. The run matters more than this view of it, so a failed write is passed over."""
+    """Each launch adds an event file. A failed write is ignored, so that it cannot end the run."""
 
     def __init__(self, run: RunFolder) -> None:
         self._run = run

@@ -1,11 +1,11 @@
-"""Has the trackers follow the run."""
+"""Starts and ends the processes that copy the run to MLflow and W&B."""
 
 from cyclegan_runner._internal.results.tracking.tracker import Trackers
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
-_SECONDS, _HURRIED_SECONDS = 20, 5  # For the last rows and the model. A kill may follow a signal soon.
+_SECONDS, _HURRIED_SECONDS = 20, 5  # To send the last rows and the model. After a signal, a kill may be near.
 
 
 class Tracking(Callback):
@@ -15,7 +15,7 @@ class Tracking(Callback):
 
     def on_start(self, trainer: BaseTrainer) -> None:
         plan, progress = self._launch.plan, trainer.progress
-        # Steps that are only repeated after a crash are not sent twice.
+        # With the same config, repeated steps give the same values, so they are not sent again.
         is_new = any(not key.startswith(("tracking.", "notify.")) for key in plan.changes)
         again_after = (progress.step, int(progress.epochs_done)) if is_new else None
         self._trackers = Trackers(plan.config, plan.run, again_after)

@@ -1,4 +1,4 @@
-"""What a launch tells its user before the first step and after the last."""
+"""The lines that a launch logs before its first step and after its last."""
 
 import math
 import os

@@ -24,8 +24,8 @@ def refuse_if_used(plan: Plan) -> None:
         raise UsageError(f"{run.path} is a file. Choose another exp.name or exp.experiment_dir.")
     if plan.continues or not run.contents():
         return
-    if not run.is_run():  # Neither `archive` nor `auto` may move what is not ours.
-        status = Status.read(run)  # A launch writes it first, and may have been killed right after.
+    if not run.is_run():  # Files that no run has made are never moved, whatever the flags say.
+        status = Status.read(run)  # A launch that was killed at its start may have left only this file.
         if not (status and status.launch) and (foreign := sorted(filter(_is_foreign, run.contents()))):
             names = some_of(path.name for path in foreign)
             raise UsageError(f"{run.path} holds {names}, and is not a run folder. Choose another exp.name.")
@@ -60,7 +60,7 @@ def claim_folder(plan: Plan, progress: Progress) -> BaseFileLock:
         refuse_if_used(plan)  # Again, now that no other launch can change the answer.
         data_audience(plan.config.dataset, run.path).restrict(run.path)
         remove_partials(run.path)
-        if not plan.request.is_restart:  # Or it is meant for this very run.
+        if not plan.request.is_restart:  # After a restart, the request to stop is still meant for this run.
             run.stop_request.unlink(missing_ok=True)
         if plan.continues:
             supersede_after(run, progress)

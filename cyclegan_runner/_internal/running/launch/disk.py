@@ -26,7 +26,7 @@ class CheckpointUse:
         from cyclegan_runner.trainers.cyclegan_trainer import CycleGanTrainer
 
         settings, dataset, scored_every = trainer.config.trainer, trainer.config.dataset, trainer.config.evaluation.freq
-        # Not from `trainer.state()`, which would copy it all, and which a subclass may not expect before a step.
+        # `trainer.state()` would copy every array, and a subclass may not expect that call before a step.
         variables = trainer._variables().values()  # noqa: SLF001
         each = sum(math.prod(variable.shape) * 4 for variable in variables)
         if isinstance(trainer, CycleGanTrainer):
@@ -42,7 +42,7 @@ class CheckpointUse:
         return cls(each, min(milestones + best, settings.num_epochs) + 3)  # The newest two, and one being written.
 
     def shortage(self, run: RunFolder) -> str | None:
-        """A warning, unless they fit beside those that the run has already."""
+        """A warning if the checkpoints that are still to come will not fit on the disk."""
         free, there = free_bytes(run.path)[1], len(list(run.checkpoints.glob("[!.]*")))
         if self.each * max(1, self.count - there) <= free:
             return None

@@ -16,9 +16,9 @@ from cyclegan_runner._internal.ground.log.secrets import note_secrets
 from cyclegan_runner._internal.running.launch import announce
 from cyclegan_runner._internal.running.launch.claim import claim_folder, refuse_if_used
 from cyclegan_runner._internal.running.launch.plan import Plan, folder_for, plan
+from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.launch.resume_hints import python_hints, shell_hints
 from cyclegan_runner._internal.running.launch.start import Start
-from cyclegan_runner._internal.running.launch.turn import only_training_thread
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.running.watchdog.messages import Claimed, Opening, Planning, Supervision
 from cyclegan_runner._internal.running.watchdog.supervision import (

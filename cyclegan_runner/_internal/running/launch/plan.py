@@ -35,7 +35,7 @@ class Plan:
     """With the final config: on a resume, the checkpoint's with the changes on top."""
     history: History
     earlier_launch: str | None
-    """The id of the launch that had used the folder last, when the plan was made."""
+    """The launch id that status.json held when the plan was made."""
     checkpoint: Checkpoint | None = None
     continues: bool = False
     """The checkpoint is the folder's own. Otherwise this is a fresh start or a fork."""
@@ -43,7 +43,7 @@ class Plan:
     """The run has nothing left to do."""
     changes: Changes = field(default_factory=dict)
     split: Any = None
-    """The loader's `split_record` in the checkpoint, unless the training data is another now."""
+    """The loader's `split_record` in the checkpoint. None if the config now names other training data."""
 
     @property
     def config(self) -> Config:
@@ -60,7 +60,7 @@ class Plan:
 
     @property
     def is_new_config(self) -> bool:
-        """Whether it is going to train with settings that no checkpoint has proved."""
+        """Whether the launch will train with new settings: it is a fresh start, or a resume with changes."""
         return not self.finished and (self.checkpoint is None or bool(self.changes))
 
     def refuse_if_absurd(self) -> None:
@@ -70,7 +70,7 @@ class Plan:
 
 
 def plan(request: Request) -> Plan:
-    """The request, and what is on disk → the final config and where to start."""
+    """Works out the final config and the checkpoint to start from, from the request and the run folder."""
     request = _named_after_checkpoint(request)
     run = _folder_of(request.config)
     status = Status.read(run)
@@ -110,7 +110,7 @@ def progress_at(checkpoint: Checkpoint) -> Progress:
 
 
 def _with_privacy_decided(request: Request) -> Request:
-    """`auto` becomes `true` for medical data, and a resume keeps that. Otherwise it stays, to be decided again."""
+    """For medical data, `notify.private: auto` becomes `true`, for good. Otherwise the next launch looks again."""
     return request.filled_in("notify", private=True) if wants_privacy(request.config) else request
 
 
@@ -119,7 +119,7 @@ def _folder_of(config: Config) -> RunFolder:
 
 
 def _named_after_checkpoint(request: Request) -> Request:
-    """A checkpoint's path with no config and no name continues its own run, and does not fork one called `demo`."""
+    """`--chkpt PATH` alone continues the run that PATH is in. Otherwise the default config would name it `demo`."""
     if not request.file_is_default or tree.get(request.overrides, "exp.name"):
         return request
     checkpoint = Path(os.path.expanduser(request.checkpoint))

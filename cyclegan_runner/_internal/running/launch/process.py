@@ -1,4 +1,4 @@
-"""Gives the whole process over to one launch, as the command line does: its title, its signals and its exit status."""
+"""What a launch owns of its process: the right to train and, on the command line, the title and exit status."""
 
 import contextlib
 import os
@@ -23,6 +23,7 @@ from cyclegan_runner._internal.services.runs.lock import RunInUseError
 from cyclegan_runner.utils.errors import UsageError
 
 _EXIT_SECONDS = 30
+_turn = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -58,3 +59,17 @@ def watched_process(config: DotMap) -> Iterator[Link]:
     deadline.daemon = True
     deadline.start()
     raise SystemExit(status)
+
+
+@contextlib.contextmanager
+def only_training_thread() -> Iterator[None]:
+    """Allows one run at a time in a process, since two would share its random generators, log and signals."""
+    if not _turn.acquire(blocking=False):
+        raise UsageError(
+            "another thread of this process is training. Wait for its end, or give each run a process of its own, "
+            "as the sweep command does."
+        )
+    try:
+        yield
+    finally:
+        _turn.release()

@@ -37,7 +37,7 @@ class History(TypedDict):
     """Kept in each checkpoint, so that a resume can tell what has been edited since."""
 
     files: dict[str, Tree]  # What each config file held when it was last used; the latest comes last.
-    decay_start_was_set: bool  # If not, it follows `num_epochs`.
+    decay_start_was_set: bool  # If the user has not set it, it changes with `num_epochs`.
     is_demo: bool
 
 
@@ -72,7 +72,7 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
     set_now = tree.get(asked, _DECAY_START) is not None
     was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
     base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
-    if _has_masks(layer(base, asked)) != _has_masks(stored):  # The weight follows them, unless it is given.
+    if _has_masks(layer(base, asked)) != _has_masks(stored):  # `keep_weight`'s default depends on the masks.
         base = tree.without(base, "model.generator.keep_weight")
         if (weight := tree.get(request.settings, "model.generator.keep_weight")) is not None:
             base["model"]["generator"]["keep_weight"] = weight

@@ -25,16 +25,16 @@ def python_hints(plan: Plan, moved: RunFolder | None, has_callbacks: bool) -> di
     request, settings = plan.request, plan.config.trainer
     config = None if request.file_is_default else request.from_file if request.source == FROM_DICT else request.source
     overrides = tree.without(request.overrides, *FILLED_IN, "trainer.max_steps")
-    if tree.get(request.from_file, "trainer.max_steps"):  # Or it would stop again at once.
+    if tree.get(request.from_file, "trainer.max_steps"):  # Otherwise the resume would stop at once.
         overrides = tree.merge(overrides, {"trainer": {"max_steps": None}})
     devices = {"horovod": True} if settings.use_horovod else {"gpus": settings.n_gpus} if settings.n_gpus > 1 else {}
     flags = "".join(f", {name}={value}" for name, value in (devices | ({"cpu": True} if request.cpu else {})).items())
-    reminder = "  # Pass your callbacks again." * has_callbacks
+    reminder = "  # Pass your callbacks again." if has_callbacks else ""
 
     def call(checkpoint: str, more: dict[str, str]) -> str:
         dotted = json.loads(
             json.dumps(tree.flatten(overrides) | _naming(moved) | more, default=str)
-        )  # Paths become plain text.
+        )  # No Path objects.
         arguments = f"{config!r}, {dotted!r}" if dotted else repr(config)
         return redact(f"import cyclegan_runner as cr; cr.train({arguments}, chkpt={checkpoint!r}{flags}){reminder}")
 
@@ -45,12 +45,12 @@ def python_hints(plan: Plan, moved: RunFolder | None, has_callbacks: bool) -> di
 def shell_hints(
     plan: Plan, moved: RunFolder | None, supervisor: list[str], launchers: list[psutil.Process]
 ) -> dict[str, str]:
-    """`supervisor` are the words in front of the launch's own, if it has one."""
+    """`supervisor` is the `supervise` command that the launch runs under, or empty."""
     config, request = plan.config, plan.request
     arguments = _without_checkpoint_flag(sys.argv[1:])
-    if config.trainer.max_steps:  # Or it would stop again at once.
+    if config.trainer.max_steps:  # Otherwise the resume would stop at once.
         arguments = [word for word in arguments if not word.startswith("trainer.max_steps=")]
-        arguments += ["trainer.max_steps=null"] * ("max_steps" in request.from_file.get("trainer", {}))
+        arguments += ["trainer.max_steps=null"] if "max_steps" in request.from_file.get("trainer", {}) else []
     is_named_by_checkpoint = request.file_is_default and (
         request.is_restart or os.path.isdir(os.path.expanduser(request.checkpoint))
     )
@@ -76,10 +76,12 @@ def _without_checkpoint_flag(words: list[str]) -> list[str]:
 
 
 def _launcher_words(launchers: list[psutil.Process]) -> list[str]:
-    """The outermost launcher's command line, up to where ours begins."""
+    """The words that come before `python main.py`, such as `horovodrun -np 4`."""
     place = find_place()
     for words in map(command_line, reversed(launchers)):
-        if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:  # That line is too long to reuse.
+        if (
+            " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words
+        ):  # horovodrun's own mpirun line is far too long.
             return ["horovodrun", "--mpi", "-np", str(place.size), "-H", words[words.index("-H") + 1]]
         if sys.argv[0] in words or os.path.basename(sys.argv[0]) in words:
             words = words[: len(words) - len(sys.orig_argv) + (not sys.argv[0].endswith(".py"))]

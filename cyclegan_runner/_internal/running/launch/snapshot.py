@@ -110,7 +110,7 @@ def _link_again(package: Path, copy: Path) -> None:
 
 
 def _git(*arguments: str) -> str | None:
-    if not (ROOT / ".git").exists():  # Not the commit of some repository further up.
+    if not (ROOT / ".git").exists():  # Git would report an unrelated repository in a folder further up.
         return None
     try:
         return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True, stderr=subprocess.DEVNULL).strip()

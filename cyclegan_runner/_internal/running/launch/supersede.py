@@ -14,7 +14,7 @@ from cyclegan_runner.base.progress import Progress
 
 def supersede_all(run: RunFolder) -> None:
     target = timestamped(run.superseded)
-    _copy(run, list(run.path.glob(run.status.name)), target)  # It stays, to show whose folder this is.
+    _copy(run, list(run.path.glob(run.status.name)), target)  # Copied, so the folder stays marked as ours.
     _move(run, [path for path in run.contents() if path != run.status], target)
 
 

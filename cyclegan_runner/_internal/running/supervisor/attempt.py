@@ -22,8 +22,8 @@ from cyclegan_runner._internal.running.watchdog.messages import (
     Verdict,
     parse,
 )
-from cyclegan_runner._internal.running.watchdog.spawn import is_own_user
 from cyclegan_runner._internal.running.watchdog.supervision import ADDRESS_VARIABLE
+from cyclegan_runner._internal.running.watchdog.wire import is_own_user
 from cyclegan_runner.utils.errors import UsageError
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -1,4 +1,4 @@
-"""Measures a trainer's speed and memory."""
+"""Measures a trainer's speed and memory, and estimates its run folder's size."""
 
 import math
 import resource
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from cyclegan_runner._internal.running.callbacks.samples import sheet_columns
+from cyclegan_runner._internal.running.launch.disk import CheckpointUse
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
@@ -65,3 +67,20 @@ def peak_memory() -> tuple[int, int]:
     """In bytes, so far: of this process's fullest GPU (0 with none), and of its host memory."""
     peaks = [tf.config.experimental.get_memory_info(gpu.name)["peak"] for gpu in tf.config.list_logical_devices("GPU")]
     return max(peaks, default=0), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def disk_use(trainer: BaseTrainer[Any], checkpoints: CheckpointUse) -> int:
+    """In bytes."""
+    config = trainer.config
+    copies = 2 if config.evaluation.freq else 1  # The final models, and the best.
+    models = copies * sum(4 * network.count_params() for network in trainer.model.exports.values())
+    sheets = math.ceil(config.trainer.num_epochs / config.trainer.predict_freq) * _sheet_bytes(trainer)
+    return checkpoints.count * checkpoints.each + models + 2 * sheets  # TensorBoard has copies.
+
+
+def _sheet_bytes(trainer: BaseTrainer[Any]) -> int:
+    """Without compression."""
+    batch = {name: np.asarray(array)[None] for name, array in trainer.data_loader.sample(0).items()}
+    rows = tf.function(trainer.model.previews, autograph=False).get_concrete_function(batch).structured_outputs
+    count = len(rows) + len(trainer.model.exports) if rows else 0  # Each translation has a row of differences.
+    return 3 * count * sheet_columns(trainer.config) * math.prod(trainer.config.dataset.crop)

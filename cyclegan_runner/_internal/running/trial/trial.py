@@ -1,4 +1,4 @@
-"""Takes the steps, and tells the user what they showed."""
+"""Takes a few training steps, and reports their speed and memory and the run's size on disk."""
 
 import time
 from pathlib import Path
@@ -9,8 +9,7 @@ from rich.filesize import decimal as size
 from cyclegan_runner._internal.ground.log.console import duration, log
 from cyclegan_runner._internal.running.launch.disk import ADVICE, CheckpointUse, free_bytes
 from cyclegan_runner._internal.running.launch.first_weights import first_weights
-from cyclegan_runner._internal.running.trial.disk import disk_use
-from cyclegan_runner._internal.running.trial.measures import peak_memory, seconds_per_step, time_all_reduces
+from cyclegan_runner._internal.running.trial.measures import disk_use, peak_memory, seconds_per_step, time_all_reduces
 from cyclegan_runner._internal.running.trial.reference import Comparison
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model
@@ -36,7 +35,7 @@ def try_steps(config: Config, cluster: Cluster) -> None:
     log.info("  Duration: %s for %s steps, without saving and scoring", duration(steps * seconds), f"{steps:,}")
     gpu, host = (max(peaks) for peaks in zip(*cluster.gather(peak_memory()), strict=True))
     on_gpu = f"{size(gpu)} on each GPU, and " if gpu else ""
-    log.info("  Peak memory: %s%s of host memory%s", on_gpu, size(host), " for each rank" * (cluster.size > 1))
+    log.info("  Peak memory: %s%s of host memory%s", on_gpu, size(host), " for each rank" if cluster.size > 1 else "")
     if cluster.replicas > 1:
         volume, spent = time_all_reduces(trainer)
         log.info(

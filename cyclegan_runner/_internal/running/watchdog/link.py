@@ -41,9 +41,9 @@ from cyclegan_runner._internal.running.watchdog.messages import (
     parse,
 )
 from cyclegan_runner._internal.running.watchdog.signals import CaughtSignals, exit_status
-from cyclegan_runner._internal.running.watchdog.spawn import reach_watchdog
 from cyclegan_runner._internal.running.watchdog.stand_in import StandIn
 from cyclegan_runner._internal.running.watchdog.supervision import supervisor_address, sweep_processes
+from cyclegan_runner._internal.running.watchdog.wire import reach_watchdog
 from cyclegan_runner._internal.services.cluster.launcher import find_place, launcher_processes
 from cyclegan_runner._internal.services.step.schedule import seconds_left
 

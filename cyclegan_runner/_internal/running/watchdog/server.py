@@ -51,8 +51,8 @@ from cyclegan_runner._internal.running.watchdog.messages import (
 )
 from cyclegan_runner._internal.running.watchdog.rank_states import SILENT_HOST_SECONDS, RankStates
 from cyclegan_runner._internal.running.watchdog.signals import exit_status
-from cyclegan_runner._internal.running.watchdog.spawn import is_own_user
 from cyclegan_runner._internal.running.watchdog.supervision import ask_supervisor, is_in_sweep
+from cyclegan_runner._internal.running.watchdog.wire import is_own_user
 from cyclegan_runner._internal.services.notify.channels import ping_heartbeat_url
 from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
 from cyclegan_runner._internal.services.runs.status import HEARTBEAT_SECONDS

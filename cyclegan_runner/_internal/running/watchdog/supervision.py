@@ -9,7 +9,7 @@ import psutil
 
 from cyclegan_runner._internal.ground.system.processes import ancestors
 from cyclegan_runner._internal.running.watchdog.messages import Claimed, Ended, Planning, Supervision, parse
-from cyclegan_runner._internal.running.watchdog.spawn import is_own_user
+from cyclegan_runner._internal.running.watchdog.wire import is_own_user
 from cyclegan_runner.utils.errors import UsageError
 
 ADDRESS_VARIABLE = "CYCLEGAN_RUNNER_SUPERVISOR"

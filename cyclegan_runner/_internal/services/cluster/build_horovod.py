@@ -47,7 +47,7 @@ PATCHES = [
         "template <typename S> inline GpuStreamHandle AsGpuStreamValue(S* stream) "
         "{ return static_cast<GpuStreamHandle>(stream->platform_specific_handle().stream); }",
     ),
-    # Gloo forgets the chosen interface, and listens where the host's name leads: often loopback, or nowhere.
+    # Gloo ignores the chosen network interface, and listens on the host name's address, which is often loopback.
     ("horovod/common/gloo/gloo_context.cc", _GLOO_DEVICE, f"global_context.{_GLOO_DEVICE}"),
     # Builds on pip's CUDA packages, and with no nvcc: they have none, and nvcc refuses new versions of GCC.
     ("CMakeLists.txt", "check_language(CUDA)\nif(NOT CMAKE_CUDA_COMPILER)", "unset(CMAKE_CUDA_COMPILER)\nif(FALSE)"),
@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def install(mpi: bool, nccl: bool | None) -> None:
-    """Installs Horovod with at least the back ends asked for. Those already installed are kept, unless refused."""
+    """Installs Horovod with at least the back ends asked for. Installed ones are kept, unless `nccl` is False."""
     stamp = Path(sys.prefix, ".horovod-build.json")
     present = importlib.util.find_spec("horovod") is not None and stamp.exists()
     installed = json.loads(stamp.read_text()) if present else {}
@@ -129,9 +129,9 @@ def _build_environment(work: Path, mpi: bool, nccl: bool) -> dict[str, str]:
         "MAKEFLAGS": f"-j{min(len(os.sched_getaffinity(0)), 8)}",
         **os.environ,
         "PYTHONPATH": str(work / "tools"),
-        # GCC 15's headers no longer bring these two, and it finds a mistake in a template that is never used.
+        # GCC 15 needs these two headers named, and would reject a mistake in a template that is never used.
         "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} -include cstdint -include stdexcept -Wno-template-body",
-        # Or it names a library of this environment by its path, and the cached wheel serves no other.
+        # Without it the wheel links to a path in this environment, and the cached copy fails in any other.
         "LDFLAGS": f"{os.environ.get('LDFLAGS', '')} -Wl,--as-needed",
         "HOROVOD_CMAKE": str(work / "tools/cmake/data/bin/cmake"),
         "HOROVOD_WITH_TENSORFLOW": "1",

@@ -95,7 +95,7 @@ class Cluster:
         """Applies averaged gradients, if the boolean tensor `when` is true. None means always."""
         if when is None:
             return optimizer.apply(gradients, variables)
-        # Always update, and undo it by arithmetic. A branch would make the host wait for the GPU.
+        # It always updates, and then selects the old or new values. A branch would make the host wait for the GPU.
         before = [(variable, tf.convert_to_tensor(variable)) for variable in (*variables, *optimizer.variables)]
         optimizer.apply(gradients, variables)
         for variable, old in before:

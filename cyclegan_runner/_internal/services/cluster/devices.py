@@ -23,7 +23,7 @@ def load_tensorflow() -> Any:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _point_xla_to_our_cuda()
     find_writable_caches()
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:  # The user's choice, or a second call.
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:  # The user has set it, or an earlier call has.
         import tensorflow as tf
     else:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -80,7 +80,7 @@ def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int
     config = load_tensorflow().config
     gpus = [] if cpu else visible_gpus()
     chosen = [] if cpu else choose_gpus(len(gpus), wanted, rank)
-    if not chosen:  # A pool of freed memory. Otherwise every step faults its large tensors' pages in again.
+    if not chosen:  # Reuses freed memory. Otherwise each step asks the system anew for its large tensors' pages.
         os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
         os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(psutil.virtual_memory().total >> 19))
     try:
@@ -114,7 +114,7 @@ def describe_gpu(index: int) -> str:
 
 
 def warn_of_new_cards(indices: Iterable[int]) -> None:
-    """TensorFlow has its own warning, but the log level that we set hides it."""
+    """Warns of a GPU that is newer than TensorFlow's kernels. Our log level hides TensorFlow's own warning."""
     if new := [index for index in indices if _details(index).get("compute_capability", (0,))[0] > _NEWEST_GENERATION]:
         log.warning(
             "%s is newer than TensorFlow's kernels, so the driver compiles them first. That can take many minutes, "

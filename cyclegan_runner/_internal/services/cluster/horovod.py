@@ -24,7 +24,7 @@ _ENVIRONMENT = {
     "HOROVOD_LOG_LEVEL": "fatal",
     "HOROVOD_ENABLE_ASYNC_COMPLETION": "1",  # The GPU waits for NCCL's result, and the host goes on queueing work.
 }
-# Asking the other ranks for work every millisecond takes a tenth of a core, which a CPU needs for the step.
+# Horovod polls the other ranks every millisecond. That takes a tenth of a core, which CPU training needs.
 _WITHOUT_GPU = {"HOROVOD_CYCLE_TIME": "5"}
 
 

@@ -12,7 +12,7 @@ from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner.utils.errors import UsageError
 
 _LAUNCHERS = {"horovodrun", "mpirun", "mpiexec", "orterun", "prterun", "orted", "prted"}
-# `horovodrun --mpi` turns itself into a shell that runs this.
+# `horovodrun --mpi` replaces itself with a shell command that starts with these words.
 HOROVODRUN_MPI = "mpirun --allow-run-as-root --tag-output"
 
 

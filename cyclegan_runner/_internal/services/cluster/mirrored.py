@@ -49,13 +49,13 @@ class Mirrored(Cluster):
 
     def apply(self, optimizer: keras.Optimizer, gradients: list[tf.Tensor], variables: list[Any], when: Any) -> None:
         # Under a strategy, Keras would sum the gradients over the replicas once more, and update all copies together.
-        # Its plain forms of these two methods have each replica update its own copy.
+        # The base class's versions of these two methods let each replica update its own copy.
         for method in ("_backend_update_step", "_apply_weight_decay"):
             setattr(optimizer, method, functools.partial(getattr(BaseOptimizer, method), optimizer))
         super().apply(optimizer, gradients, variables, when)
 
     def _sum(self, buffer: tf.Tensor) -> tf.Tensor:
         total = tf.distribute.get_replica_context().all_reduce("sum", buffer)
-        if tf.is_symbolic_tensor(total):  # If one replica's were pruned as unused, NCCL would wait for it for ever.
+        if tf.is_symbolic_tensor(total):  # Keep the op: if one replica's were pruned, NCCL would hang.
             total.graph.control_outputs.append(total.op)
         return total

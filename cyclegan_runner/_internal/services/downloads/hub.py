@@ -1,5 +1,6 @@
-"""Finds a pretrained network's weights: in a folder, in the Hugging Face cache, or on the Hub."""
+"""Finds pretrained weights: in a folder, in the Hugging Face cache, or on the Hub. Inception's are pytorch-fid's."""
 
+import hashlib
 import logging
 import re
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig, ModelConfig
 
 FILE = "model.safetensors"
+INCEPTION_URL = "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights"
+INCEPTION_FILE = Path("datasets/inception/pt_inception-2015-12-05-6726825d.pth")  # Where `download inception` puts it.
+_INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
 
 
 @dataclass(frozen=True)
 class HubModel:
-    name: str  # As `download` takes it.
+    name: str  # Its name in the `download` command.
     key: str  # The config key that says where its weights are.
     default: str
     downloaded: Path  # Where `download` puts them.
@@ -60,3 +64,20 @@ RESNET18 = HubModel(
     Path("datasets/resnet18"),
     "a projected network needs ResNet-18's weights",
 )
+
+
+def find_inception(setting: bool | str) -> Path:
+    """`setting` is the value of `evaluation.inception`: true, the file, or the folder that `download` made."""
+    path = Path(setting) if isinstance(setting, str) else INCEPTION_FILE
+    path = path / INCEPTION_FILE.name if path.is_dir() else path
+    if not path.is_file():
+        raise UsageError(
+            f"evaluation.inception needs Inception's weights, and there is no file {path}. "
+            f"Run `{program()} download inception`, or set the key to your copy of {INCEPTION_FILE.name}."
+        )
+    return path
+
+
+def is_published_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == _INCEPTION_SHA256

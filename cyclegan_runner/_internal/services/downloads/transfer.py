@@ -8,7 +8,7 @@ from pathlib import Path
 import requests
 import tenacity
 
-from cyclegan_runner._internal.ground.log.progress_lines import with_progress
+from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner.utils.errors import RunError
 
 _CHUNK = 1 << 16

@@ -14,7 +14,7 @@ from cyclegan_runner.utils.schema import DatasetConfig
 
 
 def data_folders(settings: DatasetConfig, working_folder: Path = Path()) -> list[Path]:
-    """They need not exist. A user's own loader may name more in its options."""
+    """The folders that the config names, whether or not they exist, and any in a plugin loader's options."""
     values = settings.model_dump(mode="json")
     named = [value for key, value in values.items() if value and (key == "path" or key.endswith(("_a", "_b")))]
     options = (value for _, value in tree.leaves(values["data_loader"]["options"]) if isinstance(value, str))
@@ -23,7 +23,7 @@ def data_folders(settings: DatasetConfig, working_folder: Path = Path()) -> list
 
 
 def files_in(folders: Iterable[Path]) -> Iterator[str]:
-    """All that are not hidden or a run's, through links too. What cannot be listed is passed over."""
+    """Every file below the folders, following links. It skips hidden files, run folders and unreadable folders."""
     seen: set[str] = set()
     for top in folders:
         for folder, inner, names in os.walk(top, followlinks=True):

@@ -17,7 +17,7 @@ from cyclegan_runner._internal.services.pictures.formats.table import (
 # Includes formats that we cannot read: the warning about such files names them, and a name may be a patient's.
 _VOLUME_SUFFIXES = frozenset(".dcm .dicom .ima .nii .nii.gz .img .mha .mhd .nrrd .nhdr .mgh .mgz .mnc .rec".split())
 _SUFFIXES = _VOLUME_SUFFIXES | {*FORMATS["slide"].suffixes.split(), ".mrxs", ".vms", ".vmu", ".isyntax", ".qptiff"}
-_OPENED_PHOTOS = 200  # A DICOM file may be called .jpg, but opening every photo would slow each launch.
+_OPENED_PHOTOS = 200  # A DICOM file may be named .jpg, but opening every photo would slow each launch.
 
 
 def is_any_medical(files: Iterable[str]) -> bool:

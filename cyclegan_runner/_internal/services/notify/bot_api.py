@@ -54,7 +54,7 @@ def recent_chats() -> list[str]:
 
 
 def upgraded_id(chat: str) -> int | None:
-    """The chat's new id, if it has become a supergroup. Only a write to it tells, and "typing…" leaves no trace."""
+    """The chat's new id, if it has become a supergroup. Telegram tells only a sender, so it sends "typing…"."""
     try:
         call("sendChatAction", {"chat_id": chat, "action": "typing"}, follow_move=False)
     except RefusedError as error:

@@ -31,7 +31,7 @@ def channels() -> dict[str, Channel]:
         ("Slack", setting("SLACK_WEBHOOK_URL"), _slack),
     ]
     urls = split_urls(setting("NOTIFY_URLS")) if importlib.util.find_spec("apprise") else []
-    for number, url in enumerate(urls, start=1):  # One that fails must not make the others look undelivered.
+    for number, url in enumerate(urls, start=1):  # Each is a channel, so each succeeds or fails alone.
         available.append(
             (f"Apprise URL {number}" if len(urls) > 1 else "Apprise", url, functools.partial(_apprise, url))
         )

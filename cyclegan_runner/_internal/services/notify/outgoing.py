@@ -1,11 +1,16 @@
-"""Sends messages in order, in the background. One that cannot be delivered is kept in the run folder."""
+"""Sends messages in order, in the background. One that cannot be delivered waits in the run's outbox."""
 
 import contextlib
+import json
+import os
 import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
 
+from cyclegan_runner._internal.ground.system.atomic import write_json
 from cyclegan_runner._internal.services.notify.channels import notify
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.outbox import leave_message
 
 _TURN_SECONDS = 10  # The longest that a stuck message holds up the next one.
 
@@ -35,3 +40,19 @@ class MessageQueue:
     @property
     def busy(self) -> bool:
         return self._last is not None and self._last.is_alive()
+
+
+def leave_message(run: RunFolder, text: str, photo: str | None) -> None:
+    relative = photo and os.path.relpath(photo, run.path)  # The other machine may mount the folder elsewhere.
+    write_json(run.outbox / f"{time.time_ns()}.json", {"time": time.time(), "text": text, "photo": relative})
+
+
+def waiting_messages(run: RunFolder, since: float) -> Iterator[tuple[Path, str, str | None]]:
+    """Each message's file, text and photo, oldest first."""
+    for file in sorted(run.outbox.glob("[0-9]*.json")):
+        try:
+            message = json.loads(file.read_bytes())
+        except (OSError, ValueError):  # The run was moved meanwhile, or the file is damaged.
+            continue
+        if message["time"] >= since:
+            yield file, message["text"], message["photo"] and str(run.path / message["photo"])

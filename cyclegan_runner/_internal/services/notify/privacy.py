@@ -1,4 +1,4 @@
-"""`notify.private`. An error can name a file in any way, so its text is left out, and not searched for names."""
+"""Decides `notify.private`. A private run's messages leave out error texts, since any of them may name a file."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ _FILES_NEAR_A_MISSING_FOLDER = 2000
 
 
 def wants_privacy(config: Config) -> bool:
-    """Decides `auto`, by looking at the data. It never fails."""
+    """Whether a run with this config is private. For `auto` it looks at the data. It never raises."""
     if config.notify.private != "auto":
         return config.notify.private
     folders = data_folders(config.dataset)
@@ -29,7 +29,7 @@ def wants_privacy(config: Config) -> bool:
 
 
 def is_private(run: RunFolder) -> bool:
-    """Whether a stored run is. In doubt it is."""
+    """Whether a stored run is private. If that cannot be found out, it counts as private."""
     try:
         if tree.get(read_config(run.config)[0], "notify.private") == "auto":  # A launch stores `true` for medical data.
             return False

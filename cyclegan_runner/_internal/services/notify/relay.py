@@ -1,4 +1,4 @@
-"""Sends the messages that runs could not, and tells of runs whose heartbeat has stopped."""
+"""Sends the messages that runs failed to deliver, and reports runs whose heartbeat has stopped."""
 
 import contextlib
 import time
@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.secrets import dotenv_problem
+from cyclegan_runner._internal.ground.system.processes import backed_off
 from cyclegan_runner._internal.services.notify.channels import channels, describe_channels, notify
+from cyclegan_runner._internal.services.notify.outgoing import waiting_messages
 from cyclegan_runner._internal.services.notify.privacy import is_private
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.outbox import waiting_messages
 from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner.utils.errors import UsageError
 
@@ -22,7 +23,7 @@ class Relay:
         if not channels():
             raise UsageError(dotenv_problem() or describe_channels())
         self._since = time.time() - _BACKLOG_SECONDS
-        self._sent: set[Path] = set()  # The folders may be another user's, where nothing can be ticked off.
+        self._sent: set[Path] = set()  # Kept here too, since we may not be allowed to delete a sent message.
         self._pause = self._paused_until = 0.0
 
     def pass_on(self, runs: Iterable[RunFolder]) -> None:
@@ -46,13 +47,13 @@ class Relay:
                 told.touch()
 
     def _send(self, key: Path, text: str, photo: str | None) -> bool:
-        """One channel is enough. While none takes a message, the pauses between tries grow."""
+        """Returns whether any channel took the message. After each failure it waits longer before the next try."""
         if key in self._sent or time.monotonic() < self._paused_until:
             return False
         if any(notify(text, photo).values()):
             self._sent.add(key)
             self._pause = 0
         else:
-            self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            self._pause = backed_off(self._pause, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             self._paused_until = time.monotonic() + self._pause
         return key in self._sent

@@ -19,7 +19,7 @@ class Node:
     op: Any
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     output: Any
-    source: "Node | None" = None  # What made its input, if it has just one.
+    source: "Node | None" = None  # The node that makes its input, if it has just one input.
     readers: "list[Node | None]" = field(default_factory=list)  # None stands for the model's output.
 
     @property

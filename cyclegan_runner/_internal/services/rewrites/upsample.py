@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-# For each phase of the output, which of the three taps fall on each of two low-resolution pixels.
+# For even and for odd output pixels: which of the kernel's three weights fall on each of two input pixels.
 _TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
 _MERGE = np.einsum("pai,qbj->abpqij", _TAPS, _TAPS).reshape(16, 9)
 

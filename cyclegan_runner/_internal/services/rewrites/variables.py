@@ -16,7 +16,7 @@ class FollowsUpdates:
 
 
 def written_in_this_graph(variables: Sequence[keras.Variable]) -> list[keras.Variable]:
-    """Those that the graph being traced has assigned to so far. That tells running statistics from frozen weights."""
+    """The variables that the graph being traced assigns to: running statistics, and not frozen weights."""
     graph = tf.compat.v1.get_default_graph()
     written = {id(handle) for op in graph.get_operations() for handle in get_read_write_resource_inputs(op)[1]}
     return [variable for variable in variables if id(graph.capture(variable.value.handle)) in written]

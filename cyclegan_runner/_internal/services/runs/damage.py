@@ -23,7 +23,7 @@ def sound_runs(runs: Iterable[RunFolder]) -> list[RunFolder]:
 
 
 def damage_of(run: RunFolder) -> str | None:
-    """What is wrong, and what to do about it."""
+    """What is wrong with the run's files and how to fix it, or None."""
     if printable(run.full_name) != run.full_name:
         return "its name is not UTF-8. Rename it."
     try:

@@ -57,7 +57,7 @@ def find_models(model: str) -> dict[str, Source]:
 
 
 def find_model(model: str, direction: str | None) -> tuple[Source, str]:
-    """The source, and the export's name. Without a direction: a2b, or the only one there is."""
+    """Where one generator is stored, and its name. Without a direction: a2b, or the only one there is."""
     found = find_models(model)
     name = direction or ("a2b" if "a2b" in found else next(iter(found), "a2b"))
     if name not in found:
@@ -91,7 +91,7 @@ def run_of(source: Path) -> RunFolder | None:
 
 def _newest_exports(run: RunFolder) -> dict[str, Source]:
     while checkpoint := newest_whole(run):
-        with contextlib.suppress(FileNotFoundError):  # It has just been pruned, so there is a newer one.
+        with contextlib.suppress(FileNotFoundError):  # A live run has just deleted it, so there is a newer one.
             return _exports_of(checkpoint)
     return {}
 

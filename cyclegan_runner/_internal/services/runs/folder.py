@@ -11,9 +11,40 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 _SWEEP_RECORDS = ".sweep"
 
 
+class _Inside:
+    """An attribute of `RunFolder` that gives a path inside the folder."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, run: "RunFolder", owner: type) -> Path:
+        return run.path / self._name
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    config = _Inside("config.yml")
+    environment = _Inside("environment.json")
+    status = _Inside("status.json")
+    metrics = _Inside("metrics.jsonl")
+    health = _Inside("health.json")
+    scoring = _Inside("scoring.json")
+    report = _Inside("report.html")
+    log = _Inside("train.log")
+    detached_output = _Inside("logs/output.log")
+    tensorboard = _Inside("tensorboard")
+    tracking = _Inside("tracking")
+    checkpoints = _Inside("checkpoints")
+    final_models = _Inside("models/final")
+    best_models = _Inside("models/best")
+    superseded = _Inside("superseded")
+    lock = _Inside(".lock")
+    soft_lock = _Inside(".lock-without-flock")
+    stop_request = _Inside(".stop")
+    outbox = _Inside(".outbox")
+    restarting = _Inside(".restarting")  # Between two launches, a supervisor touches it as the run's heartbeat.
 
     @classmethod
     def find(cls, name: str) -> "RunFolder":
@@ -51,90 +82,9 @@ class RunFolder:
 
     @property
     def full_name(self) -> str:
-        """`sweep/name` for a sweep's run, since sweeps name their runs alike."""
+        """The run's name or, in a sweep, `sweep/name`: two sweeps may each have a `seed=0`."""
         parent = self.path.resolve().parent
         return f"{parent.name}/{self.name}" if is_sweep(parent) else self.name
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yml"
-
-    @property
-    def environment(self) -> Path:
-        return self.path / "environment.json"
-
-    @property
-    def status(self) -> Path:
-        return self.path / "status.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "train.log"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def tracking(self) -> Path:
-        return self.path / "tracking"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def final_models(self) -> Path:
-        return self.path / "models" / "final"
-
-    @property
-    def best_models(self) -> Path:
-        return self.path / "models" / "best"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / ".lock"
-
-    @property
-    def soft_lock(self) -> Path:
-        return self.path / ".lock-without-flock"
-
-    @property
-    def restarting(self) -> Path:
-        """Its time is the run's heartbeat while a supervisor is between two launches."""
-        return self.path / ".restarting"
-
-    @property
-    def superseded(self) -> Path:
-        return self.path / "superseded"
-
-    @property
-    def health(self) -> Path:
-        return self.path / "health.json"
-
-    @property
-    def scoring(self) -> Path:
-        return self.path / "scoring.json"
-
-    @property
-    def detached_output(self) -> Path:
-        return self.path / "logs" / "output.log"
-
-    @property
-    def stop_request(self) -> Path:
-        return self.path / ".stop"
-
-    @property
-    def outbox(self) -> Path:
-        return self.path / ".outbox"
 
     def rank_log(self, rank: int) -> Path:
         return self.path / "logs" / f"rank-{rank}.log"
@@ -161,18 +111,18 @@ def is_sweep(folder: Path) -> bool:
 
 
 def sweeps_in(folder: Path) -> list[Path]:
-    """The folder itself may be one."""
+    """The sweeps in a folder, and the folder itself if it is one."""
     return list(filter(is_sweep, [folder, *sorted(folder.glob("*"))]))
 
 
 def runs_in(folder: Path) -> list[RunFolder]:
-    """Also those of the sweeps in it."""
+    """The runs in a folder, and those of the sweeps in it."""
     paths = {path for parent in {folder, *sweeps_in(folder)} for path in parent.glob("*")}
     return [run for run in map(RunFolder, sorted(paths)) if run.is_run()]
 
 
 def senders_in(folder: Path) -> list[RunFolder]:
-    """All that may have left a message: the sweeps and the runs."""
+    """The sweeps and runs in a folder. Each has an outbox, which may hold undelivered messages."""
     return [*map(records_of_sweep, sweeps_in(folder)), *runs_in(folder)]
 
 

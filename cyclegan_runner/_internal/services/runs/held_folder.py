@@ -9,11 +9,11 @@ from pathlib import Path
 from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.services.runs.status import Status
 
-_AWAY_SECONDS, _EMPTIED_SECONDS = 300, 10  # How long the whole folder may be out of reach, and its status.json alone.
+_AWAY_SECONDS, _EMPTIED_SECONDS = 300, 10  # How long to wait for a missing folder, and a missing status.json.
 
 
 class HeldFolder(RunFolder):
-    """While it is held, each path leads into this launch's own folder: the renamed one, or else a new one."""
+    """Its paths follow the folder if that is renamed. If it is deleted, they lead to a new `.rescued-` folder."""
 
     def __init__(self, path: Path) -> None:
         self.first_path = self._path = path
@@ -22,7 +22,7 @@ class HeldFolder(RunFolder):
         self._looking = threading.RLock()
 
     def hold(self, launch: str, on_move: Callable[[RunFolder], None]) -> None:
-        """`launch` is the id in status.json. `on_move` gets a new place, before anything is written there."""
+        """`launch` is the id in status.json. `on_move` is called with a new folder before it is written to."""
         self._handle = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
         self._launch, self._on_move = launch, on_move
 

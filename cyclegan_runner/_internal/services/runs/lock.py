@@ -35,7 +35,7 @@ def lock_run(run: RunFolder) -> BaseFileLock:
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
             raise
-    lock = SoftFileLock(run.soft_lock, thread_local=False)  # It sees for itself if a holder on this host has died.
+    lock = SoftFileLock(run.soft_lock, thread_local=False)  # It detects a dead holder only on this host.
     if _holder_has_gone(run):
         lock.break_lock()
     return _acquired(lock, run)
@@ -55,7 +55,7 @@ def _holder_has_gone(run: RunFolder) -> bool:
     except FileNotFoundError:
         return False
     status = Status.read(run)
-    if status and status.heartbeat >= locked_at:  # So it is the holder's.
+    if status and status.heartbeat >= locked_at:  # Written since the lock was taken, so by its holder.
         return status.as_of_now().state != "running"
     return time.time() - locked_at > STALE_SECONDS
 

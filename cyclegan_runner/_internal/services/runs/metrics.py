@@ -10,7 +10,7 @@ Row = dict[str, Any]
 
 
 def read_metrics(run: RunFolder) -> list[Row]:
-    """Without the lines that are no rows."""
+    """The rows, without any damaged lines."""
     return [row for line in _lines(run) if (row := parse_row(line))]
 
 
@@ -25,7 +25,7 @@ def parse_row(line: bytes) -> Row | None:
 
 
 def first_bad_line(run: RunFolder) -> int | None:
-    """Its number. Half a line at the end is no damage: a killed run may leave that."""
+    """The number of the first damaged line. An unfinished last line does not count: a killed run may leave one."""
     whole = (line for line in _lines(run) if line.endswith(b"\n"))
     return next((number for number, line in enumerate(whole, start=1) if line.strip() and not parse_row(line)), None)
 

@@ -28,7 +28,7 @@ class Status:
     error: str | None = None
     stop_reason: str | None = None
     ranks: list[dict[str, Any]] = field(default_factory=list)
-    launch: str = ""  # Tells one launch's status from the next one's.
+    launch: str = ""  # A random id, which differs for each launch.
     heartbeat: float = 0
     seconds_left: float | None = None
     resume: str | None = None

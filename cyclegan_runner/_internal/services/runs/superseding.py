@@ -17,7 +17,7 @@ SUPERSEDED = "superseded"
 
 
 class Aside:
-    """Where one command puts the files of a folder that were in its way."""
+    """Moves the files that a command would overwrite into one `superseded/<time>/` folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._moved = folder, list[Path]()
@@ -44,7 +44,7 @@ class Aside:
 
 @contextlib.contextmanager
 def superseding(target: Path, made_from: Iterable[Path] = ()) -> Iterator[Path]:
-    """Like `atomically`, for a file that the user has named. It is no more open than what it is `made_from`."""
+    """Like `atomically`, for a file that the user has named. Only those who can read `made_from` can read it."""
     if target.is_dir():
         raise UsageError(f"{target} is a folder. Give a file's name.")
     aside = Aside(target.parent)

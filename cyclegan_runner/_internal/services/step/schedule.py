@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def epoch_is_due(trainer: "BaseTrainer[Any]", every: int) -> bool:
-    """Whether the last step ended one of every so many epochs, or the last epoch."""
+    """Whether the last step ended an epoch whose number is a multiple of `every`, or the last epoch."""
     return trainer.progress.epoch_ended and (trainer.progress.epoch % every == 0 or trainer.finished)
 
 

@@ -1,4 +1,4 @@
-"""The optimizer update that this thread is tracing, for the networks and losses that are called inside it."""
+"""State that networks and losses share while one optimizer update is traced: its random numbers, passes and stats."""
 
 import contextlib
 import threading
@@ -17,7 +17,7 @@ class _Update(threading.local):  # Mirrored replicas are traced in threads.
     rng: "Rng | None" = None
     ready: Sequence[tuple[Any, Any, Any]] = ()  # A network, an input, and the output that is already known.
     stats: dict[str, tf.Tensor] | None = None
-    graph: tf.Graph | None = None  # The one that the stats belong to.
+    graph: tf.Graph | None = None  # The graph in which stats may be noted.
 
 
 update = _Update()
@@ -35,7 +35,7 @@ def training(rng: "Rng") -> Iterator[None]:
 
 
 def remember(network: object, given: tf.Tensor, output: Any) -> None:
-    """Notes a pass, which `recall` then finds for the rest of this update. Outside an update it does nothing."""
+    """Caches a network's output for `recall`, until this update ends. Outside an update it does nothing."""
     if update.rng:
         update.ready = [*update.ready, (network, given, output)]
 

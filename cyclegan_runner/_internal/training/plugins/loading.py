@@ -97,7 +97,7 @@ class _Loader(SourceFileLoader):
 
 
 def _usual_import_wins(top: str, files: list[Path]) -> bool:
-    """A file beside a plugin never hides a library, and is not run a second time if Python finds it anyway."""
+    """Whether to import in the ordinary way: true for a library's name, and for a file that Python finds anyway."""
     if top in sys.stdlib_module_names or top == "cyclegan_runner":
         return True
     usual = importlib.util.find_spec(top)

@@ -32,7 +32,7 @@ def with_options(key: str, plugins: Mapping[str, Plugin]) -> dict[str, Any]:
 
 
 def make_loader(config: Config, connect: Callable[[], object] = lambda: None) -> BaseDataLoader:
-    """`connect` sets up the devices, if that is still to do. A plugin needs it first, since it may use TensorFlow."""
+    """`connect` sets up the devices. It is called before a plugin's loader is made, which may use TensorFlow."""
     if is_plugin(config.dataset.data_loader.type):
         connect()
     loader: BaseDataLoader = named_by(config, "dataset.data_loader.type")(config)

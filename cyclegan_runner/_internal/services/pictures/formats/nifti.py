@@ -90,7 +90,7 @@ class Nifti(Reader):
         if (target.channels, target.dtype) == (3, "uint8") and not target.data_channels:
             voxels = recfunctions.unstructured_to_structured(voxels, _RGB)[..., None]
         if self.reading.pages == "channels":
-            voxels = voxels.reshape(*voxels.shape[:3], *voxels.shape[4:] * (voxels.shape[4] > 1))
+            voxels = voxels.reshape(*voxels.shape[:3], *(voxels.shape[4:] if voxels.shape[4] > 1 else ()))
         elif voxels.shape[4] == 1:
             voxels = voxels.reshape(self._image.shape[:4])
         result = type(self._image)(voxels, self._image.affine, self._image.header, dtype=voxels.dtype)

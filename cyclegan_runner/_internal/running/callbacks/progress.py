@@ -1,12 +1,15 @@
-"""Shows progress: a bar in a terminal or a notebook, and plain lines in the log."""
+"""Tells the user of progress: a bar in a terminal or a notebook, lines in the log, and messages."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
-from cyclegan_runner._internal.ground.log.console import FILE_ONLY, log
+from cyclegan_runner._internal.ground.log.console import FILE_ONLY, duration, log
 from cyclegan_runner._internal.running.callbacks.bars import Bar, open_bar
-from cyclegan_runner._internal.running.callbacks.progress_text import figures, position, scores
+from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs.metrics import Row
+from cyclegan_runner._internal.services.runs.summary import main_scores, newest_scores
+from cyclegan_runner._internal.services.step.schedule import seconds_left
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
@@ -55,3 +58,35 @@ class Display(Callback):
     def _close_bar(self) -> None:
         if self._bar:
             self._bar.close()
+
+
+class ProgressMessages(Callback):
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def on_epoch_end(self, trainer: BaseTrainer) -> None:
+        every = trainer.config.notify.freq
+        if every and trainer.progress.epoch % every == 0 and not trainer.finished:
+            left = seconds_left(trainer)
+            lines = [
+                f"{trainer.config.exp.name}: {position(trainer)}",
+                *([f"{duration(left)} left"] if left else []),
+                *main_scores(trainer.scores or newest_scores(self._launch.run), trainer.config.evaluation.metric),
+            ]
+            self._launch.link.message("\n".join(lines), self._launch.run.last_sample_sheet())
+
+
+def position(trainer: BaseTrainer) -> str:
+    return f"epoch {trainer.progress.epoch}/{trainer.config.trainer.num_epochs}, step {trainer.progress.step}"
+
+
+def figures(trainer: BaseTrainer) -> str:
+    """The losses, and the speed once it is known."""
+    parts = [f"{name} {value:.3f}" for name, value in trainer.recent_losses().items()]
+    if seconds := trainer.seconds_per_step:
+        parts += [f"{trainer.global_batch / seconds:.3g} images/s", f"{duration(seconds_left(trainer) or 0)} left"]
+    return ", ".join(parts)
+
+
+def scores(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in values.items() if "baseline" not in name)

@@ -1,7 +1,7 @@
-"""scoring.json: what a run's logged scores were measured on."""
+"""What a run remembers between its launches besides checkpoints: scoring.json and health.json."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cyclegan_runner._internal.ground.system.atomic import write_json
 from cyclegan_runner._internal.ground.system.stored import fields_of, read_stored, stamped
@@ -14,7 +14,7 @@ FRECHET_NEEDS = {"fd_dinov2": 385, "fid": 2049}
 
 @dataclass(frozen=True)
 class Scoring:
-    """A run from before this file existed gets the defaults."""
+    """What the logged scores were measured on. A run from before this file existed gets the defaults."""
 
     split: str | None = None
     """`val` or `test`."""
@@ -35,3 +35,20 @@ class Scoring:
 
     def comparable(self, rows: list[Row]) -> list[Row]:
         return [row for row in rows if row["step"] > self.since_step]
+
+
+@dataclass
+class HealthRecord:
+    """The warnings that a run has had, so that each comes once however often the run is resumed."""
+
+    warned: dict[str, str] = field(default_factory=dict)
+    """Each warning's text, by its kind."""
+    streaks: dict[str, list[int]] = field(default_factory=dict)
+    """For each sign of trouble: the latest epochs in a row that have shown it."""
+
+    @classmethod
+    def read(cls, run: RunFolder) -> "HealthRecord":
+        return cls(**fields_of(cls, read_stored(run.health)))
+
+    def write(self, run: RunFolder) -> None:
+        write_json(run.health, stamped(dataclasses.asdict(self)))

@@ -1,9 +1,10 @@
-"""Watches the run folder: for the file that `stop` leaves there, and for being renamed or deleted."""
+"""The callbacks that ask a run to stop."""
 
 import threading
 
 from cyclegan_runner._internal.ground.log.console import shown
 from cyclegan_runner._internal.ground.run_errors import FinalError
+from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs.held_folder import HeldFolder
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
@@ -11,8 +12,33 @@ from cyclegan_runner.base.callback import Callback
 _LOOK_SECONDS = 0.5
 
 
+class Limits(Callback):
+    """`trainer.max_steps` and `trainer.max_minutes`."""
+
+    every_rank = True
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        if _reached_max_steps(trainer):
+            trainer.stop_reason = "max_steps"
+
+    def on_step(self, trainer: BaseTrainer) -> None:
+        max_minutes = trainer.config.trainer.max_minutes
+        if _reached_max_steps(trainer):
+            trainer.request_stop("max_steps")
+        if max_minutes and self._launch.seconds_spent >= 60 * max_minutes:
+            trainer.request_stop("max_minutes")
+
+
+def _reached_max_steps(trainer: BaseTrainer) -> bool:
+    limit = trainer.config.trainer.max_steps
+    return limit is not None and trainer.progress.step >= limit
+
+
 class FolderWatch(Callback):
-    """It looks from a thread, since the disk may be slow, and the loop may be waiting for its data."""
+    """Watches the run folder for `stop`'s file, and for a rename. It uses a thread, since the disk may be slow."""
 
     def __init__(self, run: HeldFolder) -> None:
         self._run = run
