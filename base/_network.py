@@ -25,7 +25,7 @@ class Network:
         self._settings = settings
 
     def __call__(self, inputs: Any) -> Any:
-        output = recall(self, inputs)  # AutoGraph, which a plugin's losses may go through, warns of `:=`.
+        output = recall(self, inputs)  # No `:=` here: AutoGraph warns of it in a plugin's losses.
         if output is not None:
             return output
         in_update = update.rng is not None
@@ -52,7 +52,7 @@ def _recomputing(steps: Sequence[Step], values: Values, training: bool) -> None:
 
 
 def _same_draws_each_time() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """The first block draws from the update's `Rng`, and later ones from copies of it as it was before."""
+    """Gives `with` blocks that all make the same random draws, so that a recomputed pass matches the first."""
     assert update.rng
     rngs = itertools.chain([update.rng], map(copy.copy, itertools.repeat(copy.copy(update.rng))))
     return lambda: training(next(rngs))
@@ -74,7 +74,7 @@ def _keyed_dropout(node: Node) -> Swap | None:
 
 
 def _mask_shape(layer: keras.layers.Dropout, x: tf.Tensor) -> list[int]:
-    """It has 1 along each axis that is dropped as a whole."""
+    """The dropout mask's shape. It is 1 along each axis whose values are all kept or dropped together."""
     if type(layer).call is not keras.layers.Dropout.call:
         return list(layer._get_noise_shape(x))  # noqa: SLF001 (Keras has no public way.)
     given = [*[1] * x.shape.rank, *layer.noise_shape][-x.shape.rank :] if layer.noise_shape else x.shape

@@ -1,4 +1,4 @@
-"""The bot's commands. What a message says is only ever compared with the names of the runs that there are."""
+"""The bot's commands. A message's text is only compared with run names, and never used as a path or command."""
 
 import secrets
 import time
@@ -33,7 +33,7 @@ class Answer:
 @dataclass(frozen=True)
 class _Question:
     run: RunFolder
-    launch: str  # The run of that name may be another by the time that the button is pressed.
+    launch: str  # Checked when the button is pressed, since a new run may have taken the name by then.
     asked: float
 
 
@@ -78,7 +78,7 @@ class Answers:
         return f"{run.full_name} will save and stop after its current step."
 
     def _runs(self) -> list[RunFolder]:
-        """The running ones first, and then the newest."""
+        """All runs: the running ones first, and then the newest."""
         statuses = {run: status_of(run) for run in runs_in(self._folder)}
         return sorted(statuses, key=lambda r: (0, 0) if statuses[r].state == "running" else (1, -statuses[r].heartbeat))
 
@@ -92,7 +92,7 @@ class Answers:
             if len(running) > 1 or (must_be_clear and not running):
                 raise UsageError(f"Add a run's name: {some_of(running, 20)}" if running else "Nothing is running.")
             return next(iter(runs.values()))
-        # A phone capitalises, and a sweep's run may be named with or without the sweep.
+        # Case is ignored, since phones add capitals. A sweep's run may be named with or without its sweep.
         alike = [known for known, run in runs.items() if f"/{run.full_name}".casefold().endswith(f"/{name}".casefold())]
         if name not in runs and len(alike) != 1:
             raise UsageError(f"There is no such run.{did_you_mean(name, runs)} There are: {some_of(runs, 20)}")

@@ -44,7 +44,7 @@ def describe(run: RunFolder, in_full: bool) -> str:
 
 
 def curves(run: RunFolder) -> IO[bytes] | None:
-    """The main score and the losses, two abreast. None if nothing has been logged."""
+    """A picture of the main score's and the losses' curves, in two columns. None if nothing has been logged."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -37,7 +37,7 @@ COMMANDS = {
     "import": "convert a generator from the official PyTorch CycleGAN code",
     "supervise": "restart any launch after a crash, also one under horovodrun",
     "bot": "answer /status, /sample, /curves and /stop on Telegram",
-    "track": "send MLflow or W&B what they lack of a run",
+    "track": "send a run, or its missing part, to MLflow or W&B",
     "download": "get a public data set, or pretrained weights",
     "configs": "list the shipped configs",
     "install-horovod": "build Horovod into this environment",

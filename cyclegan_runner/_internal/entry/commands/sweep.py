@@ -48,7 +48,7 @@ def run(flags: argparse.Namespace) -> int:
     if flags.slurm and redact_all(grid.fixed) != grid.fixed:
         raise UsageError("an override holds a secret, which would end up in the job script. Put it in the config file.")
     if records_of_sweep(sweep.folder).path.exists():
-        with _locked(sweep):  # Only to refuse at once if it is running.
+        with _locked(sweep):  # Fails at once if this sweep is already running.
             pass
     waiting, gpus = check(sweep)
     if not waiting:

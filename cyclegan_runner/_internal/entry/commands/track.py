@@ -1,4 +1,4 @@
-"""Send MLflow or W&B what they lack of a run: after an outage, from a node without internet, or of an old run."""
+"""Send a run to MLflow or W&B, or the part that is missing there: after an outage, or for an old or offline run."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Lets only those in who have the link's token or the password. Any user of a host can reach its loopback."""
+"""Requires the link's token or the password, even on localhost, which every user of the machine can reach."""
 
 import asyncio
 import hmac
@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 _FORM_BYTES = 4096
-_PAUSE_SECONDS = 1  # After a wrong password, for all visitors together.
+_PAUSE_SECONDS = 1  # After a wrong password, every visitor's next login waits this long.
 
 
 def is_loopback(host: str) -> bool:
@@ -29,7 +29,7 @@ class Access:
         """`login_page` takes a message for the visitor."""
         self.token = secrets.token_urlsafe(24)
         self._app, self._password, self._login_page = app, password, login_page
-        self._cookie = f"cyclegan-runner-{port}"  # A host's ports share their cookies.
+        self._cookie = f"cyclegan-runner-{port}"  # Named by port, since browsers share cookies between ports.
         self._guessing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +60,7 @@ class Access:
         return self._refuse("That is not the password.")
 
     def _admit(self) -> Response:
-        """The redirect takes the token out of the address bar."""
+        """Sets the login cookie, and redirects so that the token leaves the address bar."""
         response = RedirectResponse("./", 303)
         response.set_cookie(self._cookie, self.token, httponly=True, samesite="lax")
         return response

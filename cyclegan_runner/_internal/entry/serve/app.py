@@ -1,6 +1,6 @@
 """The page's routes. The browser holds the visitor's file and its result, so the server keeps neither.
 
-Each translation is one request, whose answer has the pictures, the caption and the download. They cannot disagree.
+Each translation is one request, whose answer has the pictures, caption and download, so the three always match.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Page:
                 Route("/", self._index),
                 Route("/choices", self._choices),
                 Route("/examples/{direction}/{number:int}", self._example),
-                Route("/translation", self._translation, methods=["PUT"]),  # No other site's form can send a PUT.
+                Route("/translation", self._translation, methods=["PUT"]),  # PUT, so that other sites cannot submit it.
             ]
         )
 
@@ -116,7 +116,7 @@ class Page:
 
 
 def _safe_name(name: str) -> str:
-    """A file's name that leads to no other folder, is not hidden, and is short enough to be added to."""
+    """Makes an upload's name safe: no folders, no leading dot, and short enough to take a suffix."""
     stem, suffix = split_suffix(re.sub(r"[/\\\x00-\x1f]", "_", name).lstrip("."))
     return (stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore") or "image") + suffix[:12]
 

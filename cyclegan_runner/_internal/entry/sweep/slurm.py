@@ -28,7 +28,7 @@ END
 
 
 def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int | None, cpu: bool) -> Path:
-    """The launches are in the script, which SLURM copies, so a later sweep cannot change an array that waits."""
+    """The script holds the launches' arguments. SLURM copies it, so a later sweep cannot change queued tasks."""
     logs = records_of_sweep(folder).path.absolute() / "logs"
     logs.mkdir(exist_ok=True)
     directives = [
@@ -51,7 +51,7 @@ def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int |
 
 
 def run_task(lines: list[str]) -> int:
-    """Trains this task's run. The array's first task sends the sweep's first message, and its last the last."""
+    """Trains this task's run. The first task to start and the last to end send the sweep's two messages."""
     launches = {RunFolder(Path(path)): words for path, *words in map(json.loads, lines)}
     array, number = os.environ.get("SLURM_ARRAY_JOB_ID", "0"), int(os.environ["SLURM_ARRAY_TASK_ID"])
     run = list(launches)[number]
@@ -59,7 +59,7 @@ def run_task(lines: list[str]) -> int:
     runner, messages = Runner(folder, {run: launches[run]}, [Slot()]), Messages(folder)
     marks = records_of_sweep(folder).path / "arrays" / array
     marks.mkdir(parents=True, exist_ok=True)
-    (marks / f"task-{number}").unlink(missing_ok=True)  # It may have been preempted before.
+    (marks / f"task-{number}").unlink(missing_ok=True)  # Left by this task before it was preempted, if it was.
     count = int(os.environ.get("SLURM_ARRAY_TASK_COUNT", len(launches)))
     if _is_first_to_make(marks / "started"):
         messages.started(f"A sweep of {count} run(s), as the job array {array}.")

@@ -36,7 +36,7 @@ class Audience:
                 self._groups = groups if self._groups is None else self._groups & groups
 
     def restrict(self, path: Path) -> None:
-        """Takes from a file or folder the permissions of everyone else. Some file systems have none to take."""
+        """Removes the permissions of everyone outside this audience, if the file system has permissions."""
         if self._groups is not None:
             with contextlib.suppress(OSError):
                 status = path.stat()

@@ -14,7 +14,7 @@ _CACHES = {"HF_HOME": ".cache/huggingface", "MPLCONFIGDIR": ".config/matplotlib"
 
 
 class _Output(io.FileIO):
-    """Drops what nobody reads. Behind `horovodrun … | head`, a rank's pipe stays open and only fills up."""
+    """Drops output that nobody reads. After `horovodrun … | head`, a rank's pipe would fill up and block it."""
 
     _is_full = False
 
@@ -27,7 +27,7 @@ class _Output(io.FileIO):
 
 
 def outlive_readers_of_output() -> None:
-    """From now on, printing never fails, whoever prints."""
+    """Replaces stdout and stderr, so that printing never fails or blocks when their reader has gone."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         if (stream := getattr(sys, name)) and stream is getattr(sys, f"__{name}__"):
             with contextlib.suppress(OSError):
@@ -42,6 +42,8 @@ def find_writable_caches() -> None:
     if os.access(home, os.W_OK) or "XDG_CACHE_HOME" in os.environ:
         return
     for name, usual in _CACHES.items():
-        if name not in os.environ and not os.access(Path(home, usual), os.R_OK):  # An image may bring a filled one.
+        if name not in os.environ and not os.access(
+            Path(home, usual), os.R_OK
+        ):  # A Docker image may bring its own cache.
             spare = Path.cwd() if os.access(".", os.W_OK) else Path(tempfile.mkdtemp())
             os.environ[name] = str(spare / ".cache" / Path(usual).name)

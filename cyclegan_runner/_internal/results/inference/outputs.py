@@ -1,4 +1,4 @@
-"""The folder that `translate` writes to. A result replaces only the same result: all else in its way is moved aside.
+"""The folder that `translate` writes to. Only an equal result is overwritten; any other file is moved aside.
 
 A result is made in a hidden folder, and moved into place once it is whole. If the job is killed while it moves a
 series, the next job in that folder moves the rest.
@@ -23,14 +23,17 @@ from cyclegan_runner._internal.results.inference.record import Entry, Record, sh
 from cyclegan_runner._internal.services.runs.superseding import Aside
 
 _WORKSHOP = f"{PARTIAL_PREFIX}results-"
-_ENTRY, _FILES = "entry.json", "files"  # In a result's hidden folder. The first is written last.
+_ENTRY, _FILES = (
+    "entry.json",
+    "files",
+)  # In a result's hidden folder. entry.json is written last, and so marks it complete.
 
 
 class OutputFolder:
     def __init__(
         self, record: Record, audience: Audience, model: str, model_sha256: str, options: dict[str, Any]
     ) -> None:
-        """`audience` is that of the inputs. The rest says how this job's results are made."""
+        """`audience` is who can read the inputs. The model and `options` go into each result's record."""
         self._path, self._record, self._audience = record.file.parent, record, audience
         self._recipe = Entry("", "", model, model_sha256, options, {})
         self._aside = Aside(self._path)
@@ -41,7 +44,7 @@ class OutputFolder:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._make_folder(self._path)
         for workshop in {path.with_suffix("") for path in self._path.glob(f"{_WORKSHOP}*")}:
-            # One that is locked, or another user's, is a live job's.
+            # A hidden folder that is locked, or is another user's, may belong to a running job, and is left alone.
             with contextlib.suppress(Timeout, PermissionError), _lock_of(workshop).acquire(timeout=0):
                 self._clear(workshop)
         self._in_use.acquire()
@@ -65,7 +68,7 @@ class OutputFolder:
 
     @contextlib.contextmanager
     def making(self, job: Job) -> Iterator[list[list[Path]]]:
-        """Yields the paths at which to write `job.outputs`. They take their places if the block succeeds."""
+        """Yields the paths at which to write `job.outputs`. The files move into `--out` if the block succeeds."""
         bench = Path(tempfile.mkdtemp(dir=self._workshop))
         try:
             yield [[bench / _FILES / name for name in names] for names in job.outputs]
@@ -109,13 +112,13 @@ class OutputFolder:
         repeated = {name for other in earlier if self._is_same(other, entry) for name in other.files} & set(entry.files)
         for name in dict.fromkeys([*entry.files, *(name for other in earlier for name in other.files)]):
             file = self._path / name
-            if name in repeated and len(entry.files) > 1:  # Each writing gives a series another id.
+            if name in repeated and len(entry.files) > 1:  # A rewritten series has a new id, so the old files must go.
                 file.unlink()
             elif os.path.lexists(file) and name not in repeated and not self._holds(name, entry.files.get(name)):
                 self._aside.take(file)
 
     def _clear(self, workshop: Path) -> None:
-        """Puts its whole results in place, and deletes the rest, which for a slide is gigabytes."""
+        """Moves a job's finished results out of its hidden folder, and deletes the unfinished ones, which may be huge."""
         for bench in list(workshop.glob("*")):
             self._put_in_place(bench)
         shutil.rmtree(workshop, ignore_errors=True)

@@ -84,7 +84,9 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
             file.seek(0)
             state, data = _read_zip(file) if is_zip else _read_legacy(file)
         tensors = {str(key): value for key, value in state.items() if isinstance(value, _Tensor)}
-        if sum(4 * math.prod(tensor.shape) for tensor in tensors.values()) > 2 * MAX_BYTES:  # They may share storage.
+        if (
+            sum(4 * math.prod(tensor.shape) for tensor in tensors.values()) > 2 * MAX_BYTES
+        ):  # Views can outgrow the file.
             raise ValueError("its tensors are far larger than the file")
         return {key: tensor.array(data[tensor.storage.key]) for key, tensor in tensors.items()}
     except OSError as error:
@@ -106,7 +108,7 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, bytes]]:
 
 
 def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, bytes]]:
-    """Five pickles in a row, then each storage behind its length."""
+    """Reads PyTorch's older format: five pickles in a row, and then each storage's length and bytes."""
     if _Unpickler(file).load() != _LEGACY_MAGIC:
         raise ValueError("it does not start as one")
     _protocol, _system = _Unpickler(file).load(), _Unpickler(file).load()

@@ -20,9 +20,14 @@ from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cel
 from cyclegan_runner._internal.results.report.colours import HIGHLIGHTED, colour
 from cyclegan_runner._internal.services.runs.metrics import Row
 
-_MAX_POINTS = 600  # Of one curve that is no score.
+_MAX_POINTS = 600  # The most in one curve. Scores are exempt.
 _ALL_POINTS, _ALL_CSV_BYTES = 16_000, 500_000  # Shared among all such curves, so that the page stays small.
-_WIDTH, _PLOT_HEIGHT, _LINE, _DIGIT = 4.2, 1.9, 0.16, 0.085  # In inches. The last two are those of text.
+_WIDTH, _PLOT_HEIGHT, _LINE, _DIGIT = (
+    4.2,
+    1.9,
+    0.16,
+    0.085,
+)  # In inches. The last two are a text line's height and a digit's width.
 STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -56,7 +61,7 @@ def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> lis
 def plot(
     axes: Axes, metrics: dict[str, list[Row]], key: str, max_points: int = _MAX_POINTS
 ) -> list[tuple[str, Line2D]]:
-    """Returns the entries for a key: the runs, the dashed line and the band."""
+    """Draws one quantity, and returns the legend's entries: the runs, the baseline and the confidence band."""
     x_key, baseline_key = "epoch" if _is_score(key) else "step", "/baseline_".join(key.rsplit("/", 1))
     baselines = {f"{row[baseline_key]:.3g}" for rows in metrics.values() for row in rows if baseline_key in row}
     entries = {label: Line2D([], [], color=colour(at)) for at, label in enumerate(list(metrics)[:HIGHLIGHTED])}
@@ -89,7 +94,7 @@ def _is_score(key: str) -> bool:
 
 
 def _rows_to_show(rows: list[Row], key: str, most: int) -> tuple[list[Row], bool]:
-    """The rows with a value, and whether those are all. Of too many, each stretch keeps its lowest and highest."""
+    """The rows to plot, and whether none was dropped. A long curve keeps each stretch's lowest and highest point."""
     rows = [row for row in rows if row.get(key) is not None and math.isfinite(row[key])]
     if _is_score(key) or len(rows) <= most:
         return rows, True
@@ -100,7 +105,7 @@ def _rows_to_show(rows: list[Row], key: str, most: int) -> tuple[list[Row], bool
 
 
 def _label_each_tick_in_full(axes: Axes) -> None:
-    """Matplotlib would move a common factor or offset to a corner, without which a label misleads."""
+    """Writes whole numbers on the ticks. Matplotlib would put a common factor in a corner, where it is missed."""
     low, high = axes.get_ylim()
     ticks = [tick for tick in axes.get_yticks() if low <= tick <= high]
     ticks = [0 if abs(tick) < 1e-9 * (high - low) else tick for tick in ticks]
@@ -112,7 +117,7 @@ def _label_each_tick_in_full(axes: Axes) -> None:
 
 
 def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
-    """With its title and its key, since it may be saved. The layout is by hand: Matplotlib's takes twice as long."""
+    """A chart with its own title and legend, so that it can be saved. Matplotlib's automatic layout is too slow."""
     axes = (figure := Figure()).add_axes((0, 0, 1, 1))
     labels, lines = zip(*plot(axes, metrics, key, max_points), strict=True)
     names = [_shortened(label, 56) for label in labels]
@@ -127,7 +132,9 @@ def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
     for entry, name in zip(legend.get_texts(), names, strict=True):  # `legend` drops a name that starts with _.
         entry.set_text(name)
     figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return re.sub(r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue())  # A third smaller.
+    return re.sub(
+        r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue()
+    )  # Two decimals save a third.
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -1,4 +1,4 @@
-"""MLflow."""
+"""Sends a run to MLflow."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ class Mlflow(Service):
             self._client = client = MlflowClient(uri)
             experiment = client.get_experiment_by_name(name)
             experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
-        if experiment and experiment.lifecycle_stage != "active":  # MLflow keeps a deleted one, and its name.
+        if experiment and experiment.lifecycle_stage != "active":  # A deleted experiment still blocks its name.
             raise UsageError(
                 f"its experiment {name} has been deleted. Set tracking.mlflow.experiment to another name, or restore "
                 f"it: mlflow experiments restore --experiment-id {experiment_id}"
@@ -44,7 +44,7 @@ class Mlflow(Service):
         return run if run and run.info.lifecycle_stage == "active" else None
 
     def begin(self) -> None:
-        """A parameter cannot be changed, so what a resume has changed becomes a tag."""
+        """MLflow's parameters cannot be changed, so a key that a resume has changed is logged as a tag."""
         config = {_allowed(key): str(value)[:500] for key, value in self._config.items()}
         first = self._first_config
         self._client.update_run(self.id, status="RUNNING")

@@ -1,4 +1,4 @@
-"""Weights & Biases."""
+"""Sends a run to Weights & Biases."""
 
 import os
 import uuid
@@ -14,7 +14,7 @@ class Wandb(Service):
     queues = True
 
     def __init__(self, order: Order, known_id: str | None, scratch: Path) -> None:
-        # Models are copied to these before they are sent. In the home folder, `wandb sync` elsewhere would miss them.
+        # W&B stages models in these folders. Inside the run folder, `wandb sync` finds them from any machine.
         os.environ.update(WANDB_DATA_DIR=str(scratch / "wandb-staging"), WANDB_CACHE_DIR=str(scratch / "wandb-cache"))
         self.id, self._config, options = known_id or uuid.uuid4().hex[:12], order.config, order.options
         self._run = wandb.init(
@@ -25,7 +25,7 @@ class Wandb(Service):
             **wandb_place(options),
             group=options.get("group") or order.sweep,
             tags=options.get("tags") or None,
-            # It would describe this process and not the training, and could name files.
+            # W&B's own records are off: they would describe this helper process, and could name files.
             settings=wandb.Settings(
                 console="off",
                 disable_git=True,

@@ -51,7 +51,7 @@ class Comparison:
 
 
 def _losses_of_first_sample(trainer: BaseTrainer[Any]) -> dict[str, float]:
-    """Each place in the batch gets that same sample, so the CPU can check any batch size with a batch of one."""
+    """Fills the whole batch with the first sample, so that the CPU can check any batch size with a batch of one."""
     step, cluster = trainer._compiled_step, trainer.cluster  # noqa: SLF001
     samples = [keyed_sample(trainer.data_loader, 0)] * (trainer.config.trainer.batch_size * cluster.local_replicas)
     values = step(cluster.distribute(packed(samples, lr_factor=0, averaging=False))).numpy()

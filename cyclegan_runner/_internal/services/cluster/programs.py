@@ -17,7 +17,7 @@ _Values = dict[str, tf.Tensor]  # What stands for each tensor of the traced grap
 
 
 class WontCompileError(Exception):
-    """The message is the reason, in one short line."""
+    """XLA cannot compile the function. The message gives the reason in one short line."""
 
 
 class _Tracing(threading.local):  # Mirrored replicas are traced in threads.
@@ -88,7 +88,7 @@ def _trace(function: Callable[[], Any], autograph: bool) -> tuple[Any, dict[str,
 
 
 def _run_program(ops: Sequence[tf.Operation], values: _Values, results: Sequence[tf.Tensor], library: Any) -> _Values:
-    """Runs the ops as one program, and returns the tensors of theirs that are needed afterwards."""
+    """Runs the ops as one XLA program, and returns those of their outputs that later ops need."""
     inside, result_names = set(ops), {tensor.name for tensor in results}
     read = {x.name: values[x.name] for op in ops for x in op.inputs if x.name in values}
     given = {name: x for name, x in read.items() if tf.is_symbolic_tensor(x)}  # The others are variables and arrays.
@@ -110,7 +110,9 @@ def _copy(op: tf.Operation, copies: _Values) -> None:
     for tensor in op.inputs:
         if tensor.name not in copies:  # A constant. Each program gets its own, since XLA needs shapes as constants.
             _copy(tensor.op, copies)
-    attributes = {name: value for name, value in op.node_def.attr.items() if name != "_class"}  # That is a placement.
+    attributes = {
+        name: value for name, value in op.node_def.attr.items() if name != "_class"
+    }  # `_class` ties an op to another's device.
     inputs, types = [copies[x.name] for x in op.inputs], [x.dtype for x in op.outputs]
     copy = tf.compat.v1.get_default_graph().create_op(op.type, inputs, types, name=op.name, attrs=attributes)
     for old, new in zip(op.outputs, copy.outputs, strict=True):

@@ -9,7 +9,7 @@ EPSILON = 1e-8
 
 
 class FusedAdam(keras.optimizers.Adam):
-    """Adam that skips an update through its coefficients, and so needs no copy of the old values."""
+    """Adam that can skip an update by setting its coefficients to do nothing, so no old values need to be kept."""
 
     def __init__(self, learning_rate: float, beta_1: float) -> None:
         super().__init__(learning_rate, beta_1=beta_1, epsilon=EPSILON, name="adam")

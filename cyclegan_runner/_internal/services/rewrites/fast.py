@@ -21,7 +21,7 @@ from cyclegan_runner._internal.services.rewrites.patterns import (
 )
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 
-# Below these, compiling a kernel or transforming its weights costs more than it saves.
+# For smaller layers, compiling a kernel or transforming its weights costs more time than it saves.
 MIN_VALUES = 2**14
 MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_PIXELS = 48, 512
 MAX_THIN_CHANNELS = 4

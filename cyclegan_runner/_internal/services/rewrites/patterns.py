@@ -22,7 +22,7 @@ def is_instance_norm(op: Any) -> bool:
 
 
 def runs_keras_call(op: Any, *kinds: type[layers.Layer]) -> bool:
-    """Whether the op is of one of these kinds. A subclass with a `call` of its own may do anything, and so is not."""
+    """Whether the op is of one of these kinds. False for a subclass that overrides `call`."""
     return isinstance(op, kinds) and type(op).call in [kind.call for kind in kinds]
 
 
@@ -45,7 +45,7 @@ def negative_slope(op: Any) -> float | None:
 
 
 def padding_before(node: Node) -> tuple[Node, Padding]:
-    """The node that pads this one's input and how, or this node itself and no padding."""
+    """The node that pads this one's input, and its padding. If there is none: this node, and no padding."""
     pad = node.source
     if pad and type(pad.op) is layers.ZeroPadding2D and pad.op.data_format == "channels_last":
         sides, reflect = [[0, 0], *map(list, pad.op.padding), [0, 0]], False
@@ -65,7 +65,7 @@ def only_feeds_norm(node: Node) -> bool:
 def is_per_sample(node: Node) -> bool:
     """Whether the node is known to compute each sample from that sample alone, with no randomness and no state.
 
-    Any other layer might look across the batch, as batch norm and a minibatch deviation do.
+    An unknown layer might mix the samples of a batch, as batch norm does.
     """
     if type(node.op).__name__ == "Pad":
         return isinstance(node.op.pad_width, list | tuple) and not any(node.op.pad_width[0])

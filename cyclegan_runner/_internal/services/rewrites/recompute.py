@@ -15,7 +15,7 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Node, Step, Valu
 
 
 def stretches(steps: Sequence[Step], repeats: Callable[[Node], bool]) -> Iterator[tuple[list[Step], bool]]:
-    """Cuts the steps up, and says for each stretch whether it may run twice. `repeats` says that of a node."""
+    """Cuts the steps into stretches, each with whether it is safe to run twice. `repeats` says so for one node."""
     longest = math.ceil(math.sqrt(len(steps)))
     for may_repeat, group in itertools.groupby(steps, lambda step: repeats(step.node)):
         rest = list(group)
@@ -38,12 +38,12 @@ def run_recomputed(steps: Sequence[Step], values: Values, context: Callable[[], 
 
 
 def _recomputed(function: Callable[..., list[tf.Tensor]]) -> Callable[..., list[tf.Tensor]]:
-    """As `tf.recompute_grad`, whose second run XLA recognises as the first, and so merges with it."""
+    """Replaces `tf.recompute_grad`, with which XLA merges the second run into the first and saves no memory."""
 
     @tf.custom_gradient
     def operation(*inputs: tf.Tensor) -> tuple[list[tf.Tensor], object]:
         def gradient(*d_outputs: tf.Tensor, variables: Sequence[tf.Variable] = ()) -> object:
-            # Zero, though no compiler can tell. It keeps the second run apart, and waiting until it is needed.
+            # Adds a zero that depends on the gradient. XLA then cannot merge the two runs, or start the second early.
             first = tf.reshape(d_outputs[-1], [-1])[0]
             zero = tf.where(tf.math.is_nan(first), first, 0)
             again = [x + tf.cast(zero, x.dtype) for x in inputs]

@@ -30,7 +30,7 @@ def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.T
     def operation(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, object]:
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             dx = padding.gradient(_narrow(dy, _transposed(kernel), kernel.shape[0] - 1))
-            with tf.control_dependencies([dy]):  # Its planes are large: do not make them before now.
+            with tf.control_dependencies([dy]):  # The shifted copies are large, so delay them until `dy` exists.
                 return dx, _kernel_gradient(tf.identity(x), dy, padding)
 
         return _widen(x, kernel, padding), gradient

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.services.rewrites.padding import Padding
 from cyclegan_runner._internal.services.rewrites.windows import Windows, windows_of
 
 TILE = 6
-_POINTS = np.array([0, 1, -1, 2, -2], np.float64)  # And infinity.
+_POINTS = np.array([0, 1, -1, 2, -2], np.float64)  # The sixth point is infinity.
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -21,7 +21,7 @@ def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-# Toom–Cook, with the fractions moved from B into G, which is applied least often.
+# The Toom–Cook matrices, scaled so that the fractions are in G, which is applied less often than B.
 _SCALE = np.array([4, -6, -6, 24, 24, 1], np.float64)[:, None]
 _BT = np.rint(np.linalg.inv(_evaluation(TILE)).T * _SCALE)
 
@@ -32,7 +32,7 @@ def transform_kernel(kernel: tf.Tensor) -> tf.Tensor:
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor, padding: Padding) -> tf.Tensor:
-    """With stride 1. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
+    """A stride-1 convolution. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
     size, shape = kernel.shape[0], tuple(x.shape[:3])
 
     @tf.custom_gradient
@@ -57,7 +57,7 @@ def _backward(
     inputs, outputs, a = _tiling(shape, size, padding)
     d_products = _on_both_sides(a, outputs.cut(dy))
     d_kernel = _on_both_sides((_evaluation(size) / _SCALE).T, tf.matmul(tiles, d_products, transpose_a=True))
-    with tf.control_dependencies([d_kernel]):  # One large tensor at a time.
+    with tf.control_dependencies([d_kernel]):  # One gradient after the other, to limit memory.
         d_tiles = tf.matmul(d_products, transformed, transpose_b=True)
     return inputs.add_up(_on_both_sides(_BT.T, d_tiles)), tf.reshape(d_kernel, (size, size, *transformed.shape[1:]))
 
