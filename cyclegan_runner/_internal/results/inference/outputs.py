@@ -118,7 +118,7 @@ class OutputFolder:
                 self._aside.take(file)
 
     def _clear(self, workshop: Path) -> None:
-        """Moves a job's finished results out of its hidden folder, and deletes the unfinished ones, which may be huge."""
+        """Moves a job's finished results out of its hidden folder, and deletes the unfinished ones."""
         for bench in list(workshop.glob("*")):
             self._put_in_place(bench)
         shutil.rmtree(workshop, ignore_errors=True)
