@@ -44,7 +44,7 @@ def crop(
     grid = view_of(settings).grid_for(picture, zoom)
     room = (max(0, side - patch) for side, patch in zip(grid.shape, settings.crop, strict=True))
     start = (int(share * (spare + 1)) for share, spare in zip(place, room, strict=True))
-    with naming(str(picture.reader.path)):  # An automatic range reads the picture's whole file.
+    with naming(str(picture.reader.path)):  # `value_range: auto` reads the whole file, which may fail.
         return network_input(picture, grid, Region.of(settings.crop, start), intensity)
 
 

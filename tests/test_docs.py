@@ -71,6 +71,7 @@ def test_keys_and_links_exist(page):
         assert any(known == key or known.startswith(f"{key}.") for known in keys) or key in (
             "trainer.progress",
             "trainer.cluster",
+            *(["dataset.reading_rules"] if page.name == "CHANGELOG.md" else []),
         )
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link

@@ -37,5 +37,5 @@ def process_config(
 
 
 def typed(config: DotMap) -> Config:
-    """The DotMap as frozen, typed sections. What a program has assigned is checked, and the defaults follow it."""
+    """The DotMap as frozen, typed sections. Assigned values are checked, and dependent defaults are recomputed."""
     return request_of(config).config if LAUNCH in config else validate(values_of(config), "config")

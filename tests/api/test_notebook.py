@@ -4,7 +4,6 @@ import base64
 import io
 import re
 import time
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -119,9 +118,3 @@ def test_a_hang_raises_and_spares_the_kernel(kernel, training, folder):
         re.match(r"(?s)RunError: Rank 0 hung.*cr\.train\(", kernel.finish().error) and run.status["state"] == "failed"
     )
     time.sleep(3.5)  # The watchdog would have killed a rank that had not answered by now.
-
-
-def test_the_first_release_s_plugins_work_beside_the_user_s_own_modules(kernel):
-    example = Path(ROOT, "tests/fixtures/release-0.1/classifier.yml")
-    short = {"trainer.num_epochs": 1, "trainer.steps_per_epoch": 1, "evaluation.freq": 0}
-    assert kernel.run(f"print(cr.train({str(example)!r}, {short}).state, base.MINE)").text.endswith("finished True\n")

@@ -110,7 +110,7 @@ def test_a_stored_run_opens_and_resumes_whatever_the_limits(monkeypatch):
     "wide",
     [
         ["model.generator.filters=4000", "model.generator.upsample=blur", "model.generator.downsample=blur"],
-        ["model.generator.filters=4000", "model.structure=pix2pix", *PAIRS],
+        ["model.generator.filters=4000", "model.generator.blocks=4", "model.structure=pix2pix", *PAIRS],
         ["model.discriminator.filters=4000", "model.discriminator.layers=3", "model.discriminator.spectral_norm=true"],
     ],
 )

@@ -34,9 +34,11 @@ def build_if_it_fits(config: Config, section: str, build: Callable[..., keras.Mo
 
 def refuse_if_step_is_too_large(config: Config, model: BaseModel) -> None:
     """For a CPU. Counts each weight with its gradient and two moments, and one pass through each built-in generator."""
+    if config.model.structure not in METHODS:  # A plugin's optimizers and passes are unknown.
+        return
     weights = (weight for network in model.networks.values() for weight in network.trainable_weights)
     needed = 4 * 4 * sum(math.prod(weight.shape) for weight in weights)
-    is_built_in = config.model.structure in METHODS and config.model.generator.model in GENERATORS
+    is_built_in = config.model.generator.model in GENERATORS
     if is_built_in and config.trainer.batch_size * math.prod(config.dataset.crop) > _ORDINARY_PIXELS:
         needed += sum(_activation_bytes(config, network) for network in model.exports.values())
     keys = "dataset.image_size", "trainer.batch_size", "model.generator.filters"

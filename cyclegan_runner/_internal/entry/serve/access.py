@@ -26,7 +26,7 @@ class Access:
     """Wraps the whole application, so that no route can be left open."""
 
     def __init__(self, app: ASGIApp, password: str, port: int, login_page: Callable[[str], str]) -> None:
-        """`login_page` takes a message for the visitor."""
+        """`login_page` builds the login form, with a text that says why the visitor sees it."""
         self.token = secrets.token_urlsafe(24)
         self._app, self._password, self._login_page = app, password, login_page
         self._cookie = f"cyclegan-runner-{port}"  # Named by port, since browsers share cookies between ports.

@@ -55,7 +55,7 @@ def _plan(sweep: Sweep, trial: Trial) -> Plan:
 
 
 def _shape(config: Config) -> str:
-    """A text that is equal for configs which differ only in seeds, rates, weights and lengths, and so build alike."""
+    """Equal for configs with the same data and networks: it ignores seeds, learning rates, loss weights and epochs."""
     settings = tree.flatten(config.model_dump(mode="json"))
     return json.dumps(
         {

@@ -77,7 +77,8 @@ def read_override_dict(overrides: Mapping[str, Any] | None) -> Tree:
 
 def _with_parents(settings: Tree, source: str, folder: Path, chain: tuple[Path, ...]) -> tuple[Tree, list[Path]]:
     parent = settings.pop("extends", None)
-    settings = anchor_plugins(check_keys(settings, source), folder)
+    check = migrated if is_written_by_a_run(settings) else check_keys
+    settings = anchor_plugins(check(settings, source), folder)
     if parent is None:
         return settings, []
     if not isinstance(parent, str):
@@ -129,4 +130,4 @@ def _read_one(path: Path) -> Tree:
     settings = (parse_json if path.suffix.lower() == ".json" else parse_yaml)(text, str(path))
     if not isinstance(settings, dict | None):
         raise UsageError(f"{path} should hold sections such as `exp:` and `dataset:`, with their keys below them.")
-    return migrated(settings, str(path)) if settings and is_written_by_a_run(settings) else settings or {}
+    return settings or {}

@@ -36,7 +36,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
     },
     "trainer": {"recompute": False, "callbacks": {}},
     "evaluation": {"inception": False, "metrics": {}},
-    "notify": {"warnings": True, "private": "auto"},  # Privacy is the exception: an old run gets today's protection.
+    "notify": {"warnings": True, "private": "auto"},  # Not the old value: medical data is private in old runs too.
     "tracking": {"mlflow": False, "wandb": False},
 }
 

@@ -83,7 +83,7 @@ class Generator:
             return source.grid
         limit = max(1, (_MAX_ENLARGED_PIXELS / math.prod(source.grid.shape[-2:])) ** 0.5)
         limit = _MAX_ENLARGEMENT if self._view.goes_by_spacing(source.grid) else limit
-        return source.grid.scaled(min(self._view.factor_for(source), limit))
+        return self._view.grid_for(source, most=limit)
 
     def __call__(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
         """Each picture's result, of the same height and width, in the target domain's pixel type."""
@@ -116,7 +116,7 @@ class Generator:
         read = functools.partial(network_input, source, grid, intensity=intensity)
 
         def is_foreground(region: Region) -> bool:
-            """Training saw no glass or no-data, so the norms' statistics must not come from those."""
+            """Training skips a slide's background and a map's no-data, so instance norm's statistics skip them too."""
             return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
         statistics = self.tiler.statistics(grid.shape, read, tile, is_foreground)

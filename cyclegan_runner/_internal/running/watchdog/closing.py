@@ -76,7 +76,7 @@ def closing_message(states: RankStates, verdict: Verdict, notes: Sequence[str] =
 
 
 def message_to_send(states: RankStates, verdict: Verdict, notes: Sequence[str] = ()) -> tuple[str, str | None]:
-    """The closing message. A private run's has no photo, and nothing in which a data file could be named."""
+    """The closing message. Under `notify.private` it has no picture, and no text that could name a data file."""
     if not states.is_private:
         return closing_message(states, verdict, notes)
     text, _ = closing_message(states, replace(verdict, failure=Failure(verdict.failure.cause and WITHHELD)), notes)

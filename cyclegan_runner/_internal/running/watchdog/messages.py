@@ -47,7 +47,7 @@ class Rank:
     step: int = 0
     epoch: int = 0
     doing: str = SETTING_UP.doing
-    slow: bool = True  # What it is doing may take hours without being a hang.
+    slow: bool = True  # The rank's present activity may take hours without being a hang.
     since: float = 0  # When its step or activity last changed.
     heard: float = 0  # When it last sent anything.
     frozen: bool = False  # The system says that the process is stopped.

@@ -91,7 +91,7 @@ def _run_program(ops: Sequence[tf.Operation], values: _Values, results: Sequence
     """Runs the ops as one XLA program, and returns those of their outputs that later ops need."""
     inside, result_names = set(ops), {tensor.name for tensor in results}
     read = {x.name: values[x.name] for op in ops for x in op.inputs if x.name in values}
-    given = {name: x for name, x in read.items() if tf.is_symbolic_tensor(x)}  # The others are variables and arrays.
+    given = {name: x for name, x in read.items() if tf.is_symbolic_tensor(x)}  # Variables and arrays are captured.
     wanted = [x.name for op in ops for x in op.outputs if x.name in result_names or not inside >= set(x.consumers())]
 
     @functools.partial(tf.function, jit_compile=True, autograph=False)

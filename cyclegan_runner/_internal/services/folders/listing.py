@@ -89,5 +89,5 @@ def _sort_by_content(listing: Listing, others: list[str], name: str, suffix: str
         listing.images.append(name)
         return
     others.append(name)
-    if suffix in _OTHER_IMAGE_SUFFIXES or any(byte < 7 for byte in start):  # Any binary file may be an image.
+    if suffix in _OTHER_IMAGE_SUFFIXES or any(byte < 7 for byte in start):  # Warn of any unknown binary file.
         listing.unsupported.append(name)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.secrets import dotenv_problem
 from cyclegan_runner._internal.ground.system.processes import backed_off
+from cyclegan_runner._internal.ground.system.stored import NewerFormatError
 from cyclegan_runner._internal.services.notify.channels import channels, describe_channels, notify
 from cyclegan_runner._internal.services.notify.outgoing import waiting_messages
 from cyclegan_runner._internal.services.notify.privacy import is_private
@@ -33,8 +34,9 @@ class Relay:
                 if self._send(file, text, photo if photo and not is_private(run) else None):
                     with contextlib.suppress(OSError):
                         file.unlink()
-            if (status := Status.read(run)) and status.is_stale:
-                self._tell_of_loss(run, status)
+            with contextlib.suppress(NewerFormatError):  # `status` reports such a run.
+                if (status := Status.read(run)) and status.is_stale:
+                    self._tell_of_loss(run, status)
 
     def _tell_of_loss(self, run: RunFolder, status: Status) -> None:
         told = run.outbox / f"lost-{status.launch}"

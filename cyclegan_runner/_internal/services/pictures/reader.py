@@ -112,7 +112,7 @@ class Reader(ABC):
         return cls(header.path, reading)
 
     def join(self, others: list[Self]) -> None:
-        """Becomes the reader of this file and the other files of its `series`."""
+        """Adds the other files of the same volume, such as the slices of a DICOM series, to this reader."""
         raise NotImplementedError
 
     @abstractmethod

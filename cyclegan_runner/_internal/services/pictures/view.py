@@ -1,5 +1,6 @@
 """How a network sees a file: at which scale, and with which values. Training and `translate` both go through here."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,9 +35,9 @@ class View:
             return self.scene_factor
         return zoom * cover_factor(source.grid.shape, self.patch) if self.covers_patch and self.patch else 1
 
-    def grid_for(self, source: Readable, zoom: float = 1) -> Grid:
-        """The whole of the source, in the network's pixels."""
-        return source.grid.scaled(self.factor_for(source, zoom))
+    def grid_for(self, source: Readable, zoom: float = 1, most: float = math.inf) -> Grid:
+        """The whole of the source, in the network's pixels. It is enlarged `most` times at most."""
+        return source.grid.scaled(min(self.factor_for(source, zoom), most))
 
 
 def network_input(source: Readable, grid: Grid, region: Region, intensity: Intensity) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Two ways to compile a fast kernel's function."""
+"""Decorators that compile the functions behind the fast layers: with XLA, or as a plain graph."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
