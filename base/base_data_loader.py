@@ -59,6 +59,10 @@ class BaseDataLoader(ABC):
         """Which of the training data this loader has held out, as JSON values for each checkpoint to store."""
         return None
 
+    def held_out_cases(self) -> dict[str, list[str]]:
+        """The names of the training data that this loader has held out, by split, for `survey.json`."""
+        return {}
+
     def keep_split(self, record: Any) -> None:
         """On a resume: holds out what a stored `split_record` says, even if data has been added since."""
 

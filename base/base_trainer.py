@@ -41,6 +41,7 @@ from cyclegan_runner.base.rng import Rng
 __all__ = ["BaseTrainer"]
 
 Model = TypeVar("Model", bound=BaseModel)
+_UNTIMED_STEPS = 3  # These compile, tune kernels and fill the caches.
 
 
 class BaseTrainer(ABC, Generic[Model]):
@@ -109,6 +110,30 @@ class BaseTrainer(ABC, Generic[Model]):
             raise
         finally:
             feed.close()
+
+    def time_steps(self, seconds: float) -> float:
+        """Trains for about this long without callbacks, and undoes it. Returns the seconds of a step.
+
+        All ranks call it together.
+        """
+        state, feed, steps, began = (
+            self.state(),
+            Feed(self.config, self.data_loader, self.cluster),
+            -_UNTIMED_STEPS,
+            0.0,
+        )
+        try:
+            while not self.cluster.maximum([int(steps > 0 and time.monotonic() - began > seconds)])[0]:
+                packed = self._compiled_step(feed.read(self.progress).result())
+                self.progress, steps = self.progress.advanced(self.global_batch), steps + 1
+                if steps == 0:
+                    packed.numpy()  # Waits for the device.
+                    began = time.monotonic()
+            packed.numpy()
+            return (time.monotonic() - began) / steps
+        finally:
+            feed.close()
+            self.load_state(state)
 
     @abstractmethod
     def step(self, batch: Batch, rng: Rng) -> None:

@@ -69,7 +69,7 @@ def table(results: dict[tuple[Path, str], list[Rows]]) -> str:
 def picture(data: Path, recipes: list[str], out: Path) -> Image.Image:
     """Some test images, and each recipe's translations of them with the first seed."""
     import cyclegan_runner as cr
-    from cyclegan_runner._internal.running.callbacks.samples import draw_sheet  # noqa: PLC2701
+    from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet  # noqa: PLC2701
     from cyclegan_runner._internal.training.plugins.registry import make_loader  # noqa: PLC2701
 
     runs = {recipe: cr.open_run(out / f"{data.name}-{recipe}-0") for recipe in recipes}

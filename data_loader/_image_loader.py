@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,11 +19,17 @@ from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.runs.model_card import describe_data
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
 from cyclegan_runner.data_loader._augment import crop, random_crop, random_crop_of_mask
-from cyclegan_runner.data_loader._description import describe
-from cyclegan_runner.data_loader._layout import SPLITS, find_folder, missing_folder
+from cyclegan_runner.data_loader._layout import (
+    SPLITS,
+    Location,
+    locate,
+    missing_folder,
+    side_by_side_folder,
+)
+from cyclegan_runner.data_loader._profile import profile, unequal_margins
+from cyclegan_runner.data_loader._settings import view_of
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._splits import Record, Sources, Splits
-from cyclegan_runner.data_loader._survey import survey, unequal_margins, unlike_pairs
 from cyclegan_runner.utils.schema import Config, DatasetConfig
 
 
@@ -32,32 +39,26 @@ class ImageLoader(BaseDataLoader):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._splits = self._split_files(config.dataset)
-        self._surveys = {domain: survey(source, domain) for key, source in self._train.items() for domain in key}
-        warnings = [warning for found in self._surveys.values() for warning in found.warnings]
+        self._profiles = {domain: profile(source, domain) for key, source in self._train.items() for domain in key}
+        warnings = [warning for found in self._profiles.values() for warning in found.warnings]
         if not self.paired:
-            warnings += unequal_margins(self._surveys)
-        elif "ab" in self._train["ab"].folders:
-            warnings += unlike_pairs(self._train["ab"])
-        elif config.dataset.data_loader.pair_order != "ab":
-            warnings.append(
-                "dataset.data_loader.pair_order has no effect with two folders: it is for pairs side by side. "
-                "To go from B to A, swap the folders with dataset.train_a and train_b, and test_a and test_b."
-            )
+            warnings += unequal_margins(self._profiles)
         for warning in warnings:
             log.warning("%s", warning)
 
     @classmethod
     def count_bad_images(cls, settings: DatasetConfig) -> int:
-        """Logs what the data is like. Then reads every image of every split, and warns of each that is bad."""
+        """Reads every image of every split, and warns of each that is bad."""
         splits = cls._split_files(settings)
-        for line in describe({domain: source for key, source in splits.train.items() for domain in key}, settings):
-            log.info("%s", line)
         return sum(source.count_bad(split) for split in SPLITS for source in getattr(splits, split).values())
 
     @classmethod
     def test_folder(cls, settings: DatasetConfig, domain: str = "") -> Path | None:
         """The folder of the test images of domain "a" or "b". Without a domain, that of the pairs side by side."""
-        return find_folder(settings, "test", domain)
+        if not domain:
+            return side_by_side_folder(settings, "test")
+        location = locate(settings, "test", domain)
+        return location.folder if location and not location.patterns else None
 
     @classmethod
     def _split_files(cls, settings: DatasetConfig) -> Splits:
@@ -69,9 +70,9 @@ class ImageLoader(BaseDataLoader):
     def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache) -> dict[str, Source]: ...
 
     @classmethod
-    def _domain_folders(cls, settings: DatasetConfig, split: str) -> dict[str, Path]:
+    def _locations(cls, settings: DatasetConfig, split: str) -> dict[str, Location]:
         """The domains' folders for a split. If only one exists, paired data drops it, and unpaired data keeps it."""
-        folders = {domain: find_folder(settings, split, domain) for domain in "ab"}
+        folders = {domain: locate(settings, split, domain) for domain in "ab"}
         missing = [domain for domain, folder in folders.items() if folder is None]
         if missing and split == "train":
             raise missing_folder(settings, split, missing[0])
@@ -86,8 +87,8 @@ class ImageLoader(BaseDataLoader):
 
     @property
     def epoch_size(self) -> int:
-        """The number of training images, slices, frames or windows in the larger domain."""
-        return max(map(len, self._train.values()))
+        """The number of training images, slices, frames or windows in the larger domain, times their crops."""
+        return max(map(len, self._train.values())) * self.config.dataset.crops_per_image
 
     def sample(self, index: int) -> Sample:
         """Reads an image of each domain, and returns a random crop of each, and of its mask if it has one."""
@@ -98,8 +99,8 @@ class ImageLoader(BaseDataLoader):
             )
             for name, picture in pictures.items():
                 rng = self.rng(index, key)  # The halves of a pair, and masks, get the same draws.
-                if name in self._surveys:
-                    sample[name] = random_crop(picture, self._surveys[name].intensity, settings, rng)
+                if name in self._profiles:
+                    sample[name] = random_crop(picture, self._profiles[name].intensity, settings, rng)
                 else:
                     sample[name] = random_crop_of_mask(picture, settings, rng)
         return sample
@@ -113,18 +114,22 @@ class ImageLoader(BaseDataLoader):
         ]
 
     def held_out(self, split: str) -> Columns:
-        """Each domain's images of that split, as centre crops. Each is read when indexed, and a bad file raises."""
+        """Each domain's images of that split, as centre crops or tiles. Each is read when indexed; a bad one raises."""
         patience = outage_patience(self.config.trainer.stall_minutes)
         columns = {
-            domain: _Column(source, domain, self._surveys[domain].intensity, patience)
+            domain: _Column(source, domain, self._profiles[domain].intensity, patience)
             for key, source in getattr(self._splits, split).items()
             for domain in key
         }
         return dict(sorted(columns.items())) if len(columns) == 2 else {}
 
     def split_record(self) -> Record:
-        """A digest of the name of each training file that is held out for validation."""
+        """A digest of the name of each file in the training folders that is held out."""
         return self._splits.record
+
+    def held_out_cases(self) -> dict[str, list[str]]:
+        """The stems of the files in the training folders that are held out, under `test` and `val`."""
+        return self._splits.taken
 
     def keep_split(self, record: Record) -> None:
         """Holds out the training files that a stored `split_record` names, and no others."""
@@ -139,10 +144,12 @@ class ImageLoader(BaseDataLoader):
         """The crop, scale and pixel formats that `translate` needs to use a generator as it was trained."""
         if export not in ("a2b", "b2a"):
             return {}
-        source, target = (self._surveys[domain] for domain in export.split("2"))
+        source, target = (self._profiles[domain] for domain in export.split("2"))
         settings = self.config.dataset
-        reading = {"pages": settings.pages, "slice_axis": settings.slice_axis}
-        return {"direction": export, "reading": reading} | describe_data(
+        files = next(each.files[export[0]] for each in self._train.values() if export[0] in each.files)
+        match = {"match": files.patterns.patterns} if files.patterns else {}
+        reading = {"pages": settings.pages, "slice_axis": settings.slice_axis, "calibrate": settings.calibrate}
+        return {"direction": export, "reading": reading, **match} | describe_data(
             source.view, source.intensity, target.intensity
         )
 
@@ -155,7 +162,17 @@ class _Column(Sequence[np.ndarray]):
         self._source, self._domain, self._intensity, self._patience = source, domain, intensity, patience
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self._source) * len(self._places)
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[float, ...]]:
+        """Where each image is cropped: in the middle or, if one crop shows little of it, in tiles."""
+        settings = self._source.settings
+        if settings.crops_per_image == 1:
+            return [(0.5, 0.5)]
+        picture = self._source.read_or_replace(0)[1][self._domain]
+        counts = np.ceil(np.divide(view_of(settings, picture).grid_for(picture).shape, settings.crop)).astype(int)
+        return list(itertools.product(*(np.linspace(0, 1 - 1e-9, n).tolist() if n > 1 else [0.5] for n in counts)))
 
     def __getitem__(self, item: Any) -> Any:
         tries = tenacity.Retrying(
@@ -164,8 +181,9 @@ class _Column(Sequence[np.ndarray]):
             stop=tenacity.stop_after_delay(self._patience),
             reraise=True,
         )
+        image, tile = divmod(range(len(self))[item], len(self._places))
         try:
-            pictures = tries(self._source.read_unless_away, range(len(self))[item])
-            return crop(pictures[self._domain], self._intensity, self._source.settings)
+            pictures = tries(self._source.read_unless_away, image)
+            return crop(pictures[self._domain], self._intensity, self._source.settings, place=self._places[tile])
         except ImageError as error:  # Replacing the image would change what is scored.
             raise UnreadableError(str(error)) from None

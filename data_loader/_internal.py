@@ -1,4 +1,4 @@
-"""What the rest of the program uses of the loaders' private code: a plain folder's images, for scores."""
+"""What the rest of the program uses of the loaders' private code, for the survey and for scores."""
 
 from pathlib import Path
 
@@ -7,13 +7,39 @@ import numpy as np
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.data_loader._augment import crop
-from cyclegan_runner.data_loader._source import Source
-from cyclegan_runner.data_loader._survey import survey
+from cyclegan_runner.data_loader._files import Files
+from cyclegan_runner.data_loader._layout import (
+    Location,
+    dataset_root,
+    empty_folder,
+    find_folder,
+    locate,
+    missing_folder,
+    side_by_side_folder,
+)
+from cyclegan_runner.data_loader._partners import size_text
+from cyclegan_runner.data_loader._profile import profile
+from cyclegan_runner.data_loader._settings import intensity_of, reading_of
+from cyclegan_runner.data_loader._source import MAX_BAD_SHARE, Source
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig, LoaderConfig
+
+__all__ = [
+    "MAX_BAD_SHARE",
+    "Files",
+    "FolderImages",
+    "Location",
+    "dataset_root",
+    "empty_folder",
+    "find_folder",
+    "locate",
+    "missing_folder",
+    "reading_of",
+    "side_by_side_folder",
+    "size_text",
+]
 
 
 class FolderImages:
@@ -23,8 +49,8 @@ class FolderImages:
         if not crops:  # Without this, large photos would be decoded at the crop's resolution.
             settings = settings.model_copy(update={"data_loader": LoaderConfig(fit_resize=False)})
         self._folder, self._settings, self._crops = folder, settings, crops
-        self._source = Source(settings, {"b": folder}, Cache(settings.cache_megabytes / 2), is_training=False)
-        self._intensity = Intensity(value_range=settings.range_of("b"), own_range=settings.has_auto_range("b"))
+        self._source = Source(settings, {"b": Location(folder)}, Cache(settings.cache_megabytes / 2), is_training=False)
+        self._intensity = intensity_of(settings, "b")
 
     def __len__(self) -> int:
         return len(self._source)
@@ -40,5 +66,5 @@ class FolderImages:
         return self._intensity.fitted_to(picture).to_network(picture.values)
 
     def warn_if_unsuited(self) -> None:
-        for warning in survey(self._source, "b", name=str(self._folder), crops=self._crops).warnings:
+        for warning in profile(self._source, "b", name=str(self._folder), crops=self._crops).warnings:
             log.warning("%s", warning)

@@ -16,12 +16,13 @@ from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
-from cyclegan_runner._internal.services.pictures.grid import Shape
-from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Picture, Reader, Reading
-from cyclegan_runner.data_loader._augment import view_of
+from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Picture, Reading
+from cyclegan_runner.data_loader._augment import content_of, most_zoom
 from cyclegan_runner.data_loader._files import Files, naming
-from cyclegan_runner.data_loader._layout import empty_folder
+from cyclegan_runner.data_loader._layout import Location, empty_folder
 from cyclegan_runner.data_loader._masks import find_masks, marked
+from cyclegan_runner.data_loader._partners import bring_to_one_grid, size_text
+from cyclegan_runner.data_loader._settings import intensity_of, reading_of, view_of
 from cyclegan_runner.data_loader._windows import choose_window, count_windows
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -32,14 +33,15 @@ NewRng = Callable[[], np.random.Generator]  # Each call starts the same draws, s
 
 class Items:
     def __init__(
-        self, settings: DatasetConfig, folders: dict[str, Path], cache: Cache, with_masks: bool = False
+        self, settings: DatasetConfig, locations: dict[str, Location], cache: Cache, with_masks: bool = False
     ) -> None:
-        self.settings, self.folders, self._cache = settings, folders, cache
+        self.settings, self._locations, self._cache = settings, locations, cache
+        self.folders = {domain: location.folder for domain, location in locations.items()}
         self._cache_key = object()  # Subsets copy it, and so share their cached pictures.
         self.files = self._find_files()
         for files in self.files.values():
             if not files.names:
-                raise empty_folder(files.folder)
+                raise empty_folder(files.folder, files.patterns)
         self._match()
         for domain, files in list(self.files.items()) if with_masks else ():
             if folder := getattr(settings, f"masks_{domain}"):
@@ -128,8 +130,8 @@ class Items:
 
     def _find_files(self) -> dict[str, Files]:
         return {
-            domain: Files(folder, self._reading(self.settings.channels_of(domain), domain in self.settings.labels))
-            for domain, folder in self.folders.items()
+            domain: Files(location, self._reading(self.settings.channels_of(domain), domain in self.settings.labels))
+            for domain, location in self._locations.items()
         }
 
     def _match(self) -> None:
@@ -140,8 +142,7 @@ class Items:
         settings = self.settings
         height, width = (math.ceil(side * settings.data_loader.random_fit_max_ratio) for side in settings.crop)
         cover = (height, width * abreast) if settings.data_loader.fit_resize and not exact else None
-        options = settings.max_megapixels, settings.pages, settings.slice_axis, settings.skip_formats
-        return Reading(channels, *options, cover, self._cache)
+        return replace(reading_of(settings, channels), must_cover=cover, cache=self._cache)
 
     def _holds_many(self, file: int) -> bool:
         return any(files.names[file] in files.kept for files in self.files.values())
@@ -152,9 +153,9 @@ class Items:
     def _parts_of(self, file: int) -> Sequence[int]:
         """The numbers of the file's non-empty planes, or of its windows. A broken file has one, which fails later."""
         try:
-            lead, *others = (files.reader(file) for files in self.files.values())
-            for other in others if "ab" not in self.folders else ():
-                _check_same_grid(lead, other)
+            if len(self.files) > 1 and "ab" not in self.folders:
+                bring_to_one_grid(self.files, file, self._is_labels)
+            lead = self._lead.reader(file)
             if self._is_windowed(file):
                 return range(count_windows(lead, self.settings) if isinstance(lead, Canvas) else 1)
             if not lead.skips_empty:
@@ -168,7 +169,8 @@ class Items:
         for plane, found in zip(planes, self._planes(file, planes), strict=True):
             pictures = self._finished(found)
             is_empty = _is_empty(pictures)
-            if self._holds_many(file) or any(math.prod(each.grid.shape) > LARGE_PIXELS for each in pictures.values()):
+            is_large = any(math.prod(each.grid.shape) > LARGE_PIXELS for each in pictures.values())
+            if is_large or self._holds_many(file) or self.settings.crops_per_image > 1:
                 pictures = {name: self._for_the_cache(picture, name) for name, picture in pictures.items()}
                 if not is_empty:
                     key = self._cache_key, self._lead.names[file], plane
@@ -190,7 +192,9 @@ class Items:
         for name, reader in readers.items():
             with naming(str(reader.path)):
                 if reader.plane_shape != canvas.plane_shape:
-                    raise ImageError(f"is {_size(reader.plane_shape)}, but its partner is {_size(canvas.plane_shape)}")
+                    raise ImageError(
+                        f"is {size_text(reader.plane_shape)}, but its partner is {size_text(canvas.plane_shape)}"
+                    )
                 # By pixel position, since a partner may be a PNG that says nothing of where it lies.
                 source = reader if reader.is_scene else reader.picture()
                 on = source.grid.part(region, window.grid.shape)
@@ -203,22 +207,27 @@ class Items:
         for name, picture in pictures.items():
             owner = pictures[name.removeprefix("mask_")] if name.startswith("mask_") else pictures.get("a", picture)
             if picture.grid.shape != owner.grid.shape:
-                sizes = _size(picture.grid.shape), _size(owner.grid.shape)
+                sizes = size_text(picture.grid.shape), size_text(owner.grid.shape)
                 partner = "image" if name.startswith("mask_") else "partner"
                 raise ImageError(f"{picture.reader.path}: is {sizes[0]}, but its {partner} is {sizes[1]}")
-        return {
+        pictures = {
             name: replace(picture, values=marked(picture)) if name.startswith("mask_") else picture
             for name, picture in pictures.items()
         }
+        if not self.settings.spacing or (lead := next(iter(pictures.values()))).is_scene:
+            return pictures
+        # Partners and masks are scaled and cropped as the first picture is, whatever their own headers say.
+        content = content_of(lead.values)
+        return {name: replace(picture, grid=lead.grid, content=content) for name, picture in pictures.items()}
 
     def _for_the_cache(self, picture: Picture, name: str) -> Picture:
         """Drops the detail that no crop will show. It copies, since a slice would keep its whole volume in memory."""
-        factor = view_of(self.settings).factor_for(picture, self.settings.data_loader.random_fit_max_ratio)
-        small = (
-            picture.read(picture.grid.scaled(factor), nearest=name in self.settings.labels)
-            if factor <= 0.5
-            else picture
-        )
+        grid = view_of(self.settings, picture).grid_for(picture, most_zoom(self.settings, picture))
+        small = picture
+        if max(np.divide(grid.shape, picture.grid.shape)) <= 0.5:
+            fixed = name in ("a", "b") and self.settings.range_of(name)
+            small = picture.clipped(intensity_of(self.settings, name)) if fixed else picture
+            small = small.read(grid, nearest=name in self.settings.labels)
         return replace(picture, values=cast(small.values, picture.dtype))
 
     def _is_labels(self, name: str) -> bool:
@@ -229,21 +238,3 @@ def _is_empty(pictures: Pictures) -> bool:
     return all(
         picture.reader.skips_empty and (picture.values == picture.values[0, 0]).all() for picture in pictures.values()
     )
-
-
-def _check_same_grid(one: Reader, other: Reader) -> None:
-    """Two photos are compared when they are read, since only then is their orientation known."""
-    shapes = [(reader.plane_count, *reader.plane_shape) for reader in (one, other)]
-    if shapes[0] != shapes[1] and not (one.is_plain and other.plane_count == 1):
-        difference = f"are {_size(shapes[0])} and {_size(shapes[1])}"
-    elif type(one) is type(other) and one.grid.is_placed and other.grid.is_placed and not one.grid.matches(other.grid):
-        difference = "lie at different places"
-    else:
-        return
-    raise UsageError(
-        f"{one.path} and {other.path} do not share a grid: they {difference}. Resample one onto the other's."
-    )
-
-
-def _size(shape: Shape) -> str:
-    return "×".join(map(str, shape[::-1]))

@@ -1,14 +1,43 @@
 """Finds a data set's folders: `trainA`, `train/A`, `train_A` or `A/train`, in any case, or where the config says."""
 
+import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from cyclegan_runner._internal.ground.system.project import data_set_at, program
 from cyclegan_runner._internal.services.downloads.public_datasets import PUBLIC_DATASETS
+from cyclegan_runner._internal.services.folders.patterns import NamePatterns
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 SPLITS = ("train", "val", "test")
+
+
+class Location(NamedTuple):
+    folder: Path
+    patterns: NamePatterns | None = None  # Which of the folder's files are meant, if not all.
+
+
+def locate(settings: DatasetConfig, split: str, domain: str) -> Location | None:
+    """Where one domain's files of a split are."""
+    if settings.data_loader.pair_order == "ba":
+        domain = {"a": "b", "b": "a"}[domain]
+    folder = find_folder(settings, split, domain)
+    if settings.match is None:
+        return Location(folder) if folder else None
+    training = find_folder(settings, "train", domain) or find_folder(settings, "train") or dataset_root(settings)
+    folder = training if split == "train" else folder or find_folder(settings, split)
+    # A pattern may start with the training folder's name. It then serves for the other splits too.
+    prefix = f"{os.path.relpath(training, data_set_at(settings.path or '.'))}/"
+    patterns = NamePatterns(settings.match["a" if domain == "a" else "b"]).patterns
+    return Location(folder, NamePatterns([each.removeprefix(prefix) for each in patterns])) if folder else None
+
+
+def side_by_side_folder(settings: DatasetConfig, split: str) -> Path | None:
+    """The split's own folder, unless the domains have folders or patterns of their own."""
+    has_domains = settings.match or find_folder(settings, split, "a")
+    return None if has_domains else find_folder(settings, split)
 
 
 def find_folder(settings: DatasetConfig, split: str, domain: str = "") -> Path | None:
@@ -51,7 +80,9 @@ def missing_folder(settings: DatasetConfig, split: str, domain: str) -> UsageErr
     )
 
 
-def empty_folder(folder: Path) -> UsageError:
+def empty_folder(folder: Path, patterns: NamePatterns | None = None) -> UsageError:
+    if patterns:
+        return UsageError(f"no image in {folder} fits {patterns} (dataset.match). {_contents(folder)}")
     return UsageError(f"{folder} has no images. {_contents(folder)}")
 
 

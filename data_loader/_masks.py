@@ -7,6 +7,7 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reading
 from cyclegan_runner.data_loader._files import Files
+from cyclegan_runner.data_loader._layout import Location
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 _MOST_LABELS = 16  # A mask with more shades than this has soft edges, and not labels.
@@ -16,11 +17,12 @@ def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files
     """Each image's mask, in the images' order. The extensions may differ. `key` is the config key of the folder."""
     if not folder.is_dir():
         raise UsageError(f"{key} is {folder}, which is not a folder.")
-    files = Files(folder, reading)
+    files = Files(Location(folder), reading)
     by_stem: dict[str, list[str]] = {}
     for name in files.names:
         by_stem.setdefault(files.stem(name), []).append(name)
-    found = {name: by_stem.get(images.stem(name), []) for name in images.names}
+    # With `dataset.match`, a DICOM series' stem has no slash at its end.
+    found = {name: by_stem.get(images.stem(name)) or by_stem.get(f"{images.stem(name)}/", []) for name in images.names}
     if missing := [name for name, masks in found.items() if not masks]:
         raise UsageError(
             f"{len(missing)} training image(s) have no mask of the same name in {folder}: {some_of(missing)}. "

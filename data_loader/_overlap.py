@@ -26,10 +26,10 @@ class Overlap:
         self._status = functools.cache(os.stat)
         self._probe, self._digest = functools.cache(self._read_probe), functools.cache(_digest)
 
-    def cases(self, source: Source, stems: list[str]) -> list[str]:
-        """Each file's case: its patient id if it has one, or else its stem. A case is held out whole."""
+    def cases(self, source: Source) -> list[str]:
+        """Each file's case: its patient id if it has one, or else its name's. A case is held out whole."""
         first = _pictures_of(source)[0]
-        return [self._patient(first, name) or stem for name, stem in zip(first.names, stems, strict=True)]
+        return [self._patient(first, name) or first.case(name) for name in first.names]
 
     def find(self, source: Source, held_out: list[Source]) -> dict[int, str]:
         """The numbers of the source's files that are held out too, each with the reason."""
@@ -111,4 +111,4 @@ def _is_blank(files: Files, file: int) -> bool:
         values = files.reader(file).sampled_values()
     except ImageError:
         return False
-    return not np.ptp(values.reshape(-1, files.reading.channels), axis=0).any()
+    return not np.ptp(values, axis=0).any()

@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner.data_loader._items import Items, NewRng, Pictures
+from cyclegan_runner.data_loader._layout import Location
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -25,9 +25,11 @@ _CHECKED_WINDOWS = 16
 
 
 class Source(Items):
-    def __init__(self, settings: DatasetConfig, folders: dict[str, Path], cache: Cache, is_training: bool) -> None:
+    def __init__(
+        self, settings: DatasetConfig, locations: dict[str, Location], cache: Cache, is_training: bool
+    ) -> None:
         """Training images are read with their masks, and too many bad ones are an error."""
-        super().__init__(settings, folders, cache, with_masks=is_training)
+        super().__init__(settings, locations, cache, with_masks=is_training)
         self.bad: dict[int, str] = {}
         self._strict = is_training
         self._lock = threading.Lock()
@@ -68,7 +70,7 @@ class Source(Items):
             bad = sum(with_progress(threads.map(is_bad, files), len(files), "Reading"))
         finally:
             threads.shutdown(cancel_futures=True)
-        folders = " and ".join(map(str, self.folders.values()))
+        folders = " and ".join(dict.fromkeys(map(str, self.folders.values())))
         log.info("Images: %d in %s, %d of them bad (%s).", len(self), folders, bad, split)
         return bad
 

@@ -17,6 +17,6 @@ class CycleGanDataLoader(ImageLoader):
     @classmethod
     def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache) -> dict[str, Source]:
         return {
-            domain: Source(settings, {domain: folder}, cache, is_training=split == "train")
-            for domain, folder in cls._domain_folders(settings, split).items()
+            domain: Source(settings, {domain: location}, cache, is_training=split == "train")
+            for domain, location in cls._locations(settings, split).items()
         }

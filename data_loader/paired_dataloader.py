@@ -9,7 +9,7 @@ from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._image_loader import ImageLoader
 from cyclegan_runner.data_loader._items import Pictures
-from cyclegan_runner.data_loader._layout import find_folder
+from cyclegan_runner.data_loader._layout import Location, side_by_side_folder
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -28,10 +28,10 @@ class PairedDataLoader(ImageLoader):
     @classmethod
     def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache) -> dict[str, Source]:
         is_training = split == "train"
-        if find_folder(settings, split, "a") is None and (folder := find_folder(settings, split)):
-            return {"ab": _SideBySide(settings, {"ab": folder}, cache, is_training)}
-        folders = cls._domain_folders(settings, split)
-        return {"ab": _MatchedFolders(settings, folders, cache, is_training)} if folders else {}
+        if folder := side_by_side_folder(settings, split):
+            return {"ab": _SideBySide(settings, {"ab": Location(folder)}, cache, is_training)}
+        locations = cls._locations(settings, split)
+        return {"ab": _MatchedFolders(settings, locations, cache, is_training)} if locations else {}
 
 
 class _MatchedFolders(Source):
@@ -57,7 +57,7 @@ class _SideBySide(Source):
     def _find_files(self) -> dict[str, Files]:
         counts = {domain: self.settings.channels_of(domain) for domain in "ab"}
         exact = bool(self.settings.labels)
-        files = {count: Files(self.folders["ab"], self._reading(count, exact, 2)) for count in set(counts.values())}
+        files = {count: Files(self._locations["ab"], self._reading(count, exact, 2)) for count in set(counts.values())}
         return {domain: files[count] for domain, count in counts.items()}
 
     def _is_windowed(self, file: int) -> bool:
@@ -65,7 +65,7 @@ class _SideBySide(Source):
 
     def _planes(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
         for pictures in super()._planes(file, planes):
-            for side, domain in enumerate(self.settings.data_loader.pair_order):
+            for side, domain in enumerate(self.settings.data_loader.pair_order[:2]):
                 whole = pictures[domain]
                 if not (half := whole.values.shape[1] // 2):
                     raise ImageError(f"{whole.reader.path}: is too narrow to hold two images")

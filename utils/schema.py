@@ -55,6 +55,18 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _names_a_case(pattern: str) -> str:
+    if "{case}" not in pattern or pattern.startswith(("/", "~", "../")):
+        raise ValueError("expected a path inside the data set with {case} in it, such as {case}_MR.nii.gz")
+    return pattern
+
+
+def _has_both_domains(match: dict[str, Any]) -> dict[str, Any]:
+    if len(match) < 2:
+        raise ValueError("expected a pattern for a and one for b")
+    return match
+
+
 def _expand_home(path: Any) -> Any:
     return os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path
 
@@ -67,7 +79,10 @@ Amount = Annotated[float, Field(ge=0), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, lt=1), _NUMBER]
 FilePath = Annotated[str, Field(min_length=1), BeforeValidator(_expand_home)]
 ValueRange = Annotated[tuple[float, float], AfterValidator(_ascending)]
-RangeChoice = ValueRange | Literal["auto"] | None
+RangeChoice = ValueRange | Literal["auto", "per_channel"] | None
+DomainRange = RangeChoice | Annotated[tuple[ValueRange, ...], Field(min_length=1)]  # Or one range for each channel.
+Pattern = Annotated[str, AfterValidator(_names_a_case)]
+Patterns = Pattern | Annotated[tuple[Pattern, ...], Field(min_length=1)]
 Options = dict[str, Any]
 
 
@@ -108,6 +123,8 @@ class ExpConfig(Section):
     """Seeds weights, data order, augmentation and every other random draw."""
     if_exists: Literal["refuse", "archive"] = "refuse"
     """What a fresh start does in a used folder. `archive` renames it to `<name>.<time>`."""
+    auto: bool = False
+    """Choose the method, networks, crop, batch, precision and scoring that are not set. `extends: auto` sets it."""
     source_dir: str | None = None
     """Filled in by the program: this launch's copy of the code."""
 
@@ -131,8 +148,8 @@ class LoaderConfig(Section):
     """Shift by up to ±5 % of the range."""
     random_contrast: bool = False
     """Stretch by up to ±10 %."""
-    pair_order: Literal["ab", "ba"] = "ab"
-    """In side-by-side images, `ab` has the input on the left and `ba` on the right."""
+    pair_order: Literal["ab", "ba", "ba_halves"] = "ab"
+    """`ba` swaps the domains: the halves of side-by-side images, or two folders. `ba_halves`: only halves."""
     options: Options = {}
     """Free-form settings for your own loader."""
 
@@ -156,6 +173,10 @@ class DatasetConfig(Section):
     """In place of `<path>/valA`."""
     val_b: FilePath | None = None
     """In place of `<path>/valB`."""
+    match: Annotated[dict[Literal["a", "b"], Patterns], AfterValidator(_has_both_domains)] | None = None
+    """Domains by name: `{a: "{case}_MR.nii.gz", b: "{case}_CT.nii.gz"}`. A list, or a `*`, stacks files as channels."""
+    test_fraction: Fraction = 0.0
+    """With no test folders, hold out this share of the cases. Surveyed, with `match` or `extends: auto`."""
     val_fraction: Fraction | Literal["auto"] = 0.0
     """With no validation folders, hold out this share of the training files. With scoring on, `auto`: about a tenth."""
     splits_may_overlap: bool = False
@@ -167,17 +188,23 @@ class DatasetConfig(Section):
     image_size: Count | tuple[Count, Count] = 256
     """The training crop: a number, or `[height, width]`."""
     channels: Count | tuple[Count, Count] = 3
-    """A number, or `[A, B]`."""
-    value_range: RangeChoice | tuple[RangeChoice, RangeChoice] = None
-    """`[low, high]`, `auto` (each file's percentiles), or one for each domain. By default the pixel type's range."""
+    """A number, or `[A, B]`. Surveyed."""
+    value_range: RangeChoice | tuple[DomainRange, DomainRange] = None
+    """`[low, high]`, `per_channel` or `auto` (each file's own), `null` (its type's), or `[A, B]`. Surveyed."""
     labels: tuple[Literal["a", "b"], ...] = ()
     """The domains that are label maps: never blended or jittered, and results keep to their classes."""
     pages: Literal["auto", "channels", "slices"] = "auto"
-    """What a TIFF's pages are, or a NIfTI's fourth axis. `auto`: slices if the file says z or time, else channels."""
+    """What a TIFF's pages are, or a NIfTI's fourth axis. Surveyed; `auto` goes by what each file says."""
     slice_axis: Literal["auto", "axial", "coronal", "sagittal"] | Annotated[Whole, Field(le=2)] = "auto"
-    """Across which axis a NIfTI volume is cut: the body's, or the array's 0 to 2. `auto` is axial."""
+    """Across which axis a volume is cut: the body's, or the array's 0 to 2. Surveyed; `auto` is axial."""
+    spacing: Positive | None = None
+    """The size in mm of a pixel of a scan or stack, as the networks see it. Surveyed."""
     pixel_size: Positive | None = None
-    """The resolution of slides' tiles in µm, or of scenes' windows in metres. By default each file's finest."""
+    """The pixel size of slides' tiles in µm, or of scenes' windows in metres. Surveyed; `null` is each file's."""
+    crops_per_image: Count = 1
+    """How many crops of each image make an epoch. Above 1, held-out images are scored in tiles. Surveyed."""
+    calibrate: bool = True
+    """Apply the offset that a GeoTIFF states, and ImageJ's calibration. Off: take the stored numbers."""
     max_megapixels: Positive = MAX_MEGAPIXELS
     """The most that is decoded at once. A file that needs more is refused."""
     cache_megabytes: Whole = 2000
@@ -195,16 +222,17 @@ class DatasetConfig(Section):
         """The number of channels of domain "a" or "b"."""
         return self.channels if isinstance(self.channels, int) else self.channels["ab".index(domain)]
 
-    def range_of(self, domain: str) -> tuple[float, float] | None:
-        """The `value_range` of domain "a" or "b". None means that of its pixel type, or `auto`."""
-        chosen = self._range_choice(domain)
-        return None if chosen == "auto" else chosen
+    def range_of(self, domain: str) -> Any:
+        """The fixed `value_range` of domain "a" or "b", if it has one: (low, high), or one for each channel."""
+        chosen = self.range_choice(domain)
+        return None if isinstance(chosen, str) else chosen
 
     def has_auto_range(self, domain: str) -> bool:
         """Whether each file of domain "a" or "b" is scaled by its own percentiles."""
-        return self._range_choice(domain) == "auto"
+        return isinstance(self.range_choice(domain), str)
 
-    def _range_choice(self, domain: str) -> RangeChoice:
+    def range_choice(self, domain: str) -> DomainRange:
+        """What `value_range` says for domain "a" or "b"."""
         ranges: Any = self.value_range
         is_for_both = not isinstance(ranges, tuple) or isinstance(ranges[0], float)
         return ranges if is_for_both else ranges["ab".index(domain)]
@@ -299,9 +327,11 @@ class TrainerConfig(Section):
     """The `trainer` keys: the run's length, schedule, checkpoints and speed."""
 
     num_epochs: Count = 200
-    """An epoch is one pass over the larger domain, whatever the number of devices."""
+    """An epoch is one pass over the larger domain, on any number of devices. With `minutes`: 2 × its square root."""
     steps_per_epoch: Count | Literal["auto"] = "auto"
     """Make an epoch this many updates instead."""
+    minutes: Positive | None = None
+    """Fit the whole schedule into this time: the launch times its steps, and sets `steps_per_epoch`."""
     max_steps: Count | None = None
     """Save and stop at this step of the run. Never taken from a checkpoint."""
     max_minutes: Positive | None = None
@@ -381,8 +411,8 @@ class EvaluationConfig(Section):
     """The score that picks `models/best`."""
     mode: Literal["auto", "min", "max"] = "auto"
     """Whether low or high is better. `auto`: high for content, psnr, ssim and accuracy, and low for the rest."""
-    features: FilePath = "facebook/dinov2-small"
-    """DINOv2's weights: a name on the Hugging Face Hub, or a local folder."""
+    features: FilePath | None = "facebook/dinov2-small"
+    """DINOv2's weights: a name on the Hugging Face Hub, or a local folder. `null`: only scores that compare pixels."""
     inception: bool | FilePath = False
     """Also `fid` and `kid`, as in papers: `true` after `download inception`, or the weights' file."""
     max_images: Annotated[Count, Field(ge=2)] = 500

@@ -146,3 +146,9 @@ def test_the_parts_of_the_layers_import_each_other_without_cycles():
         needs.setdefault(part(module), set()).update(imported - {part(module)})
     order = list(graphlib.TopologicalSorter(needs).static_order())
     assert order.index("base") < order.index("models") < order.index("trainers")
+
+
+def test_no_command_loads_tensorflow_before_it_has_checked_its_arguments():
+    names = [file.stem for file in (ROOT / "cyclegan_runner/_internal/entry/commands").glob("[!_]*.py")]
+    imports = "".join(f"import cyclegan_runner._internal.entry.commands.{name}\n" for name in names)
+    main("-c", imports + "import sys; assert 'tensorflow' not in sys.modules", program=[sys.executable], cwd=ROOT)

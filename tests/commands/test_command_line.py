@@ -30,7 +30,8 @@ def demo(tmp_path_factory):
 def test_the_demo_s_output(demo):
     _, lines, pid, _ = demo
     assert lines[0] == f"demo: host {socket.gethostname()}, folder experiments/demo, pid {pid}"
-    assert re.fullmatch(r"epoch 2/2, step 4: adversarial .*, [\d.]+ images/s, 0 s left", lines[6])
+    assert re.fullmatch(r"epoch 2/2, step 4: adversarial .*, [\d.]+ images/s, 0 s left", lines[8])
+    assert lines[1] == "A: 336 PNG image(s) of 64×64; 3 channel(s) of uint8, from 0 to 255."
     assert "samples/epoch-0002.png" in lines[-1] and any("horovodrun -np 4" in line for line in lines)
     assert not re.search(r"(?i)warning|absl|\.cc:", "\n".join(lines))
 

@@ -42,7 +42,10 @@ def test_it_translates_as_the_release_did_and_is_compared(name, capsys):
     for number, model in enumerate((run.path, run.path / "checkpoints/epoch-0002")):
         assert command("translate", model, "data/testA", "--out", number) == 0
         for then in Path("out").glob("[!.]*"):
-            assert np.abs(pixels_of(Path(str(number), then.name)) - pixels_of(then)).max() <= 1
+            # That release clipped values to the model's range after resizing, so those outside it rang a little.
+            assert np.abs(pixels_of(Path(str(number), then.name)) - pixels_of(then)).max() <= (
+                9 if name == "nifti" else 1
+            )
     capsys.readouterr()
     assert command("compare", "experiments/stored") == 0 and "finished" in capsys.readouterr().out
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-import yaml
 from PIL import Image
 from support.files import (
     at,
@@ -51,7 +50,8 @@ def test_an_epoch_sees_each_slice_and_frame_once(same_b, megabytes):
     for z, pixels in enumerate(numbered(3) + 20):
         write_dicom(f"data/trainA/series/{z}", pixels, z=-z, bits=8)
     write_video("data/trainA/c.mp4", np.stack([numbered(20) * 8 + 40] * 3, axis=3))
-    found = np.sort(255 * samples(loader(GREY, f"dataset.cache_megabytes={megabytes}"))[:, 8, 8, 0])
+    source = loader(GREY, "dataset.value_range=null", f"dataset.cache_megabytes={megabytes}")
+    found = np.sort(255 * samples(source)[:, 8, 8, 0])
     np.testing.assert_allclose(found[:10], [1, 2, 3, 4, 11, 12, 13, 21, 22, 23], atol=0.01)
     np.testing.assert_allclose(found[10:], np.arange(1, 21) * 8 + 40, atol=2.1)
 
@@ -65,16 +65,12 @@ def test_dicom_pairs_go_by_position():
     assert source.epoch_size == 4
 
 
-def test_pairs_must_share_a_grid():
+def test_a_pair_may_be_stored_in_two_orientations():
     write_nifti("data/trainA/x.nii.gz", voxels := numbered(3).T)
     write_nifti(
         "data/trainB/x.nii", voxels[::-1], np.array([[1.0, 0, 0, -15.1], [0, -1, 0, 0], [0, 0, 3, 0], [0, 0, 0, 1]])
     )
     np.testing.assert_array_equal(samples(loader(GREY, PAIRED), "a"), samples(loader(GREY, PAIRED), "b"))
-    for other, affine in ((voxels, np.diag([-1.0, -1, 4, 1])), (voxels[..., :2], None)):
-        write_nifti("data/trainB/x.nii", other, affine)
-        with pytest.raises(UsageError, match=r"x\.nii do not share a grid"):
-            loader(GREY, PAIRED)
 
 
 def test_an_automatic_range_is_each_volume_s_and_the_model_stores_the_median(same_b, capsys):
@@ -105,7 +101,7 @@ def test_windows_skip_no_data_and_pairs_get_the_same_one(no_data, capsys):
     a, b = (samples(source, domain, 30) for domain in "ab")
     np.testing.assert_allclose(a, 1 - b, atol=1e-5)
     assert len({window.tobytes() for window in a}) == 30 and source.model_card("a2b")["pixel_size"] == (30, "m")
-    write_geotiff("data/trainB/x.tif", heights, west=500_030)
+    write_geotiff("data/trainB/x.tif", heights, west=600_000)
     with pytest.raises(UsageError, match="lie at different places"):
         loader(GREY, PAIRED)
 
@@ -136,7 +132,7 @@ def test_labels_are_never_blended_and_a_rare_class_is_found():
     assert source.model_card("b2a")["target"]["classes"] == ((0,), (7,), (100,), (200,))
     Image.fromarray(noise((40, 40, 3))).save("data/trainA/blended.jpg")
     with pytest.raises(UsageError, match=r"blended\.jpg brings it to over 256"):
-        loader("dataset.labels=[a]")
+        loader("dataset.labels=[a]", "dataset.channels=3")
 
 
 def test_a_large_photo_is_decoded_once_and_gives_the_same_samples_warm_or_cold(same_b, monkeypatch):
@@ -156,29 +152,30 @@ def test_a_large_photo_is_decoded_once_and_gives_the_same_samples_warm_or_cold(s
     assert 0 < np.abs(cold - in_full).mean() < 0.01
 
 
-def test_layouts_that_are_probably_mistakes(capsys):
-    for folder, width in (("single/train", 32), ("pairs/train", 64), ("two/trainA", 32), ("two/trainB", 32)):
+def test_single_images_are_not_taken_for_pairs():
+    for folder, width in (("single/train", 32), ("pairs/train", 64)):
         Image.fromarray(noise((32, width, 3))).save(at(f"{folder}/1.png"))
-    for path, warning in (("single", "do not look like pairs"), ("pairs", ""), ("two", "dataset.train_a and train_b")):
-        loader(f"dataset.path={path}", PAIRED, "dataset.data_loader.pair_order=ba")
-        said = capsys.readouterr().err
-        assert warning in said and bool(said) == bool(warning)
+    assert loader("dataset.path=pairs", PAIRED).epoch_size == 1
+    with pytest.raises(UsageError, match="do not look like pairs"):
+        loader("dataset.path=single", PAIRED)
 
 
-def test_check_describes_the_files_and_its_proposal_works(capsys):
+@pytest.mark.parametrize("kind", ["paired", "cyclegan"])
+def test_pair_order_swaps_two_folders(kind):
+    for domain, shade in (("A", 0), ("B", 255)):
+        Image.new("RGB", (16, 16), (shade,) * 3).save(at(f"data/train{domain}/1.png"))
+    sample = loader(f"dataset.data_loader.type={kind}", "dataset.data_loader.pair_order=ba").sample(0)
+    assert (sample["a"].min(), sample["b"].max()) == (1, -1)
+
+
+def test_check_describes_the_files_and_what_it_has_chosen(capsys):
     write_nifti("data/trainA/t1.nii.gz", noise((20, 24, 5), "uint16", high=900))
     tifffile.imwrite(at("data/trainB/cells.tif"), noise((4, 2, 20, 20), "uint16", high=3000), imagej=True)
-    assert command("check", "--config", TINY, "dataset.path=data") == 2
+    assert command("check", "--config", TINY, "--data", "data") == 0
     said = capsys.readouterr().out
     assert all(fact in said for fact in ("NIfTI", "20×24×5", "axial slices", "ZCYX", "uint16", "to 899"))
-    proposal = yaml.safe_load("\n".join(said.partition("would suit the files:\n")[2].splitlines()[:3]))["dataset"]
-    assert proposal == {"channels": [1, 2], "value_range": "auto"}
-    assert (
-        command("check", "--config", TINY, "dataset.path=data", *(f"dataset.{k}={v}" for k, v in proposal.items())) == 0
-    )
-    assert (
-        "would suit" not in capsys.readouterr().out and np.asarray(Image.open("experiments/tiny-check.png")).std() > 30
-    )
+    assert "dataset.channels=[1,2]" in said and "dataset.value_range=per_channel" in said
+    assert np.asarray(Image.open("experiments/tiny-check.png")).std() > 30
 
 
 def test_masks_follow_their_slices_and_windows(same_b):

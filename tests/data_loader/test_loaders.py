@@ -146,7 +146,7 @@ def test_warnings_name_the_key_to_set(capsys):
     fill("data/trainB", 0)
     tifffile.imwrite("data/trainB/a.tif", np.arange(4096, dtype=np.uint16).reshape(64, 64))
     Path("data/trainB/b.jxl").write_bytes(bytes(9))
-    loader()
+    loader("dataset.value_range=null")
     warnings = capsys.readouterr().err
     assert "Domain A's images are shrunk 12.5×" in warnings and "fit_resize" in warnings
     assert "Domain B's uint16 values run from 0 to 4095" in warnings and "dataset.value_range" in warnings

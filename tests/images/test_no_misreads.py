@@ -61,11 +61,12 @@ def test_unnamed_pages_are_channels_and_the_message_names_the_key(one_by_one):
     np.testing.assert_array_equal(planes("a.tif", pages="slices")[..., 0], stack)
 
 
-def test_read_image_says_that_it_gives_one_slice_and_programs_that_ask_for_all_get_them(capsys):
+def test_read_image_gives_the_slice_that_is_asked_for_or_all_as_channels():
     for count in (3, 5):
         tifffile.imwrite(f"{count}.tif", noise((count, 5, 6)), imagej=True, metadata={"axes": "ZYX"})
-    np.testing.assert_array_equal(read_image("3.tif"), np.dstack([noise((5, 6))] * 3))
-    assert "only the first is read" in capsys.readouterr().err
+    with pytest.raises(ImageError, match="from plane=0 to plane=2"):
+        read_image("3.tif")
+    np.testing.assert_array_equal(read_image("3.tif", plane=2), np.dstack([noise((3, 5, 6))[2]] * 3))
     np.testing.assert_array_equal(read_image("5.tif", 5), np.moveaxis(noise((5, 5, 6)), 0, 2))
 
 
@@ -181,7 +182,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     Path("setup").chmod(0o755)
     monkeypatch.setenv("CYCLEGAN_RUNNER_SETUP", "./setup")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: Path("asked").exists())
-    assert read_image("a.nii").shape == (4, 4, 3) and Path("asked").read_text() == "medical\n"
+    assert read_image("a.nii", plane=0).shape == (4, 4, 3) and Path("asked").read_text() == "medical\n"
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_folder_of_two_sizes_with_bad_files(batches, held_bytes, monkeypatch, 
     assert command("translate", FIXTURE_RUN, "in", "--out", "out", "--scale", "native") == 1
     assert "Wrote 8 of 10" in capsys.readouterr().out and max(batches) == (8 if held_bytes > 1 else 1)
     for result in Path("out").glob("*.png"):
-        np.testing.assert_allclose(Image.open(result), by_keras(f"in/{result.name}"), atol=0.51)
+        np.testing.assert_allclose(np.asarray(Image.open(result))[..., :3], by_keras(f"in/{result.name}"), atol=0.51)
 
 
 def test_tiles_under_xla(batches):
@@ -66,7 +66,7 @@ def test_tiles_under_xla(batches):
 
 def test_half_is_close_but_not_the_same():
     assert command("translate", FIXTURE_RUN, EMOJI[0], "--out", "out", "--scale", "native", "--half") == 0
-    half = np.asarray(Image.open(f"out/{EMOJI[0].name}"))
+    half = np.asarray(Image.open(f"out/{EMOJI[0].name}"))[..., :3]
     np.testing.assert_array_equal(half, cr.load(FIXTURE_RUN, half=True)(EMOJI[0], "native"))
     assert 0.51 < np.abs(half - by_keras(EMOJI[0])).max() < 2
 

@@ -214,12 +214,13 @@ def test_skip_existing_and_what_may_be_replaced(capsys):
     assert [path.read_text() for path in Path("out/superseded").glob("*/*")] == ["mine"]
 
 
-def test_warnings_of_shrinking_come_first_and_those_of_ranges_name_the_file(capsys):
+def test_warnings_of_shrinking_come_first_and_files_out_of_range_are_refused(capsys):
     tifffile.imwrite(at("in/fits.tif"), noise((200, 200), "uint16", high=4095))
     tifffile.imwrite("in/above.tif", noise((16, 16), "uint16", 20000, 60000))
     write_nifti("in/sliver.nii", noise((16, 16, 2), "float32", 0, 1))
     negating_model(TWELVE_BITS, size_rule="cover", crop=[16, 16])
-    translate("in")
+    translate("in", status=1)
+    assert [file.name for file in Path("out").glob("[!.]*")] == ["fits.tif"]
     shrinking, above, sliver = capsys.readouterr().err.splitlines()
     assert "fits.tif" in shrinking and "--scale native" in shrinking
     assert "above.tif" in above and "sliver.nii" in sliver and "from 0 to 4095" in sliver

@@ -73,7 +73,9 @@ def translated(model, file, *flags):
 def assert_agree(page, model, file, name, *flags):
     expected = translated(model, file, *flags)
     assert downloaded(page) == (name, expected)
-    np.testing.assert_array_equal(shown(page), Image.open(io.BytesIO(expected)))
+    result = Image.open(io.BytesIO(expected)).convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", result.size, "white"), result).convert("RGB")
+    np.testing.assert_allclose(shown(page), np.asarray(on_white, int), atol=1)
 
 
 def files_kept():
@@ -149,6 +151,7 @@ def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
     volume = np.broadcast_to(np.arange(5, dtype=np.uint16)[:, None] * 1000, (20, 24, 5, 2)).copy()
     write_nifti("head.nii.gz", volume)
     Image.fromarray(noise((16, 16), "uint16", high=20)).save("dark.png")
+    Image.fromarray(noise((16, 16), "float32", 0, 1)).save("floats.tif")
     launch, link = serve("model.keras")
     with browser_page(1280) as page:
         page.goto(link)
@@ -160,6 +163,8 @@ def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
         np.testing.assert_array_equal(nibabel.load(name).dataobj, 4095 - volume)
         upload(page, "dark.png", "dark.png: A → B")
         expect(page.locator("#warnings")).to_contain_text("dark.png: its values run from 1 to 19")
+        page.locator("input[type=file]").set_input_files("floats.tif")
+        expect(page.get_by_role("alert")).to_contain_text("and the model's from 0 to 4095")
 
         launch.process.terminate()
         assert "dark.png" not in launch.wait(143)

@@ -11,10 +11,12 @@ import numpy as np
 from dotmap import DotMap
 
 from cyclegan_runner._internal.entry.api.run import Run
+from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.editable import editable
 from cyclegan_runner._internal.ground.config.files import read_override_dict
 from cyclegan_runner._internal.ground.config.request import ConfigSource, make_request
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.system.project import AUTO_CONFIG
 from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
@@ -39,6 +41,8 @@ def train(
     config: ConfigSource = None,
     overrides: Mapping[str, Any] | None = None,
     *,
+    data: str | os.PathLike[str] | None = None,
+    minutes: float | None = None,
     chkpt: int | str | os.PathLike[str] = 0,
     gpus: int = 1,
     horovod: bool = False,
@@ -52,6 +56,8 @@ def train(
     Args:
         config: A YAML or JSON file, a shipped config's name, a nested dict, a run's `config`, or None for the demo.
         overrides: Values by dotted key, such as `{"trainer.batch_size": 4}`.
+        data: The data set's folder. Without a `config`, all settings follow from its files.
+        minutes: Fit the whole run into about this time.
         chkpt: Where to start: 0 for afresh, "latest", "auto", an epoch's number, or a checkpoint's path.
         gpus: How many of this machine's GPUs to use.
         horovod: Whether this process is one rank of a job that `horovodrun` started.
@@ -67,8 +73,17 @@ def train(
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
         raise UsageError(f"callbacks is {callbacks!r}, but should be a list of Callback objects, such as [Mine()].")
     with only_training_thread(), _worded_for_python(), _random_state_kept():
+        given = {
+            key: value for key, value in {"dataset.path": data, "trainer.minutes": minutes}.items() if value is not None
+        }
+        settings = tree.merge(read_override_dict(given), read_override_dict(overrides))
         request = make_request(
-            config, read_override_dict(overrides), horovod=horovod, gpus=gpus, checkpoint=chkpt, cpu=cpu
+            AUTO_CONFIG if config is None and data is not None else config,
+            settings,
+            horovod=horovod,
+            gpus=gpus,
+            checkpoint=chkpt,
+            cpu=cpu,
         )
         check_launch(find_place(), horovod)
         link = Link(request.config.exp.name, from_python=True)

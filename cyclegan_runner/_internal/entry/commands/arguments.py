@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from cyclegan_runner._internal.ground.config.files import override
+from cyclegan_runner._internal.ground.system.project import AUTO_CONFIG
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.errors import UsageError
 
@@ -40,6 +42,20 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def add_config_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--config", metavar="FILE", help=f"YAML or JSON, or a name in configs/ (default: {default})")
     parser.add_argument("rest", nargs="*", metavar="key=value", help="override a config key: trainer.batch_size=4")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", metavar="FOLDER", help="your images; without --config, all settings follow from them")
+    add("--minutes", metavar="N", help="fit the whole run into about N minutes")
+
+
+def apply_data_arguments(flags: argparse.Namespace) -> None:
+    """Turns `--data` and `--minutes` into the config and the overrides that they stand for."""
+    if flags.minutes is not None:
+        flags.rest = [f"trainer.minutes={flags.minutes}", *flags.rest]
+    if flags.data is not None:
+        flags.config, flags.rest = flags.config or str(AUTO_CONFIG), [override("dataset.path", flags.data), *flags.rest]
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import logging
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cyclegan_runner._internal.entry.commands.arguments import add_config_arguments, add_device_arguments
+from cyclegan_runner._internal.entry.commands.arguments import (
+    add_config_arguments,
+    add_data_arguments,
+    add_device_arguments,
+    apply_data_arguments,
+)
+from cyclegan_runner._internal.ground.config.editable import request_of
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
 from cyclegan_runner._internal.ground.config.methods import check_names, method_named, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
@@ -20,7 +27,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.results.tracking.tracker import services_of
-from cyclegan_runner._internal.running.callbacks.samples import draw_sheet
+from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
@@ -37,9 +44,10 @@ from cyclegan_runner._internal.services.notify.channels import channels, log_cha
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, named_by
+from cyclegan_runner._internal.training.survey.survey import surveyed
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.callback import Callback
-from cyclegan_runner.utils.config import process_config, typed
+from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
@@ -51,6 +59,7 @@ _SHEET_COLUMNS = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
     add_config_arguments(parser, default="the demo")
     parser.add_argument("--notify", action="store_true", help="send a test message, or help to find the chat id")
     parser.add_argument(
@@ -60,9 +69,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
+    log.addFilter(warnings := _WarningCount())
+    try:
+        return _check(flags, warnings)
+    finally:
+        log.removeFilter(warnings)
+
+
+def _check(flags: argparse.Namespace, warnings: "_WarningCount") -> int:
     if not flags.step and (flags.horovod or flags.gpus != 1 or flags.cpu):
         raise UsageError("--horovod, --gpus and --cpu choose the devices for --step. Add that flag.")
-    config = typed(process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu))
+    apply_data_arguments(flags)
+    given = process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu)
+    try:
+        request, survey = surveyed(request_of(given))
+        undecided = None
+    except UsageError as error:  # The checks that need no data can still be made.
+        request, survey, undecided = request_of(given), None, error
+    config = request.config
     check_names(config)
     refuse_absurd_counts(config)
     refuse_if_images_are_too_large(config)
@@ -70,6 +94,8 @@ def run(flags: argparse.Namespace) -> int:
     log.info(
         "Config: %s, %s on %s", config.exp.name, config.model.structure, config.dataset.path or "the given folders"
     )
+    for line in survey.lines() if survey else ():
+        log.info("%s", line)
     for warning in keys_without_effect(config).values():
         log.warning("%s", warning)
     warn_of_flattering_scores(config)
@@ -78,13 +104,14 @@ def run(flags: argparse.Namespace) -> int:
         lambda: _trackers(config),
         _devices,
         _horovod,
-        lambda: _images(config),
+        lambda: _images(config, undecided),
         lambda: _model(PluginReads(config)),
     ]
     problems = sum(map(_finds_problem, checks if cluster is None or cluster.is_master else []))
-    if cluster:
+    if cluster and not undecided:
         problems += _finds_problem(functools.partial(_steps, config, cluster))
-    log.info("%s", f"{problems} check(s) found a problem." if problems else "All is well.")
+    doubts = f"Nothing would stop a run, but read the {warnings.count} warning(s) above." if warnings.count else ""
+    log.info("%s", f"{problems} check(s) found a problem." if problems else doubts or "All is well.")
     return 2 if problems else 0
 
 
@@ -161,7 +188,9 @@ def _horovod() -> None:
     log.info("Horovod: installed, with %s.", ", ".join(back_ends()))
 
 
-def _images(config: Config) -> None:
+def _images(config: Config, undecided: UsageError | None) -> None:
+    if undecided:
+        raise undecided
     if is_plugin(config.dataset.data_loader.type):
         loader = make_loader(config, connect_if_free)
         for index in with_progress(range(loader.epoch_size), loader.epoch_size, "Reading"):
@@ -202,7 +231,7 @@ def _model(reads: PluginReads) -> None:
     log.info("Networks: %s", ", ".join(f"{name} {net.count_params():,}" for name, net in model.networks.items()))
     if uses_frozen_features(config):
         log.info("Frozen features: weights in %s", RESNET18.find(config.model.features))
-    if config.evaluation.freq and model.exports.keys() & {"a2b", "b2a"}:
+    if config.evaluation.freq and config.evaluation.features and model.exports.keys() & {"a2b", "b2a"}:
         log.info("Scores: weights in %s", DINOV2.find(config.evaluation.features))
         if config.evaluation.inception:
             log.info("FID: weights in %s", find_inception(config.evaluation.inception))
@@ -212,6 +241,14 @@ def _model(reads: PluginReads) -> None:
         trainer.train()
     for warning in reads.warnings():
         log.warning("%s", warning)
+
+
+class _WarningCount(logging.Filter):
+    count = 0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        self.count += record.levelno == logging.WARNING
+        return True
 
 
 class _OneStep(Callback):

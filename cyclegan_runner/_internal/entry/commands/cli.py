@@ -13,8 +13,10 @@ from typing import NoReturn
 
 from cyclegan_runner._internal.entry.commands.arguments import (
     add_config_arguments,
+    add_data_arguments,
     add_device_arguments,
     add_restart_arguments,
+    apply_data_arguments,
 )
 from cyclegan_runner._internal.ground.log.console import log, log_to_terminal
 from cyclegan_runner._internal.ground.system.project import VERSION, program
@@ -104,6 +106,7 @@ def _dispatch(arguments: list[str], train: Callable[[argparse.Namespace], None])
         from cyclegan_runner._internal.entry.commands.supervise import supervise_this_launch
 
         return supervise_this_launch(flags)
+    apply_data_arguments(flags)
     train(flags)
     return 0
 
@@ -118,6 +121,7 @@ def _train_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    add_data_arguments(parser)
     add_config_arguments(parser, default="the demo")
     add_device_arguments(parser)
     add = parser.add_argument

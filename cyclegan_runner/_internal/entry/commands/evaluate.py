@@ -39,6 +39,9 @@ def run(flags: argparse.Namespace) -> None:
         print(json.dumps(results, indent=2))
         return
     _print_table({"": results} if flags.folders else results)
+    if not flags.folders and "content" not in next(iter(results.values())):
+        print("l1 is the mean error, as a share of the range. Higher psnr and ssim are better.")
+        return
     print("Lower kid, fd and fid are better; ± is the 95 % confidence interval.")
     if flags.model:
         print("Baseline is the untranslated input. A content near 1, or a structure near 0, means little changed.")

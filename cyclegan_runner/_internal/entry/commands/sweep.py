@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 
-from cyclegan_runner._internal.entry.commands.arguments import positive
+from cyclegan_runner._internal.entry.commands.arguments import add_data_arguments, apply_data_arguments, positive
 from cyclegan_runner._internal.entry.sweep import slurm
 from cyclegan_runner._internal.entry.sweep.checks import check
 from cyclegan_runner._internal.entry.sweep.grid import Grid
@@ -31,6 +31,7 @@ from cyclegan_runner.utils.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
     add = parser.add_argument
     add("--config", metavar="FILE", help="YAML or JSON, or a name in configs/ (default: the demo)")
     add("rest", nargs="*", metavar="key=v1,v2", help="a key with one value applies to all runs")
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> int:
     if flags.array_task:
         return slurm.run_task(sys.stdin.read().splitlines())
+    apply_data_arguments(flags)
     grid = Grid.of(flags.rest)
     sweep = Sweep.of(grid, flags.config, flags.cpu)
     if flags.slurm and redact_all(grid.fixed) != grid.fixed:

@@ -10,6 +10,7 @@ from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.folders.patterns import NamePatterns
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
-    from cyclegan_runner._internal.results.inference.jobs import find_inputs, plan_jobs
+    from cyclegan_runner._internal.results.inference.jobs import find_inputs, fitting, plan_jobs
 
     source, direction = find_model(flags.model, flags.direction)
     way_back = find_way_back(source, direction) if flags.cycle else None
@@ -61,6 +62,8 @@ def run(flags: argparse.Namespace) -> int:
     chain = {tag: Generator(saved, flags.half) for tag, saved in models.items()}
     for generator in chain.values() if flags.tile else ():
         generator.tiler.refuse_if_unsuited()
+    if patterns := NamePatterns(match) if (match := models[""].card.match) else None:
+        inputs = fitting(inputs, flags.inputs, patterns)
     reading = chain[""].reading(flags.max_megapixels)
     reading = dataclasses.replace(reading, pages=flags.pages or reading.pages)
     options = {
@@ -72,7 +75,7 @@ def run(flags: argparse.Namespace) -> int:
     }
     digest = "+".join(saved.sha256() for saved in models.values())
     with OutputFolder(record, Audience(inputs, flags.out), os.path.abspath(source.path), digest, options) as out:
-        jobs = plan_jobs(inputs, record, {tag: generator.target for tag, generator in chain.items()}, reading)
+        jobs = plan_jobs(inputs, record, {tag: generator.target for tag, generator in chain.items()}, reading, patterns)
         if not jobs:
             raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
         if flags.skip_existing:

@@ -28,6 +28,7 @@ from cyclegan_runner._internal.services.pictures.formats.table import (
     has_suffix,
     suffix_of,
 )
+from cyclegan_runner._internal.services.pictures.formats.text_header import TextHeader, has_text_header
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb8
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, Reading
@@ -35,7 +36,7 @@ from cyclegan_runner._internal.services.pictures.view import network_input
 
 MAX_MEGABYTES, MAX_MEGAPIXELS = 30, 50
 _PREVIEW_SIDE = 1024
-_FORMATS = "PNG, JPEG, TIFF, BMP, WebP, GIF, PNM, HEIC, AVIF, DICOM or NIfTI"
+_FORMATS = "PNG, JPEG, TIFF, BMP, WebP, GIF, PNM, HEIC, AVIF, MetaImage, NRRD, DICOM or NIfTI"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ def open_upload(file: Path, reading: Reading) -> Reader:
         formats = formats_of(opened.read(START_BYTES), suffix)
         if "video" in formats or has_suffix("slide", suffix):
             raise ImageError("videos and slides are for the translate command")
+        if suffix in (".mhd", ".nhdr") or (has_text_header(file.name) and TextHeader(file).data_file is not None):
+            raise ImageError("it is a header for another file. Use the translate command")
         if "tiff" in formats and "dicom" not in formats:
             with tifffile.TiffFile(file) as tiff:
                 if any(series.is_multifile for series in tiff.series):

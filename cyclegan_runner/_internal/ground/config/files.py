@@ -94,8 +94,10 @@ def read_overrides(overrides: Iterable[str]) -> Tree:
         key, equals, text = override.partition("=")
         if not equals or not re.fullmatch(r"[\w.-]+", key):
             raise UsageError(f"{override!r} is neither a flag nor an override. Write one as trainer.batch_size=4.")
-        # YAML would drop the rest of `name=run #2` as a comment.
-        value = text if re.match(r"[^\"'\[{]*\s#|#", text) else parse_yaml(text, override, tuple(key.split(".")))
+        # YAML would drop the rest of `name=run #2` as a comment, and would take `{case}_MR` for a mapping.
+        value = (
+            text if re.match(r"[^\"'\[{]*\s#|#|\{case\}", text) else parse_yaml(text, override, tuple(key.split(".")))
+        )
         settings = tree.merge(settings, check_keys(tree.nest(key, value), "command line"))
     return anchor_plugins(settings, Path())
 
@@ -103,7 +105,7 @@ def read_overrides(overrides: Iterable[str]) -> Tree:
 def override(key: str, text: str) -> str:
     """The override `key=text`, quoted if it would otherwise be read as something other than this text."""
     is_plain = re.fullmatch(r"[\w/][\w./-]*", text) and parse_yaml(text, key, tuple(key.split("."))) == text
-    return f"{key}={text if is_plain else yaml_string(text)}"
+    return f"{key}={text if is_plain or text.startswith('{case}') else yaml_string(text)}"
 
 
 def layer(lower: Tree, upper: Tree) -> Tree:

@@ -14,7 +14,12 @@ from cyclegan_runner.utils.schema import NOT_IN_WANDB_PROJECTS
 # For each key that was added after the first release: the value that describes what runs did until then.
 # A stored run gets these, and never today's defaults, which may change.
 BEFORE_THE_KEY_EXISTED: Tree = {
+    "exp": {"auto": False},
     "dataset": {
+        "match": None,
+        "test_fraction": 0,
+        "spacing": None,
+        "crops_per_image": 1,
         "val_fraction": 0,
         "splits_may_overlap": True,
         "masks_a": None,
@@ -23,6 +28,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
         "pages": "channels",
         "slice_axis": "auto",
         "pixel_size": None,
+        "calibrate": False,
         "cache_megabytes": 2000,
         "skip_formats": ["animation", "avif", "dicom", "heic", "nifti", "scene", "slide", "video"],
         "data_loader": {"options": {}},
@@ -34,7 +40,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
         "generator": {"options": {}, "pixel_weight": 0.2, "feature_weight": 1, "keep_weight": 0},
         "discriminator": {"options": {}},
     },
-    "trainer": {"recompute": False, "callbacks": {}},
+    "trainer": {"minutes": None, "recompute": False, "callbacks": {}},
     "evaluation": {"inception": False, "metrics": {}},
     "notify": {"warnings": True, "private": "auto"},  # Not the old value: medical data is private in old runs too.
     "tracking": {"mlflow": False, "wandb": False},
@@ -47,7 +53,7 @@ def is_written_by_a_run(settings: Tree) -> bool:
 
 def migrated(settings: Tree, source: str) -> Tree:
     """Rewrites the keys and values that no longer exist, and refuses keys that this release does not know."""
-    for migrate in (_replace_reading_rules, _drop_old_privacy_default, _mend_wandb_names):
+    for migrate in (_replace_reading_rules, _drop_old_privacy_default, _mend_wandb_names, _keep_folders_unswapped):
         settings = migrate(settings)
     try:
         return check_keys(settings, source)
@@ -69,6 +75,13 @@ def _drop_old_privacy_default(settings: Tree) -> Tree:
     is_from_before_auto = tree.get(settings, "dataset.splits_may_overlap") is None
     is_default = is_from_before_auto and not tree.get(settings, "notify.private")
     return tree.without(settings, "notify.private") if is_default else settings
+
+
+def _keep_folders_unswapped(settings: Tree) -> Tree:
+    """Until `dataset.spacing` came, `pair_order: ba` swapped the halves of an image, but not two folders."""
+    key = "dataset.data_loader.pair_order"
+    is_affected = tree.get(settings, key) == "ba" and tree.get(settings, "dataset.spacing", ...) is ...
+    return tree.merge(settings, tree.nest(key, "ba_halves")) if is_affected else settings
 
 
 def _mend_wandb_names(settings: Tree) -> Tree:

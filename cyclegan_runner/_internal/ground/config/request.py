@@ -55,6 +55,10 @@ class Request:
         settings = tree.merge(self.settings, {section: values})
         return dataclasses.replace(self, settings=settings, config=self.config.model_copy(update={section: changed}))
 
+    def with_choices(self, chosen: Tree) -> "Request":
+        """A copy whose config has the survey's values. They stay out of `settings`, so a new launch chooses anew."""
+        return dataclasses.replace(self, config=resolve(tree.merge(self.settings, chosen), self.source))
+
     def overridden(self, section: str, **values: Any) -> "Request":
         """Like `filled_in`, as if the user had given the values."""
         overrides = tree.merge(self.overrides, {section: values})

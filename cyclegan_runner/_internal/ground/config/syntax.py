@@ -67,8 +67,11 @@ def parse_yaml(text: str, source: str, key: Key = ()) -> Any:
         node = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        has_tab = "\t" in "".join(text.splitlines()[line : line + 1])
-        problem = "YAML does not allow a tab here. Use spaces" if has_tab else f"not valid YAML: {error.problem}"
+        problem, content = f"not valid YAML: {error.problem}", "".join(text.splitlines()[line : line + 1])
+        if "\t" in content:
+            problem = "YAML does not allow a tab here. Use spaces"
+        elif "{case}" in content:
+            problem = 'in YAML a pattern needs quotes, as in "{case}_MR.nii.gz"'
         raise UsageError(f"{source}, line {line + 1}: {problem}.") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{source}: not valid YAML: {str(error).splitlines()[0]}.") from None

@@ -26,7 +26,6 @@ _CONDITIONS: dict[str, tuple[str, list[Any]]] = {
     "model.generator.options": ("model.generator.model", []),
     "model.discriminator.options": ("model.discriminator.model", []),
     "dataset.data_loader.options": ("dataset.data_loader.type", []),
-    "dataset.data_loader.pair_order": ("dataset.data_loader.type", ["paired"]),
     "dataset.data_loader.random_fit": ("dataset.data_loader.fit_resize", [True]),
     "trainer.label_smoothing": ("model.gan_loss", ["lsgan", "cross_entropy"]),
     "trainer.lr_schedule": ("trainer.use_lr_decay", [True]),

@@ -6,6 +6,7 @@ import logging
 import logging.handlers
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -130,7 +131,8 @@ def with_progress(items: Iterable[T], total: int | None, doing: str) -> Iterator
 
         yield from track(items, doing, total, console=Console(), transient=True)
         return
+    quiet_until = time.monotonic() + 3
     for done, item in enumerate(items, start=1):
         yield item
-        if total and total >= 100 and 10 * done // total > 10 * (done - 1) // total:
+        if total and total >= 100 and 10 * done // total > 10 * (done - 1) // total and time.monotonic() > quiet_until:
             log.info("%s: %d %%", doing, 100 * done // total)

@@ -9,6 +9,7 @@ PACKAGE = Path(__file__).resolve().parents[3]
 CONFIGS = (PACKAGE / "configs").resolve()
 ROOT = CONFIGS.parent  # A clone's top folder, to which the package has links. In a wheel, the package itself.
 DEMO_CONFIG = CONFIGS / "config.yml"
+AUTO_CONFIG = CONFIGS / "auto.yml"
 DEMO_DATA = (PACKAGE / "datasets" / "demo").resolve()
 
 

@@ -11,7 +11,7 @@ from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.results.evaluation.held_out import in_groups, spread
-from cyclegan_runner._internal.results.evaluation.saved_models import read_given
+from cyclegan_runner._internal.results.evaluation.saved_models import read_given, with_survey
 from cyclegan_runner.data_loader._internal import FolderImages
 from cyclegan_runner.utils.errors import UsageError
 
@@ -26,6 +26,8 @@ _READ_KEYS = (
             "pages",
             "slice_axis",
             "pixel_size",
+            "spacing",
+            "calibrate",
             "max_megapixels",
             "data_loader.fit_resize",
         )
@@ -41,12 +43,14 @@ def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, co
     """
     if unread := [key for key in tree.flatten(overrides) if key not in _READ_KEYS]:
         raise UsageError(f"{unread[0]} has no effect with --folders, which reads only {', '.join(_READ_KEYS)}.")
-    settings, origin = read_given(given) if given else ({}, "--folders")
-    config = resolve(layer(layer({"exp": {"name": "folders"}}, settings), overrides), origin, overrides)
-    crops, limits = (given or tree.get(overrides, key) for key in ("dataset.image_size", "evaluation.max_images"))
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"--folders: {folder} is not a folder.")
+    settings, origin = read_given(given) if given else ({}, "--folders")
+    settings = layer(layer({"exp": {"name": "folders"}}, settings), overrides)
+    resolve(settings, origin, overrides)
+    config = resolve(with_survey(settings, origin) if given else _scaled_as(folders[1], settings), origin)
+    crops, limits = (given or tree.get(overrides, key) for key in ("dataset.image_size", "evaluation.max_images"))
     sources = [FolderImages(folder, config.dataset, bool(crops)) for folder in folders]
     counts = [min(len(source), config.evaluation.max_images) if limits else len(source) for source in sources]
     if min(counts) < 2:
@@ -68,3 +72,11 @@ def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, co
         return [vectors for batch in images for vectors in scores.look_at(batch)[0]]
 
     return {"fake_images": counts[0], "real_images": counts[1], **scores.compare(*map(features, sources, counts))}
+
+
+def _scaled_as(real: Path, settings: Tree) -> Tree:
+    """If the real images are not ordinary pictures, both folders get the channels and range that suit those."""
+    folders = {"dataset": {"train_a": str(real), "train_b": str(real)}}
+    surveyed = with_survey(tree.merge(settings, folders), "--folders")["dataset"]
+    reading = {key: surveyed[key] for key in ("channels", "value_range", "pages", "slice_axis") if key in surveyed}
+    return tree.merge(settings, {"dataset": reading}) if surveyed.get("value_range") else settings

@@ -1,6 +1,7 @@
 """Chooses which of a loader's held-out images are scored or shown. One that cannot be read is never replaced."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,13 +52,23 @@ def readable(columns: Columns, limit: int) -> Readable:
 
 def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndarray]]:
     """Equally many images of each column: test images, or else validation or training images. May be empty."""
+    # Many slices and tiles show next to nothing, so each picture is the most varied of a few.
+    choice = 4 if loader.config.dataset.spacing or loader.config.dataset.crops_per_image > 1 else 1
     for split in ("test", "val", "train"):
         columns = loader.held_out(split)
-        found = readable(columns, min([count, *map(len, columns.values())]))
+        found = readable(columns, min([count * choice, *map(len, columns.values())]))
         found.warn_of_problems("the sample pictures")
         if found.count:
-            return {name: [column[item] for item in range(found.count)] for name, column in found.columns.items()}
+            groups = np.array_split(range(found.count), min(count, found.count))
+            items = [
+                max(group.tolist(), key=lambda item: choice > 1 and _variety(found.columns, item)) for group in groups
+            ]
+            return {name: [column[item] for item in items] for name, column in found.columns.items()}
     return {}
+
+
+def _variety(columns: Columns, item: int) -> float:
+    return math.prod(float(np.std(column[item])) for column in columns.values())
 
 
 def spread(count: int, limit: int) -> list[int]:

@@ -8,7 +8,7 @@ from cyclegan_runner.utils.schema import Config
 
 
 def warn_of_flattering_scores(config: Config) -> None:
-    if not uses_frozen_features(config):
+    if not uses_frozen_features(config) or not config.evaluation.features:
         return
     if Path(config.model.features).resolve() == Path(config.evaluation.features).resolve():
         log.warning(

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import SURVEYED, resolve
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.ground.config.methods import check_names
 from cyclegan_runner._internal.ground.config.request import FROM_DICT, ONE_DEVICE
@@ -21,11 +22,13 @@ from cyclegan_runner._internal.services.runs.find_model import Source, find_mode
 from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner._internal.training.plugins.registry import make_loader, with_options
+from cyclegan_runner._internal.training.survey.survey import survey
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config
 
 _CHECKED_IMAGES = 5000  # The most that are checked in each domain. A slide may have far more windows.
+_CHOSEN_BY_AUTO = ("dataset.image_size", "model.structure", "evaluation.features", "evaluation.max_images")
 
 
 def evaluate_model(
@@ -38,7 +41,9 @@ def evaluate_model(
     sources = find_models(model)
     if not sources.keys() <= {"a2b", "b2a"}:
         raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
-    settings, origin = (stored_settings(next(iter(sources.values()))), model) if given is None else read_given(given)
+    settings, origin = stored_settings(next(iter(sources.values()))), model
+    if given is not None:
+        settings, origin = _for_other_data(settings, *read_given(given), overrides)
     config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
     check_names(config)
     warn_of_flattering_scores(config)
@@ -78,12 +83,26 @@ def evaluate_model(
     return results
 
 
+def _for_other_data(stored: Tree, given: Tree, origin: str, overrides: Tree) -> tuple[Tree, str]:
+    """Where the given config is silent, its files are read as the model's own were."""
+    kept = (*SURVEYED, *(_CHOSEN_BY_AUTO if tree.get(given, "exp.auto") else ()))
+    as_trained = (tree.nest(key, value) for key in kept if (value := tree.get(stored, key, ...)) is not ...)
+    return with_survey(layer(layer(tree.merge(*as_trained), given), overrides), origin), origin
+
+
+def with_survey(settings: Tree, origin: str) -> Tree:
+    return tree.merge(settings, survey(settings, resolve(settings, origin))[0])
+
+
 def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
     """The test images, or else the validation images. Warns if they picked the model, and refuses a bad file."""
     run, columns = run_of(source.path), loader.held_out("test")
-    if not columns:
-        if run and (newest := newest_whole(run)) and (record := newest.document("launch").get("split")) is not None:
+    is_split_by_the_run = not columns or loader.config.dataset.test_fraction
+    if is_split_by_the_run and run and (newest := newest_whole(run)):
+        if (record := newest.document("launch").get("split")) is not None:
             loader.keep_split(record)
+        columns = loader.held_out("test") or columns  # Other data than the run's has none of the recorded files.
+    if not columns:
         if columns := loader.held_out("val"):
             log.warning("there are no test images. These scores are of the validation images, which pick best models.")
     elif run and read_card(source.path).score is not None and _has_picked_on_test(Scoring.read(run), loader):

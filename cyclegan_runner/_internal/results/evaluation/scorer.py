@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -39,6 +40,9 @@ class Scorer(Protocol):
 
     def __call__(self) -> dict[str, float]: ...
 
+    def seconds(self) -> float:
+        """About how long a call takes."""
+
 
 @dataclass(frozen=True)
 class Direction:
@@ -66,7 +70,8 @@ class TranslationScorer:
         size = MAX_BATCH if xla else 1
         chosen = {domain: spread(len(column), settings.max_images) for domain, column in columns.items()}
         self._batches = {domain: in_groups(items, size) for domain, items in chosen.items()}
-        self._sets = SetScores(settings, xla, min(map(len, chosen.values())))
+        count = min(map(len, chosen.values()))
+        self._sets = SetScores(settings, xla, count) if settings.features or settings.inception else None
         self._layouts: dict[tuple[str, int], np.ndarray] = {}  # Kept only for this rank's share of the inputs.
         self._directions = {
             name: Direction(_compiled(nets.there, xla), nets.back and _compiled(nets.back, xla))
@@ -75,12 +80,13 @@ class TranslationScorer:
 
     @property
     def names(self) -> list[str]:
-        always = [*self._sets.names, *_baselines(dict.fromkeys(self._sets.names, 0)), "content", "structure"]
+        of_sets = self._sets.names if self._sets else []
+        of_features = [*of_sets, *_baselines(dict.fromkeys(of_sets, 0)), "content", "structure"] if of_sets else []
         return [
             f"{direction}/{name}"
             for direction, nets in self._directions.items()
             for name in (
-                *always,
+                *of_features,
                 *(["cycle_l1"] if nets.back else []),
                 *(["l1", "psnr", "ssim"] if self._paired else []),
                 *self._metrics,
@@ -90,13 +96,24 @@ class TranslationScorer:
     def __call__(self) -> dict[str, float]:
         return {f"{name}/{key}": value for name in self._directions for key, value in self._score(name).items()}
 
+    def seconds(self) -> float:
+        """Times the features of the real images, which are needed anyway. Those of the translations take as long."""
+        if not self._sets:
+            return _seconds_of(self)
+        self._sets.look_at([self._columns["a"][item] for item in self._batches["a"][0]])  # This one compiles.
+        seconds = _seconds_of(lambda: self._real)
+        translated = sum(len(self._real[direction[0]]) for direction in self._directions)
+        return seconds * translated / sum(map(len, self._real.values()))
+
     def warn_if_few(self, only: str | None = None) -> None:
         """Warns of each Fréchet distance that has too few images, or `only` of the one with that name."""
-        self._sets.warn_if_few(only)
+        if self._sets:
+            self._sets.warn_if_few(only)
 
     @functools.cached_property
     def _real(self) -> dict[str, list[Vectors]]:
         def features(domain: str, items: list[int]) -> list[Vectors]:
+            assert self._sets
             vectors, layouts = self._sets.look_at([self._columns[domain][item] for item in items])
             if any(name.startswith(domain) for name in self._directions):
                 self._layouts |= {(domain, item): layout for item, layout in zip(items, layouts, strict=True)}
@@ -106,29 +123,32 @@ class TranslationScorer:
 
     def _score(self, direction: str) -> dict[str, float]:
         source, target = direction.split("2")
-        nets, inputs, targets = self._directions[direction], self._real[source], self._real[target]
+        nets, sets, real = self._directions[direction], self._sets, self._real if self._sets else {}
 
         def translate(items: list[int]) -> list[tuple[Vectors, dict[str, float]]]:
             images = [self._columns[source][item] for item in items]
             fakes = nets.there(images)
             returns = nets.back(fakes) if nets.back else [None] * len(items)
-            vectors, layouts = self._sets.look_at(fakes)
+            vectors, layouts = sets.look_at(fakes) if sets else ([()] * len(items), [None] * len(items))
             return list(zip(vectors, map(scores_of, items, images, fakes, returns, layouts), strict=True))
 
         def scores_of(
-            item: int, image: np.ndarray, fake: np.ndarray, back: np.ndarray | None, layout: np.ndarray
+            item: int, image: np.ndarray, fake: np.ndarray, back: np.ndarray | None, layout: np.ndarray | None
         ) -> dict[str, float]:
-            scores = {"structure": structure_distance(self._layouts[source, item], layout)}
+            scores = {} if layout is None else {"structure": structure_distance(self._layouts[source, item], layout)}
             scores |= {} if back is None else {"cycle_l1": mean_error(back, image)}
             scores |= paired_scores(fake, self._columns[target][item]) if self._paired else {}
             return scores | {name: float(metric(image, fake)) for name, metric in self._metrics.items()}
 
         fakes, per_image = zip(*self._shared(translate, source), strict=True)
+        means = {name: float(np.mean([scores[name] for scores in per_image])) for name in per_image[0]}
+        if not sets:
+            return means
         return {
-            **self._sets.compare(fakes, targets),
-            **_baselines(self._sets.compare(inputs, targets)),
-            "content": self._sets.similarity(inputs, fakes),
-            **{name: float(np.mean([scores[name] for scores in per_image])) for name in per_image[0]},
+            **sets.compare(fakes, real[target]),
+            **_baselines(sets.compare(real[source], real[target])),
+            "content": sets.similarity(real[source], fakes),
+            **means,
         }
 
     def _shared(self, function: Callable[[list[int]], list[T]], domain: str) -> list[T]:
@@ -155,9 +175,18 @@ class ValidationScorer:
         results = _shared(self._cluster, self._score, self._batches)
         return {name: float(np.concatenate([result[name] for result in results]).mean()) for name in results[0]}
 
+    def seconds(self) -> float:
+        return _seconds_of(self)
+
     def _score(self, items: list[int]) -> dict[str, np.ndarray]:
         batch = {name: np.stack([column[item] for item in items]) for name, column in self._columns.items()}
         return {name: np.broadcast_to(values, len(items)) for name, values in self._validate(batch).items()}
+
+
+def _seconds_of(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
 
 
 def _baselines(scores: Mapping[str, float]) -> dict[str, float]:

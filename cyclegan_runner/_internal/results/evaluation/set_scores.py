@@ -19,6 +19,7 @@ from cyclegan_runner._internal.results.evaluation.distances import (
 from cyclegan_runner._internal.results.inference.compiled import Images
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, find_inception
 from cyclegan_runner._internal.services.runs.records import FRECHET_NEEDS
+from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig
 
 
@@ -34,6 +35,8 @@ Vectors = tuple[np.ndarray, ...]  # One image's features in each space, DINOv2's
 class SetScores:
     def __init__(self, settings: EvaluationConfig, xla: bool, count: int) -> None:
         """`count` is the number of images in the smaller set."""
+        if not settings.features:
+            raise UsageError("evaluation.features is null, but these scores need DINOv2's features. Leave the key out.")
         self._inception = (
             [inception.InceptionFeatures(find_inception(settings.inception), xla)] if settings.inception else []
         )

@@ -1,4 +1,4 @@
-"""Warns of inputs that do not suit a model."""
+"""Warns of inputs that do not suit a model, and refuses those whose values it could not see."""
 
 import threading
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.generator import Generator
-from cyclegan_runner._internal.services.pictures.decoded import type_range
-from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Reader
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, foreground_range
+from cyclegan_runner._internal.services.pictures.reader import Readable, Reader, is_ct
 from cyclegan_runner.utils.errors import some_of
 
 _MAX_WARNINGS = 20
@@ -33,22 +33,36 @@ class RangeWatch:
     def __init__(self, trained_on: Intensity) -> None:
         self._trained_on, self._count, self._lock = trained_on, 0, threading.Lock()
 
-    def look_at(self, reader: Reader, pixels: np.ndarray | None = None) -> None:
-        """Warns if the network would see the file as nearly flat or mostly white. Without `pixels` it samples some."""
-        fixed_range = self._trained_on.value_range
-        if self._trained_on.own_range or self._trained_on.is_labels or (reader.is_film and not fixed_range):
+    def look_at(self, source: Readable) -> None:
+        """Raises an ImageError if the network would see next to nothing of the source, and warns if it sees little."""
+        trained_on, reader = self._trained_on, source if isinstance(source, Reader) else source.reader
+        if trained_on.own_range or trained_on.is_labels:
             return
-        values = reader.sampled_values() if pixels is None else pixels
-        if values.dtype == np.uint8 and not fixed_range:  # A dark photo is no mistake.
+        if source.dtype == np.uint8 and not trained_on.value_range:  # A dark photo is no mistake.
             return
-        (low, high), least, most = fixed_range or type_range(values.dtype), float(values.min()), float(values.max())
-        if min(high, most) - max(low, least) < (high - low) / 10 or np.mean(values > high) > 0.5:
+        values = source.sampled_values() if isinstance(source, Reader) else source.values
+        low, high = trained_on.limits if trained_on.value_range else type_range(source.dtype)
+        if low <= values.min() == values.max() <= high:  # A blank picture.
+            return
+        lows, highs = foreground_range(values)
+        least, most = float(np.min(lows)), float(np.max(highs))
+        shared = min(high, most) - max(low, least)
+        is_windowed_ct = bool(trained_on.value_range) and is_ct(reader, values)  # A window clips much on purpose.
+        is_clipped = shared <= 0 or (shared < (most - least) / 4 and not is_windowed_ct)
+        found = f"its values run from {values.min():g} to {values.max():g}, and the model's from {low:g} to {high:g}"
+        if is_clipped or shared < (high - low) * self._least_share(source.dtype, high - low):
+            raise ImageError(f"{found}, so the model would see next to nothing. Rescale it, or train on such files")
+        if shared < (high - low) / 10 and not is_windowed_ct:
             with self._lock:
                 self._count += 1
             if self._count <= _MAX_WARNINGS:
                 ending = " More such files go unnamed." if self._count == _MAX_WARNINGS else ""
-                log.warning(
-                    "%s: its values run from %g to %g, and the model's from %g to %g, so it sees little of the image. "
-                    "Rescale the file, or train with dataset.value_range: auto.%s",
-                    *(reader.path, least, most, low, high, ending),
-                )
+                log.warning("%s: %s, so it sees little of the image.%s", reader.path, found, ending)
+
+    def _least_share(self, dtype: np.dtype, width: float) -> float:
+        """How much of the model's range an input must span. Below that it is on another scale, and not just dark."""
+        if dtype.kind == "f":
+            return 0.002
+        if dtype == self._trained_on.dtype:
+            return 0
+        return 0.002 if self._trained_on.value_range and np.ptp(type_range(dtype)) > width / 10 else 0.1

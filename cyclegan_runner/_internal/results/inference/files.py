@@ -58,7 +58,7 @@ class FileTranslator:
         for job in jobs:
             try:
                 picture = job.opened().picture()
-                self._ranges.look_at(picture.reader, picture.values)
+                self._ranges.look_at(picture)
                 held.append((job, picture))
             except _FAULTS as error:
                 results.append(_failed(job, error))

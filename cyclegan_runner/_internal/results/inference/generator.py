@@ -82,7 +82,7 @@ class Generator:
         if scale == "native":
             return source.grid
         limit = max(1, (_MAX_ENLARGED_PIXELS / math.prod(source.grid.shape[-2:])) ** 0.5)
-        limit = _MAX_ENLARGEMENT if self._view.goes_by_spacing(source.grid) else limit
+        limit = _MAX_ENLARGEMENT if self._view.spacing_for(source.grid) else limit
         return self._view.grid_for(source, most=limit)
 
     def __call__(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
@@ -112,7 +112,9 @@ class Generator:
     def _in_tiles(self, source: Readable, grid: Grid, tile: int) -> Iterator[np.ndarray]:
         """Yields the result as bands of rows. `grid` is the source in the network's pixels."""
         own, intensity, is_file = source.grid, self.source.fitted_to(source), isinstance(source, Reader)
-        source = source if is_file else source.read(grid, nearest=intensity.is_labels)
+        source = (
+            source if isinstance(source, Reader) else source.clipped(intensity).read(grid, nearest=intensity.is_labels)
+        )
         read = functools.partial(network_input, source, grid, intensity=intensity)
 
         def is_foreground(region: Region) -> bool:

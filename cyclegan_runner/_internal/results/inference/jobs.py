@@ -5,15 +5,18 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.names import Outputs, name_results
 from cyclegan_runner._internal.results.inference.record import Record, sha256_of
 from cyclegan_runner._internal.services.folders.listing import list_images, name_pattern
+from cyclegan_runner._internal.services.folders.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
+from cyclegan_runner._internal.services.pictures.stacked import stacked
 from cyclegan_runner._internal.services.runs.superseding import SUPERSEDED
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.errors import UsageError, some_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Job:
 
     @functools.cached_property
     def sha256(self) -> str:
-        return sha256_of(self.opened().files)
+        return sha256_of([*self.opened().files, *self.opened().other_files])
 
     def opened(self) -> Reader:
         if self.reader is None:
@@ -62,7 +65,21 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
     return dict(found.values()), unsupported
 
 
-def plan_jobs(inputs: dict[Path, Path], record: Record, results: dict[str, Intensity], reading: Reading) -> list[Job]:
+def fitting(inputs: dict[Path, Path], named: list[Path], patterns: NamePatterns) -> dict[Path, Path]:
+    """Of a folder that is laid out as the training data was, only the model's domain. Files `named` one by one stay."""
+    kept = {path: name for path, name in inputs.items() if path in named or patterns.hit_anywhere(path)}
+    if kept and (others := [path for path in inputs if path not in kept]):
+        log.info("The model takes %s, so %d other file(s) are skipped: %s.", patterns, len(others), some_of(others, 3))
+    return kept or inputs
+
+
+def plan_jobs(
+    inputs: dict[Path, Path],
+    record: Record,
+    results: dict[str, Intensity],
+    reading: Reading,
+    patterns: NamePatterns | None = None,
+) -> list[Job]:
     """`results` has each result's `Intensity`, by the tag that is added to its name: "" or "_cycle"."""
     opened = open_all(inputs, reading)
     problems = {source: _problem_of(source, reading) for source, reader in opened.items() if reader is None}
@@ -70,6 +87,8 @@ def plan_jobs(inputs: dict[Path, Path], record: Record, results: dict[str, Inten
     for source, reader in opened.items():
         if reader and reader.series and len(reader.files) > 1 and (gap := damaged.get(name_pattern(source))):
             problems[source] = f"its series is skipped, since {gap.name} may be a slice of it. Repair or remove that"
+    if patterns and patterns.stacks:
+        _stack_channels(opened, problems, patterns)
     readers = {source: reader for source, reader in opened.items() if reader and source not in problems}
     outputs = name_results(readers, inputs, results, record)
     sources, out = set(map(os.path.realpath, inputs)), record.file.parent
@@ -78,6 +97,20 @@ def plan_jobs(inputs: dict[Path, Path], record: Record, results: dict[str, Inten
         if os.path.realpath(file) in sources:
             raise UsageError(f"{file} is an input, and would be overwritten. Choose another --out folder.")
     return jobs
+
+
+def _stack_channels(opened: dict[Path, Reader | None], problems: dict[Path, str], patterns: NamePatterns) -> None:
+    """Replaces the files of each picture by one reader, under the first one's name."""
+    readers = {str(path): reader for path, reader in opened.items() if reader and path not in problems}
+    hits = ((name, hit) for name in readers if (hit := patterns.hit_anywhere(name)))
+    for names in patterns.pictures(hits, {name for name, reader in readers.items() if len(reader.files) > 1}).values():
+        first, *others = map(Path, names)
+        try:
+            opened[first] = stacked([readers[name] for name in names])
+        except ImageError as error:
+            problems[first] = str(error)
+        for other in others:
+            del opened[other]
 
 
 def _problem_of(source: Path, reading: Reading) -> str:

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from cyclegan_runner._internal.results.inference.cautions import RangeWatch
 from cyclegan_runner._internal.results.inference.generator import Generator
 from cyclegan_runner._internal.results.inference.saved import Saved, load_model
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding, type_range
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reading
-from cyclegan_runner._internal.services.pictures.single import first_picture, picture_of
+from cyclegan_runner._internal.services.pictures.reader import Readable, Reader, Reading
+from cyclegan_runner._internal.services.pictures.single import one_picture, picture_of
 from cyclegan_runner._internal.services.runs.find_model import find_model
 from cyclegan_runner.utils.errors import UsageError
 
@@ -33,6 +34,7 @@ class ImageTranslator:
 
     def __init__(self, saved: Saved, half: bool = False) -> None:
         self._generator = Generator(saved, half)
+        self._ranges = RangeWatch(self._generator.source)
 
     @classmethod
     def open(
@@ -51,6 +53,8 @@ class ImageTranslator:
     ) -> np.ndarray:
         """Returns a (height, width, channels) array of the input's size, in the target domain's pixel type.
 
+        For the file of a volume or a stack it returns (planes, height, width, channels).
+
         Args:
             pixels: A file's path, a PIL image, or an array of (height, width) or (height, width, channels). Floats
                 run from 0 to 1, unless the model was trained with a `dataset.value_range`.
@@ -61,25 +65,28 @@ class ImageTranslator:
             raise UsageError(f'scale is {scale!r}, but should be "trained" or "native".')
         if tile and tile < 0:
             raise UsageError(f"tile is {tile}, but should be a number of pixels.")
-        picture = as_picture(pixels, self._generator.source, self._generator.reading())
-        return self._generator([picture], scale, tile)[0]
+        try:
+            source = _readable(pixels, self._generator.source, self._generator.reading())
+            self._ranges.look_at(source)
+            if isinstance(source, Reader):
+                return np.stack(list(self._generator.slabs(source, scale, tile)))
+        except ImageError as error:
+            raise UsageError(f"{pixels if isinstance(pixels, str | os.PathLike) else 'the image'}: {error}.") from None
+        return self._generator([source], scale, tile)[0]
 
 
-def as_picture(image: AnyImage, trained_on: Intensity, reading: Reading) -> Picture:
-    """The picture's pixel type then says which values are black and white. If that is unclear, it is refused."""
-    try:
-        if isinstance(image, str | os.PathLike):
-            return first_picture(open_file(Path(os.path.expanduser(image)), reading))
-        if isinstance(image, Image.Image):
-            with decoding():
-                decoded = decode_pillow(image)
-            if image.mode not in ("I", "F"):  # These two may hold any range.
-                return picture_of(decoded, trained_on.channels)
-            image = picture_of(decoded, 1).values
-        return picture_of(_with_known_range(_with_three_axes(image, trained_on), trained_on), trained_on.channels)
-    except ImageError as error:
-        name = image if isinstance(image, str | os.PathLike) else "the image"
-        raise UsageError(f"{name}: {error}.") from None
+def _readable(image: AnyImage, trained_on: Intensity, reading: Reading) -> Readable:
+    """A reader for a volume, and otherwise a picture whose pixel type says which values are black and white."""
+    if isinstance(image, str | os.PathLike):
+        reader = open_file(Path(os.path.expanduser(image)), reading)
+        return reader if reader.plane_count > 1 and not reader.is_film else one_picture(reader)
+    if isinstance(image, Image.Image):
+        with decoding():
+            decoded = decode_pillow(image)
+        if image.mode not in ("I", "F"):  # These two may hold any range.
+            return picture_of(decoded, trained_on.channels)
+        image = picture_of(decoded, 1).values
+    return picture_of(_with_known_range(_with_three_axes(image, trained_on), trained_on), trained_on.channels)
 
 
 def _with_three_axes(picture: ArrayLike, trained_on: Intensity) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.checkpoints import Checkpoints
+from cyclegan_runner._internal.running.callbacks.fitting import FitToMinutes
 from cyclegan_runner._internal.running.callbacks.health import Health
 from cyclegan_runner._internal.running.callbacks.lifecycle import CloseRun, OpenRun, WarnOfUnreadKeys
 from cyclegan_runner._internal.running.callbacks.outputs import FinalModels, Metrics
@@ -24,17 +25,18 @@ def all_callbacks(
 ) -> list[Callback]:
     """The callbacks that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
     config, run = launch.config, launch.run
-    samples = Samples(run)
+    samples, scores = Samples(run), Scores(run, trainer) if config.evaluation.freq else None
     callbacks = [
+        *([FitToMinutes(launch, scores)] if config.trainer.minutes and not launch.plan.checkpoint else []),
         OpenRun(launch),
         *users.values(),
         Limits(launch),
         FolderWatch(run),
         # These write the run folder, and each may read what those before it wrote.
         samples,
-        *([Scores(run, trainer)] if config.evaluation.freq else []),
+        *([scores] if scores else []),
         Metrics(run),
-        Checkpoints(launch.plan, run, users, fingerprint),
+        Checkpoints(launch, users, fingerprint),
         FinalModels(run),
         # These only show what has happened, in any order.
         WarnOfUnreadKeys(launch.plugin_reads),

@@ -12,10 +12,9 @@ from cyclegan_runner._internal.ground.log.secrets import redact_all
 from cyclegan_runner._internal.ground.run_errors import FinalError
 from cyclegan_runner._internal.ground.system.atomic import discard, flush
 from cyclegan_runner._internal.results.inference.saved import card_of
-from cyclegan_runner._internal.running.launch.plan import Plan
+from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs import state as named
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, checkpoints_of
-from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.model_card import best_cards
 from cyclegan_runner._internal.services.step.schedule import base_lr
 from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -25,9 +24,9 @@ from cyclegan_runner.base.callback import Callback, State
 class Checkpoints(Callback):
     every_rank = True  # Each rank holds a part of the image pool.
 
-    def __init__(self, plan: Plan, run: RunFolder, users: dict[str, Callback], fingerprint: str) -> None:
+    def __init__(self, launch: Launch, users: dict[str, Callback], fingerprint: str) -> None:
         """`users` are the user's callbacks, whose state is saved too. `fingerprint` is the data set's."""
-        self._plan, self._run, self._users, self._fingerprint = plan, run, users, fingerprint
+        self._launch, self._run, self._users, self._fingerprint = launch, launch.run, users, fingerprint
 
     def on_start(self, trainer: BaseTrainer) -> None:
         # With the graphs, a checkpoint's models can be opened without the code that built them.
@@ -51,9 +50,9 @@ class Checkpoints(Callback):
         else:
             checkpoint = Checkpoint.at_step(self._run, progress.step)
         documents = {
-            "config": redact_all(self._plan.config.model_dump(mode="json")),
+            "config": redact_all(self._launch.plan.config.model_dump(mode="json")),
             "launch": {
-                "history": redact_all(self._plan.history),
+                "history": redact_all(self._launch.plan.history),
                 "data": self._fingerprint,
                 "split": trainer.data_loader.split_record(),
                 "lr": base_lr(trainer.model),

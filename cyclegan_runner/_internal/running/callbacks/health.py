@@ -13,7 +13,8 @@ from cyclegan_runner._internal.results.evaluation.symptoms import (
     is_unchanged,
     is_worsening,
 )
-from cyclegan_runner._internal.running.callbacks.samples import ROWS, Samples
+from cyclegan_runner._internal.running.callbacks.samples import Samples
+from cyclegan_runner._internal.running.callbacks.sheet import ROWS
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
 from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring

@@ -8,7 +8,7 @@ from cyclegan_runner.base.callback import Callback
 
 
 class OpenRun(Callback):
-    """The first callback, so that the others find the run folder ready."""
+    """It comes before the callbacks that write, so that they find the run folder ready."""
 
     every_rank = True
 

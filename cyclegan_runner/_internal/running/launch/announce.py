@@ -30,6 +30,8 @@ def where_and_warnings(plan: Plan) -> None:
     log.info("%s: host %s, folder %s, pid %d", run.name, socket.gethostname(), shown(run.path), os.getpid())
     if plan.finished:
         log.info("This run has finished. To train on, raise trainer.num_epochs.")
+    for line in plan.survey.lines() if plan.survey else ():
+        log.info("%s", line)
     for warning in keys_without_effect(config).values():
         log.warning("%s", warning)
     warn_of_flattering_scores(config)

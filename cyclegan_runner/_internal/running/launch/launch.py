@@ -109,6 +109,12 @@ class Launch:
     def cluster(self) -> "Cluster":
         return connect_for(self.request.config, self.request.cpu)
 
+    def set_steps_per_epoch(self, steps: int) -> None:
+        """Before `open`. The loader, the model and the trainer share `config`, so that is changed in place."""
+        self.request = self.plan.request.filled_in("trainer", steps_per_epoch=steps)
+        self.plan = dataclasses.replace(self.plan, request=self.request)
+        vars(self.config.trainer)["steps_per_epoch"] = steps
+
     def open(self, trainer: "BaseTrainer[Any]") -> None:
         """Takes the run folder and sends `started`. Nothing is written before this. All ranks call it together."""
         if self.link.has_ended:

@@ -24,6 +24,7 @@ from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, checkpoints_of, newest_whole
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config
@@ -44,6 +45,8 @@ class Plan:
     changes: Changes = field(default_factory=dict)
     split: Any = None
     """The loader's `split_record` in the checkpoint. None if the config now names other training data."""
+    survey: Survey | None = None
+    """Only a fresh start has one. A resume takes what it chose from the checkpoint's config."""
 
     @property
     def config(self) -> Config:
@@ -77,7 +80,7 @@ def plan(request: Request) -> Plan:
     earlier_launch, was_finished = (status.launch, status.state == "finished") if status else (None, False)
     checkpoint = _find_checkpoint(run, request.checkpoint) or _find_checkpoint(run, request.fork or "0")
     if checkpoint is None:
-        check_names(request.config)
+        _refuse_before_the_survey(request)
         finished = was_finished and request.checkpoint == "auto"
         if finished and status and request.config.trainer.num_epochs > status.num_epochs:
             raise UsageError(
@@ -85,7 +88,10 @@ def plan(request: Request) -> Plan:
                 f"continue to trainer.num_epochs={request.config.trainer.num_epochs}. To start from its generators, "
                 f"give a new exp.name and {shlex.quote(override('model.pretrained', str(run.path)))}"
             )
-        return Plan(_with_privacy_decided(request), first_history(request), earlier_launch, finished=finished)
+        request, survey = (request, None) if finished else surveyed(request)
+        check_names(request.config)
+        request = _with_privacy_decided(request)
+        return Plan(request, first_history(request), earlier_launch, finished=finished, survey=survey)
 
     request, history, changes = resumed(checkpoint, request)
     check_names(request.config)
@@ -98,6 +104,14 @@ def plan(request: Request) -> Plan:
     return Plan(
         _with_privacy_decided(request), history, earlier_launch, checkpoint, continues, finished, changes, split
     )
+
+
+def _refuse_before_the_survey(request: Request) -> None:
+    """Finds the mistakes that are quicker to find than it is to look at the data."""
+    if not request.config.exp.auto:
+        check_names(request.config)
+    if request.config.trainer.minutes and tree.get(request.overrides, "trainer.steps_per_epoch", "auto") != "auto":
+        raise UsageError("trainer.minutes (--minutes) sets trainer.steps_per_epoch. Give only one of the two.")
 
 
 def folder_for(request: Request) -> RunFolder:

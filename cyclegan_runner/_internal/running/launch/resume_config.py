@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, TypedDict
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.defaults import SURVEYED, resolve
 from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.config.stored import as_stored
@@ -27,8 +27,9 @@ _SHAPES = (
     *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
     "model.discriminator.optimizer",
 )
+_SPLIT = ("dataset.val_fraction", "dataset.test_fraction", "dataset.splits_may_overlap")
 _DECAY_START = ("trainer", "decay_start_epoch")
-TRAINING_DATA = ("dataset.path", "dataset.train_a", "dataset.train_b")
+TRAINING_DATA = ("dataset.path", "dataset.train_a", "dataset.train_b", "dataset.match.a", "dataset.match.b")
 
 Changes = dict[str, tuple[Any, Any]]  # Each changed key's old and new value.
 
@@ -66,6 +67,7 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
             gone = dict(tree.leaves(known)).keys() - dict(tree.leaves(request.from_file)).keys()
             # Without its `use`, a plugin such as trainer.callbacks.NAME goes as a whole, with its options.
             removed |= {key[:3] if key[3:] == ("use",) and "options" not in key else key for key in gone}
+            removed -= {tuple(key.split(".")) for key in SURVEYED}  # No survey runs again, to choose another value.
         files[request.source] = request.from_file
 
     asked = layer(tree.without(edited, *request.deleted), request.overrides)
@@ -101,7 +103,11 @@ def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> Non
         change = f"{key} is {old} in {checkpoint.path}, and {new} now"
         if key in _SHAPES:
             raise UsageError(f"{change}, so the stored state would not fit. Undo that, or start a new exp.name.")
-        if key in ("dataset.val_fraction", "dataset.splits_may_overlap") and changes.keys().isdisjoint(TRAINING_DATA):
+        if key == "trainer.minutes":
+            raise UsageError(
+                f"{change}. A run keeps the schedule that it began with. To train on, raise trainer.num_epochs."
+            )
+        if key in _SPLIT and changes.keys().isdisjoint(TRAINING_DATA):
             raise UsageError(
                 f"{change}. A run keeps its split, or it would be scored on files that it has trained on. "
                 "Undo that, or start a new run."

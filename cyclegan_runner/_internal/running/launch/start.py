@@ -37,6 +37,7 @@ class Start:
         self._plan, self._devices = plan, trainer.cluster.description
         self._began = supervision.began if supervision else time.time()
         self._summary, self._shortage = announce.summary(plan, trainer), CheckpointUse.of(trainer).shortage(plan.run)
+        self._loader = trainer.data_loader
         self._is_private = plan.config.notify.private is True
         earlier = Status.read(plan.run) if plan.continues else None
         self.status = Status(
@@ -71,6 +72,8 @@ class Start:
         self.status.write(run)
         try:
             self._write_config(run)
+            if self._plan.survey:
+                write_json(run.survey, redact_all(self._plan.survey.document(self._loader.held_out_cases())))
             hosts = list(dict.fromkeys(rank["host"] for rank in self.status.ranks))
             write_json(run.environment, describe_environment(hosts, self._devices))
             run.rank_log(0).parent.mkdir(exist_ok=True)

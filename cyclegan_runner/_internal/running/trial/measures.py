@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.running.callbacks.samples import sheet_columns
+from cyclegan_runner._internal.running.callbacks.sheet import sheet_columns
 from cyclegan_runner._internal.running.launch.disk import CheckpointUse
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback

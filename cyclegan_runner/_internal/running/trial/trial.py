@@ -32,6 +32,7 @@ def try_steps(config: Config, cluster: Cluster) -> None:
     log.info("  First step: %s, with compiling", duration(time.monotonic() - began))
     seconds = seconds_per_step(trainer)
     log.info("  Speed: %.3g s per step, %.3g images/s", seconds, trainer.global_batch / seconds)
+    steps = round(60 * config.trainer.minutes / seconds) if config.trainer.minutes else steps
     log.info("  Duration: %s for %s steps, without saving and scoring", duration(steps * seconds), f"{steps:,}")
     gpu, host = (max(peaks) for peaks in zip(*cluster.gather(peak_memory()), strict=True))
     on_gpu = f"{size(gpu)} on each GPU, and " if gpu else ""

@@ -52,7 +52,7 @@ class HubModel:
 DINOV2 = HubModel(
     "dinov2",
     "evaluation.features",
-    EvaluationConfig().features,
+    str(EvaluationConfig().features),
     Path("datasets/dinov2-small"),
     "scores need DINOv2's weights",
     " Or turn scores off with evaluation.freq=0.",

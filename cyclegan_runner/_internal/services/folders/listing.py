@@ -1,7 +1,9 @@
 """Finds the images in a folder and its sub-folders."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from cyclegan_runner._internal.services.pictures.formats.table import (
     formats_of,
     suffix_of,
 )
+from cyclegan_runner._internal.services.pictures.formats.text_header import TextHeader, has_text_header
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.errors import UsageError, some_of
 
@@ -43,11 +46,20 @@ def list_images(folder: Path) -> Listing:
     listing = Listing(folder)
     others: list[str] = []
     _walk(listing, others, "", ancestors=frozenset())
+    data_files = set(_data_files(listing))
+    listing.images = sorted(name for name in listing.images if name not in data_files or has_text_header(name))
     patterns = set(map(name_pattern, listing.images)) if others else set()
-    listing.images.sort()
-    listing.damaged = sorted(name for name in others if name_pattern(name) in patterns)
-    listing.unsupported = sorted(set(listing.unsupported).difference(listing.damaged))
+    listing.damaged = sorted(name for name in others if name_pattern(name) in patterns and name not in data_files)
+    listing.unsupported = sorted(set(listing.unsupported).difference(listing.damaged, data_files))
     return listing
+
+
+def _data_files(listing: Listing) -> Iterator[str]:
+    """The files that hold the voxels of a header such as an `.mhd`. They are read through that."""
+    for name in filter(has_text_header, listing.images):
+        with contextlib.suppress(OSError):
+            if (listing.folder / name).is_file() and (data_file := TextHeader(listing.folder / name).data_file):
+                yield os.path.normpath(os.path.join(os.path.dirname(name), data_file))
 
 
 def name_pattern(path: str | Path) -> tuple[str, str]:

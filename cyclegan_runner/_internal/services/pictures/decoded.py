@@ -57,7 +57,7 @@ def finished(decoded: Decoded, channels: int) -> np.ndarray:
         raise ImageError(f"has {decoded.pixels.dtype} pixels")
     if decoded.pixels.dtype.kind == "f" and not np.isfinite(decoded.pixels).all():
         raise ImageError("holds NaN or infinite values")
-    return _upright(_with_channels(_in_srgb(decoded), channels), decoded.orientation)
+    return upright(_with_channels(_in_srgb(decoded), channels), decoded.orientation)
 
 
 @functools.cache
@@ -72,6 +72,28 @@ def cast(values: np.ndarray, dtype: np.dtype[Any] | str) -> np.ndarray:
         return values.astype(dtype)
     exact = values.astype(np.float64) if np.dtype(dtype).itemsize > 2 else values
     return np.clip(np.rint(exact), *type_range(dtype)).astype(dtype)
+
+
+def rescaled(values: np.ndarray, dtype: np.dtype[Any] | str) -> np.ndarray:
+    """Converts to a pixel type, so that 0 stays 0 and white stays white."""
+    return (
+        values if values.dtype == dtype else cast(values * (type_range(dtype)[1] / type_range(values.dtype)[1]), dtype)
+    )
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Undoes the eight EXIF orientations."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+
+
+def transparency(decoded: Decoded) -> np.ndarray | None:
+    """The alpha channel, upright. None if all is opaque."""
+    alpha = decoded.pixels[..., -1:]
+    return upright(alpha, decoded.orientation) if decoded.alpha and alpha.min() < type_range(alpha.dtype)[1] else None
 
 
 def _in_srgb(decoded: Decoded) -> Decoded:
@@ -124,12 +146,3 @@ def _with_channels(decoded: Decoded, wanted: int) -> np.ndarray:
     if colour.shape[2] == wanted:
         return colour
     return np.repeat(colour, 3, axis=2) if wanted == 3 else cast((colour @ _LUMA)[..., None], dtype)
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Undoes the eight EXIF orientations."""
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels

@@ -119,14 +119,23 @@ class Grid:
 
     def region_of(self, other: "Grid") -> Region:
         """Where another grid lies, in this one's pixels. Its axes must run the same way as this one's."""
-        relative = other.affine.copy()
-        relative[:, -1] -= self.affine[:, -1]
-        rows = (self._world_to_pixels @ relative).tolist()
+        rows = other.map_to(self).tolist()
         starts, steps = [row.pop() for row in rows], [row.pop(axis) for axis, row in enumerate(rows)]
         if min(steps) <= 0 or max(abs(sideways) for row in rows for sideways in row) > _ROUNDING:
             raise ValueError("the two grids are turned against each other")
         stops = (start + step * side for start, step, side in zip(starts, steps, other.shape, strict=True))
         return Region(tuple(map(_snapped, starts)), tuple(map(_snapped, stops)))
+
+    def map_to(self, other: "Grid") -> np.ndarray:
+        """The (axes, axes + 1) matrix from a position in this grid's pixels to the same place in the other's."""
+        relative = self.affine.copy()
+        relative[:, -1] -= other.affine[:, -1]
+        return np.asarray(other._world_to_pixels @ relative)  # noqa: SLF001
+
+    def box_around(self, other: "Grid") -> Region:
+        """The smallest box, in this grid's pixels, that holds all of another grid, which may be turned against it."""
+        corners = np.array(list(itertools.product(*((0, side) for side in other.shape), [1]))) @ other.map_to(self).T
+        return Region(tuple(corners.min(axis=0).tolist()), tuple(corners.max(axis=0).tolist()))
 
     def matches(self, other: "Grid") -> bool:
         """Whether both have one shape, and each pixel lies within half a pixel of its counterpart."""

@@ -1,7 +1,8 @@
 """Between the values in a file and the −1…1 that a network sees."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,13 +12,18 @@ if TYPE_CHECKING:
     from cyclegan_runner._internal.services.pictures.reader import Readable
 
 
+Bound = float | tuple[float, ...]  # One value for all channels, or one for each.
+Range = tuple[Bound, Bound]  # Low and high.
+_MOST_MEASURED = 2**20  # Of each channel's values, for its percentiles.
+
+
 @dataclass(frozen=True)
 class Intensity:
     """What the values of one domain's pictures mean. Model cards store these fields, under these names."""
 
     channels: int = 3
     dtype: str = "uint8"
-    value_range: tuple[float, float] | None = None
+    value_range: Range | None = None
     """The values that become −1 and 1. None means black and white in each file's own pixel type."""
     own_range: bool = False
     """Each input is scaled by its own percentiles. `value_range` is then a typical file's, and is used for results."""
@@ -25,6 +31,16 @@ class Intensity:
     """For label maps: the colour of each class."""
     data_channels: bool = False
     """The channels are measurements, such as stains or bands, and not red, green, blue and alpha."""
+    per_channel: bool = False
+    """With `own_range`: each channel is scaled apart, by the percentiles of its foreground."""
+    meaning: Mapping[str, Any] = field(default_factory=dict)
+    """What the domain's files say that their values are: the entries of `Reader.meaning` that most of them share."""
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value of a result, in any channel."""
+        low, high = self.value_range or type_range(self.dtype)
+        return float(np.min(low)), float(np.max(high))
 
     @property
     def is_labels(self) -> bool:
@@ -32,18 +48,26 @@ class Intensity:
 
     def fitted_to(self, source: "Readable") -> "Intensity":
         """With the range fixed for one picture or file, so that all its parts are scaled alike."""
-        value_range = source.percentiles if self.own_range else self.value_range or type_range(source.dtype)
-        return replace(self, value_range=value_range, own_range=False)
+        if self.own_range:
+            value_range = source.foreground_range if self.per_channel else source.percentiles
+            return replace(self, value_range=value_range, own_range=False)
+        return self if self.value_range else replace(self, value_range=type_range(source.dtype))
+
+    def clipped(self, pixels: np.ndarray) -> np.ndarray:
+        """Call it before resampling, or a step far outside the range, such as a CT's padding, rings into the range."""
+        low, high = np.array(self.value_range or type_range(pixels.dtype), np.float32)
+        black, white = type_range(pixels.dtype) if pixels.dtype.kind != "f" else (-np.inf, np.inf)
+        return pixels if (low <= black).all() and (high >= white).all() else np.clip(pixels, low, high)
 
     def to_network(self, pixels: np.ndarray) -> np.ndarray:
-        low, high = self.value_range or type_range(pixels.dtype)
+        low, high = np.array(self.value_range or type_range(pixels.dtype), float)
         values = pixels.astype(np.float32)
         values -= np.float32((low + high) / 2)
         values *= np.float32(2 / (high - low))
         return np.clip(values, -1, 1, out=values)
 
     def from_network(self, values: np.ndarray) -> np.ndarray:
-        low, high = self.value_range or type_range(self.dtype)
+        low, high = np.array(self.value_range or type_range(self.dtype), float)
         pixels = (np.clip(values, -1, 1) + 1) * np.float32((high - low) / 2) + np.float32(low)
         return cast(_nearest_class(pixels, np.array(self.classes)) if self.classes else pixels, self.dtype)
 
@@ -62,6 +86,28 @@ def percentile_range(values: np.ndarray) -> tuple[float, float]:
     if low == high:
         low, high = float(values.min()), float(values.max())
     return low, high if high > low else low + max(1, abs(low))
+
+
+def foreground_range(pixels: np.ndarray) -> Range:
+    """Each channel's low and high, which neither an outlier nor padding moves. `pixels` is (…, channels)."""
+    pixels = pixels.reshape(-1, pixels.shape[-1])
+    lows, highs = zip(*map(_foreground_range, pixels[:: len(pixels) // _MOST_MEASURED | 1].T), strict=True)
+    return lows, highs
+
+
+def _foreground_range(values: np.ndarray) -> tuple[float, float]:
+    # Padding and background are 0, or the value that one end of the histogram has.
+    inner = values[~np.isin(values, [0, *_trimmed_ends(values)])]
+    low, high = _trimmed_ends(inner) if inner.size else (0, 0)
+    if low == high:  # A picture of a few flat values.
+        low, high = percentile_range(values)
+    # Magnitudes start at 0. That keeps a background of 0 apart from the darkest tissue, whether or not there is any.
+    return 0 if 0 < low < high / 2 else low, high
+
+
+def _trimmed_ends(values: np.ndarray) -> tuple[float, float]:
+    """The 0.1st and 99.9th percentiles, rounded inwards to values that occur."""
+    return float(np.percentile(values, 0.1, method="higher")), float(np.percentile(values, 99.9, method="lower"))
 
 
 def as_rgb(values: np.ndarray) -> np.ndarray:

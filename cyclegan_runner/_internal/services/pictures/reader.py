@@ -5,10 +5,11 @@ import functools
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from types import MappingProxyType
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ChannelError, Decoded, ImageError, decoding, finished
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
-from cyclegan_runner._internal.services.pictures.intensity import Intensity, percentile_range
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range, foreground_range, percentile_range
 from cyclegan_runner._internal.services.pictures.resampling import pixels_needed, resample
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 
@@ -39,6 +40,7 @@ class Reading:
     pages: str = "auto"  # Or "fitting": pages are channels if that gives the wanted number, and otherwise slices.
     slice_axis: str | int = "auto"
     skip_formats: tuple[str, ...] = ()
+    calibrate: bool = True
     must_cover: Shape | None = None  # A large photo may be decoded at a lower resolution that still covers this.
     cache: Cache = field(default_factory=Cache)
 
@@ -63,15 +65,26 @@ class Picture:
     """It is a window of a slide or scene."""
     foreground: float = 1
     """The share of such a window that shows something, and not glass or no-data."""
+    content: Region | None = None
+    """The part of a scan's slice that training should look at, in shares of its sides."""
 
     @property
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
-    @property
+    @functools.cached_property
     def percentiles(self) -> tuple[float, float]:
         """A photo's own. A slice, frame or window has those of its whole file."""
         return percentile_range(self.values) if self.reader.is_plain and not self.is_scene else self.reader.percentiles
+
+    @functools.cached_property
+    def foreground_range(self) -> Range:
+        """Like `percentiles`, but for each channel."""
+        is_own = self.reader.is_plain and not self.is_scene
+        return foreground_range(self.values) if is_own else self.reader.foreground_range
+
+    def clipped(self, intensity: Intensity) -> "Picture":
+        return replace(self, values=intensity.clipped(self.values))
 
     def read(self, on: Grid, *, nearest: bool = False) -> "Picture":
         """This picture, or a part of it, resampled to the grid `on`. Labels and masks need `nearest`."""
@@ -93,6 +106,9 @@ class Reader(ABC):
     axes = "YX"  # For people.
     series: Hashable = None  # The same for all files that `join` into one volume.
     series_id = patient = ""  # A DICOM header's ids. They keep splits apart, and are never shown or stored.
+    # What the values are, as JSON: a modality, channel names. Models store it, so it holds nothing personal.
+    meaning: Mapping[str, Any] = MappingProxyType({})
+
     is_plain = False  # One picture in one file.
     is_scene = False  # A slide or map, which is read in windows.
     is_film = False  # A video or animation.
@@ -100,6 +116,7 @@ class Reader(ABC):
     has_absolute_units = False
     skips_empty = False  # Training leaves out its planes of one flat value.
     can_be_recut = False  # It follows `Reading.slice_axis`.
+    other_files: Sequence[Path] = ()  # Files that are read besides `files`, and have no result of their own.
     run_length = 1  # How many planes in a row cost little more to decode than one.
 
     def __init__(self, path: Path, reading: Reading) -> None:
@@ -165,20 +182,29 @@ class Reader(ABC):
         return number, ", ".join(f"{name} {n // 2 + 1} of {n}" for name, n in reversed(self.stack) if n > 1)
 
     def sampled_values(self) -> np.ndarray:
-        """Values from all over the file: every one, unless the file is large."""
+        """(pixels, channels) from all over the file: every pixel, unless the file is large."""
         numbers = range(0, self.plane_count, math.ceil(self.plane_count / _SAMPLED_PLANES))
         step = (1 + len(numbers) * math.prod(self.plane_shape) // _SAMPLED_PIXELS) | 1  # Odd, to visit all columns.
         planes = (picture.values for picture in self.pictures(numbers))
-        return np.concatenate([plane.reshape(-1, plane.shape[2])[::step].flatten() for plane in planes])
+        return np.concatenate([plane.reshape(-1, plane.shape[2])[::step].copy() for plane in planes])
 
     @functools.cached_property
     def percentiles(self) -> tuple[float, float]:
         return percentile_range(self.sampled_values())
 
     @functools.cached_property
+    def foreground_range(self) -> Range:
+        return foreground_range(self.sampled_values())
+
+    @functools.cached_property
     def dtype(self) -> np.dtype:
         """The type of the decoded pixels, which is not always the type in the header."""
         return self.read(self.grid.part(Region.of([1] * len(self.grid.shape)))).dtype
+
+    @property
+    def own_channels(self) -> int:
+        """As stored, but without transparency."""
+        return self.channels - (self.channels in (2, 4) and not self.has_data_channels)
 
     def with_channels(self, channels: int) -> Self:
         """A reader of the same file that converts to another number of channels."""
@@ -208,3 +234,31 @@ class Reader(ABC):
 
 
 Readable = Reader | Picture
+
+
+class Derived(Reader):
+    """Shows another reader's file in another way. It is described as that file is, and results take its form."""
+
+    def __init__(self, source: Reader) -> None:
+        super().__init__(source.path, source.reading)
+        self.source = source
+        described = "kind grid channels stack axes meaning files other_files series series_id patient run_length"
+        flags = "is_scene is_film has_data_channels has_absolute_units skips_empty can_be_recut"
+        for name in f"{described} {flags}".split():
+            setattr(self, name, getattr(source, name))
+
+    def result_suffix(self, target: Intensity) -> str | None:
+        return self.source.result_suffix(target)
+
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        self.source.write(paths, slabs, target)
+
+
+def is_ct(reader: Reader, values: np.ndarray) -> bool:
+    """Only DICOM names its modality. Among other scans, only CT has much air near −1000 and tissue near 0."""
+    if modality := reader.meaning.get("modality"):
+        return modality == "CT" and values.dtype != np.uint8  # Eight bits are a picture of a CT, without its units.
+    if reader.is_scene or values.shape[-1] > 1 or values.dtype.kind == "u":
+        return False
+    air, tissue, bone = (np.mean(np.abs(values - np.float32(middle)) <= 100) for middle in (-1000, 0, 1000))
+    return bool(air > max(0.005, 3 * bone) and tissue > 0.002)

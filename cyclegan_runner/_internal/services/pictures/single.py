@@ -18,23 +18,27 @@ from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 __all__ = ["ImageError", "read_image"]
 
 
-def read_image(path: str | os.PathLike[str], channels: int = 3, max_megapixels: float = MAX_MEGAPIXELS) -> np.ndarray:
+def read_image(
+    path: str | os.PathLike[str], channels: int = 3, max_megapixels: float = MAX_MEGAPIXELS, plane: int | None = None
+) -> np.ndarray:
     """Reads an image file as an upright (height, width, channels) array, in the file's own pixel type.
 
     The content decides the format, and not the name. Grey, colour and transparency are converted to `channels`.
-    Of a stack, a volume or a video it reads the first plane, with a warning.
+    For a stack or a volume, `plane` must say which to read. Of a video it reads the first frame by default, and warns.
     Raises `ImageError` for a file that is damaged, cannot have that many channels, or is over `max_megapixels`.
     """
-    return first_picture(open_file(Path(path), Reading(channels, max_megapixels, pages="fitting"))).values
+    return one_picture(open_file(Path(path), Reading(channels, max_megapixels, pages="fitting")), plane).values
 
 
-def first_picture(reader: Reader) -> Picture:
-    if reader.plane_count > 1:
+def one_picture(reader: Reader, plane: int | None = None) -> Picture:
+    count = reader.plane_count
+    if plane is None and count > 1 and reader.is_film:
         log.warning(
-            "%s has %d slices or frames, and only the first is read. The translate command takes them all.",
-            *(reader.path, reader.plane_count),
+            "%s has %d frames, and only the first is read. The translate command takes all.", reader.path, count
         )
-    return reader.picture()
+    elif (plane is None and count > 1) or not 0 <= (plane or 0) < count:
+        raise ImageError(f"has {count} plane(s). Say which to read, from plane=0 to plane={count - 1}")
+    return reader.picture(plane or 0)
 
 
 def picture_of(pixels: np.ndarray | Decoded, channels: int) -> Picture:

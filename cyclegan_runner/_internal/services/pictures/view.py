@@ -7,7 +7,7 @@ import numpy as np
 
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Readable
+from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
 
 
 @dataclass(frozen=True)
@@ -24,30 +24,39 @@ class View:
     """The width of a pixel as the network sees it, in `unit`."""
     unit: str = ""
 
-    def goes_by_spacing(self, grid: Grid) -> bool:
-        return bool(self.spacing) and grid.unit == self.unit
+    def spacing_for(self, grid: Grid) -> float | None:
+        """`spacing` in the grid's unit. None if the view or the grid has no size, or they cannot be compared."""
+        factor = 1 if grid.unit == self.unit else 1000 if (self.unit, grid.unit) == ("mm", "µm") else None
+        return self.spacing * factor if self.spacing and factor else None
 
     def factor_for(self, source: Readable, zoom: float = 1) -> float:
-        """How many of the network's pixels span one of the file's. A picture then covers `zoom` times the patch."""
-        if self.spacing and self.goes_by_spacing(source.grid):
-            return source.grid.spacing[-1] / self.spacing
+        """How many of the network's pixels are as wide as one of the file's. `zoom` enlarges pictures further."""
+        if spacing := self.spacing_for(source.grid):
+            return zoom * source.grid.spacing[-1] / spacing
         if source.is_scene:
             return self.scene_factor
         return zoom * cover_factor(source.grid.shape, self.patch) if self.covers_patch and self.patch else 1
 
     def grid_for(self, source: Readable, zoom: float = 1, most: float = math.inf) -> Grid:
         """The whole of the source, in the network's pixels. It is enlarged `most` times at most."""
-        return source.grid.scaled(min(self.factor_for(source, zoom), most))
+        grid, factor = source.grid, min(self.factor_for(source, zoom), most)
+        if not self.spacing_for(grid):
+            return grid.scaled(factor)
+        factors = min(factor * grid.spacing[-2] / grid.spacing[-1], most), factor  # The network's pixels are square.
+        plane = (max(1, round(side * each)) for side, each in zip(grid.shape[-2:], factors, strict=True))
+        return grid.resized((*grid.shape[:-2], *plane))
 
 
 def network_input(source: Readable, grid: Grid, region: Region, intensity: Intensity) -> np.ndarray:
     """A region of `grid` in −1…1, resampled once from the source. Beyond the grid's far edges it is mirrored."""
-    inside = region.within(grid.shape)
+    inside, intensity = region.within(grid.shape), intensity.fitted_to(source)
+    if isinstance(source, Picture) and grid.shape != source.grid.shape:
+        source = source.clipped(intensity)
     pixels = source.read(grid.part(inside), nearest=intensity.is_labels).values
     if inside != region:
         beyond = [(0, wanted - found) for wanted, found in zip(region.shape, inside.shape, strict=True)]
         pixels = np.pad(pixels, [*beyond, (0, 0)], mode="symmetric")
-    return intensity.fitted_to(source).to_network(pixels)
+    return intensity.to_network(pixels)
 
 
 def cover_factor(shape: Shape, patch: Shape) -> float:

@@ -31,6 +31,7 @@ class RunFolder:
     metrics = _Inside("metrics.jsonl")
     health = _Inside("health.json")
     scoring = _Inside("scoring.json")
+    survey = _Inside("survey.json")
     report = _Inside("report.html")
     log = _Inside("train.log")
     detached_output = _Inside("logs/output.log")

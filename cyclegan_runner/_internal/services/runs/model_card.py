@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cyclegan_runner._internal.ground.system.stored import Document, fields_of, parse_stored, stamped
+from cyclegan_runner._internal.ground.system.stored import Document, Upgrades, fields_of, parse_stored, stamped
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 if TYPE_CHECKING:  # They load NumPy, which `status` and the watchdog do without.
@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # They load NumPy, which `status` and the watchdog do without
     from cyclegan_runner._internal.services.pictures.view import View
 
 _MEMBER = "cyclegan_runner.json"
+# Format 2 only adds entries, but a release that ignored them would scale its inputs wrongly.
+_UPGRADES: Upgrades = [lambda card: card]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,12 @@ class Card:
     @property
     def reading(self) -> dict[str, Any]:
         """The options of the `Reading` that the training files were read with."""
-        return dict(self.from_loader.get("reading", {"pages": "fitting"}))
+        return {"calibrate": False, **self.from_loader.get("reading", {"pages": "fitting"})}
+
+    @property
+    def match(self) -> list[str]:
+        """The patterns that the names of the input's training files had, if `dataset.match` chose them."""
+        return list(self.from_loader.get("match", ()))
 
     def intensities(self, channels_in: int, channels_out: int) -> tuple["Intensity", "Intensity"]:
         """Of the source domain and the target domain. If the card has none: 8 bits, with the network's channels."""
@@ -78,7 +85,7 @@ def describe_data(view: "View", source: "Intensity", target: "Intensity") -> Doc
 
 def add_card(model_file: Path, card: Card) -> None:
     with zipfile.ZipFile(model_file, "a") as archive:
-        archive.writestr(_MEMBER, json.dumps(stamped(card.document()), indent=2))
+        archive.writestr(_MEMBER, json.dumps(stamped(card.document(), _UPGRADES), indent=2))
 
 
 def read_card(model_file: Path) -> Card:
@@ -88,7 +95,7 @@ def read_card(model_file: Path) -> Card:
             text = archive.read(_MEMBER)
     except (KeyError, ValueError, zipfile.BadZipFile):
         return Card()
-    return Card.parse(parse_stored(text, model_file))
+    return Card.parse(parse_stored(text, model_file, _UPGRADES))
 
 
 def best_cards(run: RunFolder) -> dict[str, Card]:

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image, ImageSequence
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
-from cyclegan_runner._internal.services.pictures.decoded import Decoded
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, rescaled
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.photo import Photo
 from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow, open_any_size
@@ -39,10 +39,19 @@ class Animation(Photo):
         return f".{self._format.lower()}"
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
-        first, *others = (Image.fromarray(target.for_display(plane)) for plane in slabs)
+        frames, options = [Image.fromarray(target.for_display(plane)) for plane in slabs], dict[str, Any]()
+        alphas = self._alphas_for(target)
+        if any(alpha is not None for alpha in alphas):
+            for frame, alpha in zip(frames, alphas, strict=True):
+                frame.putalpha(255 if alpha is None else Image.fromarray(rescaled(alpha[..., 0], "uint8")))
+            if self._format == "GIF":
+                options["disposal"] = 2  # Or each frame would show through the next.
         with self.path.open("rb") as file:
             image = open_any_size(file)
-            loop = {"loop": image.info["loop"]} if "loop" in image.info else {}
+            if "loop" in image.info:
+                options["loop"] = image.info["loop"]
             durations = [frame.copy().info.get("duration", 0) for frame in ImageSequence.Iterator(image)]
         with atomically(paths[0]) as partial:
-            first.save(partial, self._format, save_all=True, append_images=others, duration=durations, **loop)
+            frames[0].save(
+                partial, self._format, save_all=True, append_images=frames[1:], duration=durations, **options
+            )

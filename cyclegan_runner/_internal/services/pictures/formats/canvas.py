@@ -57,15 +57,12 @@ class Canvas(Reader):
         return np.array([[self._foreground(*probe) for probe in row] for row in self._probes(level)])
 
     def sampled_values(self) -> np.ndarray:
-        return self._sampled_pixels().ravel()
-
-    def _sampled_pixels(self) -> np.ndarray:
         found = np.concatenate([pixels[~missing] for row in self._probes(0) for pixels, missing in row])
         return found if found.size else np.zeros((1, self.reading.channels), found.dtype)
 
     @functools.cached_property
     def _median(self) -> np.ndarray:
-        return np.asarray(np.median(self._sampled_pixels(), axis=0))
+        return np.asarray(np.median(self.sampled_values(), axis=0))
 
     def _probes(self, level: int) -> list[list[tuple[np.ndarray, np.ndarray]]]:
         """Divides a level into cells, and reads the middle of each. In a small file, that is the whole cell."""
@@ -98,5 +95,5 @@ class Canvas(Reader):
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         yield Decoded(self.read(self.grid).values)
 
-    def result_suffix(self, target: Intensity) -> str:
+    def result_suffix(self, target: Intensity) -> str | None:
         return ".tif"

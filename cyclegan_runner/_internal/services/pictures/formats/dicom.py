@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,10 @@ from cyclegan_runner._internal.services.pictures.formats.dicom_placement import 
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, NoImageError, Reader, Reading, Slabs
 
+# PET units that mean the same in every scan, unlike counts: activity, SUV, metabolism, flow and attenuation.
+_ABSOLUTE_PET_UNITS = frozenset("BQML GML CM2ML MGMINML UMOLMINML UMOLML MLMING MLMINML MLG MLML 1CM".split())
+_SCOUT = re.compile("locali[sz]er|scout|^survey", re.IGNORECASE)  # MR scanners tell of a scout only in its name.
+
 
 class Dicom(Reader):
     kind = "DICOM"
@@ -23,14 +28,19 @@ class Dicom(Reader):
         super().__init__(path, reading)
         header = read_header(path)
         if "Rows" not in header:
-            if "Image" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", "Image"):
+            kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
+            if "Image" in getattr(kind, "name", "Image"):
                 raise ImageError("the DICOM file is truncated")
             raise NoImageError("is a DICOM file that holds no picture")
         self._plane = int(header.Rows), int(header.Columns)
         self.channels = 3 if header.PhotometricInterpretation == "PALETTE COLOR" else int(header.SamplesPerPixel)
         reading.check_size(*self._plane, self.channels)
         self._per_file = int(header.get("NumberOfFrames") or 1)
-        self.has_absolute_units = header.get("Modality") == "CT"
+        codes = {"modality": header.get("Modality"), "units": header.get("Units") or header.get("DoseUnits")}
+        self.meaning = {key: code for key, code in codes.items() if code and re.fullmatch("[A-Z0-9]{1,16}", str(code))}
+        modality, units = self.meaning.get("modality"), self.meaning.get("units")
+        self.has_absolute_units = modality in ("CT", "RTDOSE") or units in _ABSOLUTE_PET_UNITS
+        self.is_dose_or_scout = modality == "RTDOSE" or _is_scout(header)
         self._is_rescaled = any(_rescale(header, frame) != (1, 0) for frame in {0, self._per_file - 1})
         self._is_rescaled |= "ModalityLUTSequence" in header
         self._place(Placement.of(header))
@@ -39,7 +49,8 @@ class Dicom(Reader):
             str(header.get(key) or "").strip() for key in ("SeriesInstanceUID", "PatientID")
         )
         if self._per_file == 1 and self.series_id:
-            self.series = self.series_id, self._plane, self.channels, *np.round(self._placement.directions.ravel(), 2)
+            directions = np.round(self._placement.directions.ravel(), 2)
+            self.series = self.series_id, self._plane, self.channels, self.is_dose_or_scout, *directions
 
     def _place(self, placement: Placement) -> None:
         self._placement = placement
@@ -107,17 +118,26 @@ def read_header(path: Path, with_pixels: bool = False) -> Any:
 def _stored_values(path: Path, header: Any, frame: int) -> np.ndarray:
     from pydicom import pixels
 
+    from cyclegan_runner._internal.services.pictures.formats.dicom_codecs import plugin_for
+
     syntax = header.file_meta.TransferSyntaxUID
     is_seekable = header.preamble is not None and not syntax.is_deflated
+    source = path if is_seekable else read_header(path, True)
     try:
-        return np.asarray(pixels.pixel_array(path if is_seekable else read_header(path, True), index=frame))
-    except RuntimeError as error:
-        if "missing dependencies" not in str(error):
-            raise
-        raise ImageError(f"is stored as {syntax.name}, which needs a decoder: pip install python-gdcm") from None
+        return np.asarray(pixels.pixel_array(source, index=frame, decoding_plugin=plugin_for(syntax)))
+    except NotImplementedError:
+        raise ImageError(f"is stored as {syntax.name}, in a way that is not read. Export it uncompressed") from None
+    except RuntimeError as error:  # pydicom gives a line to each decoder that has failed.
+        raise ImageError(f"cannot be decoded: {str(error).splitlines()[-1].split(': ', 1)[-1]}") from None
+
+
+def _is_scout(header: Any) -> bool:
+    is_named_so = header.get("Modality") == "MR" and _SCOUT.search(str(header.get("SeriesDescription")))
+    return bool(is_named_so) or "LOCALIZER" in (header.get("ImageType") or ())
 
 
 def _rescale(header: Any, frame: int) -> tuple[float, float]:
     """The slope and the intercept."""
     holder = holder_of(header, frame, "PixelValueTransformationSequence")
-    return float(holder.get("RescaleSlope") or 1), float(holder.get("RescaleIntercept") or 0)
+    slope = header.get("DoseGridScaling") or holder.get("RescaleSlope") or 1
+    return float(slope), float(holder.get("RescaleIntercept") or 0)

@@ -1,21 +1,34 @@
 """Writes translated slices as a derived DICOM series."""
 
 import itertools
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.valuerep import DSfloat
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
-from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast, type_range
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
+from cyclegan_runner._internal.services.pictures.formats.dicom_classes import (
+    ENHANCED,
+    FROM_ZERO,
+    RADIOGRAPHS,
+    ULTRASOUND,
+    WORD_CAPTURE,
+    decimal,
+    header_for,
+    item,
+)
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Slabs
 
-# Parts of the names of the elements that describe the input's values, and would be wrong for the result's.
-_STALE = ("Rescale", "Window", "LUT", "Palette", "PixelValue", "PixelPadding", "IconImage", "ExtendedOffset")
+# The names of the elements that describe the input's values, and would be wrong for the result's.
+_STALE = re.compile(
+    "Rescale|^Window|LUT|Palette|PixelValue|PixelPadding|RealWorldValue|DoseGridScaling|DVH|Histogram"
+    "|ICCProfile|ColorSpace|IconImage|ExtendedOffset"
+)
 
 
 def write_series(headers: Iterable[Any], paths: list[Path], slabs: Slabs, target: Intensity) -> None:
@@ -24,49 +37,85 @@ def write_series(headers: Iterable[Any], paths: list[Path], slabs: Slabs, target
     series = uid.generate_uid()
     for header, path in zip(headers, paths, strict=True):
         frames = np.stack(list(itertools.islice(slabs, int(header.get("NumberOfFrames") or 1))))
-        result = _derived(header, series)
+        result = _derived(header, series, target)
+        count = result.get("NumberOfFrames")
         if target.channels == 3:
-            several = len(frames) > 1
-            kind = uid.MultiFrameTrueColorSecondaryCaptureImageStorage if several else uid.SecondaryCaptureImageStorage
-            result.SOPClassUID, result.ConversionType = kind, "SYN"
             colours = np.stack(list(map(target.for_display, frames)))
-            result.set_pixel_data(colours if several else colours[0], "RGB", 8)
+            result.set_pixel_data(colours if len(frames) > 1 else colours[0], "RGB", 8)
         else:
             _set_grey(result, frames[..., 0] if len(frames) > 1 else frames[0, ..., 0], target)
+        if count:  # pydicom drops it for one frame, but a multi-frame class needs it.
+            result.NumberOfFrames = count
         with atomically(path) as partial:
             result.save_as(partial, enforce_file_format=True)
 
 
-def _derived(header: Any, series: str) -> Dataset:
+def _derived(header: Any, series: str, target: Intensity) -> Dataset:
     header.remove_private_tags()
-    header.walk(_remove_if_stale)
-    result, source = Dataset({element.tag: element for element in header}), Dataset()
+    header.walk(_mend)
+    modality = target.meaning.get("modality") or header.get("Modality") or "OT"
+    result = header_for(header, modality, target)
     result.file_meta = FileMetaDataset()
     result.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    source.ReferencedSOPClassUID, source.ReferencedSOPInstanceUID = header.SOPClassUID, header.SOPInstanceUID
-    result.SourceImageSequence = [source]
+    if result.SOPClassUID not in ENHANCED:
+        source = item(ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
+        result.SourceImageSequence = [source]
+    if result.SOPClassUID in RADIOGRAPHS and header.PhotometricInterpretation == "MONOCHROME1":  # It was inverted.
+        result.PixelIntensityRelationshipSign = -(header.get("PixelIntensityRelationshipSign") or 1)
+    if units := target.meaning.get("units"):
+        result.update(item(**{keyword: units for keyword in ("Units", "DoseUnits") if keyword in result}))
     result.SeriesInstanceUID = series
-    result.ImageType = ["DERIVED", "SECONDARY", *np.atleast_1d(header.get("ImageType") or []).tolist()[2:]]
-    result.SeriesDescription = f"Synthetic {header.get('SeriesDescription') or ''}".strip()[:64]
+    is_always_primary = result.SOPClassUID in (*ENHANCED, *FROM_ZERO, uid.NuclearMedicineImageStorage)
+    details = np.atleast_1d(result.get("ImageType") or []).tolist()[2:]
+    result.ImageType = ["DERIVED", "PRIMARY" if is_always_primary else "SECONDARY", *details]
+    change = f"{modality} from " if modality != header.get("Modality", modality) else ""
+    subject = header.get("SeriesDescription") or header.get("Modality", "")
+    result.SeriesDescription = f"Synthetic {change}{subject}".strip()[:64]
     result.DerivationDescription = "Synthesised by a neural network (cyclegan-runner). Not for diagnosis."
     return result
 
 
-def _remove_if_stale(holder: Dataset, element: Any) -> None:
-    if any(part in element.keyword for part in _STALE):
+def _mend(holder: Dataset, element: Any) -> None:
+    if _STALE.search(element.keyword):
         del holder[element.tag]
+    elif element.keyword == "FrameType" and element.VM > 1:
+        element.value = ["DERIVED", *element.value[1:]]
+    elif element.keyword == "PixelPresentation":  # Its colours came from a palette.
+        element.value = "MONOCHROME"
 
 
 def _set_grey(result: Dataset, values: np.ndarray, target: Intensity) -> None:
-    low, high = target.value_range or type_range(target.dtype)
-    slope, intercept = 1.0, 0.0
-    if values.dtype in (np.uint8, np.int8):  # CT and MR images must have 16 bits.
-        values = values.astype(np.int16)
-    elif values.dtype not in (np.uint16, np.int16):
-        is_fine_enough = 1000 <= high - low < 65535  # Steps of 1 keep Hounsfield units whole.
-        slope, intercept = (1, np.floor(low)) if is_fine_enough else ((high - low) / 65535, low)
-        values = cast((values - intercept) / slope, "uint16")
-    result.set_pixel_data(values, "MONOCHROME2", 16)
-    numbers = {"RescaleSlope": slope, "RescaleIntercept": intercept}
-    for keyword, value in (numbers | {"WindowCenter": (low + high) / 2, "WindowWidth": high - low}).items():
-        setattr(result, keyword, DSfloat(float(value), auto_format=True))
+    kind, (low, high) = result.SOPClassUID, target.limits
+    values, slope, intercept = _stored(values, low, high, kind)
+    result.set_pixel_data(values, "MONOCHROME2", 8 * values.itemsize)
+    units = "HU" if result.Modality == "CT" else target.meaning.get("units", "US")  # US is "unspecified".
+    rescale = item(RescaleSlope=decimal(slope), RescaleIntercept=decimal(intercept), RescaleType=units)
+    window = item(WindowCenter=decimal((low + high) / 2), WindowWidth=decimal(high - low))
+    if high - low <= 1:  # The usual function needs a width over 1.
+        window.VOILUTFunction = "LINEAR_EXACT"
+    if kind == uid.RTDoseStorage:
+        result.DoseGridScaling = decimal(slope)
+    elif kind in ENHANCED:
+        groups = item(PixelValueTransformationSequence=[rescale], FrameVOILUTSequence=[window])
+        result.SharedFunctionalGroupsSequence[0].update(groups)
+    else:
+        if kind not in ULTRASOUND:
+            result.update(rescale)
+        if result.get("PresentationIntentType") != "FOR PROCESSING":
+            result.update(window)
+    if kind in (*ENHANCED, *RADIOGRAPHS, WORD_CAPTURE, uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage):
+        result.PresentationLUTShape = "IDENTITY"
+
+
+def _stored(values: np.ndarray, low: float, high: float, kind: uid.UID) -> tuple[np.ndarray, float, float]:
+    """Whole numbers that this storage class can hold, and the slope and intercept that lead back from them."""
+    if values.dtype == np.uint8 and (kind in ULTRASOUND or "Secondary Capture" in kind.name):
+        return values, 1, 0
+    if values.dtype.itemsize <= 2 and values.dtype.kind != "f" and (low >= 0 or kind != WORD_CAPTURE):
+        is_signed = values.dtype.kind == "i" and kind not in (WORD_CAPTURE, uid.RTDoseStorage)
+        return values.astype(np.int16 if is_signed else np.uint16), 1, 0
+    start = 0 if kind in FROM_ZERO else low
+    is_fine_enough = 1000 <= high - start < 65535 or (values.dtype.kind != "f" and high - start <= 65535)
+    # Steps of 1 keep Hounsfield units whole.
+    slope, intercept = (1, np.floor(start)) if is_fine_enough else ((high - start) / 65535, start)
+    return cast((values - np.float64(intercept)) / slope, "uint16"), slope, intercept

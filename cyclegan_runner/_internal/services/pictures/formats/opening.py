@@ -5,10 +5,13 @@ import pkgutil
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 
+from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
+from cyclegan_runner._internal.services.pictures.formats.dicom import Dicom
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, START_BYTES, formats_of, suffix_of
 from cyclegan_runner._internal.services.pictures.reader import NoImageError, Reader, Reading
+from cyclegan_runner.utils.errors import some_of
 
 
 def open_file(path: Path, reading: Reading) -> Reader:
@@ -17,7 +20,9 @@ def open_file(path: Path, reading: Reading) -> Reader:
     if min(*reader.grid.shape, reader.plane_count, reader.channels) < 1:
         raise ImageError("is damaged: its header gives a size of zero or less")
     if reading.slice_axis != "auto" and reader.plane_count > 1 and not reader.can_be_recut:
-        raise ImageError(f"only NIfTI can be cut along dataset.slice_axis: {reading.slice_axis}. Set that to auto")
+        raise ImageError(
+            f"only NIfTI, MetaImage and NRRD can be cut along dataset.slice_axis: {reading.slice_axis}. Set it to auto"
+        )
     return reader
 
 
@@ -45,7 +50,21 @@ def open_all(paths: Iterable[Path], reading: Reading, keep_plain: bool = True) -
         if others:
             first.join(others)
             joined.update(other.path for other in others)
-    return {path: reader for path, reader in readers.items() if path not in joined}
+    return _without_doses_and_scouts({path: reader for path, reader in readers.items() if path not in joined})
+
+
+def _without_doses_and_scouts(readers: dict[Path, Reader | None]) -> dict[Path, Reader | None]:
+    """Scanners and planning systems export them along with a scan. Where there is no scan, they are the data."""
+    dicoms = {path: reader for path, reader in readers.items() if isinstance(reader, Dicom)}
+    strays = {path: reader for path, reader in dicoms.items() if reader.is_dose_or_scout}
+    if len(strays) in (0, len(dicoms)):
+        return readers
+    files = [file for reader in strays.values() for file in reader.files]
+    log.warning(
+        "%d RT dose or scout file(s) lie among other DICOM images, and are left out: %s. To use them, give them apart.",
+        *(len(files), some_of(files)),
+    )
+    return {path: reader for path, reader in readers.items() if path not in strays}
 
 
 def _reader_for(path: Path, reading: Reading) -> Reader:

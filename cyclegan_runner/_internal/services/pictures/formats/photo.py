@@ -1,15 +1,25 @@
 """Photos and drawings, through Pillow."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import netpbmfile
 import numpy as np
 from PIL import Image
 
-from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, Decoded, cast
+from cyclegan_runner._internal.services.pictures.decoded import (
+    ORIENTATION_TAG,
+    Decoded,
+    cast,
+    decoding,
+    rescaled,
+    transparency,
+)
 from cyclegan_runner._internal.services.pictures.formats.header import Header
+from cyclegan_runner._internal.services.pictures.formats.heif import decode_avif, decode_heic
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import write_image
 from cyclegan_runner._internal.services.pictures.formats.pillow import (
     decode_pillow,
@@ -25,6 +35,7 @@ from cyclegan_runner._internal.services.pictures.view import cover_factor
 
 class Photo(Reader):
     is_plain = True
+    _has_alpha = False
 
     def __init__(self, path: Path, reading: Reading, image: Image.Image) -> None:
         super().__init__(path, reading)
@@ -33,11 +44,18 @@ class Photo(Reader):
         # Asking a PNG for its orientation would decode the whole picture.
         is_turned = self.kind != "PNG" and image.getexif().get(ORIENTATION_TAG, 1) in (5, 6, 7, 8)
         self.grid = Grid.plain(image.size if is_turned else image.size[::-1])
-        self._dpi = image.info.get("dpi")
+        self._dpi, self._has_alpha = image.info.get("dpi"), image.has_transparency_data
 
     @classmethod
     def open(cls, header: Header, reading: Reading) -> Reader | None:
         return cls(header.path, reading, header.image)
+
+    @functools.cached_property
+    def meaning(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """The header can only rule transparency out: screenshots, for one, have an alpha channel that is all opaque."""
+        with decoding():
+            is_transparent = self._has_alpha and transparency(next(self._decode([0]))) is not None
+        return {"transparent": True} if is_transparent else {}
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         with self.path.open("rb") as file:
@@ -49,6 +67,9 @@ class Photo(Reader):
                 image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
             if self.kind == "PPM" and image.mode == "RGB" and (deep := _deep_ppm(self.path)):
                 yield deep
+                return
+            if self.kind in ("HEIF", "AVIF"):
+                yield (decode_heic if self.kind == "HEIF" else decode_avif)(file, image)
                 return
             decoded = decode_pillow(image)
             # Pillow drops the low byte of 16-bit colour, and misses the transparency of grey PNGs under 8 bits.
@@ -67,7 +88,20 @@ class Photo(Reader):
         return ".png" if fits_png and target.dtype in ("uint8", "uint16") else ".tif"
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
-        write_image(paths[0], next(slabs), self._dpi, target.data_channels)
+        pixels, [alpha] = next(slabs), self._alphas_for(target)
+        if alpha is not None:
+            pixels = np.dstack([pixels, rescaled(alpha, pixels.dtype)])
+        write_image(paths[0], pixels, self._dpi, target.data_channels, has_alpha=alpha is not None)
+
+    def _alphas_for(self, target: Intensity) -> list[np.ndarray | None]:
+        """For each plane, the transparency that its result takes over, if any."""
+        is_picture = target.channels in (1, 3) and not (target.data_channels or target.is_labels)
+        # A model that sees alpha, or has learnt from cut-outs on white, may draw outside the input's shape.
+        decides_shape = self.reading.channels == 4 or target.meaning.get("transparent")
+        if not self._has_alpha or not is_picture or decides_shape:
+            return [None] * self.plane_count
+        with decoding():
+            return [transparency(decoded) for decoded in self._decode(range(self.plane_count))]
 
 
 def _deep_ppm(path: Path) -> Decoded | None:

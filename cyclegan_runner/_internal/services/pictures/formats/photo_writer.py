@@ -16,7 +16,11 @@ _PNG_HEADER_BYTES = 33  # The signature and the first chunk, which no other may 
 
 
 def write_image(
-    path: Path, pixels: np.ndarray, dpi: tuple[float, float] | None = None, data_channels: bool = False
+    path: Path,
+    pixels: np.ndarray,
+    dpi: tuple[float, float] | None = None,
+    data_channels: bool = False,
+    has_alpha: bool = False,
 ) -> None:
     """Writes a TIFF or a PNG, by the suffix."""
     pixels, count = np.ascontiguousarray(pixels), pixels.shape[2]
@@ -26,6 +30,8 @@ def write_image(
             layout: dict[str, Any] = {"photometric": "rgb" if count in (3, 4) and not data_channels else "minisblack"}
             if count > 1:
                 layout["planarconfig"] = "contig"
+            if has_alpha:
+                layout["extrasamples"] = ["unassalpha"]
             image = pixels[..., 0] if count == 1 else pixels
             tifffile.imwrite(partial, image, compression="zlib", software=SOFTWARE, resolution=dpi, **layout)
         else:

@@ -16,6 +16,7 @@ from PIL import (
 
 from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, Decoded
+from cyclegan_runner._internal.services.pictures.formats.colour_tags import tagged
 from cyclegan_runner._internal.services.pictures.formats.table import formats_of
 
 _FORMATS = (
@@ -56,7 +57,14 @@ def decode_pillow(image: Image.Image) -> Decoded:
         pixels = np.atleast_3d(np.asarray(image, np.uint16 if image.mode.startswith("I;16") else None))
     else:
         pixels = np.atleast_3d(np.asarray(image if image.mode == (mode := usual_mode(image)) else image.convert(mode)))
-    return Decoded(pixels, usual_alpha(pixels), image.getexif().get(ORIENTATION_TAG, 1), image.info.get("icc_profile"))
+    return with_metadata(pixels, image)
+
+
+def with_metadata(pixels: np.ndarray, image: Image.Image) -> Decoded:
+    """These pixels, with what the picture's header says of its orientation and colours."""
+    orientation, profile = image.getexif().get(ORIENTATION_TAG, 1), image.info.get("icc_profile")
+    decoded, tags = Decoded(pixels, usual_alpha(pixels), orientation, profile), image.info.get("nclx_profile")
+    return tagged(decoded, tags["color_primaries"], tags["transfer_characteristics"]) if tags else decoded
 
 
 def usual_alpha(pixels: np.ndarray) -> Literal["straight"] | None:

@@ -1,6 +1,7 @@
-"""Writes a tiled TIFF, with or without a pyramid, from bands of rows. It holds no more than a band."""
+"""Writes a pyramidal TIFF from bands of rows. It holds no more than a band."""
 
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,56 +12,81 @@ import tifffile
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.pictures.decoded import cast
-from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
+from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
 
-_TILE = 256
+TILE = 256
 _SHRINK, _SMALLEST_SIDE = 4, 512
 
 
-def write_tiled(
-    path: Path, bands: Iterable[np.ndarray], size: Shape, channels: int, dtype: Any, pyramid: bool, **tags: Any
+def write_pyramid(
+    path: Path,
+    bands: Iterable[np.ndarray],
+    grid: Grid,
+    target: Intensity,
+    is_rgb: bool,
+    ome: dict[str, Any] | None = None,
 ) -> None:
-    """`tags` go to tifffile. Levels follow as further pages, where OpenSlide and QuPath look for them."""
-    sizes = [size]
-    while pyramid and max(sizes[-1]) > _SMALLEST_SIDE:
+    """With `ome`, which is metadata for tifffile, it is an OME-TIFF: a page for each channel, with levels below it.
+
+    Otherwise levels follow as further pages, where OpenSlide and QuPath look for them.
+    """
+    sizes = [grid.shape]
+    while max(sizes[-1]) > _SMALLEST_SIDE:
         sizes.append((-(-sizes[-1][0] // _SHRINK), -(-sizes[-1][1] // _SHRINK)))
-    shared = {
-        "dtype": dtype,
-        "tile": (_TILE, _TILE),
+    pages, samples = (1, target.channels) if ome is None or is_rgb else (target.channels, 1)
+    axes = "C" * (pages > 1) + "YX" + "S" * (samples > 1)
+    shared: dict[str, Any] = {
+        "dtype": target.dtype,
+        "tile": (TILE, TILE),
         "compression": "zlib",
         "compressionargs": {"level": 1},
-        "photometric": tags.pop("photometric"),
-        "planarconfig": "contig" if channels > 1 else None,
+        "photometric": "rgb" if is_rgb else "minisblack",
+        "planarconfig": "contig" if samples > 1 else None,
         "metadata": None,
         "buffersize": 2**24,
     }
-    is_big = size[0] * size[1] * channels * np.dtype(dtype).itemsize > 2**31
+    first = _resolution(grid) | ({} if ome is None else {"metadata": {"axes": axes, **ome}, "subifds": len(sizes) - 1})
+    is_big = grid.shape[0] * grid.shape[1] * target.channels * np.dtype(target.dtype).itemsize > 2**31
     with (
         atomically(path) as partial,
-        tifffile.TiffWriter(partial, bigtiff=is_big, ome=False) as writer,
+        tifffile.TiffWriter(partial, bigtiff=is_big, ome=ome is not None) as writer,
         contextlib.ExitStack() as files,
     ):
-        for level, shape in enumerate(sizes):
-            smaller = files.enter_context(tempfile.TemporaryFile(dir=path.parent)) if shape != sizes[-1] else None
-            options = shared | ({"subfiletype": 1} if level else tags)
-            writer.write(_tiles(bands, smaller), shape=(*shape, channels)[: 2 + (channels > 1)], **options)
-            if smaller:
-                bands = _read_back(smaller, sizes[level + 1][1], channels, dtype)
+
+        def spare_files() -> list[IO[bytes]]:
+            return [files.enter_context(tempfile.TemporaryFile(dir=path.parent)) for _ in range(pages)]
+
+        waiting = _by_channel(bands, spare_files()) if pages > 1 else []
+        for level, size in enumerate(sizes):
+            sources = [_read_back(file, size[1], samples, target.dtype) for file in waiting] or [iter(bands)]
+            waiting = spare_files() if size != sizes[-1] else []
+            tiles = itertools.chain.from_iterable(itertools.starmap(_tiles, itertools.zip_longest(sources, waiting)))
+            shape = (pages,) * (pages > 1) + size + (samples,) * (samples > 1)
+            writer.write(tiles, shape=shape, **shared | ({"subfiletype": 1} if level else first))
+
+
+def _by_channel(bands: Iterable[np.ndarray], files: list[IO[bytes]]) -> list[IO[bytes]]:
+    """Channels arrive together, but are written one after the other, so each waits in a file."""
+    for band in bands:
+        for channel, file in enumerate(files):
+            file.write(band[..., channel].tobytes())
+    return files
 
 
 def _tiles(bands: Iterable[np.ndarray], smaller: IO[bytes] | None) -> Iterator[np.ndarray]:
     """Cuts the bands into tiles. On the way it writes the pyramid's next level to the file `smaller`."""
-    for rows in _tile_rows(bands):
+    for rows in tile_rows(bands):
         if smaller:
             smaller.write(_shrunk(rows).tobytes())
-        yield from (rows[:, left : left + _TILE].copy() for left in range(0, rows.shape[1], _TILE))
+        yield from (rows[:, left : left + TILE].copy() for left in range(0, rows.shape[1], TILE))
 
 
-def _tile_rows(bands: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def tile_rows(bands: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Regroups bands of any height into bands of one tile's height."""
     parts: list[np.ndarray] = []
     for band in bands:
-        while len(band) >= (lacking := _TILE - sum(map(len, parts))):
+        while len(band) >= (lacking := TILE - sum(map(len, parts))):
             yield np.concatenate([*parts, band[:lacking]])
             parts, band = [], band[lacking:]
         parts.append(band := band.copy())  # A view would keep the whole band in memory.
@@ -76,11 +102,11 @@ def _shrunk(rows: np.ndarray) -> np.ndarray:
 
 def _read_back(file: IO[bytes], width: int, channels: int, dtype: Any) -> Iterator[np.ndarray]:
     file.seek(0)
-    while data := file.read(_TILE * width * channels * np.dtype(dtype).itemsize):
+    while data := file.read(TILE * width * channels * np.dtype(dtype).itemsize):
         yield np.frombuffer(data, dtype).reshape(-1, width, channels)
 
 
-def slide_tags(grid: Grid) -> dict[str, Any]:
+def _resolution(grid: Grid) -> dict[str, Any]:
     if grid.unit != "µm":
         return {}
     return {"resolution": tuple(1e4 / microns for microns in grid.spacing[::-1]), "resolutionunit": "CENTIMETER"}

@@ -22,6 +22,8 @@ FORMATS = {
     # DICOM is first, since the 128 bytes before its signature may be a TIFF's header. Some files lack those bytes.
     "dicom": Format("dicom:Dicom", "DICOM", ".dcm", rb".{128}DICM|\x08\0[\0\x05\x08]\0"),
     "nifti": Format("nifti:Nifti", "NIfTI", ".nii .nii.gz", None),
+    "metaimage": Format("itk:MetaImage", "MetaImage", ".mha .mhd", None),
+    "nrrd": Format("itk:Nrrd", "NRRD", ".nrrd .nhdr", None),
     "slide": Format("slide:Slide", "slides", ".svs .ndpi .scn .bif", _TIFF),
     "scene": Format("scene:Scene", "", "", _TIFF),
     "tiff": Format("tiff:Tiff", "TIFF", ".tif .tiff", _TIFF),

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,17 @@ from tifffile import PHOTOMETRIC
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, ChannelError, Decoded, ImageError
-from cyclegan_runner._internal.services.pictures.formats import tiff_access
+from cyclegan_runner._internal.services.pictures.formats import tiff_access, tiff_values
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import SOFTWARE
-from cyclegan_runner._internal.services.pictures.formats.tiff_scales import Scales
+from cyclegan_runner._internal.services.pictures.formats.tiff_scales import Scales, ome_sizes
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, Picture, Reader, Reading, Slabs
 
 _UNNAMED = "QI"  # tifffile's letters for an axis that the file's metadata does not name.
 _AXIS_NAMES = {"T": "time point", "I": "image"}
 _OR_FLAG = " (--pages in translate)"
+_ASIDE = re.compile(r"(label|macro|overview|thumbnail)( image)?", re.IGNORECASE)  # What scanners add to a slide.
 
 
 class Tiff(Reader):
@@ -31,15 +34,12 @@ class Tiff(Reader):
         series, page = tiff.series[0], tiff.series[0].keyframe
         self.kind = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else "TIFF"
         self._stored_shape = page.imagelength, page.imagewidth
-        # tifffile sees pages that were written one by one as separate series. Those of equal shape belong together.
-        self._twins = [number for number, other in enumerate(tiff.series) if other.shape == series.shape]
-        joins = series.ndim == 2 and not tiff.is_ome
-        if len(self._twins) > 1 and not (joins or reading.pages in ("slices", "fitting")):
-            raise ImageError(f"holds {len(self._twins)} images. To use each, set dataset.pages: slices{_OR_FLAG}")
-        if not joins and reading.pages != "slices":
-            self._twins = [0]
+        if has_images := _has_several_ome_images(tiff):
+            self._twins = _ome_images(tiff, reading)
+        else:
+            self._twins = [0] if tiff.is_ome else _twins(tiff, reading)
         self._shape, self.axes = (len(self._twins), *series.shape), "I" + series.axes
-        self._cut = _stack_axes(self.axes, self._shape, reading)
+        self._cut = _stack_axes(self.axes, self._shape, replace(reading, pages="slices") if has_images else reading)
         self._sliced_axes = "".join(self.axes[position] for position in self._cut)
         self._scales = Scales.of(tiff)
         self._set_stack_and_grid(is_turned=page.tags.valueof(ORIENTATION_TAG, 1) in (5, 6, 7, 8))
@@ -47,12 +47,17 @@ class Tiff(Reader):
         reading.check_size(*self._stored_shape, self.channels)
         tiff_access.refuse_if_truncated(tiff)
         if tiff.is_ome:
-            if None in series.pages:
+            pages = [part for number in self._twins for part in tiff.series[number].pages]
+            if None in pages:
                 raise ImageError("some planes of this OME-TIFF are missing. Keep all files of the set in one folder")
-            self.files += sorted({path.with_name(part.parent.filename) for part in series.pages} - {path})
+            self.files += sorted({path.with_name(part.parent.filename) for part in pages} - {path})
         self.is_plain = self.plane_count == 1 and len(self.files) == 1
-        self._is_colour = tiff_access.is_colour(page) and not self._cut_through(series)
-        self.has_data_channels = self.channels > 1 + tiff_access.has_alpha(page) and not self._is_colour
+        is_cut = self._cut_through(series)
+        self.has_data_channels = self.channels > 1 if is_cut else tiff_access.has_data_channels(page, self.channels)
+        self._is_colour = tiff_access.is_colour(page) and not is_cut and not self.has_data_channels
+        self.meaning = tiff_values.meaning_of(tiff, self.channels)
+        self._calibration = tiff_values.Calibration.of(tiff) if reading.calibrate else None
+        self.has_absolute_units = self._calibration is not None
         self.axes = self.axes[len(self._twins) == 1 :]
 
     @classmethod
@@ -87,10 +92,12 @@ class Tiff(Reader):
         for number in numbers:
             place = np.unravel_index(number, [self._shape[position] for position in self._cut] or [1])
             index: dict[int, Any] = dict(zip(self._cut, map(int, place), strict=False))
-            if self.plane_count > 1 and len(self._twins) == 1:
-                yield tiff_access.read_part(self, {position - 1: item for position, item in index.items()})
+            if self.plane_count > 1 and (len(self._twins) == 1 or self.kind == "OME-TIFF"):
+                image = self._twins[index.pop(0, 0)]
+                decoded = tiff_access.read_part(self, {axis - 1: item for axis, item in index.items()}, image=image)
             else:
-                yield self._whole([self._twins[index[0]]] if index else self._twins, index)
+                decoded = self._whole([self._twins[index[0]]] if index else self._twins, index)
+            yield decoded._replace(pixels=self._calibration(decoded.pixels)) if self._calibration else decoded
 
     def _whole(self, twins: list[int], index: dict[int, Any]) -> Decoded:
         with tifffile.TiffFile(self.path) as tiff:
@@ -109,7 +116,7 @@ class Tiff(Reader):
                 .transpose(1, 2, 0, 3)
                 .reshape(*self._stored_shape, -1)
             )
-            return tiff_access.interpreted(pixels, page)
+            return tiff_access.Interpretation.of(page)(pixels)
 
     def result_suffix(self, target: Intensity) -> str:
         return ".tif"
@@ -120,39 +127,84 @@ class Tiff(Reader):
         if is_imagej or is_ome:
             is_rgb = is_rgb and "C" not in self.axes and (is_ome or (target.channels, target.dtype) == (3, "uint8"))
         as_pages = target.channels == 1 or ((is_imagej or is_ome) and not is_rgb)
-        dtype = "float32" if is_imagej and target.dtype not in ("uint8", "uint16") else target.dtype
+        dtype, metadata = target.dtype, dict(self._scales.metadata)
+        if is_imagej and dtype == "int16" and self.reading.calibrate:
+            dtype, metadata = "uint16", metadata | tiff_values.SIGNED
+            slabs = (plane.astype(np.int32) + 2**15 for plane in slabs)
+        elif is_imagej and dtype not in ("uint8", "uint16"):
+            dtype = "float32"
         arranged = (np.ascontiguousarray(np.moveaxis(plane, 2, 0) if as_pages else plane, dtype) for plane in slabs)
         first = next(arranged)
         axes = self._sliced_axes + ("CYX" if as_pages else "YXS")
+        shape = (*(self._shape[position] for position in self._cut), *first.shape)
+        images = len(self._twins) if is_ome else 1
+        if images > 1:
+            axes, shape = axes[1:], shape[1:]
         if is_imagej or is_ome:
             axes = axes.replace("I", "T" if "Z" in axes else "Z")
-        shape = (*(self._shape[position] for position in self._cut), *first.shape)
         if target.channels == 1:
             axes, shape = axes.replace("C", ""), (*shape[:-3], *shape[-2:])
         pages = (page for plane in itertools.chain([first], arranged) for page in (plane if as_pages else [plane]))
-        metadata = {"axes": axes, **self._scales.metadata}
         if is_imagej and "C" in axes:
             metadata["mode"] = "composite"
-        with atomically(paths[0]) as partial:
-            tifffile.imwrite(
-                partial,
-                pages,
-                shape=shape,
-                dtype=dtype,
-                imagej=is_imagej,
-                ome=is_ome,
-                bigtiff=not is_imagej and self.plane_count * first.nbytes > 2**31,
-                photometric="rgb" if is_rgb else "minisblack",
-                planarconfig=None if as_pages else "contig",
-                compression=None if is_imagej else "zlib",
-                metadata=metadata,
-                software=SOFTWARE,
-                **self._scales.tags,
-            )
+            if names := tiff_values.names_of(target):
+                metadata["Labels"] = names * self.plane_count
+        if is_ome and not is_rgb:
+            metadata |= tiff_values.names_for_ome(target)
+        is_big = not is_imagej and self.plane_count * first.nbytes > 2**31
+        with (
+            atomically(paths[0]) as partial,
+            tifffile.TiffWriter(partial, bigtiff=is_big, imagej=is_imagej, ome=is_ome) as writer,
+        ):
+            for _ in range(images):
+                writer.write(
+                    itertools.islice(pages, self.plane_count // images * (target.channels if as_pages else 1)),
+                    shape=shape,
+                    dtype=dtype,
+                    photometric="rgb" if is_rgb else "minisblack",
+                    planarconfig=None if as_pages else "contig",
+                    compression=None if is_imagej else "zlib",
+                    metadata={"axes": axes, **metadata},
+                    software=SOFTWARE,
+                    **self._scales.tags,
+                )
 
 
 def is_stack(tiff: Any, reading: Reading) -> bool:
-    return bool(_stack_axes(tiff.series[0].axes, tiff.series[0].shape, reading))
+    return _has_several_ome_images(tiff) or bool(_stack_axes(tiff.series[0].axes, tiff.series[0].shape, reading))
+
+
+def _twins(tiff: Any, reading: Reading) -> list[int]:
+    """tifffile sees pages that were written one by one as separate series. Those of equal shape belong together."""
+    twins = [number for number, other in enumerate(tiff.series) if other.shape == tiff.series[0].shape]
+    if tiff.series[0].ndim == 2 or reading.pages == "slices":
+        return twins
+    if len(twins) > 1 and reading.pages != "fitting":
+        raise _several(len(twins))
+    return [0]
+
+
+def _has_several_ome_images(tiff: Any) -> bool:
+    return tiff.is_ome and not all(_ASIDE.fullmatch(series.name) for series in tiff.series[1:])
+
+
+def _ome_images(tiff: Any, reading: Reading) -> list[int]:
+    """The numbers of its images, such as the wells of a plate. They are used together, or not at all."""
+    numbers = [number for number, series in enumerate(tiff.series) if not (number and _ASIDE.fullmatch(series.name))]
+    sizes = dict(enumerate(ome_sizes(tiff)))
+    forms = [(tiff.series[n].shape, tiff.series[n].axes, tiff.series[n].dtype, sizes.get(n)) for n in numbers]
+    if forms.count(forms[0]) < len(forms):
+        raise ImageError(
+            f"holds {len(numbers)} images of different sizes or types. Save each that you want as a file of its own, "
+            "for example with Bio-Formats: bfconvert -series 0 IN OUT.ome.tif"
+        )
+    if reading.pages not in ("slices", "fitting"):
+        raise _several(len(numbers))
+    return numbers
+
+
+def _several(count: int) -> ImageError:
+    return ImageError(f"holds {count} images. To use each, set dataset.pages: slices{_OR_FLAG}")
 
 
 def _stack_axes(axes: str, shape: Sequence[int], reading: Reading) -> list[int]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,39 +11,43 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, Decoded, ImageError, cast, type_range
-from cyclegan_runner._internal.services.pictures.reader import Reader
+from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
 
 Index = dict[int, int | slice]  # For some of an array's axes, by their position: what to take.
 
 
-def read_part(reader: Reader, index: Index, level: int = 0) -> Decoded:
-    """Reads part of the file's first image. The axes that `index` leaves, apart from Y and X, become channels."""
+def read_part(reader: Reader, index: Index, level: int = 0, image: int = 0) -> Decoded:
+    """Reads part of one of the file's images. The axes that `index` leaves, apart from Y and X, become channels."""
     try:
-        series, array = _opened(reader, level)
+        series, array = _opened(reader, level, image)
         key = tuple(index.get(position, slice(None)) for position in range(series.ndim))
         if array is None:  # Uncompressed. A new map for each read keeps the file's pages out of this process's memory.
             dtype = series.dtype.newbyteorder(series.parent.byteorder)
-            array = np.memmap(reader.path, dtype, "r", series.dataoffset, series.shape)
+            array = np.memmap(series.keyframe.parent.filehandle.path, dtype, "r", series.dataoffset, series.shape)
         part = np.array(array[key], series.dtype)
     except OSError:
         _opened.cache_clear()  # A handle that was open while the disk was away never recovers.
         raise
     left = [axis for axis, item in zip(series.axes, key, strict=True) if isinstance(item, slice)]
     part = np.moveaxis(part, (left.index("Y"), left.index("X")), (0, 1))
-    return interpreted(part.reshape(*part.shape[:2], -1), series.keyframe)
+    return Interpretation.of(series.keyframe)(part.reshape(*part.shape[:2], -1))
 
 
 @functools.lru_cache(maxsize=64)  # Opening reads every tile's offset, which takes longer than reading a window.
-def _opened(reader: Reader, level: int) -> tuple[Any, Any]:
+def _opened(reader: Reader, level: int, image: int) -> tuple[Any, Any]:
     import zarr
 
-    whole = tifffile.TiffFile(reader.path).series[0]
+    whole = tifffile.TiffFile(reader.path).series[image]
     series = whole.levels[level]
     if series.dataoffset is not None:
         return series, None
-    page = series.keyframe
-    reader.reading.check_size(page.tilelength or page.rowsperstrip, page.tilewidth or page.imagewidth, page.shaped[-1])
+    check_chunk_size(series.keyframe, reader.reading)
     return series, zarr.open(whole.aszarr(level=level), mode="r")
+
+
+def check_chunk_size(page: Any, reading: Reading) -> None:
+    """A tile or strip is decoded whole, however little of it is wanted."""
+    reading.check_size(page.tilelength or page.rowsperstrip, page.tilewidth or page.imagewidth, page.shaped[-1])
 
 
 def refuse_if_truncated(tiff: Any) -> None:
@@ -60,25 +65,44 @@ def refuse_if_truncated(tiff: Any) -> None:
         raise ImageError("the file is truncated")
 
 
-def interpreted(pixels: np.ndarray, page: Any) -> Decoded:
-    """Applies the page's tags to its (height, width, samples) values: palette, bit depth, inversion, CMYK, alpha."""
-    orientation = int(page.tags.valueof(ORIENTATION_TAG, 1))
-    # ImageJ's palettes are for display only: its pixels are measurements.
-    if page.photometric == PHOTOMETRIC.PALETTE and pixels.shape[2] == 1 and not page.parent.is_imagej:
-        colours = (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).astype(np.uint8)
-        return Decoded(colours.T[pixels[..., 0].astype(np.intp)], None, orientation)
-    if page.bitspersample < 8:
-        pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
-    if page.photometric == PHOTOMETRIC.MINISWHITE and not page.parent.is_imagej:
-        pixels = type_range(pixels.dtype)[1] - pixels
-    elif page.photometric == PHOTOMETRIC.SEPARATED and pixels.shape[2] == 4:
-        white = type_range(pixels.dtype)[1]
-        light = 1 - pixels / np.float32(white)
-        pixels = cast(light[..., :3] * light[..., 3:] * white, pixels.dtype)
-    extra = page.extrasamples[-1] if page.extrasamples and pixels.shape[2] in (2, 4) else None
-    if extra == EXTRASAMPLE.ASSOCALPHA:
-        return Decoded(pixels, "premultiplied", orientation, page.iccprofile)
-    return Decoded(pixels, "straight" if extra == EXTRASAMPLE.UNASSALPHA else None, orientation, page.iccprofile)
+@dataclass(frozen=True)
+class Interpretation:
+    """Applies a page's tags to its (height, width, samples) values: palette, bit depth, inversion, CMYK, alpha."""
+
+    palette: np.ndarray | None
+    bits: int
+    is_inverted: bool
+    is_cmyk: bool
+    last_extra: int | None  # What the last sample is, if it is not a colour.
+    orientation: int
+    profile: bytes | None
+
+    @classmethod
+    def of(cls, page: Any) -> "Interpretation":
+        # ImageJ's palettes are for display only: its pixels are measurements.
+        kind, palette = None if page.parent.is_imagej else page.photometric, None
+        if kind == PHOTOMETRIC.PALETTE:
+            palette = (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).astype(np.uint8).T
+        is_inverted, is_cmyk = kind == PHOTOMETRIC.MINISWHITE, kind == PHOTOMETRIC.SEPARATED
+        extra = page.extrasamples[-1] if page.extrasamples else None
+        orientation = int(page.tags.valueof(ORIENTATION_TAG, 1))
+        return cls(palette, page.bitspersample, is_inverted, is_cmyk, extra, orientation, page.iccprofile)
+
+    def __call__(self, pixels: np.ndarray) -> Decoded:
+        if self.palette is not None and pixels.shape[2] == 1:
+            return Decoded(self.palette[pixels[..., 0].astype(np.intp)], None, self.orientation)
+        if self.bits < 8:
+            pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**self.bits - 1))
+        if self.is_inverted:
+            pixels = type_range(pixels.dtype)[1] - pixels
+        elif self.is_cmyk and pixels.shape[2] == 4:
+            white = type_range(pixels.dtype)[1]
+            light = 1 - pixels / np.float32(white)
+            pixels = cast(light[..., :3] * light[..., 3:] * white, pixels.dtype)
+        extra = self.last_extra if pixels.shape[2] in (2, 4) else None
+        if extra == EXTRASAMPLE.ASSOCALPHA:
+            return Decoded(pixels, "premultiplied", self.orientation, self.profile)
+        return Decoded(pixels, "straight" if extra == EXTRASAMPLE.UNASSALPHA else None, self.orientation, self.profile)
 
 
 def is_colour(page: Any) -> bool:
@@ -87,6 +111,12 @@ def is_colour(page: Any) -> bool:
 
 def has_alpha(page: Any) -> bool:
     return any(page.extrasamples[-1:]) and page.samplesperpixel in (2, 4)
+
+
+def has_data_channels(page: Any, channels: int) -> bool:
+    """Whether there is more than grey or colours, and an alpha. Near infrared after red, green and blue counts."""
+    colours = page.samplesperpixel - len(page.extrasamples) if is_colour(page) else 1
+    return bool(channels > colours + has_alpha(page))
 
 
 def _ends_early(tiff: Any) -> bool:

@@ -10,6 +10,7 @@ from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
 
 _MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4} | dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0)
 _MICRONS_BY_TAG = {2: 25_400, 3: 10_000}  # An inch and a centimetre.
+_COARSEST_SCAN = 25  # In µm, about 1000 dpi. Anything coarser is a program's default, such as 72 or 300 dpi.
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit", "fps", "xorigin", "yorigin", "zorigin")
 
 
@@ -26,13 +27,12 @@ class Scales:
         x, y = (page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution"))
         tags = {"resolution": (x, y), "resolutionunit": page.resolutionunit} if all((*x, *y)) else {}
         sides = [y[1] / y[0], x[1] / x[0]] if tags else [0, 0]
-        microns = [0, *(side * _MICRONS_BY_TAG.get(page.resolutionunit, 0) if is_slide else 0 for side in sides)]
+        per_unit = _MICRONS_BY_TAG.get(page.resolutionunit, 0) if is_slide else 0
+        microns = [0, *(if_microscopic(side * per_unit) for side in sides)]
         if tiff.is_ome:
-            pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
-            stated = {} if pixels is None else pixels.attrib
-            metadata = {key: stated[key] for key in stated if key.startswith(("PhysicalSize", "TimeIncrement"))}
+            metadata = next(iter(ome_sizes(tiff)), {})
             for axis, key in enumerate(f"PhysicalSize{letter}" for letter in "ZYX"):
-                size = float(stated.get(key, 0)) * _MICRONS.get(stated.get(f"{key}Unit", "µm"), 0)
+                size = float(metadata.get(key, 0)) * _MICRONS.get(metadata.get(f"{key}Unit", "µm"), 0)
                 microns[axis] = size or microns[axis]
         elif tiff.is_imagej:
             metadata = {
@@ -47,6 +47,19 @@ class Scales:
 
     def grid(self, shape: Shape) -> Grid:
         return grid_in_microns(shape, self.microns[-len(shape) :])
+
+
+def ome_sizes(tiff: Any) -> list[dict[str, Any]]:
+    """What each image of an OME-TIFF states of its pixels' size and its frames' interval."""
+    return [
+        {key: value for key, value in pixels.items() if key.startswith(("PhysicalSize", "TimeIncrement"))}
+        for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels")
+    ]
+
+
+def if_microscopic(microns: float) -> float:
+    """A slide's pixel size, or 0 if it cannot be meant as one."""
+    return microns if microns < _COARSEST_SCAN else 0
 
 
 def grid_in_microns(shape: Shape, microns: list[float]) -> Grid:

@@ -11,16 +11,28 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.extras import need
-from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, upright
+from cyclegan_runner._internal.services.pictures.formats.colour_tags import HDR_CURVES, tagged
 from cyclegan_runner._internal.services.pictures.formats.containers import is_cut_short
+from cyclegan_runner._internal.services.pictures.formats.video_sound import add_sound
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs
 
 # Without this, FFmpeg would also follow a playlist to other files.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
-_MP4_SOUND = ("aac", "mp3", "ac3", "eac3", "alac", "opus")
-_BT709 = 1
+_BT709, _UNTAGGED = 1, 2
+# The EXIF orientation for each top left corner of a display matrix, which is how a video says to turn or mirror it.
+_ORIENTATIONS: dict[tuple[int, ...], int] = {
+    (1, 0, 0, 1): 1,
+    (-1, 0, 0, 1): 2,
+    (-1, 0, 0, -1): 3,
+    (1, 0, 0, -1): 4,
+    (0, 1, 1, 0): 5,
+    (0, 1, -1, 0): 6,
+    (0, -1, -1, 0): 7,
+    (0, -1, 1, 0): 8,
+}
 
 
 class Video(Reader):
@@ -33,15 +45,28 @@ class Video(Reader):
             raise ImageError("the video is truncated")
         with self._opened() as (container, stream):
             reading.check_size(stream.height, stream.width, 3)
-            packets = [(p.pts, p.duration or 0) for p in container.demux(stream) if p.size and not p.is_discard]
-            self.stack, self._times = [("frame", len(packets))], []
-            if container.format.name != "avi":  # AVI has no reliable timestamps, so its frames are counted instead.
-                self._times = sorted(time for time, _ in packets)
-                if not packets or sum(max(packets)) - self._times[0] < 0.9 * _stated_length(stream):
-                    raise ImageError("the video is truncated")
+            # AVI stores no times, only a row of slots. A slot without a frame holds the one before it on the screen.
+            is_avi = container.format.name == "avi"
+            packets = [
+                (p.dts if is_avi else p.pts, p.duration or 0, p.is_keyframe, p.is_discard)
+                for p in container.demux(stream)
+                if p.size
+            ]
+            shown = sorted((time, duration) for time, duration, _, is_hidden in packets if not is_hidden)
+            if not shown or (not is_avi and sum(shown[-1]) - shown[0][0] < 0.9 * _stated_length(stream)):
+                raise ImageError("the video is truncated")
+            # Empty slots at the end count too. Each takes 8 bytes: a streamed file's header claims more than can fit.
+            slots = stream.frames if is_avi and 8 * stream.frames < path.stat().st_size else 0
+            self._end = max(shown[-1][0] + packets[-1][1], slots)
+            self._keyframes = sorted(time for time, _, is_keyframe, _ in packets if is_keyframe and not is_avi)
         with self._opened() as (container, stream):
-            self._turns = round(next(container.decode(stream)).rotation / 90)
-            self.grid = Grid.plain((stream.width, stream.height) if self._turns % 2 else (stream.height, stream.width))
+            first = next(container.decode(stream))
+            self._matrix = _display_matrix(first)
+            self.grid = Grid.plain((stream.height, stream.width) if self._matrix[0] else (stream.width, stream.height))
+        # A clip that was cut from a longer one may begin with frames that need the part before. Players skip them.
+        start = min(first.pts, self._keyframes[0]) if self._keyframes else shown[0][0]
+        self._times = [time for time, _ in shown if time >= start]
+        self.stack = [("frame", len(self._times))]
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -58,22 +83,27 @@ class Video(Reader):
         raise ImageError(f"the video is damaged: {damage}")
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
-        jumps = np.flatnonzero((np.diff(numbers) > self.run_length) & bool(self._times)) + 1
+        jumps = np.flatnonzero((np.diff(numbers) > self.run_length) & bool(self._keyframes)) + 1
         for run in np.split(np.asarray(numbers), jumps):
             yield from self._decode_on(deque(run.tolist()))
 
     def _decode_on(self, wanted: deque[int]) -> Iterator[Decoded]:
-        """Seeks to the first frame if it can, and decodes on from there."""
-        with self._opened() as (container, stream):
-            if seeks := bool(self._times and wanted[0]):
-                container.seek(self._times[wanted[0]], stream=stream)
-            for counted, frame in enumerate(container.decode(stream)):
-                if (bisect.bisect_left(self._times, frame.pts) if seeks else counted) == wanted[0]:
-                    pixels = frame.to_ndarray(width=stream.width, height=stream.height, format="rgb24")
-                    yield Decoded(np.rot90(pixels, self._turns))
-                    wanted.popleft()
-                    if not wanted:
-                        return
+        """Seeks to the keyframe before the first frame, and decodes on from there."""
+        keyframe = bisect.bisect_right(self._keyframes, self._times[wanted[0]]) - 1
+        # A seek goes by the order of decoding, so it can land a keyframe too late. Then an earlier start helps.
+        for start in (*(self._keyframes[number] for number in (keyframe, keyframe - 1) if number > 0), None):
+            with self._opened() as (container, stream):
+                if start is not None:
+                    container.seek(start, stream=stream)
+                for counted, frame in enumerate(container.decode(stream)):
+                    number = counted if start is None else bisect.bisect_left(self._times, frame.pts)
+                    if number > wanted[0]:
+                        break
+                    if number == wanted[0]:
+                        yield _decoded(frame, stream)._replace(orientation=_ORIENTATIONS[self._matrix])
+                        wanted.popleft()
+                        if not wanted:
+                            return
         raise ImageError(f"frame {wanted[0]} cannot be decoded")
 
     def result_suffix(self, target: Intensity) -> str:
@@ -86,53 +116,63 @@ class Video(Reader):
             partial.open("wb") as file,
             self._av.open(file, "w", format="mp4") as result,
         ):
-            stream = self._video_like(source, result)
-            sound = self._sound(container, result)
-            for number, plane in enumerate(slabs):
-                pixels = np.ascontiguousarray(np.rot90(target.for_display(plane), -self._turns))
+            durations = dict(zip(self._times, np.diff([*self._times, self._end]).tolist(), strict=True))
+            stream = self._video_like(source, result, has_gaps=max(durations.values()) > 2 * min(durations.values()))
+            sound = add_sound(container, result)
+            a, b, c, d = self._matrix
+
+            def encoded(frame: Any) -> Iterator[Any]:
+                for packet in stream.encode(frame):
+                    packet.duration = durations[packet.pts]
+                    yield packet
+
+            for time, plane in zip(self._times, slabs, strict=True):
+                # The transposed matrix turns the picture back to how it was stored.
+                pixels = np.ascontiguousarray(upright(target.for_display(plane), _ORIENTATIONS[a, c, b, d]))
                 frame = self._av.VideoFrame.from_ndarray(pixels, "rgb24")
                 frame = frame.reformat(format=stream.pix_fmt, dst_colorspace=_BT709, dst_color_range="MPEG")
-                frame.pts, frame.time_base = (
-                    self._times[number] if self._times else number,
-                    stream.codec_context.time_base,
-                )
-                result.mux(stream.encode(frame))
+                frame.pts, frame.time_base = time, source.time_base
+                result.mux([*encoded(frame)])
                 for packet in sound:  # Up to this frame's time, so that the tracks are interleaved.
                     result.mux(packet)
                     if packet.pts * packet.time_base >= frame.time:
                         break
-            result.mux([*stream.encode(), *sound])
+            result.mux([*encoded(None), *sound])
 
-    def _video_like(self, source: Any, result: Any) -> Any:
+    def _video_like(self, source: Any, result: Any, has_gaps: bool) -> Any:
         rate = source.guessed_rate or source.average_rate
-        stream = result.add_stream("libx264", rate, options={"crf": "18"})
+        # With gaps, frames that are stored out of order would give the file a wrong length.
+        stream = result.add_stream("libx264", rate, options={"crf": "18", **({"bf": "0"} if has_gaps else {})})
         stream.width, stream.height = source.width, source.height
         stream.pix_fmt = "yuv444p" if source.width % 2 or source.height % 2 else "yuv420p"
         codec = stream.codec_context
-        codec.time_base = source.time_base if self._times else 1 / rate
+        codec.time_base = source.time_base
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         if source.sample_aspect_ratio:
             codec.sample_aspect_ratio = source.sample_aspect_ratio
-        if self._turns:
-            stream.set_display_rotation(90 * self._turns)
+        if _ORIENTATIONS[self._matrix] != 1:
+            a, b, c, d = (entry << 16 for entry in self._matrix)  # In fixed point.
+            stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
         return stream
 
-    def _sound(self, container: Any, result: Any) -> Iterator[Any]:
-        """Adds the sound tracks to `result`, and returns their packets. Sound that MP4 cannot hold becomes AAC."""
-        tracks = [track for track in container.streams.audio if track.codec_context]
-        copied = {t.index: result.add_stream_from_template(t) for t in tracks if t.codec.canonical_name in _MP4_SOUND}
-        encoded = {track.index: result.add_stream("aac", track.rate) for track in tracks if track.index not in copied}
 
-        def packets() -> Iterator[Any]:
-            for packet in container.demux(tracks) if tracks else ():
-                if encoder := encoded.get(packet.stream.index):
-                    yield from (new for frame in packet.decode() for new in encoder.encode(frame))
-                elif packet.dts is not None:
-                    packet.stream = copied[packet.stream.index]
-                    yield packet
-            yield from (last for encoder in encoded.values() for last in encoder.encode())
+def _decoded(frame: Any, stream: Any) -> Decoded:
+    """In 8-bit RGB. Like mpv, it takes HD without a tag for BT.709, and leaves smaller frames to FFmpeg's BT.601."""
+    is_hd = stream.width >= 1280 or stream.height > 576
+    pixels = frame.to_ndarray(
+        width=stream.width,
+        height=stream.height,
+        format="rgb48le" if frame.color_trc in HDR_CURVES else "rgb24",
+        src_colorspace=_BT709 if is_hd and frame.colorspace == _UNTAGGED else None,
+    )
+    return tagged(Decoded(pixels), frame.color_primaries, frame.color_trc, "uint8")
 
-        return packets()
+
+def _display_matrix(frame: Any) -> tuple[int, ...]:
+    """The one in `_ORIENTATIONS` that is nearest to the frame's."""
+    stated = frame.side_data.get("DISPLAYMATRIX")
+    corner = np.frombuffer(stated, np.int32)[[0, 1, 3, 4]] if stated else np.zeros(4)
+    return max(_ORIENTATIONS, key=lambda matrix: np.dot(matrix, corner))
 
 
 def _stated_length(stream: Any) -> float:

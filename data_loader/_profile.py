@@ -1,19 +1,20 @@
-"""The survey: reads a few training images, to find their pixel type and scale and to warn of unsuited settings."""
+"""What a model's card records of a domain under the final config, and warnings of keys that do not suit it."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.grid import Shape
-from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, is_ct
 from cyclegan_runner._internal.services.pictures.view import View
-from cyclegan_runner.data_loader._augment import view_of
 from cyclegan_runner.data_loader._files import naming
 from cyclegan_runner.data_loader._labels import classes_of
+from cyclegan_runner.data_loader._settings import intensity_of, view_of
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._windows import scene_view
 from cyclegan_runner.utils.errors import some_of
@@ -32,13 +33,14 @@ class Look:
     dtype: str
     low: float
     high: float
-    own_range: tuple[float, float] | None
+    own_range: Range | None
+    is_ct: bool
     scale: float  # The factor by which it is resized for the network.
     margin: float  # The share of its area that is a plain margin.
 
 
 @dataclass(frozen=True)
-class Survey:
+class Profile:
     """What a domain's pictures are like. Its numbers are those of a typical one."""
 
     intensity: Intensity
@@ -51,33 +53,35 @@ def look_at(source: Source, domain: str) -> list[Look]:
     looks, values = [], 0
     for item in np.unique(np.linspace(0, len(source) - 1, _IMAGES).astype(int)):
         picture = source.read_or_replace(int(item))[1][domain]
-        looks.append(_look(picture, source.settings, source.settings.has_auto_range(domain)))
+        looks.append(_look(picture, source.settings, intensity_of(source.settings, domain)))
         if (values := values + picture.values.size) > _VALUES:
             break
     return looks
 
 
-def survey(source: Source, domain: str, name: str = "", crops: bool = True) -> Survey:
+def profile(source: Source, domain: str, name: str = "", crops: bool = True) -> Profile:
     """`name` is what the warnings call these images. `crops` is false if they will be used whole."""
     settings, looks, name = source.settings, look_at(source, domain), name or f"Domain {domain.upper()}"
     own_ranges = list({look.reader.path: look.own_range for look in looks if look.own_range}.values())
-    intensity = Intensity(
-        settings.channels_of(domain),
-        Counter(look.dtype for look in looks).most_common(1)[0][0],
-        tuple(np.median(own_ranges, axis=0).tolist()) if own_ranges else settings.range_of(domain),
-        own_range=bool(own_ranges),
+    intensity = intensity_of(settings, domain)
+    found_to_be = {"modality": "CT"} if 2 * sum(look.is_ct for look in looks) > len(looks) else {}
+    intensity = replace(
+        intensity,
+        dtype=Counter(look.dtype for look in looks).most_common(1)[0][0],
+        value_range=tuple(np.median(own_ranges, axis=0).tolist()) if own_ranges else intensity.value_range,
         classes=classes_of(source, domain) if domain in settings.labels else None,
         data_channels=all(look.reader.has_data_channels for look in looks),
+        meaning=found_to_be | _shared_meaning([look.reader for look in looks]),
     )
     scale = float(np.median([look.scale for look in looks]))
     warnings = [*_range_warnings(looks, intensity, name), *_kind_warnings(source, domain, name)]
     is_windows = any(look.reader.is_scene for look in looks)
-    if crops and not is_windows and scale * settings.data_loader.random_fit_max_ratio < 1 / 4:
+    if crops and not is_windows and not settings.spacing and scale * settings.data_loader.random_fit_max_ratio < 1 / 4:
         warnings.append(
             f"{name}'s images are shrunk {1 / scale:.1f}× to reach the crop, which loses fine detail. "
             "dataset.data_loader.fit_resize=false crops them at their own resolution."
         )
-    # Scans, which are in mm, are fitted to the crop in `translate` as they are in training.
+    # Without `dataset.spacing`, scans in mm are fitted to the crop in `translate` as they are in training.
     measured = [look for look in looks if look.reader.grid.unit not in ("", "mm")]
     sizes = sorted((look.reader.grid.spacing[-1] / look.scale, look.reader.grid.unit) for look in measured)
     if is_windows and sizes and sizes[-1][0] > 1.5 * sizes[0][0]:
@@ -86,33 +90,49 @@ def survey(source: Source, domain: str, name: str = "", crops: bool = True) -> S
             "dataset.pixel_size brings them to one size."
         )
     spacing, unit = sizes[len(sizes) // 2] if 2 * len(sizes) > len(looks) else (None, "")
-    view = replace(view_of(settings), scene_factor=scale, spacing=spacing, unit=unit)
-    return Survey(intensity, view, float(np.median([look.margin for look in looks])), warnings)
+    if settings.spacing and not is_windows:
+        spacing, unit = settings.spacing, "mm"
+        if not any(look.reader.grid.unit in ("mm", "µm") for look in looks) and not {"a", "b"} <= source.files.keys():
+            warnings.append(f"dataset.spacing has no effect on {name}, whose files state no pixel size.")
+    view = View(settings.crop, settings.data_loader.fit_resize, scale, spacing, unit)
+    return Profile(intensity, view, float(np.median([look.margin for look in looks])), warnings)
 
 
-def _look(picture: Picture, settings: DatasetConfig, is_auto: bool) -> Look:
+def _shared_meaning(readers: list[Reader]) -> dict[str, Any]:
+    """The entries that over half of the files agree on."""
+    entries = Counter((key, json.dumps(value)) for reader in readers for key, value in reader.meaning.items())
+    return {key: json.loads(value) for (key, value), count in entries.items() if 2 * count > len(readers)}
+
+
+def _look(picture: Picture, settings: DatasetConfig, intensity: Intensity) -> Look:
     values, reader = picture.values, picture.reader
     is_window = picture.is_scene and reader.is_scene
-    scale = scene_view(reader, settings).factor_for(reader) if is_window else view_of(settings).factor_for(picture)
+    scale = (
+        scene_view(reader, settings).factor_for(reader) if is_window else view_of(settings, picture).factor_for(picture)
+    )
     with naming(str(reader.path)):
-        own_range = picture.percentiles if is_auto else None
+        own_range = intensity.fitted_to(picture).value_range if intensity.own_range else None
     extremes, margin = (float(values.min()), float(values.max())), _margin(values) if reader.is_plain else 0
-    return Look(reader, picture.grid.shape, values.dtype.name, *extremes, own_range, scale, margin)
+    return Look(
+        reader, picture.grid.shape, values.dtype.name, *extremes, own_range, is_ct(reader, values), scale, margin
+    )
 
 
 def _range_warnings(looks: list[Look], intensity: Intensity, name: str) -> Iterator[str]:
     if intensity.own_range:
-        if any(is_ct(look.reader, look.low, look.high) for look in looks):
+        if any(look.is_ct for look in looks):
             yield (
-                f"{name} seems to be CT, whose units are absolute, and dataset.value_range: auto gives those up. "
-                "Set a window, such as [-1000, 2000]."
+                f"{name} seems to be CT, whose units are absolute, and a range of each file's own gives those up. "
+                "Leave the key out."
             )
         return
-    low, high = intensity.value_range or type_range(intensity.dtype)
+    low, high = intensity.limits
     least = min(look.low for look in looks if look.dtype == intensity.dtype)
     most = max(look.high for look in looks if look.dtype == intensity.dtype)
     found = f"{name}'s {intensity.dtype} values run from {least:g} to {most:g} in the images looked at"
-    fix = "Set dataset.value_range: [low, high] to the range of your data, or auto for MRI and microscopy."
+    fix = "Set dataset.value_range to the range of your data, or leave it out."
+    if any(look.is_ct for look in looks) and intensity.value_range and high - low > 10 and low < most:
+        return  # A window clips air and padding on purpose.
     if most - least < (high - low) / 10:
         yield f"{found}, a sliver of the range {low:g} to {high:g}. {fix}"
     elif max(low - least, most - high) > (high - low) / 10:
@@ -121,11 +141,6 @@ def _range_warnings(looks: list[Look], intensity: Intensity, name: str) -> Itera
         )
     if len(types := sorted({look.dtype for look in looks})) > 1 and intensity.value_range:
         yield f"{name} mixes {' and '.join(types)} images, but has one dataset.value_range."
-
-
-def is_ct(reader: Reader, low: float, high: float) -> bool:
-    """NIfTI does not name its modality, but only CT has air near −1000, or padding below that."""
-    return reader.has_absolute_units or (reader.kind == "NIfTI" and -3100 < low < -900 and high < 5000)
 
 
 def _kind_warnings(source: Source, domain: str, name: str) -> Iterator[str]:
@@ -140,26 +155,14 @@ def _kind_warnings(source: Source, domain: str, name: str) -> Iterator[str]:
         yield f"dataset.slice_axis has no effect on {name}, which has no volumes."
 
 
-def unequal_margins(surveys: dict[str, Survey]) -> list[str]:
+def unequal_margins(profiles: dict[str, Profile]) -> list[str]:
     """A warning if only one domain has a margin. A discriminator can then tell the domains apart by that alone."""
     return [
-        f"Domain {framed.upper()}'s images have a plain margin ({surveys[framed].margin:.0%} of their area), and "
+        f"Domain {framed.upper()}'s images have a plain margin ({profiles[framed].margin:.0%} of their area), and "
         f"domain {full.upper()}'s have little or none. A generator will learn to paint and erase it, which cuts off "
         "or stretches what is near the edge. Crop or pad the images so that both domains are framed alike."
         for framed, full in ("ab", "ba")
-        if surveys[framed].margin >= max(_CLEAR_MARGIN, 3 * surveys[full].margin)
-    ]
-
-
-def unlike_pairs(source: Source) -> list[str]:
-    """A warning if files that should hold two images side by side are no wider than single ones."""
-    sizes = np.array([look.shape for look in look_at(source, "a")])
-    crop = source.settings.crop
-    if np.median(sizes[:, 1] / sizes[:, 0]) > 0.7 * min(1, crop[1] / crop[0]):
-        return []
-    return [
-        f"The files in {source.folders['ab']} do not look like pairs side by side: each half is {sizes[0, 1]} wide and "
-        f"{sizes[0, 0]} high. If they are single images, put them in trainA and trainB, under matching names."
+        if profiles[framed].margin >= max(_CLEAR_MARGIN, 3 * profiles[full].margin)
     ]
 
 

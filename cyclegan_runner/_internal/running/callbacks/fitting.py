@@ -1,0 +1,48 @@
+"""`trainer.minutes`: measures the run's speed once, and sets the number of steps that fills the time."""
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.log.console import duration, log
+from cyclegan_runner._internal.running.callbacks.scores import Scores
+from cyclegan_runner._internal.running.launch.launch import Launch
+from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.base.progress import Progress
+
+_TIMED_SHARE, _TIMED_SECONDS = 0.025, (1, 60)
+# What the end of an epoch takes apart from scores: a sample sheet, the report and a checkpoint.
+_EPOCH_SECONDS, _SAVED_BYTES_A_SECOND = 1.5, 200e6
+
+
+class FitToMinutes(Callback):
+    """It comes before the run's folder is opened, so that all that is stored has the final number."""
+
+    every_rank = True
+
+    def __init__(self, launch: Launch, scores: Scores | None) -> None:
+        self._launch, self._scores = launch, scores
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        settings, evaluation = trainer.config.trainer, trainer.config.evaluation
+        budget, epochs = 60 * (settings.minutes or 0), settings.num_epochs
+        log.info("Timing the steps, to fit the run into %s.", duration(budget))
+        with trainer.busy("timing the steps"):
+            step = trainer.time_steps(float(np.clip(_TIMED_SHARE * budget, *_TIMED_SECONDS)))
+            scoring = self._scores.seconds() if self._scores else 0
+        scored = [
+            n
+            for n in range(evaluation.begin_epoch, epochs + 1)
+            if scoring and (n % evaluation.freq == 0 or n == epochs)
+        ]
+        saving = sum(array.nbytes for array in trainer.state().values()) / _SAVED_BYTES_A_SECOND
+        other = self._launch.seconds_spent + len(scored) * scoring + epochs * (_EPOCH_SECONDS + saving)
+        steps = trainer.cluster.broadcast(max(1, round((budget - other) / step / epochs)))
+        log.info("A step takes %.3g s, so there is time for %d epochs of %d steps.", step, epochs, steps)
+        if other > 0.8 * budget:
+            log.warning(
+                "starting, saving and scoring take about %s, which leaves little or no time to train. "
+                "Raise --minutes, or lower trainer.num_epochs or evaluation.max_images.",
+                duration(other),
+            )
+        self._launch.set_steps_per_epoch(steps)
+        trainer.progress = Progress(epoch_size=steps * trainer.global_batch)

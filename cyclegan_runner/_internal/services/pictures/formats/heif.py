@@ -1,0 +1,75 @@
+"""What Pillow misses in HEIC and AVIF, which share the HEIF container: levels beyond 8 bits, and AVIF's colour tags."""
+
+import io
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+from PIL import Image
+
+from cyclegan_runner._internal.ground.system.extras import need
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
+from cyclegan_runner._internal.services.pictures.formats.colour_tags import tagged
+from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow, with_metadata
+
+
+def decode_heic(file: BinaryIO, image: Image.Image) -> Decoded:
+    if (bits := image.info["bit_depth"]) <= 8:
+        return decode_pillow(image)
+    heif = need("pillow_heif", "heic", "Reading HEIC").open_heif(file, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    decoded = _deep(np.asarray(heif), bits, image)
+    return decoded._replace(alpha="premultiplied") if heif.premultiplied_alpha else decoded
+
+
+def decode_avif(file: BinaryIO, image: Image.Image) -> Decoded:
+    file.seek(0)
+    content, bits, tags = file.read(), 8, (0, 0)
+    for kind, body in _properties(memoryview(content)):
+        if kind == b"pixi":
+            bits = body[5]
+        elif kind == b"av1C":
+            bits = 12 if body[2] & 0x20 else 10 if body[2] & 0x40 else 8
+        elif kind == b"colr" and body[:4] == b"nclx":
+            tags = struct.unpack_from(">HH", body, 4)
+    # imagecodecs overruns its memory when asked for one frame of a sequence, so sequences are left to Pillow.
+    is_deep = bits > 8 and getattr(image, "n_frames", 1) == 1
+    return tagged(_deep(imagecodecs.avif_decode(content), bits, image) if is_deep else decode_pillow(image), *tags)
+
+
+def _deep(levels: np.ndarray, bits: int, image: Image.Image) -> Decoded:
+    """The file's white becomes 65535."""
+    table = cast(np.linspace(0, 65535, 2**bits), "uint16")
+    return with_metadata(np.atleast_3d(table[levels]), image)
+
+
+def _properties(content: memoryview) -> list[tuple[bytes, memoryview]]:
+    """Those of the main picture. A thumbnail, an alpha plane or a gain map has its own."""
+    meta = dict(_boxes(dict(_boxes(content)).get(b"meta", content[:0])[4:]))
+    if b"pitm" not in meta:  # A sequence need not have a main picture.
+        return []
+    parts = dict(_boxes(meta[b"iprp"]))
+    properties, links = list(_boxes(parts[b"ipco"])), io.BytesIO(parts[b"ipma"])
+
+    def number(width: int) -> int:
+        return int.from_bytes(links.read(width))
+
+    item_width, link_width = 4 if number(1) else 2, 1 + number(3) % 2
+    for _ in range(number(4)):
+        item = number(item_width)
+        # A link counts from 1, and its top bit is a flag.
+        own = [number(link_width) % 2 ** (8 * link_width - 1) for _ in range(number(1))]
+        if item == int.from_bytes(meta[b"pitm"][4:]):
+            return [properties[link - 1] for link in own if link]
+    return []
+
+
+def _boxes(content: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and the body of each box in a row of them."""
+    while len(content) >= 8:
+        length, start = int.from_bytes(content[:4]) or len(content), 8
+        if length == 1:
+            length, start = int.from_bytes(content[8:16]), 16
+        yield bytes(content[4:8]), content[start:length]
+        content = content[max(start, length) :]

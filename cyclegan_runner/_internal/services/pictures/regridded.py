@@ -1,0 +1,106 @@
+"""Reads a volume or a scene on another file's grid, going by where both lie in the world."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
+from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region
+from cyclegan_runner._internal.services.pictures.reader import SLICE, Derived, Picture, Reader
+
+_SAME_PLACE = 0.01  # In pixels: rounding errors in headers are smaller.
+
+
+def can_be_regridded(one: Reader, other: Reader) -> bool:
+    """Whether both say where they lie in the same world, and are two single volumes or two scenes."""
+    if not (one.grid.is_placed and other.grid.is_placed and one.grid.unit == other.grid.unit):
+        return False
+    if one.is_scene and other.is_scene:
+        turn = np.abs(other.grid.map_to(one.grid)[:, :2] * (1 - np.eye(2))).max()
+        return getattr(one, "crs", "") == getattr(other, "crs", "") and bool(turn < 1e-6)
+    return all(len(each.grid.shape) == 3 and each.plane_count == each.grid.shape[0] for each in (one, other))
+
+
+def overlap(grid: Grid, other: Grid) -> Grid | None:
+    """The whole pixels of `grid` in the box around `other`. None if there are none."""
+    box = grid.box_around(other).within(grid.shape)
+    start, stop = [math.ceil(x - _SAME_PLACE) for x in box.start], [math.floor(x + _SAME_PLACE) for x in box.stop]
+    region = Region(tuple(start), tuple(stop))
+    return grid.part(region) if min(region.shape) > 0 else None
+
+
+def regridded(source: Reader, grid: Grid, within: Grid | None = None, nearest: bool = False) -> Reader:
+    """A volume is blank outside `within`, so that the halves of a pair show the same part of the patient."""
+    return _Scene(source, grid) if source.is_scene else _Volume(source, grid, within or source.grid, nearest)
+
+
+class _Regridded(Derived):
+    def __init__(self, source: Reader, grid: Grid) -> None:
+        super().__init__(source)
+        self.grid = grid
+
+    def sampled_values(self) -> np.ndarray:
+        """Of the whole file, which is what `translate` scales by."""
+        return self.source.sampled_values()
+
+
+class _Volume(_Regridded):
+    def __init__(self, source: Reader, grid: Grid, within: Grid, nearest: bool) -> None:
+        super().__init__(source, grid)
+        self.stack, self.run_length, self.skips_empty = [(SLICE, grid.shape[0])], grid.shape[0], True
+        self._within, self._nearest = within, nearest
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        wanted = self.grid.part(Region.of((numbers[-1] + 1 - numbers[0], *self.plane_shape), (numbers[0], 0, 0)))
+        values = self._resampled(wanted)
+        for number in numbers:
+            plane = self.grid.part(Region.of((1, *self.plane_shape), (number, 0, 0)))
+            is_shown = _is_inside(plane, self.source.grid) & _is_inside(plane, self._within)
+            yield Decoded(cast(np.where(is_shown[..., None], values[number - numbers[0]], self._blank), self._dtype))
+
+    def _resampled(self, wanted: Grid) -> np.ndarray:
+        """Linear, after a blur along the axes on which the source is finer."""
+        from scipy import ndimage
+
+        stored = self.source.grid
+        shrink = np.abs(wanted.map_to(stored)[:, :3]).max(axis=1)
+        blur = np.maximum(0, shrink - 1) / 2 * (not self._nearest)
+        box, rim = stored.box_around(wanted), 1 + math.ceil(4 * blur[0])
+        first, last = np.clip([math.floor(box.start[0]) - rim, math.ceil(box.stop[0]) + rim], 0, stored.shape[0] - 1)
+        slab = self.source.read(stored.part(Region((int(first), 0, 0), (int(last) + 1, *stored.shape[1:]))))
+        # Padding far below the lowest real value would bleed into its neighbours.
+        values = ndimage.gaussian_filter(np.maximum(slab.values, self._blank, dtype=np.float32), [*blur, 0])
+        matrix = wanted.map_to(slab.grid)
+        matrix[:, 3] += matrix[:, :3].sum(axis=1) / 2 - 0.5  # SciPy counts from the first pixel's centre.
+        options = {"output_shape": wanted.shape, "order": 0 if self._nearest else 1, "mode": "nearest"}
+        return np.stack([ndimage.affine_transform(each, matrix, **options) for each in np.moveaxis(values, 3, 0)], 3)
+
+    @functools.cached_property
+    def _blank(self) -> np.ndarray:
+        return np.array(0 if self._nearest else self.source.foreground_range[0], np.float32, ndmin=1)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self.source.dtype
+
+
+def _is_inside(plane: Grid, volume: Grid) -> np.ndarray:
+    """For each pixel of a grid of one slice: whether its centre is in the volume."""
+    matrix = plane.map_to(volume)
+    places = (np.moveaxis(np.indices(plane.shape)[:, 0], 0, 2) + 0.5) @ matrix[:, :3].T + matrix[:, 3]
+    return np.asarray(((places >= 0) & (places <= volume.shape)).all(axis=2))
+
+
+class _Scene(_Regridded, Canvas):
+    """A scene's `read` takes any grid whose axes run as its own do."""
+
+    coverage = np.ones((1, 1))
+
+    def read(self, on: Grid, frame: int = 0, *, nearest: bool = False) -> Picture:
+        return self.source.read(on, nearest=nearest)
+
+    def _region(self, level: int, region: Region) -> tuple[Decoded, None]:
+        return Decoded(self.read(self.grid.part(region)).values), None

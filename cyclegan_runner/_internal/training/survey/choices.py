@@ -1,0 +1,69 @@
+"""What the survey has chosen so far, and why. A key that the user has set is never changed."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.files import override
+from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
+
+_MOST_KEYS_SHOWN = 3  # The log leaves the keys of a whole recipe to survey.json.
+_OPEN_IF_AUTO = ("dataset.pages", "dataset.slice_axis")
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: dict[str, Any]  # By dotted key.
+    why: str
+
+    def __str__(self) -> str:
+        words = " ".join(map(as_override, self.values, self.values.values()))
+        return f"{self.why}: {words}" if 0 < len(self.values) <= _MOST_KEYS_SHOWN else f"{self.why}."
+
+
+class Choices:
+    def __init__(self, settings: Tree, config: Config) -> None:
+        """`settings` are the user's own, and `config` is those with the defaults."""
+        self._settings, self.config = settings, config
+        self.made: list[Choice] = []
+
+    @property
+    def chosen(self) -> Tree:
+        return tree.merge(*(tree.nest(key, value) for choice in self.made for key, value in choice.values.items()))
+
+    def is_open(self, key: str) -> bool:
+        value = tree.get(self._settings, key, ...)
+        return value is ... or (value == "auto" and key in _OPEN_IF_AUTO)
+
+    def choose(self, why: str, values: dict[str, Any]) -> None:
+        """Takes the values of the keys that are open, unless they are the defaults anyway."""
+        now = self.config.model_dump(mode="json")
+        if new := {key: value for key, value in values.items() if self.is_open(key) and value != tree.get(now, key)}:
+            self.made.append(Choice(new, why))
+            self.config = resolve(tree.merge(self._settings, self.chosen), "the survey")
+
+    def note(self, fact: str) -> None:
+        self.made.append(Choice({}, fact))
+
+
+def undecided(question: str, *answers: dict[str, Any]) -> UsageError:
+    """An error that offers each answer as words to add to the command."""
+    lines = (" ".join(map(as_override, answer, answer.values())) for answer in answers)
+    lead = "Add one of these lines to the command" if len(answers) > 1 else "Add this to the command"
+    return UsageError("\n  ".join([f"{question} {lead}, or its keys to the config:", *lines]))
+
+
+def as_override(key: str, value: Any) -> str:
+    """`key=value`, as a shell takes it."""
+    if isinstance(value, dict):
+        return " ".join(as_override(f"{key}.{name}", part) for name, part in value.items())
+    if isinstance(value, str):
+        return shlex.quote(override(key, value))
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return shlex.quote(f"{key}=" + re.sub(r'"([a-z_]+)"', r"\1", text))

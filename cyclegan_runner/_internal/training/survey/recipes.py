@@ -1,0 +1,177 @@
+"""The rules of `extends: auto`. docs/data.md has them as a table."""
+
+import contextlib
+import math
+import os
+import subprocess
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, HubModel
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.domain import Domain
+from cyclegan_runner._internal.training.survey.pairing import contents_match, names_match
+from cyclegan_runner._internal.training.survey.scale import typical_pixel
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
+
+
+@dataclass(frozen=True)
+class Size:
+    """How large a recipe may be, on a device and in a time."""
+
+    name: str
+    crop: int
+    width: int  # Multiplies each method's filters.
+    epochs: int  # Without `trainer.minutes`, a run has so many, each of at least `steps`.
+    steps: int
+    scorings: int
+    scored_images: int
+
+
+QUICK_CPU = Size("a short run on the CPU", crop=64, width=1, epochs=20, steps=200, scorings=2, scored_images=32)
+CPU = Size("the CPU", crop=128, width=1, epochs=20, steps=200, scorings=3, scored_images=100)
+SMALL_GPU = Size("a small GPU or a short run", crop=128, width=2, epochs=100, steps=500, scorings=5, scored_images=200)
+GPU = Size("a GPU", crop=256, width=2, epochs=100, steps=500, scorings=10, scored_images=500)
+_MINUTES_FOR_FEATURES = 5  # On a CPU, DINOv2 takes up to a quarter of a second for each image.
+
+
+def choose_method(choices: Choices, a: Domain, b: Domain) -> None:
+    if not choices.is_open("model.structure"):
+        return
+    settings, is_told = choices.config.dataset, not choices.is_open("dataset.match")
+    is_colour_photos = a.is_photos and b.is_photos and settings.channels == 3
+    if settings.data_loader.type == "paired":
+        choices.choose("Each image is a pair", {"model.structure": "pix2pix"})
+    elif names_match(a, b) and choices.is_open("dataset.data_loader.type") and (is_told or contents_match(a, b)):
+        choices.choose("Files of the same name show the same thing", {"model.structure": "pix2pix"})
+    elif is_colour_photos and _can_get(choices, RESNET18, choices.config.model.features):
+        choices.choose("The photos are not paired", {"model.structure": "projected"})
+    else:
+        choices.note("The files are not paired, so the method is cyclegan")
+
+
+def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
+    config, gpu = choices.config, None if cpu else _weakest_gpu()
+    minutes = config.trainer.minutes or math.inf
+    if gpu is None:
+        size = QUICK_CPU if minutes < 20 else CPU
+    else:
+        size = SMALL_GPU if gpu.gigabytes < 8 or minutes < 20 else GPU
+    crop = max(32, min(size.crop, _largest_crop(a, b)))
+    values = {"dataset.image_size": crop, **_networks(config, size, crop)}
+    if a.is_photos and a.short_side < 1.2 * crop:
+        values["dataset.data_loader.random_fit_max_ratio"] = 1
+    if not a.is_photos and typical_pixel(a) and typical_pixel(b) and a.short_side <= 8 * crop:
+        values["dataset.data_loader.fit_resize"] = False
+    if gpu and gpu.has_bfloat16:
+        values["trainer.precision"] = "mixed_bfloat16"
+    choices.choose(f"The networks and the crop are sized for {size.name}", values)
+    return size
+
+
+def _largest_crop(a: Domain, b: Domain) -> int:
+    """The largest power of two that a typical picture of each domain nearly holds, at the coarser one's scale."""
+    sides, pixels = np.array([a.short_side, b.short_side]), [typical_pixel(a) or 0, typical_pixel(b) or 0]
+    if all(pixels) and not a.is_photos:
+        sides *= np.divide(pixels, max(pixels))
+    return int(2 ** int(math.log2(max(1, 1.15 * sides.min()))))
+
+
+def _networks(config: Config, size: Size, crop: int) -> dict[str, Any]:
+    wide, layers = size.width, 3 if crop > 64 else 2
+    recipes: dict[str, tuple[dict[str, Any], dict[str, Any], int]] = {  # The generator, the discriminator, the batch.
+        "projected": (
+            {"filters": 16 * wide, "lr": 0.002 / wide},
+            {"filters": 32 * wide, "lr": 0.002 / wide},
+            8 if wide > 1 or crop <= 64 else 4,
+        ),
+        "pix2pix": (
+            {"filters": 16 * wide**2, "lr": 0.0008 / wide**2, "dropout": False},
+            {"filters": 16 * wide**2, "layers": layers},
+            4,
+        ),
+        "cyclegan": (
+            {
+                "model": "light",
+                "filters": 24 * wide,
+                "blocks": 2 if wide == 1 else 6,
+                "lr": 0.0006 / wide,
+                "recons_weight": 5,
+                "identity_weight": 0,
+            },
+            {"filters": 24 * wide, "layers": layers, "lr": 0.0006 / wide},
+            1,
+        ),
+    }
+    if config.model.structure not in recipes:  # The user has chosen it, and it keeps its own defaults.
+        return {}
+    generator, discriminator, batch = recipes[config.model.structure]
+    trainer = {"batch_size": batch, "average": "ema", "average_decay": 0.98 if wide == 1 else 0.995}
+    return tree.flatten({"model": {"generator": generator, "discriminator": discriminator}, "trainer": trainer})
+
+
+def choose_length(choices: Choices, size: Size, a: Domain, b: Domain) -> None:
+    config = choices.config
+    if config.trainer.minutes or not choices.is_open("trainer.num_epochs"):
+        return
+    images = max(len(each.files.names) + sum(r.plane_count - 1 for r in each.readers) for each in (a, b))
+    is_short = images * config.dataset.crops_per_image < size.steps * config.trainer.batch_size
+    steps = {"trainer.steps_per_epoch": size.steps} if is_short or a.is_scenes or b.is_scenes else {}
+    choices.choose("No --minutes are given", {"trainer.num_epochs": size.epochs, **steps})
+
+
+def choose_scoring(choices: Choices, size: Size, b: Domain, has_held_out: bool) -> None:
+    config, is_open = choices.config, choices.is_open
+    is_asked_for, is_paired = not is_open("evaluation.freq"), config.dataset.data_loader.type == "paired"
+    if is_asked_for and not config.evaluation.freq:
+        return
+    if not (is_asked_for or has_held_out):
+        choices.note("There are too few cases to hold any out, so there are no scores")
+        return
+    schedule = {
+        "evaluation.freq": math.ceil(config.trainer.num_epochs / size.scorings),
+        "evaluation.max_images": size.scored_images,
+    }
+    has_time = (config.trainer.minutes or math.inf) >= _MINUTES_FOR_FEATURES
+    if not all(is_open(f"evaluation.{key}") for key in ("metric", "features", "inception")):
+        choices.choose("Held-out images are scored", schedule)
+    elif (b.is_photos or not is_paired) and (has_time or is_asked_for) and _can_get(choices, DINOV2, DINOV2.default):
+        choices.choose("Held-out images are scored by their features", schedule)
+    elif is_paired:
+        by_pixels = {"evaluation.metric": "psnr", "evaluation.features": None, "evaluation.max_images": 200}
+        choices.choose("Held-out pairs are scored against their true images", schedule | by_pixels)
+    elif not has_time:
+        choices.note("Scores would take too much of the time, so they are left to `evaluate`")
+
+
+def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:
+    try:
+        weights.find(where)
+    except UsageError:
+        if not choices.is_open(weights.key):
+            raise
+        choices.note(f"{where} cannot be downloaded, so this run does without it (`download {weights.name}` gets it)")
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class _Gpu:
+    gigabytes: float
+    has_bfloat16: bool
+
+
+def _weakest_gpu() -> _Gpu | None:
+    """It asks nvidia-smi, since CUDA must not start before a launch has chosen its devices."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    command = ["nvidia-smi", "--query-gpu=memory.total,compute_cap", "--format=csv,noheader,nounits"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):
+        rows = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
+        megabytes, generation = np.min([list(map(float, row.split(","))) for row in rows], axis=0)
+        return _Gpu(megabytes / 1000, generation >= 8)
+    return None

@@ -1,0 +1,85 @@
+"""Chooses one physical scale for both domains, and an epoch that covers the data."""
+
+import math
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.domain import Domain
+from cyclegan_runner.utils.schema import DatasetConfig
+
+_IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
+_SAME_SIZE = 1.02  # Pixel sizes within this factor count as equal.
+
+
+def choose_scale(choices: Choices, a: Domain, b: Domain) -> None:
+    # A pair is read on its input's grid.
+    domains = [a] if choices.config.dataset.data_loader.type == "paired" else [a, b]
+    if any(reader.is_scene for domain in domains for reader in domain.readers):
+        _choose_for_scenes(choices, domains)
+        return
+    if any(domain.is_microscopy for domain in (a, b)):
+        choices.choose("Microscopy keeps its resolution", {"dataset.data_loader.fit_resize": False})
+    if not any(domain.is_photos for domain in domains):
+        _choose_spacing(choices, domains)
+    if not (a.is_photos and b.is_photos):
+        _choose_crops(choices, domains)
+
+
+def typical_pixel(domain: Domain) -> float | None:
+    """The median pixel size in mm. None unless most files state one."""
+    sizes = [min(grid.spacing[-2:]) * _IN_MM[grid.unit] for grid in _measured(domain)]
+    return float(np.median(sizes)) if 2 * len(sizes) > len(domain.readers) else None
+
+
+def _measured(domain: Domain) -> list[Grid]:
+    return [reader.grid for reader in domain.readers if reader.grid.unit in _IN_MM]
+
+
+def _choose_for_scenes(choices: Choices, domains: list[Domain]) -> None:
+    grids = [[reader.grid for reader in domain.readers if reader.is_scene] for domain in domains]
+    sizes = [size for each in grids for grid in each for size in grid.spacing]
+    units = {grid.unit for each in grids for grid in each}
+    if units in ({"µm"}, {"m"}) and max(sizes) > _SAME_SIZE * min(sizes):
+        coarser = max(np.median([max(grid.spacing) for grid in each]) for each in grids if each)
+        why = f"Pixels measure from {min(sizes):.3g} to {max(sizes):.3g} {units.pop()}"
+        choices.choose(why, {"dataset.pixel_size": float(f"{coarser:.4g}")})
+
+
+def _choose_spacing(choices: Choices, domains: list[Domain]) -> None:
+    settings, typical = choices.config.dataset, [typical_pixel(domain) for domain in domains]
+    if None in typical:
+        return
+    grids = [grid for domain in domains for grid in _measured(domain)]
+    sizes = [size * _IN_MM[grid.unit] for grid in grids for size in grid.spacing[-2:]]
+    if settings.data_loader.fit_resize:
+        spacing = min(map(_fitting_spacing, domains, [settings] * 2))
+        why = "Scans get one scale, at which the smaller field of view covers the crop"
+    else:
+        if all(grid.unit == "µm" for grid in grids) and max(sizes) <= _SAME_SIZE * min(sizes):
+            return
+        spacing = max(filter(None, typical))
+        why = (
+            f"All pixels are brought to the size in mm of {'the inputs' if len(domains) == 1 else 'the coarser domain'}"
+        )
+    choices.choose(why, {"dataset.spacing": float(f"{spacing:.4g}")})
+
+
+def _fitting_spacing(domain: Domain, settings: DatasetConfig) -> float:
+    """At which a typical picture is as much larger than the crop as a photo would be."""
+    extents = [np.multiply(grid.shape, grid.spacing)[-2:] * _IN_MM[grid.unit] for grid in _measured(domain)]
+    return float(
+        np.median(np.min(np.divide(extents, settings.crop), axis=1)) / settings.data_loader.random_fit_max_ratio
+    )
+
+
+def _choose_crops(choices: Choices, domains: list[Domain]) -> None:
+    settings = choices.config.dataset
+    if settings.data_loader.fit_resize and choices.is_open("dataset.spacing"):
+        return
+    view = View(settings.crop, settings.data_loader.fit_resize, spacing=settings.spacing, unit="mm")
+    areas = ([math.prod(view.grid_for(reader).shape[-2:]) for reader in domain.readers] for domain in domains)
+    count = int(max(map(np.median, areas)) / math.prod(settings.crop))
+    choices.choose(f"It takes {count} crops to cover a picture", {"dataset.crops_per_image": max(1, count)})
