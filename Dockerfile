@@ -14,7 +14,7 @@ WORKDIR /opt/runner
 COPY requirements requirements
 COPY scripts/setup scripts/install-horovod scripts/
 COPY cyclegan_runner/_internal/services/cluster/*horovod* cyclegan_runner/_internal/services/cluster/
-RUN ./scripts/setup gpu && ./scripts/install-horovod --mpi --nccl
+RUN ./scripts/setup gpu geo && ./scripts/install-horovod --mpi --nccl
 
 # CUDA and NCCL come from the lock file. NVIDIA's own base would only add a demand for a recent driver.
 FROM ${GPU_BASE} AS gpu
@@ -41,7 +41,7 @@ WORKDIR /opt/runner
 COPY requirements requirements
 COPY scripts/setup scripts/install-horovod scripts/
 COPY cyclegan_runner/_internal/services/cluster/*horovod* cyclegan_runner/_internal/services/cluster/
-RUN ./scripts/install-horovod
+RUN ./scripts/setup geo && ./scripts/install-horovod
 
 FROM ${CPU_BASE} AS cpu
 # hadolint ignore=DL3008

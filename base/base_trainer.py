@@ -116,12 +116,8 @@ class BaseTrainer(ABC, Generic[Model]):
 
         All ranks call it together.
         """
-        state, feed, steps, began = (
-            self.state(),
-            Feed(self.config, self.data_loader, self.cluster),
-            -_UNTIMED_STEPS,
-            0.0,
-        )
+        state, feed = self.state(), Feed(self.config, self.data_loader, self.cluster)
+        steps, began = -_UNTIMED_STEPS, 0.0
         try:
             while not self.cluster.maximum([int(steps > 0 and time.monotonic() - began > seconds)])[0]:
                 packed = self._compiled_step(feed.read(self.progress).result())

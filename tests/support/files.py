@@ -34,6 +34,12 @@ def noise(shape, dtype="uint8", low=1, high=255, seed=0):
     return np.random.default_rng(seed).uniform(low, high, shape).astype(dtype)
 
 
+def body(side=16, slices=4, core=1000):
+    """A CT volume: air, a disc of soft tissue, and a core of bone."""
+    radius = np.hypot(*(np.indices((side, side)) - (side - 1) / 2))
+    return np.dstack([np.select([radius < side / 10, radius < side / 3], [core, 40], -1000)] * slices).astype("int16")
+
+
 def loader(*overrides):
     """Its samples are the files' own pixels, unless the overrides bring resizing or flips back."""
     plain = "dataset.data_loader={random_fit_max_ratio: 1, random_flip: false}"

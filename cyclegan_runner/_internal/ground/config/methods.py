@@ -53,9 +53,13 @@ class Network:
     """The one built-in method that can train it."""
 
 
+def unet_halvings(crop: tuple[int, ...]) -> int:
+    """How often all sides divide by 2, up to the paper's 8."""
+    return min(8, (math.gcd(*crop) & -math.gcd(*crop)).bit_length() - 1)
+
+
 def _unet_defaults(crop: tuple[int, ...]) -> Tree:
-    halvings = (math.gcd(*crop) & -math.gcd(*crop)).bit_length() - 1  # How often all sides divide by 2.
-    return {"blocks": min(8, halvings), "upsample": "transpose", "downsample": "stride"}
+    return {"blocks": unet_halvings(crop), "upsample": "transpose", "downsample": "stride"}
 
 
 _RESNET_KEYS = ("blocks", "dropout", "upsample", "downsample", "init")

@@ -4,14 +4,16 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import duration, log
 from cyclegan_runner._internal.running.callbacks.scores import Scores
+from cyclegan_runner._internal.running.callbacks.sheet import sheet_columns
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.base.progress import Progress
 
 _TIMED_SHARE, _TIMED_SECONDS = 0.025, (1, 60)
-# What the end of an epoch takes apart from scores: a sample sheet, the report and a checkpoint.
-_EPOCH_SECONDS, _SAVED_BYTES_A_SECOND = 1.5, 200e6
+# The work besides steps and scores is estimated, from runs on a CPU.
+_ONCE_SECONDS, _EPOCH_SECONDS, _SAVED_BYTES_A_SECOND = 4, 0.5, 200e6
+_SHEET_COLUMN = 0.2  # As a share of what training on one sample takes.
 
 
 class FitToMinutes(Callback):
@@ -35,7 +37,9 @@ class FitToMinutes(Callback):
             if scoring and (n % evaluation.freq == 0 or n == epochs)
         ]
         saving = sum(array.nbytes for array in trainer.state().values()) / _SAVED_BYTES_A_SECOND
-        other = self._launch.seconds_spent + len(scored) * scoring + epochs * (_EPOCH_SECONDS + saving)
+        sheet = _SHEET_COLUMN * sheet_columns(trainer.config) * step / settings.batch_size
+        other = self._launch.seconds_spent + _ONCE_SECONDS + len(scored) * scoring
+        other += epochs * (_EPOCH_SECONDS + saving + (sheet / settings.predict_freq if settings.predict_freq else 0))
         steps = trainer.cluster.broadcast(max(1, round((budget - other) / step / epochs)))
         log.info("A step takes %.3g s, so there is time for %d epochs of %d steps.", step, epochs, steps)
         if other > 0.8 * budget:

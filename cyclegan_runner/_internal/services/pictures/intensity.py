@@ -97,10 +97,13 @@ def foreground_range(pixels: np.ndarray) -> Range:
 
 def _foreground_range(values: np.ndarray) -> tuple[float, float]:
     # Padding and background are 0, or the value that one end of the histogram has.
-    inner = values[~np.isin(values, [0, *_trimmed_ends(values)])]
+    bottom, top = _trimmed_ends(values)
+    inner = values[~np.isin(values, [0, bottom, top])]
     low, high = _trimmed_ends(inner) if inner.size else (0, 0)
     if low == high:  # A picture of a few flat values.
         low, high = percentile_range(values)
+    elif high < top <= 2 * high - low:  # So near the rest, it is the brightest material and not padding.
+        high = top
     # Magnitudes start at 0. That keeps a background of 0 apart from the darkest tissue, whether or not there is any.
     return 0 if 0 < low < high / 2 else low, high
 

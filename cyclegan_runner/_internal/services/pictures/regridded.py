@@ -9,7 +9,7 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region
-from cyclegan_runner._internal.services.pictures.reader import SLICE, Derived, Picture, Reader
+from cyclegan_runner._internal.services.pictures.reader import SLICE, Derived, Picture, Reader, is_ct
 
 _SAME_PLACE = 0.01  # In pixels: rounding errors in headers are smaller.
 
@@ -80,7 +80,10 @@ class _Volume(_Regridded):
 
     @functools.cached_property
     def _blank(self) -> np.ndarray:
-        return np.array(0 if self._nearest else self.source.foreground_range[0], np.float32, ndmin=1)
+        """Each channel's lowest value. In CT that is air, and not the scanner's padding below it."""
+        values = self.source.sampled_values()
+        lowest = np.maximum(values.min(axis=0), -1024 if is_ct(self.source, values) else -np.inf, dtype=np.float32)
+        return np.asarray(np.minimum(lowest, 0) if self._nearest else lowest)
 
     @property
     def _dtype(self) -> np.dtype:

@@ -7,6 +7,7 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Derived, Reader
 from cyclegan_runner._internal.services.pictures.regridded import can_be_regridded, overlap, regridded
 
@@ -34,6 +35,11 @@ class _Stack(Derived):
         self._parts, self.other_files = parts, [file for part in parts[1:] for file in part.files]
         self.channels, self.has_data_channels = sum(part.reading.channels for part in parts), True
         self.meaning = {}  # The first file's would describe one channel only.
+
+    def result_suffix(self, target: Intensity) -> str | None:
+        """A PNG would show three stains as one colour picture."""
+        suffix = self.source.result_suffix(target)
+        return ".tif" if suffix == ".png" and target.data_channels else suffix
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         for planes in zip(*(part.pictures(numbers) for part in self._parts), strict=True):

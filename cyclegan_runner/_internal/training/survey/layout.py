@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def find_domains(choices: Choices) -> None:
     options = _by_top_folder(folder, listing.images) or _by_pattern(listing.images)
     inputs = [name for name in options if "*" in name or _says(name, _LIKELY_INPUTS)]
     pairs = sorted(itertools.permutations(options, 2), key=lambda pair: pair[0] not in inputs)
-    evident = [(a, b) for a, b in pairs if any(_says(a, one) and _says(b, other) for one, other in _EVIDENT)]
+    evident = _evident_pairs(options)
     answers = [_keys(options[a], options[b]) for a, b in evident + [pair for pair in pairs if pair not in evident]]
     if len(inputs) == 1 and "*" in inputs[0] and len(options) > 2:  # A stack of planes, and a file for each stain.
         answers.insert(0, _keys(options[inputs[0]], [options[name] for name in options if name not in inputs]))
@@ -101,26 +102,33 @@ def _halves_look_like_pairs(folder: Path, listing: Listing) -> bool:
 def _by_top_folder(folder: Path, names: list[str]) -> dict[str, Path | str]:
     """Two folders that each hold a domain, such as `horse/` and `zebra/`. Two patients' folders are not that."""
     tops = sorted({name.partition("/")[0] for name in names if "/" in name})
-    is_evident = any(_says(a, one) and _says(b, other) for a in tops for b in tops for one, other in _EVIDENT)
-    if not is_evident and (len(tops) != 2 or _by_pattern(names)):
+    if not _evident_pairs(tops) and (len(tops) != 2 or _by_pattern(names)):
         return {}
     return {top: folder / top for top in tops[:_MOST_ROLES]}
 
 
 def _by_pattern(names: list[str]) -> dict[str, Path | str]:
     """The few patterns, such as `{case}_MR.nii.gz` or `{case}/T1`, that each fit the same cases. By their word."""
-    for split in (_in_case_folders, _by_last_word, _by_first_word):
-        cases: dict[str, set[str]] = defaultdict(set)
-        for case, pattern in filter(None, map(split, names)):
-            cases[pattern].add(case)
-        cases = _with_planes_joined(cases)
-        most = max(map(len, cases.values()), default=0)
-        common = sorted(pattern for pattern, fitting in cases.items() if 2 * len(fitting) > most)
-        words = {split_suffix(pattern.replace("{case}", ""))[0].strip("/-_. "): pattern for pattern in common}
-        words = {word: pattern for word, pattern in words.items() if not word.isdecimal()}
-        if 2 <= len(words) <= _MOST_ROLES and set.intersection(*(cases[pattern] for pattern in words.values())):
-            return dict(words)
-    return {}
+    readings = [_patterns_of(map(split, names)) for split in (_in_case_folders, _by_last_word, _by_first_word)]
+    return dict(max(readings, key=lambda words: (bool(_evident_pairs(words)), bool(words))))
+
+
+def _patterns_of(splits: Iterable[tuple[str, str] | None]) -> dict[str, str]:
+    cases: dict[str, set[str]] = defaultdict(set)
+    for case, pattern in filter(None, splits):
+        cases[pattern].add(case)
+    cases = _with_planes_joined(cases)
+    most = max(map(len, cases.values()), default=0)
+    common = sorted(pattern for pattern, fitting in cases.items() if 2 * len(fitting) > most)
+    words = {split_suffix(pattern.replace("{case}", ""))[0].strip("/-_. "): pattern for pattern in common}
+    words = {word: pattern for word, pattern in words.items() if not word.isdecimal()}
+    is_plausible = 2 <= len(words) <= _MOST_ROLES and set.intersection(*(cases[each] for each in words.values()))
+    return words if is_plausible else {}
+
+
+def _evident_pairs(words: Collection[str]) -> list[tuple[str, str]]:
+    sides = [[[word for word in words if _says(word, side)] for side in pair] for pair in _EVIDENT]
+    return [pair for inputs, targets in sides for pair in itertools.product(inputs, targets)]
 
 
 def _with_planes_joined(cases: dict[str, set[str]]) -> dict[str, set[str]]:

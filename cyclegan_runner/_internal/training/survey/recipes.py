@@ -1,4 +1,4 @@
-"""The rules of `extends: auto`. docs/data.md has them as a table."""
+"""The rules of `extends: auto`. docs/auto.md has them as tables."""
 
 import contextlib
 import math
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.methods import unet_halvings
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, HubModel
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner._internal.training.survey.domain import Domain
@@ -61,11 +62,12 @@ def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
         size = QUICK_CPU if minutes < 20 else CPU
     else:
         size = SMALL_GPU if gpu.gigabytes < 8 or minutes < 20 else GPU
-    crop = max(32, min(size.crop, _largest_crop(a, b)))
-    values = {"dataset.image_size": crop, **_networks(config, size, crop)}
-    if a.is_photos and a.short_side < 1.2 * crop:
+    side = max(32, min(size.crop, _largest_crop(a, b)))
+    crop = (side, side) if choices.is_open("dataset.image_size") else config.dataset.crop
+    values = {"dataset.image_size": side, **_networks(config, size, crop)}
+    if a.is_photos and a.short_side < 1.2 * min(crop):
         values["dataset.data_loader.random_fit_max_ratio"] = 1
-    if not a.is_photos and typical_pixel(a) and typical_pixel(b) and a.short_side <= 8 * crop:
+    if not a.is_photos and typical_pixel(a) and typical_pixel(b) and a.short_side <= 8 * min(crop):
         values["dataset.data_loader.fit_resize"] = False
     if gpu and gpu.has_bfloat16:
         values["trainer.precision"] = "mixed_bfloat16"
@@ -81,16 +83,20 @@ def _largest_crop(a: Domain, b: Domain) -> int:
     return int(2 ** int(math.log2(max(1, 1.15 * sides.min()))))
 
 
-def _networks(config: Config, size: Size, crop: int) -> dict[str, Any]:
-    wide, layers = size.width, 3 if crop > 64 else 2
+def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, Any]:
+    wide, layers = size.width, 3 if min(crop) > 64 else 2
+    # A measured target should be right rather than look real, so the discriminator gets little say.
+    for_measurements = {"l1_weight": 2000, "lr": 0.002 / wide**2, "beta1": 0.9}
     recipes: dict[str, tuple[dict[str, Any], dict[str, Any], int]] = {  # The generator, the discriminator, the batch.
         "projected": (
             {"filters": 16 * wide, "lr": 0.002 / wide},
             {"filters": 32 * wide, "lr": 0.002 / wide},
-            8 if wide > 1 or crop <= 64 else 4,
+            8 if wide > 1 or min(crop) <= 64 else 4,
         ),
         "pix2pix": (
-            {"filters": 16 * wide**2, "lr": 0.0008 / wide**2, "dropout": False},
+            {"filters": 16 * wide**2, "lr": 0.0008 / wide**2, "dropout": False}
+            | ({"blocks": max(2, unet_halvings(crop) - 2)} if wide == 1 else {})
+            | (for_measurements if config.dataset.range_choice("b") else {}),
             {"filters": 16 * wide**2, "layers": layers},
             4,
         ),
