@@ -67,7 +67,7 @@ def dataset_root(settings: DatasetConfig) -> Path:
     if root.name in PUBLIC_DATASETS:
         raise UsageError(f"the data set {root} is missing. Get it with: {program()} download {root.name}")
     raise UsageError(
-        f"the data set {root} is not a folder. {_contents(root.parent)} "
+        f"the data set {root} is not a folder. {_contents(root.absolute().parent)} "
         f"Set dataset.path, or get a public set with: {program()} download NAME"
     )
 
@@ -76,7 +76,7 @@ def missing_folder(settings: DatasetConfig, split: str, domain: str) -> UsageErr
     root, letter = Path(settings.path or "."), domain.upper()
     return UsageError(
         f"{root} has no {split}{letter}, {split}/{letter} or {split}_{letter}. {_contents(root)} "
-        f"Rename a folder, or set dataset.{split}_{domain}."
+        f"Rename a folder, or set dataset.{split}_{domain} or dataset.match."
     )
 
 
