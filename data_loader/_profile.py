@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.services.pictures.grid import Shape
+from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, is_ct
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner.data_loader._files import naming
 from cyclegan_runner.data_loader._labels import classes_of

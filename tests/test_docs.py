@@ -51,6 +51,7 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
     stand_ins = {
         "experiments/*": "experiments/mine",
         "fake-b": "photos",
+        "~/data/mine": ROOT / "datasets/demo",
         "~/data/mine/testB": "photos",
         "horse2zebra": TOY,
         "evaluation.max_images=100": "evaluation.max_images=2",

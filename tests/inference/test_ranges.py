@@ -15,8 +15,8 @@ SLICE = body()[..., 0]
 @pytest.mark.parametrize(
     ("model", "pixels", "ranges"),
     [
-        (BYTES, SLICE, "-1000 to 1000, and the model's from"),
-        (BYTES, np.float32(SLICE), "-1000 to 1000, and the model's from 0 to 1"),
+        (BYTES, SLICE, "-1000 to 1000, and the model's from 0 to 255"),
+        (BYTES, np.float32(SLICE), "the model's from 0 to 255, which is 0 to 1 in float32"),
         (FLOATS, np.float32(noise((16, 16))), "1 to 254, and the model's from 0 to 1"),
         (CT, np.float32(SLICE > 0), "0 to 1, and the model's from -1024 to 3071"),
     ],

@@ -163,8 +163,7 @@ def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
         np.testing.assert_array_equal(nibabel.load(name).dataobj, 4095 - volume)
         upload(page, "dark.png", "dark.png: A → B")
         expect(page.locator("#warnings")).to_contain_text("dark.png: its values run from 1 to 19")
-        page.locator("input[type=file]").set_input_files("floats.tif")
-        expect(page.get_by_role("alert")).to_contain_text("and the model's from 0 to 4095")
+        upload(page, "floats.tif", "and the model's from 0 to 4095")
 
         launch.process.terminate()
         assert "dark.png" not in launch.wait(143)

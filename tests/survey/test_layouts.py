@@ -27,9 +27,11 @@ def proposals(*overrides):
     return [shlex.split(line) for line in str(refusal.value).splitlines()[1:]]
 
 
-@pytest.mark.parametrize(
-    "name", ["p{n}_{m}.nii.gz", "{m}-p{n}.nii", "p{n}/{m}.nii.gz", "pat{n}/pat{n}_{m}.nii", "{m}/p{n}.nii"]
-)
+FLAT = ["p{n}_{m}.nii.gz", "{m}-p{n}.nii", "{m}/p{n}.nii"]
+NESTED = ["p{n}/{m}.nii.gz", "pat{n}/pat{n}_{m}.nii", "sub-{n}/anat/sub-{n}_{m}.nii", "site{n}/p{n}/{m}.nii"]
+
+
+@pytest.mark.parametrize("name", FLAT + NESTED)
 def test_evident_names_need_no_key(name):
     for number in range(2):
         write_nifti("data/" + name.format(n=number, m="MR"), noise((16, 16, 4), "int16", seed=number))
@@ -37,6 +39,20 @@ def test_evident_names_need_no_key(name):
     made = loader(PAIRED)
     a, b = made.describe(0)
     assert made.epoch_size == 8 and "MR" in a and a.replace("MR", "CT") == b
+
+
+def test_evident_names_may_be_of_different_patients():
+    for number in range(3):
+        write_nifti(f"data/p{number}_MR.nii", noise((16, 16, 4), "int16", seed=number))
+    write_nifti("data/q_CT.nii", body())
+    assert loader().epoch_size == 12 and loader().describe(0)[1] == "data/q_CT.nii"
+
+
+def test_a_folder_around_the_data_set_is_named():
+    for number in range(6):
+        Image.fromarray(noise((16, 16, 3))).save(at(f"data/unpacked/train{'AB'[number % 2]}/{number}.png"))
+    with pytest.raises(UsageError, match=r"all images are in data/unpacked\."):
+        loader()
 
 
 def test_other_names_are_proposed_and_the_line_can_be_pasted():

@@ -41,6 +41,44 @@ def test_ct_keeps_one_scale_and_mr_gets_each_file_s_own():
     assert made.model_card("a2b")["target"]["meaning"] == {"modality": "CT"}
 
 
+TISSUE = np.where(body(32) > -1000, np.random.default_rng(0).normal(0, 70, (32, 32, 4)), -1000).astype("int16")
+MR = np.where(body(32) > -1000, noise((32, 32, 4), "int16", high=900), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "voxels", "expected"),
+    [
+        ("cone-beam", np.float32(0.8 * TISSUE - 150), (-1024, 3071)),
+        ("padded", np.where(TISSUE == -1000, -2048, TISSUE), (-1024, 3071)),
+        ("no-air_CT", np.where(TISSUE == -1000, 30, TISSUE), (-1024, 3071)),
+        ("shifted_CT", np.uint16(np.clip(TISSUE, -1000, 100) + 1024), (0, 4095)),
+        ("padded-mr", np.where(MR == 0, -1000, MR), "per_channel"),
+        ("phase", noise((32, 32, 4), "int16", -4096, 4096), "per_channel"),
+        ("signed-noise", np.int16(np.random.default_rng(0).normal(0, 400, (32, 32, 4))), "per_channel"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_ct_is_told_from_other_signed_volumes(name, voxels, expected):
+    write_nifti(f"data/trainA/{name}.nii", voxels)
+    same_b()
+    assert loader().config.dataset.value_range == expected
+
+
+def test_class_numbers_are_labels_on_one_scale():
+    for number in range(2):
+        Image.fromarray(noise((16, 16, 3))).save(at(f"data/trainA/{number}.png"))
+        Image.fromarray(noise((16, 16), low=0, high=2 + number)).save(at(f"data/trainB/{number}.png"))
+    made = loader()
+    assert sorted(np.unique(image).tolist() for image in made.held_out("train")["b"]) == [[-1, 0], [-1, 0, 1]]
+    assert made.model_card("a2b")["target"]["classes"] == ((0,), (1,), (2,))
+
+
+def test_headers_in_the_wrong_unit_are_a_question():
+    write_nifti("data/trainA/0.nii", MR, np.diag([0.001, 0.001, 0.003, 1]))
+    write_nifti("data/trainB/0.nii", MR)
+    assert [loader(*answer).epoch_size for answer in answers()] == [4]
+
+
 def test_a_key_that_is_set_wins():
     write_nifti("data/trainA/0.nii", body())
     same_b()

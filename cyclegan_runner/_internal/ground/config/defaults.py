@@ -12,6 +12,7 @@ from cyclegan_runner.utils.schema import Config
 # These say how the networks see the files. If the user leaves them open, the survey chooses them once for a run.
 SURVEYED = (
     *(f"dataset.{key}" for key in "channels value_range pages slice_axis spacing pixel_size crops_per_image".split()),
+    "dataset.labels",
     "dataset.data_loader.fit_resize",
 )
 

@@ -7,8 +7,9 @@ import numpy as np
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.generator import Generator
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, foreground_range
-from cyclegan_runner._internal.services.pictures.reader import Readable, Reader, is_ct
+from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
 from cyclegan_runner.utils.errors import some_of
 
 _MAX_WARNINGS = 20
@@ -49,7 +50,9 @@ class RangeWatch:
         shared = min(high, most) - max(low, least)
         is_windowed_ct = bool(trained_on.value_range) and is_ct(reader, values)  # A window clips much on purpose.
         is_clipped = shared <= 0 or (shared < (most - least) / 4 and not is_windowed_ct)
-        found = f"its values run from {values.min():g} to {values.max():g}, and the model's from {low:g} to {high:g}"
+        found = f"its values run from {values.min():g} to {values.max():g}, and the model's from "
+        found += "{:g} to {:g}".format(*trained_on.limits)
+        found += "" if (low, high) == trained_on.limits else f", which is {low:g} to {high:g} in {source.dtype}"
         if is_clipped or shared < (high - low) * self._least_share(source.dtype, high - low):
             raise ImageError(f"{found}, so the model would see next to nothing. Rescale it, or train on such files")
         if shared < (high - low) / 10 and not is_windowed_ct:

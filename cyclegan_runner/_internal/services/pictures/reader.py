@@ -252,13 +252,3 @@ class Derived(Reader):
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         self.source.write(paths, slabs, target)
-
-
-def is_ct(reader: Reader, values: np.ndarray) -> bool:
-    """Only DICOM names its modality. Among other scans, only CT has much air near −1000 and tissue near 0."""
-    if modality := reader.meaning.get("modality"):
-        return modality == "CT" and values.dtype != np.uint8  # Eight bits are a picture of a CT, without its units.
-    if reader.is_scene or values.shape[-1] > 1 or values.dtype.kind == "u":
-        return False
-    air, tissue, bone = (np.mean(np.abs(values - np.float32(middle)) <= 100) for middle in (-1000, 0, 1000))
-    return bool(air > max(0.005, 3 * bone) and tissue > 0.002)

@@ -9,7 +9,8 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region
-from cyclegan_runner._internal.services.pictures.reader import SLICE, Derived, Picture, Reader, is_ct
+from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
+from cyclegan_runner._internal.services.pictures.reader import SLICE, Derived, Picture, Reader
 
 _SAME_PLACE = 0.01  # In pixels: rounding errors in headers are smaller.
 

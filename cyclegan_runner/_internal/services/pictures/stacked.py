@@ -16,6 +16,8 @@ def stacked(parts: list[Reader]) -> Reader:
     """The first file gives the grid, and the form of a result. Raises an ImageError if another does not fit it."""
     first = parts[0]
     parts = [_on_grid_of(first, part.with_channels(part.own_channels)) for part in parts]
+    if len(parts) == 1:
+        return first
     return (_Scenes if first.is_scene else _Stack)(first, parts)
 
 

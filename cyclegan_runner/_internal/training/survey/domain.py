@@ -12,8 +12,9 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
-from cyclegan_runner._internal.services.pictures.reader import Reader, is_ct
+from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner.data_loader._internal import Files, Location, empty_folder, reading_of
 from cyclegan_runner.utils.errors import some_of
 from cyclegan_runner.utils.schema import DatasetConfig

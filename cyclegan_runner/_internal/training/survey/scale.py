@@ -6,7 +6,7 @@ import numpy as np
 
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.view import View
-from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -17,6 +17,7 @@ _SAME_SIZE = 1.02  # Pixel sizes within this factor count as equal.
 def choose_scale(choices: Choices, a: Domain, b: Domain) -> None:
     # A pair is read on its input's grid.
     domains = [a] if choices.config.dataset.data_loader.type == "paired" else [a, b]
+    _refuse_scales_far_apart(choices, domains)
     if any(reader.is_scene for domain in domains for reader in domain.readers):
         _choose_for_scenes(choices, domains)
         return
@@ -32,6 +33,19 @@ def typical_pixel(domain: Domain) -> float | None:
     """The median pixel size in mm. None unless most files state one."""
     sizes = [min(grid.spacing[-2:]) * _IN_MM[grid.unit] for grid in _measured(domain)]
     return float(np.median(sizes)) if 2 * len(sizes) > len(domain.readers) else None
+
+
+def _refuse_scales_far_apart(choices: Choices, domains: list[Domain]) -> None:
+    """The usual cause is a header with the wrong unit."""
+    key = "dataset.pixel_size" if domains[0].is_scenes else "dataset.spacing"
+    pixels = [typical_pixel(domain) or 0 for domain in domains]
+    for domain, pixel in zip(domains, pixels, strict=True) if all(pixels) and choices.is_open(key) else ():
+        if max(pixels) > 4 * pixel and domain.short_side * pixel < 8 * max(pixels):
+            raise undecided(
+                f"{domain.name}'s headers give pixels of {pixel:.3g} mm, and the other domain's of {max(pixels):.3g} "
+                "mm. At one scale next to nothing would be left of its pictures. Correct the headers, or ignore them.",
+                {key: None},
+            )
 
 
 def _measured(domain: Domain) -> list[Grid]:

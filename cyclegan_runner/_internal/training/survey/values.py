@@ -9,6 +9,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.pictures.hounsfield import is_named_ct
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.domain import Domain, Sampled
 from cyclegan_runner.data_loader._internal import MAX_BAD_SHARE
@@ -16,16 +17,20 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 CT_WINDOW = [-1024, 3071]  # All that a scanner's twelve bits hold, so that no bone is clipped.
+_MOST_CLASSES = 32
 
 
 def choose_values(choices: Choices, a: Domain, b: Domain) -> None:
+    if choices.is_open("dataset.value_range") and (maps := [each.letter for each in (a, b) if _is_label_maps(each)]):
+        choices.choose("A few small whole numbers are classes", {"dataset.labels": maps})
     if choices.is_open("dataset.channels"):
         counts = [_channels_of(a), _channels_of(b)]
         # A grey photo beside colour photos, or for pretrained weights, is a colour photo that has no colour.
         if choices.config.model.pretrained or any(
             each.is_photos and n == 3 for each, n in zip((a, b), counts, strict=True)
         ):
-            counts = [3 if _is_8_bit_photos(each) else n for each, n in zip((a, b), counts, strict=True)]
+            is_grey_photos = [_is_8_bit_photos(each) and not _is_label_maps(each) for each in (a, b)]
+            counts = [3 if is_grey else n for is_grey, n in zip(is_grey_photos, counts, strict=True)]
         choices.choose(f"A has {counts[0]} channel(s), and B has {counts[1]}", {"dataset.channels": _for_both(counts)})
     if choices.is_open("dataset.value_range"):
         (range_a, why_a), (range_b, why_b) = (_range_of(each, choices.config.dataset) for each in (a, b))
@@ -42,6 +47,12 @@ def _for_both(values: list[Any]) -> Any:
 
 def _is_8_bit_photos(domain: Domain) -> bool:
     return domain.is_photos and all(sample.values.dtype == np.uint8 for sample in domain.samples)
+
+
+def _is_label_maps(domain: Domain) -> bool:
+    samples = [sample.values for sample in domain.samples]
+    are_numbers = all(each.shape[1] == 1 and np.isin(each, range(_MOST_CLASSES)).all() for each in samples)
+    return are_numbers and 2 * sum(each.min() == 0 < each.max() for each in samples) > len(samples)
 
 
 def _channels_of(domain: Domain) -> int:
@@ -75,6 +86,8 @@ def _range_of(domain: Domain, settings: DatasetConfig) -> tuple[Any, str]:
                 *({"dataset.value_range": each} for each in (CT_WINDOW, "per_channel")),
             )
         return CT_WINDOW, "Hounsfield units, which keep one scale"
+    if all(is_named_ct(sample.reader) and 900 < sample.range.max() < 4096 for sample in samples):
+        return [0, 4095], "CT that was shifted to be positive, which keeps one scale"
     has_units = domain.most(reader.has_absolute_units for reader in domain.readers)
     is_colour = domain.most(reader.own_channels == 3 and not reader.has_data_channels for reader in domain.readers)
     is_data = domain.most(reader.has_data_channels for reader in domain.readers)

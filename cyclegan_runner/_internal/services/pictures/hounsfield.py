@@ -1,0 +1,36 @@
+"""Recognises CT. Only DICOM states its modality, so other files go by their names and their values."""
+
+import re
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.reader import Reader
+
+_CT_WORDS, _OTHER_WORDS = frozenset("ct cbct sct".split()), frozenset("mr mri t1 t2 pet mask seg".split())
+
+
+def is_ct(reader: Reader, values: np.ndarray) -> bool:
+    """Whether the values, which are (…, channels), are Hounsfield units."""
+    if modality := reader.meaning.get("modality"):
+        return modality == "CT" and values.dtype != np.uint8  # Eight bits are a picture of a CT, without its units.
+    if reader.is_scene or values.shape[-1] > 1 or values.min() >= 0:
+        return False
+    return is_named_ct(reader) or _look_like_hounsfield_units(values)
+
+
+def is_named_ct(reader: Reader) -> bool:
+    words = set(re.findall("[a-z]+[12]?", reader.path.name.lower()))
+    return (bool(words & _CT_WORDS) or reader.path.parent.name.lower() in _CT_WORDS) and not words & _OTHER_WORDS
+
+
+def _look_like_hounsfield_units(values: np.ndarray) -> bool:
+    """Air makes a peak near −1000, unless padding has replaced it. Most tissue is near 0, and fat a little below."""
+
+    def share(low: float, high: float) -> float:
+        return float(np.mean((low <= values) & (values < high) & (values != 0)))
+
+    lowest, body = float(values.min()), share(-500, np.inf)
+    padding = float(np.mean(values == lowest)) if lowest < -1100 else 0
+    has_air = share(-1100, -850) > max(0.005, share(-850, -600) / 2, share(-np.inf, -1100) - padding)
+    has_fat, is_mostly_soft = share(-500, -20) > body / 50, share(-300, 200) > body / 2
+    return (has_fat or is_mostly_soft) if has_air else (padding > 0.005 and has_fat and is_mostly_soft)

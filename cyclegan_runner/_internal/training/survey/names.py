@@ -1,0 +1,113 @@
+"""Finds the patterns in files' names: which part is the case, and which word says what the file shows."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, split_suffix, suffix_of
+
+Split = tuple[str, str] | None  # A name's case, and the pattern that is left. None if the name has another form.
+_LAST_WORD = re.compile(r"(?P<case>.+)(?P<role>[-_. ][^-_. ]+)")
+_FIRST_WORD = re.compile(r"(?P<role>[^-_. ]+[-_. ])(?P<case>.+)")
+MOST_ROLES = 8  # More kinds of name than this are cases or slices.
+_VOLUMES = " ".join(FORMATS[name].suffixes for name in ("nifti", "metaimage", "nrrd")).split()
+_FEWEST_PLANES = 3  # Two numbered names are more likely T1 and T2.
+# The words for an input, and for its target, that leave no doubt about the direction.
+_EVIDENT = [("mr mri t1 t1w t2 t2w cbct", "ct"), ("input inputs source src", "target targets output gt")]
+_LIKELY_INPUTS = "t1 t1w plain native pre low raw"  # These only order the proposals.
+
+
+def patterns_in(names: list[str]) -> dict[str, str]:
+    """The few patterns, such as `{case}_MR.nii.gz` or `{case}/T1`, that each fit the same cases. By their word."""
+    ways = (_in_case_folders, _deep_in_case_folders, _in_groups_of_cases, _by_last_word, _by_first_word)
+    readings = [_patterns_of(map(split, names)) for split in ways]
+    return max(readings, key=lambda words: (bool(evident_pairs(words)), bool(words)))
+
+
+def partner_patterns(first: list[str], second: list[str]) -> tuple[str, str] | None:
+    """For two folders whose names differ by one word, such as 07_MR.nii and 07_CT.nii: each folder's pattern."""
+    for split in (_by_last_word, _by_first_word):
+        found = [[split(name) or ("", "") for name in names] for names in (first, second)]
+        cases, patterns = ([{hit[part] for hit in hits} for hits in found] for part in (0, 1))
+        if cases[0] == cases[1] and "" not in cases[0] and all(len(each) == 1 for each in patterns):
+            a, b = (each.pop() for each in patterns)
+            if split_suffix(a)[0] != split_suffix(b)[0]:
+                return a, b
+    return None
+
+
+def is_likely_input(word: str) -> bool:
+    return "*" in word or _says(word, _LIKELY_INPUTS)
+
+
+def _patterns_of(splits: Iterable[Split]) -> dict[str, str]:
+    cases: dict[str, set[str]] = defaultdict(set)
+    for case, pattern in filter(None, splits):
+        cases[pattern].add(case)
+    cases = _with_planes_joined(cases)
+    most = max(map(len, cases.values()), default=0)
+    every = _by_word(sorted(cases))
+    common = _by_word(sorted(pattern for pattern, fitting in cases.items() if 2 * len(fitting) > most))
+    if 2 <= len(common) <= MOST_ROLES and set.intersection(*(cases[each] for each in common.values())):
+        return common
+    return every if len(every) == 2 and evident_pairs(every) else {}  # Unpaired cases, such as 1_MR and 2_CT.
+
+
+def _by_word(patterns: list[str]) -> dict[str, str]:
+    """Names each pattern by its last word, if that tells them apart. Numbers are slices or photos, and not roles."""
+    names = [split_suffix(pattern.replace("{case}", ""))[0].lstrip("*").strip("/-_. ") for pattern in patterns]
+    last_words = [re.split("[-_./ ]", name)[-1] for name in names]
+    words = last_words if len(set(last_words)) == len(names) else names
+    return {word: pattern for word, pattern in zip(words, patterns, strict=True) if not word.isdecimal()}
+
+
+def evident_pairs(words: Collection[str]) -> list[tuple[str, str]]:
+    """Each input and target among the words."""
+    known = _EVIDENT + ([("a", "b")] if len(words) == 2 else [])
+    sides = [[[word for word in words if _says(word, side)] for side in pair] for pair in known]
+    return [pair for inputs, targets in sides for pair in itertools.product(inputs, targets)]
+
+
+def _with_planes_joined(cases: dict[str, set[str]]) -> dict[str, set[str]]:
+    """Patterns such as `{case}_z0.png` to `{case}_z12.png` become one with a `*`, which stacks the files."""
+    starred = {pattern: re.sub(r"(?<=[a-zA-Z])\d+(?=\.\D+$)", "*", pattern) for pattern in cases}
+    counts, joined = Counter(starred.values()), defaultdict[str, set[str]](set)
+    for pattern, fitting in cases.items():
+        joined[starred[pattern] if counts[starred[pattern]] >= _FEWEST_PLANES else pattern] |= fitting
+    return joined
+
+
+def _in_case_folders(name: str) -> Split:
+    case, *inner = name.split("/")
+    return (case, f"{{case}}/{inner[0].replace(case, '{case}') if len(case) > 2 else inner[0]}") if inner else None
+
+
+def _deep_in_case_folders(name: str) -> Split:
+    """As in BIDS: `sub-01/anat/sub-01_T1w.nii.gz`."""
+    case, _, inner = name.partition("/")
+    return (case, name.replace(case, "{case}")) if len(case) > 2 and "/" in inner and case in inner else None
+
+
+def _in_groups_of_cases(name: str) -> Split:
+    """Such as `head/patient1/mr.mha`."""
+    parts = name.split("/")
+    return (parts[1], f"*/{{case}}/{parts[2]}") if len(parts) == 3 and suffix_of(name) in _VOLUMES else None
+
+
+def _by_last_word(name: str) -> Split:
+    stem, suffix = _top_name(name)
+    return (found["case"], f"{{case}}{found['role']}{suffix}") if (found := _LAST_WORD.fullmatch(stem)) else None
+
+
+def _by_first_word(name: str) -> Split:
+    stem, suffix = _top_name(name)
+    return (found["case"], f"{found['role']}{{case}}{suffix}") if (found := _FIRST_WORD.fullmatch(stem)) else None
+
+
+def _top_name(name: str) -> tuple[str, str]:
+    return (name.partition("/")[0], "") if "/" in name else split_suffix(name)
+
+
+def _says(name: str, words: str) -> bool:
+    return name.lower() in words.split()
