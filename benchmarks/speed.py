@@ -29,6 +29,7 @@ MAIN = [sys.executable, ROOT / "main.py"]
 EXPORTED = ROOT / "benchmarks/exported_step.py"
 CASES = {"256": (256, 1, 9), "128": (128, 4, 6)}  # Size, batch and blocks.
 TRAINING = tuple(f"train-{case}" for case in CASES)
+AS_THE_PEER = ("--scale", "native", "--format", "png")
 PARTS = (*TRAINING, "translate", "horovod", "loader", "start-up")
 # We keep freed memory in a pool. This is glibc's way to do the same, for the peer.
 POOLED = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
@@ -154,7 +155,7 @@ class Bench:
 
         self.compare(
             f"translate: {size} px, 9 blocks",
-            lambda: timed(lambda out: launch(*MAIN, "translate", model, images, "--scale", "native", "--out", out)),
+            lambda: timed(lambda out: launch(*MAIN, "translate", model, images, *AS_THE_PEER, "--out", out)),
             lambda words: timed(lambda out: self.peer("translate", images, "--blocks", 9, "--out", out, *words)),
         )
 

@@ -15,6 +15,7 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.detail import are_both_pictures, have_the_same_detail
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.runs.model_card import describe_data
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
@@ -40,6 +41,9 @@ class ImageLoader(BaseDataLoader):
         super().__init__(config)
         self._splits = self._split_files(config.dataset)
         self._profiles = {domain: profile(source, domain) for key, source in self._train.items() for domain in key}
+        self._keeps_detail = are_both_pictures(*(each.intensity for each in self._profiles.values())) and (
+            not self.paired or have_the_same_detail(*(self._some_crops(domain) for domain in "ab"))
+        )
         warnings = [warning for found in self._profiles.values() for warning in found.warnings]
         if not self.paired:
             warnings += unequal_margins(self._profiles)
@@ -84,6 +88,12 @@ class ImageLoader(BaseDataLoader):
     @property
     def _train(self) -> Sources:
         return self._splits.train
+
+    def _some_crops(self, domain: str) -> list[np.ndarray]:
+        """Of paired data: the same few pairs for either domain."""
+        source, intensity = self._train["ab"], self._profiles[domain].intensity
+        items = np.unique(np.linspace(0, len(source) - 1, 6).astype(int)).tolist()
+        return [crop(source.read_or_replace(item)[1][domain], intensity, source.settings) for item in items]
 
     @property
     def epoch_size(self) -> int:
@@ -149,9 +159,8 @@ class ImageLoader(BaseDataLoader):
         files = next(each.files[export[0]] for each in self._train.values() if export[0] in each.files)
         match = {"match": files.patterns.patterns} if files.patterns else {}
         reading = {"pages": settings.pages, "slice_axis": settings.slice_axis, "calibrate": settings.calibrate}
-        return {"direction": export, "reading": reading, **match} | describe_data(
-            source.view, source.intensity, target.intensity
-        )
+        own = {"direction": export, "reading": reading, "keeps_detail": self._keeps_detail, **match}
+        return own | describe_data(source.view, source.intensity, target.intensity)
 
 
 class _Column(Sequence[np.ndarray]):

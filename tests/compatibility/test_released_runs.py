@@ -40,7 +40,8 @@ def test_it_resumes_with_all_its_state_to_the_losses_of_the_release(name, no_rep
 def test_it_translates_as_the_release_did_and_is_compared(name, capsys):
     run = unpack(name)
     for number, model in enumerate((run.path, run.path / "checkpoints/epoch-0002")):
-        assert command("translate", model, "data/testA", "--out", number) == 0
+        as_then = ["--scale", "trained", "--format", "png"]
+        assert command("translate", model, "data/testA", "--out", number, *as_then) == 0
         for then in Path("out").glob("[!.]*"):
             # That release clipped values to the model's range after resizing, so those outside it rang a little.
             assert np.abs(pixels_of(Path(str(number), then.name)) - pixels_of(then)).max() <= (

@@ -134,5 +134,5 @@ def test_a_stored_split_scoring_record_tracker_record_and_record_of_results(caps
     )
     [sent] = read_sent(run, "wandb").values()
     assert (sent.step, sent.sheet) == (3, 0)
-    assert command("translate", run.path, "ward/testA", "--out", "out", "--skip-existing") == 0
+    assert command("translate", run.path, "ward/testA", "--out", "out", "--skip-existing", "--scale", "trained") == 0
     assert "Skipping 2" in capsys.readouterr().out

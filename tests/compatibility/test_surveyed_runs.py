@@ -11,7 +11,10 @@ import nibabel
 import numpy as np
 import pytest
 import rasterio
+from support.files import noise
 from support.launch import ROOT, Run, assert_identical, build, command
+
+import cyclegan_runner as cr
 
 
 def unpack(name):
@@ -42,3 +45,8 @@ def test_its_model_keeps_each_band_s_range_offset_and_name():
     with rasterio.open("out/A.tif") as then, rasterio.open("again/A.tif") as now:
         np.testing.assert_allclose(now.read().astype(int), then.read(), atol=1)
         assert (now.offsets, now.descriptions) == ((-0.1, -0.1), ("B04", "B08"))
+
+
+def test_a_card_that_says_not_to_carry_detail_over():
+    model, pixels = cr.load(ROOT / "tests/fixtures/surveyed-1/unlike-pairs.keras"), noise((64, 64, 3))
+    np.testing.assert_array_equal(model(pixels), model(pixels, "trained"))

@@ -133,7 +133,7 @@ def test_grey_slices_and_frames_through_a_colour_model_and_dpi():
         for frame in ImageSequence.Iterator(Image.open("out/loop.gif"))
     ]
     assert found == [(245, 50), (155, 100), (55, 200)]
-    assert Image.open("out/print.png").info["dpi"] == pytest.approx((300, 300), abs=0.01)
+    assert Image.open("out/print.jpg").info["dpi"] == pytest.approx((300, 300), abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,7 @@ def test_a_slide_is_a_seamless_pyramid_seen_at_the_trained_pixel_size(name, trai
     network.set_weights(seeded_weights([weight.shape for weight in network.weights], 0))
     card = Card.parse({"pixel_size": [trained_at, "µm"], "size_rule": "cover", "crop": [16, 16]})
     save_model(network, card, Path("model.keras"))
-    translate(name, "--tile", 100, "--max-megapixels", 1)
+    translate(name, "--tile", 100, "--max-megapixels", 1, "--scale", "trained")
     result = openslide.OpenSlide("out/a.tif")
     assert result.level_dimensions == ((410, 560), (103, 140)) and float(result.properties["openslide.mpp-x"]) == 0.5
     found, small = (

@@ -78,9 +78,9 @@ def test_folders_name_clashes_and_a_bad_file(capsys):
         save(name, (40, 33))
     Path("in/bad.png").write_bytes(b"nothing")
     for _ in range(2):  # The second time, the results lie among the inputs.
-        assert command("translate", FIXTURE_RUN, "in", "more", "--out", "in/out") == 1
+        assert command("translate", FIXTURE_RUN, "in", "more", "--out", "in/out", "--scale", "trained") == 1
     written = sorted(str(path.relative_to("in/out")) for path in Path("in/out").rglob("*.*"))
-    assert written == [".results", "a.jpg.png", "a.png", "a.png.png", "sub/b.tif"]
+    assert written == [".results", "a.jpg", "in/a.png", "more/a.png", "sub/b.tif"]
     printed = capsys.readouterr()
     assert "bad.png" in printed.err and "4 image(s) will be shrunk" in printed.out
 

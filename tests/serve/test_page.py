@@ -114,7 +114,7 @@ def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(wi
         assert page.locator("#download").get_attribute("href") is None
         page.get_by_label("Checkpoint").select_option("epoch-0001")
         expect(note).to_contain_text("mine.jpg: B → A, epoch-0001")
-        assert_agree(page, run / "checkpoints/epoch-0001", "mine.jpg", "mine_b2a_epoch-0001.png", "--direction", "b2a")
+        assert_agree(page, run / "checkpoints/epoch-0001", "mine.jpg", "mine_b2a_epoch-0001.jpg", "--direction", "b2a")
         assert page.evaluate("document.documentElement.scrollWidth") <= width and not files_kept()
 
         shutil.rmtree(run / "checkpoints/epoch-0001")

@@ -46,15 +46,15 @@ def loader(*overrides):
     return get_data_loader(process_config(TINY, overrides=["dataset.path=data", plain, *overrides]))
 
 
-def negating_model(source=None, target=None, name="model.keras", **card):
-    """Turns the range upside down. With unequal channels, each of the result's is made from the input's first."""
+def negating_model(source=None, target=None, name="model.keras", mix=None, offset=0, **card):
+    """Turns the range upside down, unless given another `mix`. With unequal channels, it uses the input's first."""
     source = source or Intensity()
     target = target or source
-    image, mix = keras.Input((None, None, source.channels)), keras.layers.Conv2D(target.channels, 1, use_bias=False)
-    network = keras.Model(image, mix(image))
+    image, layer = keras.Input((None, None, source.channels)), keras.layers.Conv2D(target.channels, 1, use_bias=False)
+    network = keras.Model(image, keras.layers.Rescaling(1, offset)(layer(image)) if offset else layer(image))
     same = source.channels == target.channels
     matrix = np.eye(source.channels) if same else np.outer(np.arange(source.channels) == 0, np.ones(target.channels))
-    mix.set_weights([-matrix[None, None]])
+    layer.set_weights([(-matrix if mix is None else mix)[None, None]])
     domains = {"source": dataclasses.asdict(source), "target": dataclasses.asdict(target)}
     save_model(network, Card.parse(domains | card), Path(name))
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import math
 import os
 
 from cyclegan_runner._internal.entry.commands.arguments import add_model_arguments, path, positive
@@ -11,6 +12,7 @@ from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.cluster.connect import connect
 from cyclegan_runner._internal.services.folders.patterns import NamePatterns
+from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES, has_suffix, suffix_of
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
@@ -21,9 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=path, metavar="INPUT", help="files, or folders to search")
     add("--out", required=True, type=path, metavar="DIR", help="where the results go")
-    add("--scale", choices=["trained", "native"], default="trained", help="native: use every pixel (default: trained)")
+    add(
+        "--scale",
+        choices=["full", "trained", "native"],
+        default="full",
+        help="full (default): the model's change on the input's detail; trained: without that detail; "
+        "native: the network sees every pixel",
+    )
+    add("--format", choices=list(PHOTO_SUFFIXES), help="the format of photos' results (default: each input's own)")
+    add("--seconds", nargs=2, type=float, metavar=("FROM", "TO"), help="of each video, translate only this part")
     add("--tile", type=positive, metavar="N", help="work in tiles of N pixels; large images are tiled anyway")
-    add("--cycle", action="store_true", help="also translate back, to <stem>_cycle.png")
+    add("--cycle", action="store_true", help="also translate back, to <stem>_cycle")
     add(
         "--max-megapixels",
         type=positive,
@@ -44,10 +54,15 @@ def run(flags: argparse.Namespace) -> int:
     way_back = find_way_back(source, direction) if flags.cycle else None
     if flags.cycle and way_back is None:
         raise UsageError(f"--cycle needs a {direction[::-1]} model too, and {flags.model} has none.")
+    seconds = flags.seconds and tuple(flags.seconds)
+    if seconds and not 0 <= seconds[0] < seconds[1] < math.inf:
+        raise UsageError("--seconds takes a start of 0 or more and a later end, such as --seconds 10 25.5.")
     if flags.out.is_file():
         raise UsageError(f"--out {flags.out} is a file, and should be a folder.")
     record = Record(flags.out)
     inputs, unsupported = find_inputs(flags.inputs, record)
+    if seconds and not any(has_suffix("video", suffix_of(file.name)) for file in inputs):
+        raise UsageError("--seconds is for videos, and there is none among the inputs.")
 
     connect(False, 1, flags.cpu)
     from cyclegan_runner._internal.results.inference.cautions import warn_of_shrinking
@@ -65,24 +80,25 @@ def run(flags: argparse.Namespace) -> int:
     if patterns := NamePatterns(match) if (match := models[""].card.match) else None:
         inputs = fitting(inputs, flags.inputs, patterns)
     reading = chain[""].reading(flags.max_megapixels)
-    reading = dataclasses.replace(reading, pages=flags.pages or reading.pages)
+    reading = dataclasses.replace(reading, pages=flags.pages or reading.pages, seconds=seconds)
     options = {
         "direction": direction,
         "scale": flags.scale,
         "tile": flags.tile,
         "half": flags.half,
         "pages": reading.pages,
+        **({"seconds": flags.seconds} if seconds else {}),
     }
     digest = "+".join(saved.sha256() for saved in models.values())
     with OutputFolder(record, Audience(inputs, flags.out), os.path.abspath(source.path), digest, options) as out:
-        jobs = plan_jobs(inputs, record, {tag: generator.target for tag, generator in chain.items()}, reading, patterns)
+        targets = {tag: generator.target for tag, generator in chain.items()}
+        jobs = plan_jobs(inputs, record, targets, reading, patterns, PHOTO_SUFFIXES.get(flags.format))
         if not jobs:
             raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
         if flags.skip_existing:
             before, jobs = len(jobs), [job for job in with_progress(jobs, len(jobs), "Checking") if not out.has(job)]
             log.info("Skipping %d that are there already.", before - len(jobs))
-        if flags.scale == "trained":
-            warn_of_shrinking([job.reader for job in jobs if job.reader], chain[""])
+        warn_of_shrinking([job.reader for job in jobs if job.reader], chain[""], flags.scale)
         log.info("Translating %d image(s) with %s of %s", len(jobs), direction, source)
         single = [job for job in jobs if job.reader is None or job.reader.is_plain]
         files = FileTranslator(list(chain.values()), flags.scale, flags.tile, out)

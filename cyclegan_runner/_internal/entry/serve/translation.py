@@ -55,9 +55,9 @@ def translate(file: Path, saved: Saved, out: Path) -> Translation:
     reader, record = open_upload(file, reading), Record(out)
     before = preview(reader, generator)
     with _log_diverted() as lines, OutputFolder(record, Audience([], out), "", "", {}) as folder:
-        warn_of_shrinking([reader], generator)
+        warn_of_shrinking([reader], generator, "full")
         [job] = plan_jobs({file: Path(file.name)}, record, {"": generator.target}, reading)
-        files = FileTranslator([generator], "trained", None, folder)
+        files = FileTranslator([generator], "full", None, folder)
         if not (all(files.pictures([job])) if reader.is_plain else files.in_parts(job)):
             raise ImageError(lines[-1].removeprefix(f"{file}: "))
     result = open_file(out / job.files[0], replace(reading, channels=generator.target.channels))

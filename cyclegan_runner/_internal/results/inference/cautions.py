@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.generator import Generator
+from cyclegan_runner._internal.results.inference.generator import Generator, Scale
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
 from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, foreground_range
@@ -15,7 +15,9 @@ from cyclegan_runner.utils.errors import some_of
 _MAX_WARNINGS = 20
 
 
-def warn_of_shrinking(readers: list[Reader], generator: Generator) -> None:
+def warn_of_shrinking(readers: list[Reader], generator: Generator, scale: Scale) -> None:
+    if scale == "native" or (scale == "full" and generator.keeps_detail):
+        return
     factors = {reader.path: reader.grid.shape[-2] / generator.grid_for(reader).shape[-2] for reader in readers}
     if drastic := [path for path, factor in factors.items() if factor > 4]:
         log.warning(

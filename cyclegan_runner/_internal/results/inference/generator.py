@@ -22,8 +22,10 @@ from cyclegan_runner._internal.results.inference.compiled import (
 )
 from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.steady import Steadier
 from cyclegan_runner._internal.results.inference.tiling import Tiler
 from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, colour_maps
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Reading, Slabs
 from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
@@ -36,13 +38,14 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 
-Scale = Literal["trained", "native"]
+Scale = Literal["full", "trained", "native"]
 _DEFAULT_TILE = 512
 _MAX_UNTILED_PIXELS = 1200 * 1000
 _MAX_BLOCK = 2048  # The most that a tile's side spans in the file, whose pixels may be far finer than the network's.
 _MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormous.
 _MAX_ENLARGEMENT = 16
 _STRIPS_MEGABYTES = 1000
+_BAND_PIXELS = 2**18  # A large result is enlarged in bands, to bound the memory.
 # Fast kernels and XLA compile for one size, which pays once enough pixels of that size have been translated.
 _FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
 
@@ -57,6 +60,8 @@ class Generator:
         if any(not isinstance(shape, tuple) or shape[1:-1] != (None, None) for shape in shapes):
             raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
         self.source, self.target = saved.card.intensities(shapes[0][-1], shapes[1][-1])
+        self.keeps_detail = saved.card.keeps_detail(self.source, self.target, network.name)
+        """Whether the input's fine detail belongs in a result."""
         self._view, self._geometry = saved.card.view, Geometry.of(network)
         xla = wants_xla()
         rules = [in_half_precision("float16")] if half else [] if xla else fast.RULES
@@ -85,36 +90,52 @@ class Generator:
         limit = _MAX_ENLARGEMENT if self._view.spacing_for(source.grid) else limit
         return self._view.grid_for(source, most=limit)
 
-    def __call__(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
-        """Each picture's result, of the same height and width, in the target domain's pixel type."""
+    def __call__(
+        self, pictures: Sequence[Picture], scale: Scale, tile: int | None, steadier: Steadier | None = None
+    ) -> list[np.ndarray]:
+        """Each picture's result, of the same height and width, in the target domain's pixel type.
+
+        A `steadier` is for a video's frames. Frames that are translated in tiles do without it.
+        """
         grids = [self.grid_for(picture, scale) for picture in pictures]
         if tile or any(math.prod(grid.shape) > _MAX_UNTILED_PIXELS for grid in grids):
             if len(pictures) > 1:
                 return [self([picture], scale, tile)[0] for picture in pictures]
             with self._lock:  # One large picture at a time, to bound the memory.
-                return [np.concatenate(list(self._in_tiles(pictures[0], grids[0], tile or _DEFAULT_TILE)))]
+                return [np.concatenate(list(self._in_tiles(pictures[0], grids[0], scale, tile or _DEFAULT_TILE)))]
         inputs = [
             network_input(picture, grid, Region.of(padded(grid.shape, self._geometry.multiple)), self.source)
             for picture, grid in zip(pictures, grids, strict=True)
         ]
-        return list(map(self._from_network, by_shape(self._run, inputs), grids, (each.grid for each in pictures)))
+        passes = zip(inputs, by_shape(self._run, inputs), strict=True)
+        return [
+            self._from_network(image, output, grid, picture.grid, self._detailed(picture, grid, scale))
+            for (image, output), grid, picture in zip(
+                itertools.starmap(steadier, passes) if steadier else passes, grids, pictures, strict=True
+            )
+        ]
 
     def slabs(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
         """A whole file's result, part by part, as `Reader.write` takes it."""
         grid = self.grid_for(reader, scale)
         if reader.is_scene and (tile or max(map(math.prod, (grid.shape, reader.grid.shape))) > _MAX_UNTILED_PIXELS):
-            yield from self._in_tiles(reader, grid, tile or _DEFAULT_TILE)
+            yield from self._in_tiles(reader, grid, scale, tile or _DEFAULT_TILE)
             return
         pictures = with_progress(reader.pictures(), reader.plane_count, reader.path.name)
+        steadier = Steadier() if reader.is_film else None
         while batch := list(itertools.islice(pictures, self.batch_size)):
-            yield from self(batch, scale, tile)
+            yield from self(batch, scale, tile, steadier)
 
-    def _in_tiles(self, source: Readable, grid: Grid, tile: int) -> Iterator[np.ndarray]:
+    def _detailed(self, source: Readable, grid: Grid, scale: Scale) -> Readable | None:
+        """The source, if it has detail that the network does not see, and that the result should have."""
+        return source if scale == "full" and self.keeps_detail and grid.shape[-1] < source.grid.shape[-1] else None
+
+    def _in_tiles(self, source: Readable, grid: Grid, scale: Scale, tile: int) -> Iterator[np.ndarray]:
         """Yields the result as bands of rows. `grid` is the source in the network's pixels."""
         own, intensity, is_file = source.grid, self.source.fitted_to(source), isinstance(source, Reader)
-        source = (
-            source if isinstance(source, Reader) else source.clipped(intensity).read(grid, nearest=intensity.is_labels)
-        )
+        detailed = self._detailed(source, grid, scale)
+        if not isinstance(source, Reader):
+            source = source.clipped(intensity).read(grid, nearest=intensity.is_labels)
         read = functools.partial(network_input, source, grid, intensity=intensity)
 
         def is_foreground(region: Region) -> bool:
@@ -124,26 +145,40 @@ class Generator:
         statistics = self.tiler.statistics(grid.shape, read, tile, is_foreground)
         factor = max(np.divide(grid.shape, own.shape))
         # Resampling a tile back to the file looks beyond the kept part, whose edge is rounded by up to a pixel too.
-        rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor))
+        rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
         side = min(tile, math.ceil(_MAX_BLOCK * factor)) if is_file else tile
         todo, band = list(tiles(grid, self._geometry.reach + rim, self._geometry.multiple, side)), []
         for window, kept in with_progress(todo, len(todo), source.path.name) if isinstance(source, Reader) else todo:
             start, stop = ((np.multiply(edge, own.shape) // grid.shape).tolist() for edge in (kept.start, kept.stop))
             if min((block := Region(start, stop)).shape):  # An enlarged file's tile may hold none of its pixels.
-                output = self.tiler.apply(read(window), statistics)
-                band.append(self._from_network(output, grid.part(window.within(grid.shape)), own.part(block)))
+                image, seen = read(window), grid.part(window.within(grid.shape))
+                output = self.tiler.apply(image, statistics)
+                band.append(self._from_network(image, output, seen, own.part(block), detailed))
             if band and kept.stop[1] == grid.shape[1]:
                 rows, band = np.concatenate(band, axis=1), []
                 yield rows
 
-    def _from_network(self, output: np.ndarray, seen: Grid, wanted: Grid) -> np.ndarray:
-        """The network's output on the grid `seen`, plus padding → the target domain's pixels on the grid `wanted`."""
+    def _from_network(
+        self, image: np.ndarray, output: np.ndarray, seen: Grid, wanted: Grid, detailed: Readable | None
+    ) -> np.ndarray:
+        """The target domain's pixels on the grid `wanted`, with the detail of `detailed`.
+
+        The network has made `output` of `image`. Both lie on the grid `seen`, plus padding.
+        """
         if not np.isfinite(output).all():
             raise ValueError("the model's output is not finite" + (". Try it without --half" if self._half else ""))
-        values = resample(
-            output[Region.of(seen.shape).slices], seen.region_of(wanted), wanted.shape, self.target.is_labels
-        )
-        return np.concatenate([self.target.from_network(strip) for strip in np.array_split(values, 16)])  # For memory.
+        image, output = (each[Region.of(seen.shape).slices] for each in (image, output))
+        maps = colour_maps(image, np.clip(output, -1, 1)).reshape(*seen.shape, -1) if detailed else np.empty(0)
+        result, (height, width) = np.empty((*wanted.shape, self.target.channels), self.target.dtype), wanted.shape
+        for top in range(0, height, rows := max(64, _BAND_PIXELS // width)):
+            band = wanted.part(region := Region.of((min(rows, height - top), width), (top, 0)))
+            enlarged = functools.partial(resample, region=seen.region_of(band), shape=band.shape)
+            values = enlarged(output, nearest=self.target.is_labels)
+            if detailed:
+                detail = self.source.to_network(detailed.read(band).values) - enlarged(image)
+                values = values + np.einsum("yxi,yxio->yxo", detail, enlarged(maps).reshape(*detail.shape, -1))
+            result[region.slices] = self.target.from_network(values)
+        return result
 
     def _run(self, alike: Images) -> list[np.ndarray]:
         """Runs the network on inputs of one shape."""

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from cyclegan_runner._internal.results.inference.names import Outputs, name_resu
 from cyclegan_runner._internal.results.inference.record import Record, sha256_of
 from cyclegan_runner._internal.services.folders.listing import list_images, name_pattern
 from cyclegan_runner._internal.services.folders.patterns import NamePatterns
+from cyclegan_runner._internal.services.pictures.converted import Converted
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
 from cyclegan_runner._internal.services.pictures.stacked import stacked
@@ -79,8 +82,12 @@ def plan_jobs(
     results: dict[str, Intensity],
     reading: Reading,
     patterns: NamePatterns | None = None,
+    suffix: str | None = None,
 ) -> list[Job]:
-    """`results` has each result's `Intensity`, by the tag that is added to its name: "" or "_cycle"."""
+    """`results` has each result's `Intensity`, by the tag that is added to its name: "" or "_cycle".
+
+    `suffix` is the format that single pictures get, in place of their own.
+    """
     opened = open_all(inputs, reading)
     problems = {source: _problem_of(source, reading) for source, reader in opened.items() if reader is None}
     damaged = {name_pattern(source): source for source in problems}
@@ -90,6 +97,8 @@ def plan_jobs(
     if patterns and patterns.stacks:
         _stack_channels(opened, problems, patterns)
     readers = {source: reader for source, reader in opened.items() if reader and source not in problems}
+    if suffix:
+        readers = _converted(readers, suffix, results.values())
     outputs = name_results(readers, inputs, results, record)
     sources, out = set(map(os.path.realpath, inputs)), record.file.parent
     jobs = [Job(source, readers.get(source), outputs.get(source, []), problems.get(source, "")) for source in opened]
@@ -97,6 +106,16 @@ def plan_jobs(
         if os.path.realpath(file) in sources:
             raise UsageError(f"{file} is an input, and would be overwritten. Choose another --out folder.")
     return jobs
+
+
+def _converted(readers: dict[Path, Reader], suffix: str, targets: Iterable[Intensity]) -> dict[Path, Reader]:
+    for target in targets if any(reader.is_plain for reader in readers.values()) else ():
+        if not can_hold(suffix, target):
+            kind = "classes" if target.is_labels else f"{target.channels} channel(s) of {target.dtype}"
+            raise UsageError(f"--format {suffix[1:]} cannot hold this model's results, which are {kind}. Use tif.")
+    if others := [path for path, reader in readers.items() if not reader.is_plain]:
+        log.warning("%d input(s) are no single pictures, and keep their format: %s.", len(others), some_of(others))
+    return {path: Converted(reader, suffix) if reader.is_plain else reader for path, reader in readers.items()}
 
 
 def _stack_channels(opened: dict[Path, Reader | None], problems: dict[Path, str], patterns: NamePatterns) -> None:

@@ -28,8 +28,9 @@ def name_results(
         return _choices(readers[source], inputs, results, keeps_extension)
 
     def has_a_twin(source: Path) -> bool:
-        """Whether its folder has an image of the same stem, among the inputs or not."""
-        return stems_in(source.parent)[split_suffix(source.name)[0].casefold()] > 1
+        """Whether its result changes its suffix, and its folder has another image of the stem: an input or not."""
+        stem, suffix = split_suffix(source.name)
+        return stems_in(source.parent)[stem.casefold()] > 1 and readers[source].result_suffix(results[""]) != suffix
 
     named: dict[Path, Outputs] = {}
     taken: set[str] = set()

@@ -49,7 +49,7 @@ class ImageTranslator:
         return self._generator.source.channels
 
     def __call__(
-        self, pixels: AnyImage, scale: Literal["trained", "native"] = "trained", tile: int | None = None
+        self, pixels: AnyImage, scale: Literal["full", "trained", "native"] = "full", tile: int | None = None
     ) -> np.ndarray:
         """Returns a (height, width, channels) array of the input's size, in the target domain's pixel type.
 
@@ -58,11 +58,12 @@ class ImageTranslator:
         Args:
             pixels: A file's path, a PIL image, or an array of (height, width) or (height, width, channels). Floats
                 run from 0 to 1, unless the model was trained with a `dataset.value_range`.
-            scale: "trained" shows the network the image at the scale of its training, and "native" every pixel.
+            scale: "trained" shows the network the image at the scale of its training, and enlarges the result.
+                "full" adds the image's fine detail to that, if it belongs there. With "native" it sees every pixel.
             tile: Work in tiles of this many pixels. Large images are tiled anyway.
         """
-        if scale not in ("trained", "native"):
-            raise UsageError(f'scale is {scale!r}, but should be "trained" or "native".')
+        if scale not in ("full", "trained", "native"):
+            raise UsageError(f'scale is {scale!r}, but should be "full", "trained" or "native".')
         if tile and tile < 0:
             raise UsageError(f"tile is {tile}, but should be a number of pixels.")
         try:

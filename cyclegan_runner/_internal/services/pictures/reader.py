@@ -41,6 +41,7 @@ class Reading:
     slice_axis: str | int = "auto"
     skip_formats: tuple[str, ...] = ()
     calibrate: bool = True
+    seconds: tuple[float, float] | None = None  # Of a video, only the frames from the first time up to the second.
     must_cover: Shape | None = None  # A large photo may be decoded at a lower resolution that still covers this.
     cache: Cache = field(default_factory=Cache)
 

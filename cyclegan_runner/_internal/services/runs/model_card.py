@@ -63,6 +63,16 @@ class Card:
         """The patterns that the names of the input's training files had, if `dataset.match` chose them."""
         return list(self.from_loader.get("match", ()))
 
+    def keeps_detail(self, source: "Intensity", target: "Intensity", network: str) -> bool:
+        """Whether an input's fine detail belongs in its result.
+
+        A card that does not say goes by its domains, and by the network's name: a U-Net is trained on pairs, such as
+        label maps and photos.
+        """
+        from cyclegan_runner._internal.services.pictures.detail import are_both_pictures
+
+        return bool(self.from_loader.get("keeps_detail", are_both_pictures(source, target) and network != "unet"))
+
     def intensities(self, channels_in: int, channels_out: int) -> tuple["Intensity", "Intensity"]:
         """Of the source domain and the target domain. If the card has none: 8 bits, with the network's channels."""
         from cyclegan_runner._internal.services.pictures.intensity import Intensity

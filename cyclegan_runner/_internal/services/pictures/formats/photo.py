@@ -20,13 +20,14 @@ from cyclegan_runner._internal.services.pictures.decoded import (
 )
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.heif import decode_avif, decode_heic
-from cyclegan_runner._internal.services.pictures.formats.photo_writer import write_image
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold, format_of, write_image
 from cyclegan_runner._internal.services.pictures.formats.pillow import (
     decode_pillow,
     open_any_size,
     usual_alpha,
     usual_mode,
 )
+from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Reader, Reading, Slabs
@@ -84,14 +85,19 @@ class Photo(Reader):
         yield decoded
 
     def result_suffix(self, target: Intensity) -> str:
-        fits_png = target.channels in (1, 3) or (target.channels == 4 and not target.data_channels)
-        return ".png" if fits_png and target.dtype in ("uint8", "uint16") else ".tif"
+        """The file's own, as it is typed, if that names its format and can hold the result."""
+        own = suffix_of(self.path.name)
+        if format_of(own) == self.kind.replace("MPO", "JPEG") and can_hold(own, target):
+            return self.path.suffix
+        return ".png" if can_hold(".png", target) else ".tif"
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         pixels, [alpha] = next(slabs), self._alphas_for(target)
         if alpha is not None:
             pixels = np.dstack([pixels, rescaled(alpha, pixels.dtype)])
-        write_image(paths[0], pixels, self._dpi, target.data_channels, has_alpha=alpha is not None)
+        with self.path.open("rb") as file, decoding():
+            exif = open_any_size(file).info.get("exif") or b""
+        write_image(paths[0], pixels, self._dpi, target.data_channels, alpha is not None, exif)
 
     def _alphas_for(self, target: Intensity) -> list[np.ndarray | None]:
         """For each plane, the transparency that its result takes over, if any."""

@@ -7,6 +7,9 @@ from typing import NamedTuple
 START_BYTES = 512  # What a signature is matched against.
 # Files with these extensions are taken to hold one picture each, without being opened.
 STILL_SUFFIXES = frozenset(".png .jpg .jpeg .jpe .jfif .bmp .ppm .pgm .pbm .pnm".split())
+# The formats that a photo can be written in, by their names in `translate --format`.
+PHOTO_SUFFIXES = {name: f".{name}" for name in "png jpg webp avif heic tif bmp".split()}
+PHOTO_SUFFIXES |= {"jpeg": ".jpg", "tiff": ".tif"}
 _TIFF = rb"II[*+]\0|MM\0[*+]"
 
 

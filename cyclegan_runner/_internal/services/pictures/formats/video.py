@@ -2,8 +2,10 @@
 
 import bisect
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, upright
 from cyclegan_runner._internal.services.pictures.formats.colour_tags import HDR_CURVES, tagged
 from cyclegan_runner._internal.services.pictures.formats.containers import is_cut_short
-from cyclegan_runner._internal.services.pictures.formats.video_sound import add_sound
+from cyclegan_runner._internal.services.pictures.formats.video_sound import add_sound, part_of_sound
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs
@@ -61,12 +63,19 @@ class Video(Reader):
             self._keyframes = sorted(time for time, _, is_keyframe, _ in packets if is_keyframe and not is_avi)
         with self._opened() as (container, stream):
             first = next(container.decode(stream))
-            self._matrix = _display_matrix(first)
+            self._matrix, self._time_base = _display_matrix(first), stream.time_base
             self.grid = Grid.plain((stream.height, stream.width) if self._matrix[0] else (stream.width, stream.height))
         # A clip that was cut from a longer one may begin with frames that need the part before. Players skip them.
         start = min(first.pts, self._keyframes[0]) if self._keyframes else shown[0][0]
         self._times = [time for time, _ in shown if time >= start]
-        self.stack = [("frame", len(self._times))]
+        self._chosen = range(len(self._times))
+        if reading.seconds:
+            ends = (self._times[0] + Fraction(str(seconds)) / self._time_base for seconds in reading.seconds)
+            self._chosen = range(*(bisect.bisect_left(self._times, end) for end in ends))
+            if not self._chosen:
+                length = float((self._end - self._times[0]) * self._time_base)
+                raise ImageError(f"has no frame in those seconds: it is {length:.4g} s long")
+        self.stack = [("frame", len(self._chosen))]
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -84,7 +93,7 @@ class Video(Reader):
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         jumps = np.flatnonzero((np.diff(numbers) > self.run_length) & bool(self._keyframes)) + 1
-        for run in np.split(np.asarray(numbers), jumps):
+        for run in np.split(np.add(numbers, self._chosen.start), jumps):
             yield from self._decode_on(deque(run.tolist()))
 
     def _decode_on(self, wanted: deque[int]) -> Iterator[Decoded]:
@@ -116,9 +125,13 @@ class Video(Reader):
             partial.open("wb") as file,
             self._av.open(file, "w", format="mp4") as result,
         ):
-            durations = dict(zip(self._times, np.diff([*self._times, self._end]).tolist(), strict=True))
+            edges = [*self._times, self._end][self._chosen.start : self._chosen.stop + 1]
+            start = edges[0] if self.reading.seconds else 0  # A part begins at 0, and a whole video keeps its times.
+            durations = {time - start: end - time for time, end in itertools.pairwise(edges)}
             stream = self._video_like(source, result, has_gaps=max(durations.values()) > 2 * min(durations.values()))
             sound = add_sound(container, result)
+            if self.reading.seconds:
+                sound = part_of_sound(sound, start * self._time_base, edges[-1] * self._time_base)
             a, b, c, d = self._matrix
 
             def encoded(frame: Any) -> Iterator[Any]:
@@ -126,7 +139,7 @@ class Video(Reader):
                     packet.duration = durations[packet.pts]
                     yield packet
 
-            for time, plane in zip(self._times, slabs, strict=True):
+            for time, plane in zip(durations, slabs, strict=True):
                 # The transposed matrix turns the picture back to how it was stored.
                 pixels = np.ascontiguousarray(upright(target.for_display(plane), _ORIENTATIONS[a, c, b, d]))
                 frame = self._av.VideoFrame.from_ndarray(pixels, "rgb24")

@@ -1,6 +1,7 @@
 """Carries a video's sound over to its result, which is an MP4."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 _MP4_SOUND = ("aac", "mp3", "ac3", "eac3", "alac", "opus")
@@ -27,6 +28,15 @@ def add_sound(container: Any, result: Any) -> Iterator[Any]:
         yield from (last for encoder in encoded.values() for last in encoder.encode())
 
     return packets()
+
+
+def part_of_sound(packets: Iterator[Any], start: Fraction, stop: Fraction) -> Iterator[Any]:
+    """The packets between these seconds, with times that count from `start`."""
+    for packet in packets:
+        if start <= packet.pts * packet.time_base < stop:
+            shift = int(start / packet.time_base)
+            packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
+            yield packet
 
 
 def _fits_mp4(track: Any) -> bool:

@@ -1,0 +1,47 @@
+"""Gives a small translation the fine detail of its large input.
+
+The detail is what shrinking has removed from the input. Around each pixel, the translation is fitted as a linear map
+of the input's colours, as in the guided filter (He et al. 2010). The detail goes through that map, so an edge stays
+sharp even where the colours on its two sides have changed, and has no halo.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+
+_WINDOW = 3
+DETAIL_REACH = _WINDOW - 1  # In the small picture's pixels: a window to fit in, and one to average the fits.
+_FAINT = 0.1  # In −1…1. Where the input varies less than this, the fit says little, and detail stays as it is.
+_SHARED = 0.5  # The correlation from which the halves of pairs count as having the same detail.
+
+
+def colour_maps(image: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    """For each pixel, the matrix that takes a small change in the image to the change in its translation."""
+    from scipy.ndimage import uniform_filter  # Loaders import this module, and should start without SciPy.
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.asarray(uniform_filter(values, _WINDOW, axes=(0, 1)))
+
+    def covariance(values: np.ndarray) -> np.ndarray:
+        return mean(image[..., None] * values[..., None, :]) - mean(image)[..., None] * mean(values)[..., None, :]
+
+    identity = np.eye(image.shape[2], dtype=np.float32)
+    return identity + mean(np.linalg.solve(covariance(image) + _FAINT**2 * identity, covariance(translation - image)))
+
+
+def are_both_pictures(source: Intensity, target: Intensity) -> bool:
+    """Label maps, measurements and other channels do not have the input's detail."""
+    is_other = any(each.is_labels or each.value_range or each.data_channels for each in (source, target))
+    return source.channels == target.channels and not is_other
+
+
+def have_the_same_detail(inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> bool:
+    """Whether the steps between neighbouring pixels of the inputs predict those of their targets."""
+    given, wanted = (
+        np.concatenate([np.diff(image, axis=axis).reshape(-1, image.shape[2]) for image in images for axis in (0, 1)])
+        for images in (inputs, targets)
+    )
+    predicted = given @ np.linalg.lstsq(given, wanted)[0]
+    return bool(np.sum(predicted**2) > _SHARED**2 * np.sum(wanted**2))
