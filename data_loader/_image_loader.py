@@ -42,7 +42,7 @@ class ImageLoader(BaseDataLoader):
         self._splits = self._split_files(config.dataset)
         self._profiles = {domain: profile(source, domain) for key, source in self._train.items() for domain in key}
         self._keeps_detail = are_both_pictures(*(each.intensity for each in self._profiles.values())) and (
-            not self.paired or have_the_same_detail(*(self._some_crops(domain) for domain in "ab"))
+            not self.paired or self._pairs_share_their_detail()
         )
         warnings = [warning for found in self._profiles.values() for warning in found.warnings]
         if not self.paired:
@@ -89,11 +89,12 @@ class ImageLoader(BaseDataLoader):
     def _train(self) -> Sources:
         return self._splits.train
 
-    def _some_crops(self, domain: str) -> list[np.ndarray]:
-        """Of paired data: the same few pairs for either domain."""
-        source, intensity = self._train["ab"], self._profiles[domain].intensity
+    def _pairs_share_their_detail(self) -> bool:
+        source = self._train["ab"]
         items = np.unique(np.linspace(0, len(source) - 1, 6).astype(int)).tolist()
-        return [crop(source.read_or_replace(item)[1][domain], intensity, source.settings) for item in items]
+        pairs = [source.read_or_replace(item)[1] for item in items]
+        a, b = ([crop(pair[each], self._profiles[each].intensity, source.settings) for pair in pairs] for each in "ab")
+        return have_the_same_detail(a, b)
 
     @property
     def epoch_size(self) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.services.pictures.grid import Shape
 from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
@@ -30,7 +29,6 @@ class Look:
     """What was seen in one picture."""
 
     reader: Reader
-    shape: Shape
     dtype: str
     low: float
     high: float
@@ -114,9 +112,7 @@ def _look(picture: Picture, settings: DatasetConfig, intensity: Intensity) -> Lo
     with naming(str(reader.path)):
         own_range = intensity.fitted_to(picture).value_range if intensity.own_range else None
     extremes, margin = (float(values.min()), float(values.max())), _margin(values) if reader.is_plain else 0
-    return Look(
-        reader, picture.grid.shape, values.dtype.name, *extremes, own_range, is_ct(reader, values), scale, margin
-    )
+    return Look(reader, values.dtype.name, *extremes, own_range, is_ct(reader, values), scale, margin)
 
 
 def _range_warnings(looks: list[Look], intensity: Intensity, name: str) -> Iterator[str]:

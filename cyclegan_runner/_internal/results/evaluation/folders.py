@@ -10,7 +10,8 @@ from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import with_progress
-from cyclegan_runner._internal.results.evaluation.held_out import in_groups, spread
+from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.results.evaluation.held_out import in_groups
 from cyclegan_runner._internal.results.evaluation.saved_models import read_given, with_survey
 from cyclegan_runner.data_loader._internal import FolderImages
 from cyclegan_runner.utils.errors import UsageError
@@ -67,7 +68,7 @@ def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, co
     scores.warn_if_few()
 
     def features(source: FolderImages, count: int) -> list[Vectors]:
-        batches = in_groups(spread(len(source), count), MAX_BATCH if xla else 1)
+        batches = in_groups(spread_over(range(len(source)), count), MAX_BATCH if xla else 1)
         images = ([source[item] for item in items] for items in with_progress(batches, len(batches), "Scoring"))
         return [vectors for batch in images for vectors in scores.look_at(batch)[0]]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import some_of
 
@@ -35,7 +36,7 @@ class Readable:
 def readable(columns: Columns, limit: int) -> Readable:
     """Reads at most `limit` items of each column, evenly spread, and keeps those that can be read."""
     digest, problems = hashlib.sha256(), dict[str, None]()
-    chosen = {name: spread(len(column), limit) for name, column in columns.items()}
+    chosen = {name: spread_over(range(len(column)), limit) for name, column in columns.items()}
     bad: dict[str, set[int]] = {name: set() for name in columns}
     for name, items in chosen.items():
         for item in items:
@@ -69,11 +70,6 @@ def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndar
 
 def _variety(columns: Columns, item: int) -> float:
     return math.prod(float(np.std(column[item])) for column in columns.values())
-
-
-def spread(count: int, limit: int) -> list[int]:
-    """The indices of at most `limit` of so many items, evenly spread."""
-    return [index * count // min(count, limit) for index in range(min(count, limit))]
 
 
 def in_groups(items: list[int], size: int) -> list[list[int]]:

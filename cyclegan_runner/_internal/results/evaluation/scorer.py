@@ -10,12 +10,13 @@ from typing import Any, Protocol, TypeVar
 import keras
 import numpy as np
 
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.results.evaluation.distances import (
     mean_error,
     paired_scores,
     structure_distance,
 )
-from cyclegan_runner._internal.results.evaluation.held_out import in_groups, spread
+from cyclegan_runner._internal.results.evaluation.held_out import in_groups
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
 from cyclegan_runner._internal.results.inference.compiled import MAX_BATCH, Compiled, in_batches, wants_xla
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
@@ -68,7 +69,7 @@ class TranslationScorer:
         self._cluster, self._columns, self._paired, self._metrics = cluster, columns, paired, metrics
         # Ranks share out whole batches, so that a score never depends on how many ranks there are.
         size = MAX_BATCH if xla else 1
-        chosen = {domain: spread(len(column), settings.max_images) for domain, column in columns.items()}
+        chosen = {domain: spread_over(range(len(column)), settings.max_images) for domain, column in columns.items()}
         self._batches = {domain: in_groups(items, size) for domain, items in chosen.items()}
         count = min(map(len, chosen.values()))
         self._sets = SetScores(settings, xla, count) if settings.features or settings.inception else None
@@ -162,7 +163,7 @@ class ValidationScorer:
     def __init__(self, config: Config, cluster: Cluster, columns: Columns, validate: Net) -> None:
         if not columns:
             raise UsageError("evaluation.freq is set, but the loader's held_out() has no val or test data.")
-        chosen = spread(min(map(len, columns.values())), config.evaluation.max_images)
+        chosen = spread_over(range(min(map(len, columns.values()))), config.evaluation.max_images)
         self._batches = in_groups(chosen, config.trainer.batch_size)
         self._cluster, self._columns = cluster, columns
         self._validate = Compiled(validate, wants_xla(config.trainer.jit))

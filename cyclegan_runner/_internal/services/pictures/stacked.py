@@ -15,9 +15,9 @@ from cyclegan_runner._internal.services.pictures.regridded import can_be_regridd
 def stacked(parts: list[Reader]) -> Reader:
     """The first file gives the grid, and the form of a result. Raises an ImageError if another does not fit it."""
     first = parts[0]
-    parts = [_on_grid_of(first, part.with_channels(part.own_channels)) for part in parts]
     if len(parts) == 1:
         return first
+    parts = [_on_grid_of(first, part.with_channels(part.own_channels)) for part in parts]
     return (_Scenes if first.is_scene else _Stack)(first, parts)
 
 

@@ -4,13 +4,14 @@ import contextlib
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import with_progress
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
@@ -19,7 +20,6 @@ from cyclegan_runner.data_loader._internal import Files, Location, empty_folder,
 from cyclegan_runner.utils.errors import some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
-T = TypeVar("T")
 _PHOTO_HEADERS = 2000  # Of files that hold a volume, a scene or a video, every header is read.
 _SAMPLED_FILES, _SAMPLED_PLANES, _SAMPLED_PIXELS = 16, 12, 2**18
 _PHOTO_KINDS = frozenset("JPEG MPO PNG BMP WEBP GIF PPM AVIF HEIF TIFF".split())
@@ -131,12 +131,6 @@ class Domain:
         if not found[0].size:
             raise ImageError("has no pixels")
         return np.concatenate(found)
-
-
-def spread_over(items: Sequence[T], limit: int) -> list[T]:
-    """At most `limit` of the items, evenly spread."""
-    count = min(len(items), limit)
-    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _is_one_picture(reader: Reader) -> bool:

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.folders.listing import list_images
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, suffix_of
 from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.domain import spread_over
 from cyclegan_runner._internal.training.survey.names import (
     MOST_ROLES,
     evident_pairs,

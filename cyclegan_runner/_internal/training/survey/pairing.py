@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
 from cyclegan_runner._internal.services.pictures.regridded import can_be_regridded, overlap, regridded
 from cyclegan_runner._internal.services.pictures.resampling import resample
-from cyclegan_runner._internal.training.survey.domain import Domain, spread_over
+from cyclegan_runner._internal.training.survey.domain import Domain
 
 _PAIRS, _SIDE, _BINS = 24, 48, 8
 _AGREEING = 0.7  # The share of the pairs that must fit better than strangers do. Chance gives a quarter.

@@ -11,10 +11,11 @@ from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.ground.system.stored import Document, stamped
 from cyclegan_runner._internal.services.folders.data_files import data_folders
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
-from cyclegan_runner._internal.training.survey.domain import Domain, spread_over
+from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner._internal.training.survey.layout import find_domains
 from cyclegan_runner._internal.training.survey.pairing import is_side_by_side
 from cyclegan_runner._internal.training.survey.reading import choose_reading

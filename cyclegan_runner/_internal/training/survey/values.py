@@ -124,8 +124,8 @@ def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
     ranges = []
     for channel, (low, high) in enumerate(zip(lows, highs, strict=True)):
         values = np.concatenate([sample.values[:, channel] for sample in samples])
-        near = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
-        ranges.append((min([low, *np.sort(near)[:1]]), max([high, *np.sort(near)[-1:]])))
+        near = values[(values >= 2 * low - high) & (values <= 2 * high - low)].astype(float)
+        ranges.append((near.min(initial=low), near.max(initial=high)))
     ranges = ranges if apart else [(min(low for low, _ in ranges), max(high for _, high in ranges))]
     return [_rounded_outwards(float(low), float(high)) for low, high in ranges]
 
