@@ -124,7 +124,7 @@ def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
 def _build_optimizer(group: str, settings: OptimizerConfig) -> keras.Optimizer:
     name = settings.optimizer.lower()
     if name == "adam":
-        return FusedAdam(settings.lr, settings.beta1)
+        return FusedAdam(settings.lr, settings.beta1, settings.beta2)
     known: dict[str, Any] = {
         kind.__name__.lower(): kind
         for kind in vars(keras.optimizers).values()
@@ -136,8 +136,12 @@ def _build_optimizer(group: str, settings: OptimizerConfig) -> keras.Optimizer:
             f"the {group} optimizer is {settings.optimizer!r}.{did_you_mean(name, known)} "
             f"Keras has {', '.join(sorted(known))}."
         )
-    if "beta_1" in inspect.signature(known[name].__init__).parameters:
-        return known[name](learning_rate=settings.lr, beta_1=settings.beta1)
-    if settings.beta1 != OptimizerConfig().beta1:
-        raise UsageError(f"the {group} optimizer, {name}, has no beta1. Remove that key.")
-    return known[name](learning_rate=settings.lr)
+    takes, betas = inspect.signature(known[name].__init__).parameters, {}
+    for key, parameter in (("beta1", "beta_1"), ("beta2", "beta_2")):
+        value = getattr(settings, key)
+        is_set = value != getattr(OptimizerConfig(), key)
+        if is_set and parameter not in takes:
+            raise UsageError(f"the {group} optimizer, {name}, has no {key}. Remove that key.")
+        if parameter in takes and (is_set or key == "beta1"):  # Some, such as Lion, have a beta_2 of their own.
+            betas[parameter] = value
+    return known[name](learning_rate=settings.lr, **betas)

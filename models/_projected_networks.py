@@ -1,4 +1,4 @@
-"""The generator and the discriminator that work on a frozen network's taps."""
+"""The generators and discriminators that work on a frozen network's taps."""
 
 from collections.abc import Callable
 
@@ -11,26 +11,49 @@ from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.models._frozen import TAP_WIDTHS, Features, new_taps
 from cyclegan_runner.models._layers import fixed_mix, zero_pad
 from cyclegan_runner.models._spectral_norm import SpectralConv2D
+from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
-DECODER, HEADS = "projected_decoder", "projected_heads"
+DECODER, GATE, HEADS = "projected_decoder", "painter_gate", "projected_heads"
 
 
 def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
     """The frozen network, a decoder, and a clip to −1…1. Height and width are multiples of 16."""
     image = keras.Input((None, None, in_channels))
-    x = _decoder(settings, in_channels, out_channels)([image, *new_taps(image)])
-    clipped = layers.Rescaling(1, -1)(layers.ReLU(max_value=2)(layers.Rescaling(1, 1)(x)))
-    return keras.Model(image, clipped, name="projected")
+    x = _decoder(settings, in_channels, out_channels, paints=False)([image, *new_taps(image)])
+    return keras.Model(image, _clipped(x), name="projected")
+
+
+def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+    """The same with a decoder that also paints, and a gate. Where the gate is shut, the output is the input."""
+    if in_channels != out_channels:
+        raise UsageError("painter paints over its input, so dataset.channels must be equal. Or take projected.")
+    image = keras.Input((None, None, in_channels))
+    taps = new_taps(image)
+    painting = _clipped(_decoder(settings, in_channels, out_channels, paints=True)([image, *taps]))
+    opening = layers.Activation("sigmoid")(_gate(settings)(taps[1:]))
+    change = layers.Multiply()([opening, layers.Subtract()([painting, image])])
+    return keras.Model(image, layers.Add()([image, change]), name="painter")
 
 
 def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
     """A small discriminator for each tap, and one for the pixels if the images have over three channels."""
+    return _heads(settings, channels, shapes=[(1, 2)] * len(TAP_WIDTHS))
+
+
+def painter_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
+    """The same, but wider and finer on the deep taps. Those have few pixels, so it costs little."""
+    return _heads(settings, channels, shapes=[(1, 2), (2, 2), (4, 1), (4, 1)])
+
+
+def _heads(settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]]) -> keras.Model:
+    """`shapes` has each tap's multiple of the filters, and its stride."""
     inputs = [keras.Input((None, None, width)) for width in (*TAP_WIDTHS, *([channels] if channels > 3 else []))]
     scores = []
-    for x in inputs:
-        x = _conv(_leaky(_conv(x, settings.filters, 1, SpectralConv2D)), 2 * settings.filters, 3, SpectralConv2D, 2)
-        scores.append(_conv(_leaky(x), 1, 1, SpectralConv2D))
+    for x, (factor, stride) in zip(inputs, [*shapes, shapes[0]], strict=False):
+        x = _leaky(_conv(x, factor * settings.filters, 1, SpectralConv2D))
+        x = _leaky(_conv(x, max(2, factor) * settings.filters, 3, SpectralConv2D, stride))
+        scores.append(_conv(x, 1, 1, SpectralConv2D))
     return keras.Model(inputs, scores, name=HEADS)
 
 
@@ -48,7 +71,7 @@ class Judge:
         return self._run([*taps, images][: len(self.model.inputs)])
 
 
-def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, paints: bool) -> keras.Model:
     """(image, its taps) → its translation. It climbs from the deepest tap to the finest, with no norm layers."""
     image = keras.Input((None, None, in_channels))
     taps = [keras.Input((None, None, width)) for width in TAP_WIDTHS]
@@ -56,7 +79,33 @@ def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int) -> 
     for tap, factor in zip(reversed(taps[:-1]), (4, 3, 2), strict=True):
         x = _doubled(_conv(_refined(x), factor * settings.filters, 1))
         x = layers.Add()([x, _conv(tap, x.shape[-1], 1)])
-    return keras.Model([image, *taps], _recoloured(image, _refined(x), out_channels), name=DECODER)
+    x = _refined(x)
+    output = _recoloured(image, x, out_channels)
+    if paints:
+        output = layers.Add()([output, _paint(x, out_channels)])
+    return keras.Model([image, *taps], output, name=DECODER)
+
+
+def _gate(settings: GeneratorConfig) -> keras.Model:
+    """The three deepest taps → for each pixel, the logit of how much of the painting shows.
+
+    It shares no layer with the decoder, which would otherwise learn to do without it. It starts mostly open.
+    """
+    taps = [keras.Input((None, None, width)) for width in TAP_WIDTHS[1:]]
+    x = _refined(_conv(taps[-1], settings.filters, 1))
+    for tap in reversed(taps[:-1]):
+        x = _refined(layers.Add()([_doubled(x), _conv(tap, settings.filters, 1)]))
+    logits = layers.Conv2D(1, 1, kernel_initializer="zeros", bias_initializer="ones")(x)
+    return keras.Model(taps, layers.UpSampling2D(4, interpolation="bilinear")(logits), name=GATE)
+
+
+def _paint(x: Tensor, channels: int) -> Tensor:
+    """New texture: each position of `x` paints its own 2 × 2 pixels. Smooth upsampling would not learn fine stripes."""
+    start = keras.initializers.RandomNormal(stddev=0.01)
+    shuffle = layers.Conv2DTranspose(channels, 2, 2, use_bias=False, trainable=False)
+    pixels = shuffle(layers.Conv2D(4 * channels, 3, kernel_initializer=start)(zero_pad(x)))
+    shuffle.set_weights([np.eye(4 * channels).reshape(2, 2, channels, -1)])
+    return pixels
 
 
 def _recoloured(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
@@ -72,6 +121,10 @@ def _recoloured(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
     colour_and_one = fixed_mix(image, np.tile(matrix, out_channels), np.tile(offset, out_channels))
     change = fixed_mix(layers.Multiply()([maps, colour_and_one]), np.repeat(np.eye(out_channels), terms, axis=0))
     return layers.Add()([image, change]) if in_channels == out_channels else change
+
+
+def _clipped(x: Tensor) -> Tensor:
+    return layers.Rescaling(1, -1)(layers.ReLU(max_value=2)(layers.Rescaling(1, 1)(x)))
 
 
 def _refined(x: Tensor) -> Tensor:

@@ -4,21 +4,17 @@ The discriminator is that of Projected GAN (Sauer et al. 2021). A tap is the out
 network's stages, and φ is the deepest tap.
 """
 
-from typing import Any
-
-import tensorflow as tf
 from keras import ops
 
 from cyclegan_runner._internal.services.step.update import remember
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._clipping import clipped, range_loss
 from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.models.translator import Parts, Translator
 from cyclegan_runner.utils.schema import Config
 
 __all__ = ["Projected"]
-
-_RANGE_WEIGHT = 5
 
 
 class Projected(Translator):
@@ -37,13 +33,12 @@ class Projected(Translator):
         a, weights = batch["a"], self.config.model.generator
         # Calls the generator's decoder directly, so that the frozen features of `a` are computed once for both uses.
         unclipped = self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
-        fake_b = _clipped(unclipped)
+        fake_b = clipped(unclipped)
         losses = {
             "adversarial": self.fooling_loss(self.judge, fake_b, rng),
             # ‖φ(G(x)) − φ(x)‖²
             "features": weights.feature_weight * _mean_square(self._features(fake_b)[-1] - self._features(a)[-1]),
-            # Keeps values from drifting beyond the clip, where the other losses cannot see them.
-            "range": _RANGE_WEIGHT * ops.mean(ops.relu(ops.abs(unclipped) - 1)),
+            "range": range_loss(unclipped),
         }
         if fake_b.shape == a.shape:  # ‖G(x) − x‖²
             losses["pixels"] = weights.pixel_weight * _mean_square(fake_b - a)
@@ -51,26 +46,14 @@ class Projected(Translator):
         return losses, {"fake_b": fake_b, "fake_taps": self._features(fake_b)}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The discriminator's loss, on a batch that also has `fake_b` and `fake_taps`."""
+        """The discriminator's loss, on a batch that also has `fake_b`, `fake_taps` and perhaps `real_taps`."""
         remember(self._features, batch["fake_b"], batch["fake_taps"])
+        remember(self._features, batch["b"], batch.get("real_taps"))
         return {"discriminator": self.judging_loss(self.judge, batch["b"], batch["fake_b"], rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """An image of A, its translation, and an image of B."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
-
-
-@tf.custom_gradient
-def _clipped(x: Tensor) -> Any:
-    """Clips to −1…1. For a value outside that range, only a gradient that moves it back in is passed on.
-
-    Without any gradient, a clipped pixel could never return. With every gradient, a white one would grow for ever.
-    """
-
-    def gradient(upstream: Tensor) -> Tensor:
-        return ops.where((ops.abs(x) > 1) & (upstream * x < 0), ops.zeros_like(upstream), upstream)
-
-    return ops.clip(x, -1, 1), gradient
 
 
 def _mean_square(x: Tensor) -> Tensor:

@@ -247,6 +247,8 @@ class OptimizerConfig(Section):
     """The learning rate, before the schedule."""
     beta1: Fraction = 0.5
     """The first moment's decay, for optimizers that have a `beta_1`."""
+    beta2: Fraction = 0.999
+    """The second moment's decay, for optimizers that have a `beta_2`."""
     clipvalue: Amount = 0
     """Clip each averaged gradient value to ± this. 0 is off."""
     clipnorm: Amount = 0
@@ -268,7 +270,7 @@ class GeneratorConfig(NetworkConfig):
     """The `model.generator` keys: the network, its optimizer and its losses' weights."""
 
     model: str = "resnet"
-    """`resnet`, `light` (small kernels, a skip from input to output), `unet`, `projected`, or `file.py:function`."""
+    """`resnet`, `light` (small kernels and a skip), `unet`, `projected`, `painter`, or `file.py:function`."""
     blocks: Whole = 9
     """Residual blocks: 9, or 6 below 256 px. For `unet`, how often it halves the image: as often as fits, up to 8."""
     dropout: bool = False
@@ -284,9 +286,11 @@ class GeneratorConfig(NetworkConfig):
     l1_weight: Amount = 100
     """pix2pix: weight of the L1 loss."""
     pixel_weight: Amount = 0.2
-    """Projected: weight of the squared distance between the pixels of output and input."""
+    """Projected and painter (0.3): weight of the distance between the pixels of output and input."""
     feature_weight: Amount = 1
-    """Projected: the same for their frozen features. Higher keeps more of the input; lower changes more."""
+    """The same for their frozen features. Higher keeps more of the input; lower changes more."""
+    texture_weight: Amount = 0.3
+    """Painter: the price of new fine texture. Higher keeps smooth areas smooth."""
     keep_weight: Amount = 0
     """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
 
@@ -295,7 +299,7 @@ class DiscriminatorConfig(NetworkConfig):
     """The `model.discriminator` keys: the network and its optimizer."""
 
     model: str = "patchgan"
-    """`patchgan`, `projected` (judges the features of `model.features`), or `file.py:function`."""
+    """`patchgan`, `projected` or the wider `painter` (both judge `model.features`), or `file.py:function`."""
     layers: Count = 3
     """How many convolutions halve the image."""
     spectral_norm: bool = False
@@ -306,11 +310,11 @@ class ModelConfig(Section):
     """The `model` keys: the method and its networks."""
 
     structure: str = "cyclegan"
-    """`cyclegan`, `cut`, `fastcut`, `pix2pix`, `projected`, or `file.py:function`. Each brings its own defaults."""
+    """`cyclegan`, `cut`, `fastcut`, `pix2pix`, `projected`, `painter`, or `file.py:function`. Each has its defaults."""
     pretrained: FilePath | dict[str, FilePath] | None = None
     """Start from a run's or checkpoint's weights, or from `{a2b: FILE, b2a: FILE}`. A resume ignores it."""
     features: FilePath = "timm/resnet18.a1_in1k"
-    """The frozen ResNet-18 of `projected`: a name on the Hugging Face Hub, or a local folder. A resume ignores it."""
+    """The ResNet-18 of `projected` and `painter`: a name on the Hugging Face Hub, or a folder. A resume ignores it."""
     gan_loss: Literal["lsgan", "hinge", "cross_entropy"] = "lsgan"
     """The adversarial loss."""
     diffaugment: tuple[Literal["color", "translation", "cutout"], ...] = ()

@@ -20,11 +20,12 @@ METHODS = {
     "fastcut": ["model.generator.optimizer=rmsprop", "trainer.average=swa", "trainer.label_smoothing=true"],
     "pix2pix": [*PAIRS, "model.generator.blocks=3", "model.generator.optimizer=adamw", "trainer.dis_steps=2"],
     "projected": [*MASKED, "dataset.channels=4"],
+    "painter": MASKED,
 }
 QUICK = [
     ("cyclegan", "mixed_float16", True),
     ("pix2pix", "mixed_bfloat16", False),
-    ("projected", "mixed_bfloat16", True),
+    ("painter", "mixed_bfloat16", True),
 ]
 CASES = itertools.product(METHODS, ("float32", "mixed_bfloat16", "mixed_float16"), (False, True))
 AWKWARD = f"model.structure={PLUGINS.with_name('awkward.py')}:build"

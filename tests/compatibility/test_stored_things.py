@@ -78,10 +78,11 @@ def test_a_model_with_an_automatic_range_classes_and_a_pixel_size_and_its_list_o
     np.testing.assert_array_equal(tifffile.imread(*stored.glob("out/superseded/*/cells.tif")), result)
 
 
-def test_a_projected_checkpoint_translates_and_loads_whole():
+@pytest.mark.parametrize("stored", ["projected-1", "painter-1"])
+def test_a_checkpoint_with_a_frozen_network_translates_and_loads_whole(stored):
     """Its frozen network is a sparse stand-in, so that it compresses."""
-    shutil.unpack_archive(FIXTURES / "projected-1/checkpoint.tar.xz")
-    expected = np.asarray(Image.open(FIXTURES / "projected-1/result.png"), int)
+    shutil.unpack_archive(FIXTURES / stored / "checkpoint.tar.xz")
+    expected = np.asarray(Image.open(FIXTURES / stored / "result.png"), int)
     assert np.abs(cr.load("epoch-0001")(blocks(32, 32, 1)) - expected).max() <= 1
     state = build("trainer.num_epochs=2", config=None, checkpoint="epoch-0001").state()
     for part in ("weights", "optimizers"):

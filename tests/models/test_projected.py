@@ -16,8 +16,8 @@ from support.steps import losses_of_steps, traced_step
 import cyclegan_runner as cr
 from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._clipping import clipped
 from cyclegan_runner.models._projected_networks import generator, heads
-from cyclegan_runner.models.projected import _clipped
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 pytestmark = pytest.mark.usefixtures("resnet18", "no_report")
@@ -92,7 +92,7 @@ def test_a_loss_can_bring_a_clipped_pixel_back_but_not_push_it_further_out():
     wanted = np.array([2, 0, -2, 0, 2, 0], np.float32)
     for _ in range(60):
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(tf.square(_clipped(pixels * 1) - wanted))
+            loss = tf.reduce_sum(tf.square(clipped(pixels * 1) - wanted))
         pixels.assign_sub(0.1 * tape.gradient(loss, pixels))
     np.testing.assert_allclose(pixels, [1.5, 0, -1.5, 0, 1.04, 0], atol=1e-3)
 

@@ -51,6 +51,16 @@ def test_equal_names_make_pairs_only_if_the_pictures_agree(resnet18):
     assert (config.model.structure, config.dataset.image_size, config.trainer.batch_size) == ("cut", 48, 3)
 
 
+@pytest.mark.parametrize(
+    ("side", "minutes", "method", "crop"),
+    [(128, 10, "painter", 128), (128, 9, "projected", 64), (64, 30, "projected", 64)],
+)
+def test_photos_are_painted_if_there_is_room_and_time(resnet18, side, minutes, method, crop):
+    write_photos(related=False, side=side)
+    config = chosen(*QUICK, f"trainer.minutes={minutes}")
+    assert (config.model.structure, config.dataset.image_size) == (method, crop)
+
+
 def test_without_a_network_it_picks_what_needs_no_download():
     write_photos(related=False)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": os.path.abspath("empty"), "HF_HUB_CACHE": os.path.abspath("empty")}
@@ -87,6 +97,12 @@ def test_a_folder_of_scans_is_enough(capsys):
     scores = cr.evaluate(run)["a2b"]
     assert scores.keys() == {"epoch", "l1", "psnr", "ssim"}
     assert cr.evaluate(run, config={"extends": "auto", "dataset": {"path": "scans"}})["a2b"] == scores
+
+    # The few images that a run scores to save time are no limit for `evaluate`, unless it is told so itself.
+    config = run.path / "config.yml"
+    assert "max_images: 200" in config.read_text()
+    config.write_text(config.read_text().replace("max_images: 200", "max_images: 2"))
+    assert cr.evaluate(run)["a2b"] == scores != cr.evaluate(run, overrides={"evaluation.max_images": 2})["a2b"]
 
 
 @pytest.mark.parametrize("config", [TOY, pytest.param(TINY, marks=pytest.mark.slow)], ids=["toy", "cyclegan"])

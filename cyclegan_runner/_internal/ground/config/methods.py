@@ -74,10 +74,14 @@ GENERATORS = {
     "projected": Network(
         "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
     ),
+    "painter": Network(
+        "models._projected_networks:painter", multiple=lambda _: 16, uses_frozen_features=True, only_for="painter"
+    ),
 }
 DISCRIMINATORS = {
     "patchgan": Network("models.networks:patchgan", ("layers", "spectral_norm", "downsample", "init")),
     "projected": Network("models._projected_networks:heads", uses_frozen_features=True),
+    "painter": Network("models._projected_networks:painter_heads", uses_frozen_features=True),
 }
 NETWORKS = {"model.generator": GENERATORS, "model.discriminator": DISCRIMINATORS}
 
@@ -87,6 +91,8 @@ _CUT_NETWORKS: Tree = {
         "discriminator": {"downsample": "blur", "init": "xavier"},
     },
 }
+# Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck the decoder.
+_PAINTER_ADAM = {"lr": 0.002, "beta1": 0, "beta2": 0.99}
 METHODS = {
     "cyclegan": Method(
         "models.cyclegan:CycleGan",
@@ -131,6 +137,20 @@ METHODS = {
             "trainer": {"batch_size": 8, "average": "ema", "average_decay": 0.98},
         },
         keys=("model.generator.feature_weight", "model.generator.pixel_weight"),
+        uses_frozen_features=True,
+    ),
+    "painter": Method(
+        "models.painter:Painter",
+        "trainers.painter_trainer:PainterTrainer",
+        defaults={
+            "model": {
+                "gan_loss": "hinge",
+                "generator": {"model": "painter", "filters": 16, "pixel_weight": 0.3, "clipnorm": 1, **_PAINTER_ADAM},
+                "discriminator": {"model": "painter", "filters": 32, **_PAINTER_ADAM},
+            },
+            "trainer": {"batch_size": 2, "average": "ema", "average_decay": 0.98},
+        },
+        keys=("model.generator.feature_weight", "model.generator.pixel_weight", "model.generator.texture_weight"),
         uses_frozen_features=True,
     ),
 }
@@ -178,6 +198,8 @@ def check_names(config: Config) -> None:
     generator = config.model.generator.model
     if (method := generator_named(generator).only_for) and config.model.structure in METHODS.keys() - {method}:
         raise UsageError(f"model.generator.model: {generator} is only for model.structure: {method}. Set that too.")
+    if config.model.structure == "painter" and generator != "painter":
+        raise UsageError(f"painter needs its own generator, and not {generator}. Remove model.generator.model.")
     if config.model.generator.keep_weight:
         _check_masks(config)
 

@@ -24,6 +24,7 @@ _OTHER_NAMES = {
     "model.generator.init": "init_type",
     "model.generator.lr": "learning_rate lr_g g_lr",
     "model.generator.beta1": "beta_1 b1",
+    "model.generator.beta2": "beta_2 b2",
     "model.generator.recons_weight": "cycle_weight lambda_cycle lambda_cyc lambda_a lambda_b cycle_loss_weight lambda",
     "model.generator.identity_weight": "lambda_identity lambda_idt lambda_id idt_weight identity_loss_weight",
     "model.generator.nce_weight": "lambda_nce",
@@ -68,7 +69,9 @@ def suggest_key(typed: str, known: Sequence[str]) -> str:
     twin = key.replace("model.generator.", "model.discriminator.")
     if "discriminator" in section and twin in known:
         key = twin
-    both = f" The discriminator has its own, {twin}." if key != twin and twin.endswith((".lr", ".beta1")) else ""
+    both = (
+        f" The discriminator has its own, {twin}." if key != twin and twin.endswith((".lr", ".beta1", ".beta2")) else ""
+    )
     return f" Did you mean {key}?{both}{_CAVEATS.get(name, '')}"
 
 

@@ -65,7 +65,9 @@ def keys_without_effect(config: Config) -> dict[str, str]:
         if key.startswith("dataset.masks_") and not config.model.generator.keep_weight:
             warnings.setdefault(key, f"{key} has no effect with model.generator.keep_weight: 0.")
         if key == "model.features" and not uses_frozen_features(config):
-            warnings[key] = f"{key} has no effect unless model.structure or model.discriminator.model is projected."
+            warnings[key] = (
+                f"{key} has no effect unless model.structure or model.discriminator.model is projected or painter."
+            )
     return warnings
 
 

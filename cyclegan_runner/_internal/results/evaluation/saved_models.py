@@ -25,7 +25,7 @@ from cyclegan_runner._internal.training.plugins.registry import make_loader, wit
 from cyclegan_runner._internal.training.survey.survey import survey
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import UsageError, some_of
-from cyclegan_runner.utils.schema import Config
+from cyclegan_runner.utils.schema import Config, EvaluationConfig
 
 _CHECKED_IMAGES = 5000  # The most that are checked in each domain. A slide may have far more windows.
 _CHOSEN_BY_AUTO = ("dataset.image_size", "model.structure", "evaluation.features", "evaluation.max_images")
@@ -41,7 +41,7 @@ def evaluate_model(
     sources = find_models(model)
     if not sources.keys() <= {"a2b", "b2a"}:
         raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
-    settings, origin = stored_settings(next(iter(sources.values()))), model
+    settings, origin = _with_all_test_images(stored_settings(next(iter(sources.values())))), model
     if given is not None:
         settings, origin = _for_other_data(settings, *read_given(given), overrides)
     config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
@@ -81,6 +81,14 @@ def evaluate_model(
         name, _, score = key.partition("/")
         results[name][score] = value
     return results
+
+
+def _with_all_test_images(stored: Tree) -> Tree:
+    """`auto` scores few images to save training time. Figures to publish need the usual number."""
+    key = "evaluation.max_images"
+    if not tree.get(stored, "exp.auto"):
+        return stored
+    return tree.merge(stored, tree.nest(key, max(tree.get(stored, key), EvaluationConfig().max_images)))
 
 
 def _for_other_data(stored: Tree, given: Tree, origin: str, overrides: Tree) -> tuple[Tree, str]:

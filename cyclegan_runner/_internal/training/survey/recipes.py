@@ -37,6 +37,8 @@ QUICK_CPU = Size("a short run on the CPU", crop=64, width=1, epochs=20, steps=20
 CPU = Size("the CPU", crop=128, width=1, epochs=20, steps=200, scorings=3, scored_images=100)
 SMALL_GPU = Size("a small GPU or a short run", crop=128, width=2, epochs=100, steps=500, scorings=5, scored_images=200)
 GPU = Size("a GPU", crop=256, width=2, epochs=100, steps=500, scorings=10, scored_images=500)
+# Texture needs room and time. With less, the painter translates no better, and leaves a fine grid on flat areas.
+_PIXELS_TO_PAINT, _MINUTES_TO_PAINT = 128, 10
 _MINUTES_FOR_FEATURES = 5  # On a CPU, DINOv2 takes up to a quarter of a second for each image.
 
 
@@ -50,7 +52,9 @@ def choose_method(choices: Choices, a: Domain, b: Domain) -> None:
     elif names_match(a, b) and choices.is_open("dataset.data_loader.type") and (is_told or contents_match(a, b)):
         choices.choose("Files of the same name show the same thing", {"model.structure": "pix2pix"})
     elif is_colour_photos and _can_get(choices, RESNET18, choices.config.model.features):
-        choices.choose("The photos are not paired", {"model.structure": "projected"})
+        has_time = (choices.config.trainer.minutes or math.inf) >= _MINUTES_TO_PAINT
+        method = "painter" if has_time and _largest_crop(a, b) >= _PIXELS_TO_PAINT else "projected"
+        choices.choose("The photos are not paired", {"model.structure": method})
     else:
         choices.note("The files are not paired, so the method is cyclegan")
 
@@ -62,7 +66,8 @@ def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
         size = QUICK_CPU if minutes < 20 else CPU
     else:
         size = SMALL_GPU if gpu.gigabytes < 8 or minutes < 20 else GPU
-    side = max(32, min(size.crop, _largest_crop(a, b)))
+    largest = max(size.crop, _PIXELS_TO_PAINT) if config.model.structure == "painter" else size.crop
+    side = max(32, min(largest, _largest_crop(a, b)))
     crop = (side, side) if choices.is_open("dataset.image_size") else config.dataset.crop
     values = {"dataset.image_size": side, **_networks(config, size, crop)}
     if a.is_photos and a.short_side < 1.2 * min(crop):
@@ -92,6 +97,11 @@ def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, An
             {"filters": 16 * wide, "lr": 0.002 / wide},
             {"filters": 32 * wide, "lr": 0.002 / wide},
             8 if wide > 1 or min(crop) <= 64 else 4,
+        ),
+        "painter": (
+            {"filters": 16 * wide, "lr": 0.002 / wide},
+            {"filters": 32 * wide, "lr": 0.002 / wide},
+            8 if wide > 1 else 2,
         ),
         "pix2pix": (
             {"filters": 16 * wide**2, "lr": 0.0008 / wide**2, "dropout": False}
