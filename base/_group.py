@@ -123,25 +123,25 @@ def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
 
 def _build_optimizer(group: str, settings: OptimizerConfig) -> keras.Optimizer:
     name = settings.optimizer.lower()
-    if name == "adam":
-        return FusedAdam(settings.lr, settings.beta1, settings.beta2)
     known: dict[str, Any] = {
         kind.__name__.lower(): kind
         for kind in vars(keras.optimizers).values()
         if inspect.isclass(kind) and "learning_rate" in inspect.signature(kind.__init__).parameters
     }
     known.pop("optimizer", None)
+    known["adam"] = FusedAdam
     if name not in known:
         raise UsageError(
             f"the {group} optimizer is {settings.optimizer!r}.{did_you_mean(name, known)} "
             f"Keras has {', '.join(sorted(known))}."
         )
     takes, betas = inspect.signature(known[name].__init__).parameters, {}
-    for key, parameter in (("beta1", "beta_1"), ("beta2", "beta_2")):
-        value = getattr(settings, key)
-        is_set = value != getattr(OptimizerConfig(), key)
-        if is_set and parameter not in takes:
-            raise UsageError(f"the {group} optimizer, {name}, has no {key}. Remove that key.")
-        if parameter in takes and (is_set or key == "beta1"):  # Some, such as Lion, have a beta_2 of their own.
-            betas[parameter] = value
+    if "beta_1" in takes:
+        betas["beta_1"] = settings.beta1
+    elif settings.beta1 not in (0, OptimizerConfig().beta1):
+        raise UsageError(f"the {group} optimizer, {name}, has no beta1. Set that key to 0.")
+    if settings.beta2 is not None:
+        if "beta_2" not in takes:
+            raise UsageError(f"the {group} optimizer, {name}, has no beta2. Set that key to null.")
+        betas["beta_2"] = settings.beta2
     return known[name](learning_rate=settings.lr, **betas)

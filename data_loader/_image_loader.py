@@ -13,6 +13,7 @@ import tenacity
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
+from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import are_both_pictures, have_the_same_detail
@@ -91,8 +92,7 @@ class ImageLoader(BaseDataLoader):
 
     def _pairs_share_their_detail(self) -> bool:
         source = self._train["ab"]
-        items = np.unique(np.linspace(0, len(source) - 1, 6).astype(int)).tolist()
-        pairs = [source.read_or_replace(item)[1] for item in items]
+        pairs = [source.read_or_replace(item)[1] for item in spread_over(range(len(source)), 6)]
         a, b = ([crop(pair[each], self._profiles[each].intensity, source.settings) for pair in pairs] for each in "ab")
         return have_the_same_detail(a, b)
 

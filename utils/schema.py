@@ -247,8 +247,8 @@ class OptimizerConfig(Section):
     """The learning rate, before the schedule."""
     beta1: Fraction = 0.5
     """The first moment's decay, for optimizers that have a `beta_1`."""
-    beta2: Fraction = 0.999
-    """The second moment's decay, for optimizers that have a `beta_2`."""
+    beta2: Fraction | None = None
+    """The second moment's decay. `null` is the optimizer's own, such as Adam's 0.999."""
     clipvalue: Amount = 0
     """Clip each averaged gradient value to ± this. 0 is off."""
     clipnorm: Amount = 0

@@ -129,5 +129,7 @@ def test_a_sudden_large_gradient_moves_a_weight_by_at_most_ten_learning_rates():
 def test_beta2_reaches_other_optimizers_or_is_refused():
     assert _build_optimizer("g", GeneratorConfig(optimizer="adamw", beta2=0.9)).beta_2 == 0.9
     assert _build_optimizer("g", GeneratorConfig(optimizer="lion")).beta_2 == keras.optimizers.Lion().beta_2
-    with pytest.raises(cr.UsageError, match="has no beta2"):
+    assert _build_optimizer("g", GeneratorConfig(optimizer="lion", beta2=0.999)).beta_2 == 0.999
+    assert _build_optimizer("g", GeneratorConfig(optimizer="sgd", beta1=0)).momentum == 0
+    with pytest.raises(cr.UsageError, match="has no beta2.*to null"):
         _build_optimizer("g", GeneratorConfig(optimizer="sgd", beta2=0.9))

@@ -11,7 +11,7 @@ EPSILON = 1e-8
 class FusedAdam(keras.optimizers.Adam):
     """Adam that can skip an update by setting its coefficients to do nothing, so no old values need to be kept."""
 
-    def __init__(self, learning_rate: float, beta_1: float, beta_2: float) -> None:
+    def __init__(self, learning_rate: float, beta_1: float, beta_2: float = 0.999) -> None:
         super().__init__(learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=EPSILON, name="adam")
         self.enabled: Any = True  # A boolean tensor, set before `apply`.
         self._scalars: dict[str, Any] = {}
