@@ -15,6 +15,7 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 DECODER, GATE, HEADS = "projected_decoder", "painter_gate", "projected_heads"
+_GATE_MARGIN = 0.1
 
 
 def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
@@ -31,9 +32,16 @@ def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> k
     image = keras.Input((None, None, in_channels))
     taps = new_taps(image)
     painting = _clipped(_decoder(settings, in_channels, out_channels, paints=True)([image, *taps]))
-    opening = layers.Activation("sigmoid")(_gate(settings)(taps[1:]))
+    opening = gate_opening(layers.Activation("sigmoid")(_gate(settings)(taps[1:])), settings)
     change = layers.Multiply()([opening, layers.Subtract()([painting, image])])
     return keras.Model(image, layers.Add()([image, change]), name="painter")
+
+
+def gate_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
+    """Stretched and clipped, so that the gate shuts fully. A sigmoid alone lets faint paint into every sky."""
+    if settings.brush == "soft":
+        return sigmoid
+    return layers.ReLU(max_value=1)(layers.Rescaling(1 + 2 * _GATE_MARGIN, -_GATE_MARGIN)(sigmoid))
 
 
 def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
@@ -75,9 +83,15 @@ def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, pai
     """(image, its taps) → its translation. It climbs from the deepest tap to the finest, with no norm layers."""
     image = keras.Input((None, None, in_channels))
     taps = [keras.Input((None, None, width)) for width in TAP_WIDTHS]
-    x = _conv(taps[-1], 4 * settings.filters, 1)
+    is_bold = paints and settings.brush == "bold"
+    x = _conv(taps[-1], (8 if is_bold else 4) * settings.filters, 1)
+    if is_bold:  # Stripes must agree over a whole animal.
+        x = layers.Add()([x, _conv(_refined(x), x.shape[-1], 3)])
     for tap, factor in zip(reversed(taps[:-1]), (4, 3, 2), strict=True):
-        x = _doubled(_conv(_refined(x), factor * settings.filters, 1))
+        coarse = _refined(x)
+        x = _doubled(_conv(coarse, factor * settings.filters, 1))
+        if is_bold:
+            x = layers.Add()([x, _learnt_detail(coarse, x.shape[-1])])
         x = layers.Add()([x, _conv(tap, x.shape[-1], 1)])
     x = _refined(x)
     output = _recoloured(image, x, out_channels)
@@ -89,7 +103,7 @@ def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, pai
 def _gate(settings: GeneratorConfig) -> keras.Model:
     """The three deepest taps → for each pixel, the logit of how much of the painting shows.
 
-    It shares no layer with the decoder, which would otherwise learn to do without it. It starts mostly open.
+    It shares no layer with the decoder, and starts mostly open.
     """
     taps = [keras.Input((None, None, width)) for width in TAP_WIDTHS[1:]]
     x = _refined(_conv(taps[-1], settings.filters, 1))
@@ -97,6 +111,13 @@ def _gate(settings: GeneratorConfig) -> keras.Model:
         x = _refined(layers.Add()([_doubled(x), _conv(tap, settings.filters, 1)]))
     logits = layers.Conv2D(1, 1, kernel_initializer="zeros", bias_initializer="ones")(x)
     return keras.Model(taps, layers.UpSampling2D(4, interpolation="bilinear")(logits), name=GATE)
+
+
+def _learnt_detail(x: Tensor, filters: int) -> Tensor:
+    """Learnt upsampling, of only what differs from its neighbours: of a flat area it would make a checkerboard."""
+    contrast = layers.Subtract()([x, layers.AveragePooling2D(3, 1, padding="same")(x)])
+    start = keras.initializers.VarianceScaling(4 / 3, "fan_out", "uniform")
+    return layers.Conv2DTranspose(filters, 2, 2, use_bias=False, kernel_initializer=start)(contrast)
 
 
 def _paint(x: Tensor, channels: int) -> Tensor:

@@ -1,7 +1,7 @@
 """The projected method with a generator that paints new texture, and a gate that learns where.
 
-The discriminator would have every background look like B's too. So each kind of change has a price, and only the
-changes that matter most pay for themselves.
+The discriminator would have every background look like B's too. So each kind of change has a price, which is highest
+on backgrounds, and only the changes that matter most pay for themselves.
 """
 
 from keras import ops
@@ -9,14 +9,19 @@ from keras import ops
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._clipping import clipped, range_loss
-from cyclegan_runner.models._projected_networks import DECODER, GATE
+from cyclegan_runner.models._jitter import jittered
+from cyclegan_runner.models._projected_networks import GATE, gate_opening
 from cyclegan_runner.models.projected import Projected
 from cyclegan_runner.models.translator import Parts, l1
-from cyclegan_runner.utils.schema import Config
+from cyclegan_runner.utils.schema import Config, GeneratorConfig
 
 __all__ = ["Painter"]
 
-_OPEN_ON_A, _OPEN_ON_B = 0.05, 0.2  # The prices of an open gate. What also occurs in B needs no translation.
+_OPEN_ON_B = 0.2  # The price of an open gate on B's own images: what occurs there needs no translation.
+_ON_OBJECTS = 0.2  # A gate that were free on objects would open around them too, and leave a halo.
+_ALL_OVER = -0.2  # The least that the gate's price is multiplied by.
+_AJAR = 1  # Added to the logit in the price, so that a gate that is barely open pays much of it.
+_LEAK = 0.25  # With the whole gradient, blobs appear in skies.
 _SATURATED, _SATURATION_WEIGHT = 5, 0.01  # Beyond this logit the gate would learn no more.
 _PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. Below this size it hardly counts.
 
@@ -26,30 +31,58 @@ class Painter(Projected):
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
-        self._painting, self._gate = (self.runnable(self.networks["a2b"].get_layer(name)) for name in (DECODER, GATE))
+        self._gate = self.runnable(self.networks["a2b"].get_layer(GATE))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """The adversarial loss and the prices, of which the batch's `price_share` is due; and what the judge needs."""
-        a, weights = batch["a"], self.config.model.generator
-        taps, real_taps = self._features(a), self._features(batch["b"])
-        painting, logits = self._painting([a, *taps]), self._gate(taps[1:])
-        opening = ops.sigmoid(logits)
+        a, settings = batch["a"], self.config.model.generator
+        taps = self._features(a)
+        painting, logits = self._unclipped(a), self._logits(taps, batch)
+        opening = _leaky_opening(ops.sigmoid(logits), settings)
         fake_b = a + opening * (clipped(painting) - a)
-        fake_taps = self._features(fake_b)
         self.log_stat("gate", opening)
+        shown = jittered(fake_b, rng)
+        fake_taps, real_taps = self._features(shown), self._features(batch["b"])
         prices = {
-            "pixels": weights.pixel_weight * l1(fake_b, a),
-            "texture": weights.texture_weight * _new_texture(a, fake_b),
-            "gate": _OPEN_ON_A * ops.mean(opening) + _OPEN_ON_B * ops.mean(ops.softplus(self._gate(real_taps[1:]))),
+            "pixels": settings.pixel_weight * l1(fake_b, a),
+            "texture": settings.texture_weight * _new_texture(a, fake_b),
+            "gate": settings.gate_weight * _gate_price(logits, taps[-1])
+            + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_taps, batch))),
         }
         losses = {
-            "adversarial": self.fooling_loss(self.judge, fake_b, rng),
-            "features": weights.feature_weight * _cosine_distance(fake_taps[-1], taps[-1]),
+            # With the cross-entropy, a score is the log of how much likelier a place is in B: the prices' unit.
+            "adversarial": -self._mean_score(self.judge, shown, rng),
             "range": range_loss(painting) + _SATURATION_WEIGHT * ops.mean(ops.relu(ops.abs(logits) - _SATURATED)),
             **{name: batch.get("price_share", 1) * price for name, price in prices.items()},
         }
+        if settings.feature_weight:
+            losses["features"] = settings.feature_weight * _cosine_distance(self._features(fake_b)[-1], taps[-1])
         losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
-        return losses, {"fake_b": fake_b, "fake_taps": fake_taps, "real_taps": real_taps}
+        return losses, {"fake_b": shown, "fake_taps": fake_taps, "real_taps": real_taps}
+
+    def _logits(self, taps: list[Tensor], batch: Batch) -> Tensor:
+        """The gate's logits, which pass on the batch's `gate_share` of their gradient."""
+        logits = self._gate(taps[1:])
+        fixed = ops.stop_gradient(logits)
+        return fixed + batch.get("gate_share", 1) * (logits - fixed)
+
+
+def _leaky_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
+    """The gate's opening, with a little gradient where it is shut. Otherwise it could never open again."""
+    return gate_opening(sigmoid, settings) + _LEAK * (sigmoid - ops.stop_gradient(sigmoid))
+
+
+def _gate_price(logits: Tensor, tap: Tensor) -> Tensor:
+    """Highest on backgrounds. It is a small reward where most of the picture changes: dusk must not come in patches."""
+    share = ops.stop_gradient(ops.mean(ops.sigmoid(logits), axis=(1, 2, 3), keepdims=True))
+    rate = ops.maximum(1 - 2 * share, _ALL_OVER) * (_ON_OBJECTS + _background(tap, logits.shape[1:3]))
+    return ops.mean(rate * ops.sigmoid(logits + _AJAR))
+
+
+def _background(tap: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Near 0 on objects, which excite the frozen network more than the average place does, and near 1 elsewhere."""
+    excitement = ops.image.resize(ops.mean(ops.square(tap), axis=3, keepdims=True), shape)  # Its average is 1.
+    return 1 / (1 + excitement**4)
 
 
 def _cosine_distance(x: Tensor, y: Tensor) -> Tensor:

@@ -31,8 +31,7 @@ class Projected(Translator):
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """The adversarial loss and the distances to the input; and the fakes with their taps, for the discriminator."""
         a, weights = batch["a"], self.config.model.generator
-        # Calls the generator's decoder directly, so that the frozen features of `a` are computed once for both uses.
-        unclipped = self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
+        unclipped = self._unclipped(a)
         fake_b = clipped(unclipped)
         losses = {
             "adversarial": self.fooling_loss(self.judge, fake_b, rng),
@@ -54,6 +53,10 @@ class Projected(Translator):
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """An image of A, its translation, and an image of B."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
+
+    def _unclipped(self, a: Tensor) -> Tensor:
+        """Calls the generator's decoder directly, so that the losses can reuse the frozen features of `a`."""
+        return self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
 
 
 def _mean_square(x: Tensor) -> Tensor:

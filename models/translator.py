@@ -92,9 +92,10 @@ class Translator(BaseModel):
 
     def fooling_loss(self, judge: Net, fake: Tensor, rng: Rng) -> Tensor:
         """The generator's adversarial loss: low when the discriminator `judge` takes `fake` for real."""
+        if self.config.model.gan_loss == "hinge":
+            return -self._mean_score(judge, fake, rng)
         [heads] = self._scores(judge, [fake], rng)
-        is_hinge = self.config.model.gan_loss == "hinge"
-        return _mean_of([-ops.mean(scores) if is_hinge else self._distance(scores, REAL) for scores in heads])
+        return _mean_of([self._distance(scores, REAL) for scores in heads])
 
     def judging_loss(self, judge: Net, real: Tensor, fake: Tensor, rng: Rng) -> Tensor:
         """The discriminator's loss, halved so that it learns more slowly than the generator."""
@@ -149,6 +150,10 @@ class Translator(BaseModel):
             miss = scores - target
             return ops.mean(ops.square(miss)), ops.equal(miss > (REAL + FAKE) / 2 - target, are_real)
         return self._distance(scores, target), ops.equal(scores > 0, are_real)
+
+    def _mean_score(self, judge: Net, images: Tensor, rng: Rng) -> Tensor:
+        [heads] = self._scores(judge, [images], rng)
+        return _mean_of([ops.mean(scores) for scores in heads])
 
     def _scores(self, judge: Net, batches: list[Tensor], rng: Rng) -> list[list[Tensor]]:
         """For each batch, the scores of each of the discriminator's heads. Most have one."""

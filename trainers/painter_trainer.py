@@ -1,4 +1,4 @@
-"""The painter: the projected method's step, with prices that rise over the first updates."""
+"""The painter: the projected method's step, with prices that rise at first, and a gate that settles later."""
 
 from keras import ops
 
@@ -9,12 +9,21 @@ from cyclegan_runner.trainers.projected_trainer import ProjectedTrainer
 __all__ = ["PainterTrainer"]
 
 _UPDATES_TO_FULL_PRICE = 200
+_UPDATES_TO_SETTLE = 2250
+_FADE = 0.99  # Faster than Adam adapts to smaller gradients, so that the gate slows down over some 500 updates.
 
 
 class PainterTrainer(ProjectedTrainer):
-    """The first paint is useless, so at its full price the gate would shut, and nothing behind it would learn."""
+    """The first paint is useless, so at its full price the gate would shut, and nothing behind it would learn.
+
+    In a long run the discriminator grows strong enough to pay for skies too. So the gate stops learning before that.
+    """
 
     def step(self, batch: Batch, rng: Rng) -> None:
         """Updates the generator, and then the discriminator."""
         updates = ops.cast(self._groups["generator"].optimizer.iterations, "float32")
-        super().step(batch | {"price_share": ops.minimum(updates / _UPDATES_TO_FULL_PRICE, 1)}, rng)
+        shares = {
+            "price_share": ops.minimum(updates / _UPDATES_TO_FULL_PRICE, 1),
+            "gate_share": _FADE ** ops.relu(updates - _UPDATES_TO_SETTLE),
+        }
+        super().step(batch | shares, rng)

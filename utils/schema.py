@@ -286,11 +286,15 @@ class GeneratorConfig(NetworkConfig):
     l1_weight: Amount = 100
     """pix2pix: weight of the L1 loss."""
     pixel_weight: Amount = 0.2
-    """Projected and painter (0.3): weight of the distance between the pixels of output and input."""
+    """Projected and painter (0.4): weight of the distance between the pixels of output and input."""
     feature_weight: Amount = 1
-    """The same for their frozen features. Higher keeps more of the input; lower changes more."""
-    texture_weight: Amount = 0.3
+    """The same for their frozen features; 0 for the painter. Higher keeps more of the input; lower changes more."""
+    texture_weight: Amount = 0.9
     """Painter: the price of new fine texture. Higher keeps smooth areas smooth."""
+    gate_weight: Amount = 0.7
+    """Painter: the price of an open gate. Lower changes more of the picture."""
+    brush: Literal["bold", "soft"] = "bold"
+    """Painter: learnt upsampling and a gate that shuts fully; or a smaller, smooth decoder and a gate that fades."""
     keep_weight: Amount = 0
     """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
 

@@ -6,16 +6,19 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
+from scipy.special import expit
 from support.launch import TINY, Run, assert_identical, build, command, main, train
 from support.seeded import blocks, seeded
-from support.steps import traced_step
+from support.steps import losses_of_steps, traced_step
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner.base._group import _build_optimizer
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._projected_networks import DECODER, GATE, painter
-from cyclegan_runner.models.painter import _new_texture
+from cyclegan_runner.models._jitter import jittered
+from cyclegan_runner.models._projected_networks import DECODER, GATE, _learnt_detail, painter
+from cyclegan_runner.models.painter import _gate_price, _leaky_opening, _new_texture
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.schema import GeneratorConfig
 
@@ -38,8 +41,15 @@ def test_an_open_gate_shows_the_paint_pixel_by_pixel_and_a_shut_one_the_input(ch
     bias = network.get_layer(GATE).weights[-1]
     bias.assign([30])
     np.testing.assert_allclose(network(image), np.clip(image + np.tile(square, (8, 16, 1)), -1, 1), atol=1e-6)
-    bias.assign([-30])
-    np.testing.assert_allclose(network(image), image, atol=1e-7)
+    bias.assign([-2.5])
+    np.testing.assert_array_equal(network(image), image)
+
+
+def test_learnt_upsampling_makes_no_checkerboard_of_a_flat_area():
+    x = keras.Input((None, None, 4))
+    upsample, flat = keras.Model(x, _learnt_detail(x, 3)), np.tile(seeded((1, 1, 1, 4), 0), (1, 5, 6, 1))
+    np.testing.assert_allclose(upsample(flat), np.zeros((1, 10, 12, 3)), atol=1e-6)
+    assert np.std(upsample(seeded((1, 5, 6, 4), 1))) > 0.1
 
 
 def test_texture_is_dear_on_a_smooth_area_and_cheap_on_a_rough_one_and_colour_is_free():
@@ -51,33 +61,90 @@ def test_texture_is_dear_on_a_smooth_area_and_cheap_on_a_rough_one_and_colour_is
     assert _new_texture(flat, flat + np.float32([0.8, 0.5, -0.1])) < 1e-6
 
 
+def test_the_gate_is_dear_on_a_background_cheap_on_an_object_and_paid_for_opening_all_over():
+    def push_to_shut(logit, excitement):
+        logits = tf.fill((1, 32, 32, 1), logit)
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            price = _gate_price(logits, tf.fill((1, 2, 2, 8), excitement))
+        return np.sum(tape.gradient(price, logits))
+
+    assert push_to_shut(-2.0, 0.5) > 4 * push_to_shut(-2.0, 2.0) > 0 > push_to_shut(1.0, 0.5)
+
+
+def test_a_shut_gate_can_open_again():
+    sigmoid = tf.constant([0.01, 0.5, 0.99])
+    with tf.GradientTape() as tape:
+        tape.watch(sigmoid)
+        opening = _leaky_opening(sigmoid, GeneratorConfig())
+    np.testing.assert_allclose(opening, [0, 0.5, 1], atol=1e-7)
+    assert np.all(tape.gradient(opening, sigmoid) > 0)
+
+
+def test_a_jitter_is_any_small_shift_or_its_mirror_and_no_pixel_counts_twice():
+    image = seeded((6, 9, 2), 0)
+    padded = np.pad(image, [(2, 2), (2, 2), (0, 0)], "reflect")
+    choices = [padded[y : y + 6, x : x + 9][:, ::way] for y in range(5) for x in range(5) for way in (1, -1)]
+    images = tf.constant([image] * 400)
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        shown = jittered(images, Rng(np.arange(800, dtype=np.int32).reshape(400, 2)))
+    distances = np.abs(shown.numpy()[:, None] - np.stack(choices)).max(axis=(2, 3, 4))
+    assert distances.min(axis=1).max() < 1e-6 and len(set(distances.argmin(axis=1))) == 50
+    assert set(tape.gradient(shown, images).numpy().ravel()) == {0, 1}
+
+
 def test_the_losses_are_those_of_the_saved_network_and_each_batch_is_seen_once(run):
-    trainer = build(PAINTER, config=CONFIG, checkpoint=run.path / "checkpoints/epoch-0002")
-    model = trainer.model
+    checkpoint = run.path / "checkpoints/epoch-0002"
+    trainer = build(PAINTER, config=CONFIG, checkpoint=checkpoint)
+    assert [op.type for op in traced_step(trainer).graph.get_operations()].count("MaxPool") == 3
+    model = build(PAINTER, "model.generator.feature_weight=2", config=CONFIG, checkpoint=checkpoint).model
     network, frozen = model.networks["a2b"], frozen_in(model.networks.values())
     a, b = (np.stack([trainer.data_loader.sample(index)[domain] for index in range(2)]) for domain in "ab")
+    losses, shown = model.generator_losses({"a": tf.constant(a), "b": tf.constant(b)}, Rng(np.zeros((2, 2), np.int32)))
     fake = network(a).numpy()
     before, after = (frozen(images)[3].numpy() for images in (a, fake))
-    open_on_a, open_on_b = (1 / (1 + np.exp(-network.get_layer(GATE)(frozen(x)[1:]))) for x in (a, b))
+    logits_a, logits_b = (network.get_layer(GATE)(frozen(x)[1:]).numpy()[..., 0] for x in (a, b))
     cosines = (before * after).sum(axis=3) / np.linalg.norm(before, axis=3) / np.linalg.norm(after, axis=3)
+    excitement = np.stack([Image.fromarray(each).resize((32, 32), Image.BILINEAR) for each in (before**2).mean(axis=3)])
+    rates = np.maximum(1 - 2 * expit(logits_a).mean(axis=(1, 2), keepdims=True), -0.2) * (0.2 + 1 / (1 + excitement**4))
     expected = {
-        "adversarial": -np.mean([np.mean(scores) for scores in model.networks["judge"](frozen(fake))]),
-        "features": 1 - cosines.mean(),
-        "pixels": 0.3 * np.abs(fake - a).mean(),
-        "gate": 0.05 * open_on_a.mean() - 0.2 * np.log(1 - open_on_b).mean(),
+        "adversarial": -np.mean([np.mean(scores) for scores in model.networks["judge"](frozen(shown["fake_b"]))]),
+        "features": 2 * (1 - cosines.mean()),
+        "pixels": 0.4 * np.abs(fake - a).mean(),
+        "gate": 0.7 * np.mean(rates * expit(logits_a + 1)) - 0.2 * np.log(expit(-logits_b)).mean(),
     }
-    losses, _ = model.generator_losses({"a": tf.constant(a), "b": tf.constant(b)}, Rng(np.zeros((2, 2), np.int32)))
     assert {name: float(losses[name]) for name in expected} == pytest.approx(expected, rel=1e-3, abs=1e-6)
     assert expected["pixels"] > 1e-4
-    assert [op.type for op in traced_step(trainer).graph.get_operations()].count("MaxPool") == 3
 
 
 def test_the_prices_start_at_nothing_and_a_resume_goes_on_from_where_they_were(run):
     first, second, *_ = (row["loss/gate"] for row in run.rows if "loss/gate" in row)
-    assert first == 0 and second == pytest.approx((0.05 * 0.73 + 0.2 * 1.31) / 200, rel=0.1)
+    on_b, most_reward_on_a = 0.2 * np.log(1 + np.e), 0.7 * 0.2 * 1.2 * expit(2)  # The logits start at 1.
+    assert first == 0 and on_b - most_reward_on_a < 200 * second < on_b
     alone = shutil.copytree(run.path / "checkpoints/epoch-0001", "alone")
     resumed = train(PAINTER, config=CONFIG, checkpoint=alone)
     assert_identical(resumed.arrays("epoch-0002"), run.arrays("epoch-0002"))
+
+
+def test_the_gate_stops_learning_in_a_long_run_and_the_brush_goes_on(run):
+    trainer = build(PAINTER, "trainer.num_epochs=4", config=CONFIG, checkpoint=run.path / "checkpoints/epoch-0002")
+    network, optimizer = trainer.model.networks["a2b"], trainer._groups["generator"].optimizer
+
+    def moves(updates):
+        optimizer.iterations.assign(updates)
+        before = {name: network.get_layer(name).get_weights() for name in (GATE, DECODER)}
+        losses_of_steps(trainer, 1)
+        return [
+            max(
+                np.abs(new - old).max() for new, old in zip(network.get_layer(name).get_weights(), weights, strict=True)
+            )
+            for name, weights in before.items()
+        ]
+
+    assert min(moves(2000)) > 1e-4
+    gate, decoder = moves(5000)
+    assert gate < 1e-6 and decoder > 1e-4
 
 
 def test_what_it_cannot_do_is_named():
@@ -131,5 +198,5 @@ def test_beta2_reaches_other_optimizers_or_is_refused():
     assert _build_optimizer("g", GeneratorConfig(optimizer="lion")).beta_2 == keras.optimizers.Lion().beta_2
     assert _build_optimizer("g", GeneratorConfig(optimizer="lion", beta2=0.999)).beta_2 == 0.999
     assert _build_optimizer("g", GeneratorConfig(optimizer="sgd", beta1=0)).momentum == 0
-    with pytest.raises(cr.UsageError, match="has no beta2.*to null"):
+    with pytest.raises(cr.UsageError, match=r"has no beta2.*to null"):
         _build_optimizer("g", GeneratorConfig(optimizer="sgd", beta2=0.9))

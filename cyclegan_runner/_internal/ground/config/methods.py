@@ -31,6 +31,8 @@ class Method:
     parallel_passes: int = 1
     """How many passes of its step are independent, so that a CPU can run them side by side."""
     uses_frozen_features: bool = False
+    needs_generator: str | None = None
+    """The one generator whose parts its losses call."""
 
 
 def _resnet_defaults(crop: tuple[int, ...]) -> Tree:
@@ -75,7 +77,11 @@ GENERATORS = {
         "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
     ),
     "painter": Network(
-        "models._projected_networks:painter", multiple=lambda _: 16, uses_frozen_features=True, only_for="painter"
+        "models._projected_networks:painter",
+        ("brush",),
+        multiple=lambda _: 16,
+        uses_frozen_features=True,
+        only_for="painter",
     ),
 }
 DISCRIMINATORS = {
@@ -93,6 +99,7 @@ _CUT_NETWORKS: Tree = {
 }
 # Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck the decoder.
 _PAINTER_ADAM = {"lr": 0.002, "beta1": 0, "beta2": 0.99}
+_PAINTER_PRICES = {"pixel_weight": 0.4, "feature_weight": 0}
 METHODS = {
     "cyclegan": Method(
         "models.cyclegan:CycleGan",
@@ -144,14 +151,15 @@ METHODS = {
         "trainers.painter_trainer:PainterTrainer",
         defaults={
             "model": {
-                "gan_loss": "hinge",
-                "generator": {"model": "painter", "filters": 16, "pixel_weight": 0.3, "clipnorm": 1, **_PAINTER_ADAM},
+                "gan_loss": "cross_entropy",
+                "generator": {"model": "painter", "filters": 16, "clipnorm": 1, **_PAINTER_ADAM, **_PAINTER_PRICES},
                 "discriminator": {"model": "painter", "filters": 32, **_PAINTER_ADAM},
             },
             "trainer": {"batch_size": 2, "average": "ema", "average_decay": 0.98},
         },
-        keys=("model.generator.feature_weight", "model.generator.pixel_weight", "model.generator.texture_weight"),
+        keys=tuple(f"model.generator.{price}_weight" for price in ("feature", "pixel", "texture", "gate")),
         uses_frozen_features=True,
+        needs_generator="painter",
     ),
 }
 # The keys that name code, and each one's built-in choices. Any of them may name a plugin instead.
@@ -198,8 +206,8 @@ def check_names(config: Config) -> None:
     generator = config.model.generator.model
     if (method := generator_named(generator).only_for) and config.model.structure in METHODS.keys() - {method}:
         raise UsageError(f"model.generator.model: {generator} is only for model.structure: {method}. Set that too.")
-    if config.model.structure == "painter" and generator != "painter":
-        raise UsageError(f"painter needs its own generator, and not {generator}. Remove model.generator.model.")
+    if method_named(structure := config.model.structure).needs_generator not in (None, generator):
+        raise UsageError(f"{structure} needs its own generator, and not {generator}. Remove model.generator.model.")
     if config.model.generator.keep_weight:
         _check_masks(config)
 

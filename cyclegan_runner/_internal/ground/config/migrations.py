@@ -43,6 +43,8 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "pixel_weight": 0.2,
             "feature_weight": 1,
             "texture_weight": 0.3,
+            "gate_weight": 0.05,
+            "brush": "soft",
             "keep_weight": 0,
         },
         "discriminator": {"options": {}, "beta2": None},
