@@ -169,7 +169,7 @@ def test_tiles_change_nothing_and_the_model_exports(run):
     ("flags", "ranks", "tolerance"),
     [
         (["trainer.batch_size=1"], 2, 1e-3),
-        (["trainer.batch_size=1", "--gpus", 2, "--cpu", "trainer.jit=true"], 0, 1e-3),
+        (["trainer.batch_size=1", "--gpus", 2, "--cpu"], 0, 1e-3),  # No XLA, which draws other jitters.
         (["trainer.recompute=true"], 0, 1e-3),
         (["trainer.precision=mixed_bfloat16"], 0, 0.05),
     ],
