@@ -12,10 +12,11 @@ _REACH = 2
 
 
 def jittered(images: Tensor, rng: Rng) -> Tensor:
-    """Shifts each image by up to two pixels each way, and mirrors every second one."""
+    """Shifts each image by up to two pixels each way, and mirrors it half of the time."""
     rim = [(0, 0), (_REACH, _REACH), (_REACH, _REACH), (0, 0)]
+    inside = ops.pad(images, rim)
     # The reflection passes no gradient. The edges would count twice, and the generator would paint a frame.
-    padded = ops.stop_gradient(ops.pad(images, rim, "reflect") - ops.pad(images, rim)) + ops.pad(images, rim)
+    padded = inside + ops.stop_gradient(ops.pad(images, rim, "reflect") - inside)
     rows, columns = (_window(side, rng) for side in images.shape[1:3])
     columns = ops.where(rng.uniform((1, 1)) < 0.5, ops.flip(columns, axis=1), columns)
     return ops.einsum("bjw,biwc->bijc", columns, ops.einsum("bih,bhwc->biwc", rows, padded))

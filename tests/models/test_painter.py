@@ -120,8 +120,9 @@ def test_the_losses_are_those_of_the_saved_network_and_each_batch_is_seen_once(r
 
 def test_the_prices_start_at_nothing_and_a_resume_goes_on_from_where_they_were(run):
     first, second, *_ = (row["loss/gate"] for row in run.rows if "loss/gate" in row)
-    on_b, most_reward_on_a = 0.2 * np.log(1 + np.e), 0.7 * 0.2 * 1.2 * expit(2)  # The logits start at 1.
-    assert first == 0 and on_b - most_reward_on_a < 200 * second < on_b
+    # The logits start at 1, and these images are about 0.6 background.
+    on_b, reward_on_a = 0.2 * np.log(1 + np.e), 0.7 * 0.2 * (0.2 + 0.6) * expit(2)
+    assert first == 0 and second == pytest.approx((on_b - reward_on_a) / 200, rel=0.1)
     alone = shutil.copytree(run.path / "checkpoints/epoch-0001", "alone")
     resumed = train(PAINTER, config=CONFIG, checkpoint=alone)
     assert_identical(resumed.arrays("epoch-0002"), run.arrays("epoch-0002"))
@@ -178,6 +179,14 @@ def test_other_devices_and_numerics_give_the_same_losses(run, flags, ranks, tole
     main("--config", CONFIG, PAINTER, *flags, ranks=ranks)
     found = Run("experiments/tiny").losses
     np.testing.assert_allclose([found[1], found[2]], [run.losses[1], run.losses[2]], rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.slow
+def test_with_xla_two_devices_give_the_losses_of_one():
+    main("--config", CONFIG, PAINTER, "trainer.jit=true", "exp.name=one")
+    main("--config", CONFIG, PAINTER, "trainer.jit=true", "trainer.batch_size=1", "--gpus", 2, "--cpu")
+    one, two = (Run(f"experiments/{name}").losses for name in ("one", "tiny"))
+    np.testing.assert_allclose([two[1], two[2]], [one[1], one[2]], rtol=1e-3, atol=1e-3)
 
 
 def test_a_sudden_large_gradient_moves_a_weight_by_at_most_ten_learning_rates():

@@ -157,7 +157,12 @@ METHODS = {
             },
             "trainer": {"batch_size": 2, "average": "ema", "average_decay": 0.98},
         },
-        keys=tuple(f"model.generator.{price}_weight" for price in ("feature", "pixel", "texture", "gate")),
+        keys=(
+            "model.generator.feature_weight",
+            "model.generator.pixel_weight",
+            "model.generator.texture_weight",
+            "model.generator.gate_weight",
+        ),
         uses_frozen_features=True,
         needs_generator="painter",
     ),
