@@ -30,7 +30,7 @@ def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> k
     if in_channels != out_channels:
         raise UsageError("painter paints over its input, so dataset.channels must be equal. Or take projected.")
     image = keras.Input((None, None, in_channels))
-    taps = new_taps(image)
+    taps = new_taps(image, settings.stages)
     painting = _clipped(_decoder(settings, in_channels, out_channels, paints=True)([image, *taps]))
     opening = gate_opening(layers.Activation("sigmoid")(_gate(settings)(taps[1:])), settings)
     change = layers.Multiply()([opening, layers.Subtract()([painting, image])])
@@ -46,17 +46,17 @@ def gate_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
 
 def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
     """A small discriminator for each tap, and one for the pixels if the images have over three channels."""
-    return _heads(settings, channels, shapes=[(1, 2)] * len(TAP_WIDTHS))
+    return _heads(settings, channels, shapes=[(1, 2)] * 4)
 
 
 def painter_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
     """The same, but wider and finer on the deep taps. Those have few pixels, so it costs little."""
-    return _heads(settings, channels, shapes=[(1, 2), (2, 2), (4, 1), (4, 1)])
+    return _heads(settings, channels, shapes=[(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)])
 
 
 def _heads(settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]]) -> keras.Model:
     """`shapes` has each tap's multiple of the filters, and its stride."""
-    inputs = [keras.Input((None, None, width)) for width in (*TAP_WIDTHS, *([channels] if channels > 3 else []))]
+    inputs = [*_tap_inputs(len(shapes) - 1), *([keras.Input((None, None, channels))] if channels > 3 else [])]
     scores = []
     for x, (factor, stride) in zip(inputs, [*shapes, shapes[0]], strict=False):
         x = _leaky(_conv(x, factor * settings.filters, 1, SpectralConv2D))
@@ -76,18 +76,25 @@ class Judge:
 
     def __call__(self, images: Tensor) -> Tensor:
         taps = self._features(images if images.shape[-1] == self._shown else images[..., -self._shown :])
-        return self._run([*taps, images][: len(self.model.inputs)])
+        pixels = [images] if images.shape[-1] > 3 else []
+        return self._run([*taps[: len(self.model.inputs) - len(pixels)], *pixels])
+
+
+def _tap_inputs(stages: int) -> list[Tensor]:
+    return [keras.Input((None, None, width)) for width in TAP_WIDTHS[: stages + 1]]
 
 
 def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, paints: bool) -> keras.Model:
     """(image, its taps) → its translation. It climbs from the deepest tap to the finest, with no norm layers."""
     image = keras.Input((None, None, in_channels))
-    taps = [keras.Input((None, None, width)) for width in TAP_WIDTHS]
+    taps = _tap_inputs(settings.stages if paints else 3)
     is_bold = paints and settings.brush == "bold"
-    x = _conv(taps[-1], (8 if is_bold else 4) * settings.filters, 1)
+    x = _conv(taps[3], (8 if is_bold else 4) * settings.filters, 1)
+    if len(taps) > 4:
+        x = layers.Add()([x, _doubled(_conv(taps[4], x.shape[-1], 1))])
     if is_bold:  # Stripes must agree over a whole animal.
         x = layers.Add()([x, _conv(_refined(x), x.shape[-1], 3)])
-    for tap, factor in zip(reversed(taps[:-1]), (4, 3, 2), strict=True):
+    for tap, factor in zip(reversed(taps[:3]), (4, 3, 2), strict=True):
         coarse = _refined(x)
         x = _doubled(_conv(coarse, factor * settings.filters, 1))
         if is_bold:
@@ -101,11 +108,11 @@ def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, pai
 
 
 def _gate(settings: GeneratorConfig) -> keras.Model:
-    """The three deepest taps → for each pixel, the logit of how much of the painting shows.
+    """The stages' taps → for each pixel, the logit of how much of the painting shows.
 
     It shares no layer with the decoder, and starts mostly open.
     """
-    taps = [keras.Input((None, None, width)) for width in TAP_WIDTHS[1:]]
+    taps = _tap_inputs(settings.stages)[1:]
     x = _refined(_conv(taps[-1], settings.filters, 1))
     for tap in reversed(taps[:-1]):
         x = _refined(layers.Add()([_doubled(x), _conv(tap, settings.filters, 1)]))

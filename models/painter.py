@@ -23,6 +23,7 @@ _ALL_OVER = -0.2  # The least that the gate's price is multiplied by.
 _AJAR = 1  # Added to the logit in the price, so that a gate that is barely open pays much of it.
 _LEAK = 0.25  # With the whole gradient, blobs appear in skies.
 _SATURATED, _SATURATION_WEIGHT = 5, 0.01  # Beyond this logit the gate would learn no more.
+_OF_OBJECTS = 3  # The tap that tells objects from backgrounds. A deeper one is too coarse for their outlines.
 _PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. Below this size it hardly counts.
 
 
@@ -46,7 +47,7 @@ class Painter(Projected):
         prices = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
             "texture": settings.texture_weight * _new_texture(a, fake_b),
-            "gate": settings.gate_weight * _gate_price(logits, taps[-1])
+            "gate": settings.gate_weight * _gate_price(logits, taps[_OF_OBJECTS])
             + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_taps, batch))),
         }
         losses = {

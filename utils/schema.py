@@ -262,6 +262,8 @@ class NetworkConfig(OptimizerConfig):
     """Strided convolutions, or CUT's blur filter."""
     init: Literal["normal", "xavier"] = "normal"
     """Weights from N(0, 0.02), or Xavier's with gain 0.02."""
+    stages: Literal[3, 4] = 3
+    """Of the frozen ResNet-18, for the painter's networks: 4 with `painter`. The last knows what an object is."""
     options: Options = {}
     """Free-form settings for your own network."""
 

@@ -78,8 +78,8 @@ GENERATORS = {
     ),
     "painter": Network(
         "models._projected_networks:painter",
-        ("brush",),
-        multiple=lambda _: 16,
+        ("brush", "stages"),
+        multiple=lambda g: 2 ** (g.stages + 1),
         uses_frozen_features=True,
         only_for="painter",
     ),
@@ -87,7 +87,7 @@ GENERATORS = {
 DISCRIMINATORS = {
     "patchgan": Network("models.networks:patchgan", ("layers", "spectral_norm", "downsample", "init")),
     "projected": Network("models._projected_networks:heads", uses_frozen_features=True),
-    "painter": Network("models._projected_networks:painter_heads", uses_frozen_features=True),
+    "painter": Network("models._projected_networks:painter_heads", ("stages",), uses_frozen_features=True),
 }
 NETWORKS = {"model.generator": GENERATORS, "model.discriminator": DISCRIMINATORS}
 
@@ -98,7 +98,7 @@ _CUT_NETWORKS: Tree = {
     },
 }
 # Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck the decoder.
-_PAINTER_ADAM = {"lr": 0.002, "beta1": 0, "beta2": 0.99}
+_PAINTER_NETWORKS = {"model": "painter", "stages": 4, "lr": 0.002, "beta1": 0, "beta2": 0.99}
 _PAINTER_PRICES = {"pixel_weight": 0.4, "feature_weight": 0}
 METHODS = {
     "cyclegan": Method(
@@ -152,8 +152,8 @@ METHODS = {
         defaults={
             "model": {
                 "gan_loss": "cross_entropy",
-                "generator": {"model": "painter", "filters": 16, "clipnorm": 1, **_PAINTER_ADAM, **_PAINTER_PRICES},
-                "discriminator": {"model": "painter", "filters": 32, **_PAINTER_ADAM},
+                "generator": {"filters": 16, "clipnorm": 1, **_PAINTER_NETWORKS, **_PAINTER_PRICES},
+                "discriminator": {"filters": 32, **_PAINTER_NETWORKS},
             },
             "trainer": {"batch_size": 2, "average": "ema", "average_decay": 0.98},
         },
@@ -213,6 +213,10 @@ def check_names(config: Config) -> None:
         raise UsageError(f"model.generator.model: {generator} is only for model.structure: {method}. Set that too.")
     if method_named(structure := config.model.structure).needs_generator not in (None, generator):
         raise UsageError(f"{structure} needs its own generator, and not {generator}. Remove model.generator.model.")
+    seen = config.model.generator.stages if generator == "painter" else 3
+    judges_deeper = config.model.discriminator.model == "painter" and config.model.discriminator.stages > seen
+    if judges_deeper and generator_named(generator).uses_frozen_features:
+        raise UsageError(f"the generator's frozen network has {seen} stages. Set model.discriminator.stages={seen}.")
     if config.model.generator.keep_weight:
         _check_masks(config)
 

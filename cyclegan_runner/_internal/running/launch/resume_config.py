@@ -23,6 +23,7 @@ _OF_THE_LAUNCH = (
 _SHAPES = (
     "model.structure",
     "dataset.channels",
+    *(f"model.{key}" for key in ("generator.stages", "generator.brush", "discriminator.stages")),
     *(f"model.generator.{key}" for key in ("model", "filters", "blocks", "upsample", "downsample", "optimizer")),
     *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
     "model.discriminator.optimizer",
