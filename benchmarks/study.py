@@ -84,9 +84,11 @@ def main() -> None:
     parser.add_argument("datasets", nargs="+", type=Path)
     parser.add_argument("--minutes", type=float, default=5, help="of training, for each run")
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
+    parser.add_argument("--size", type=int, default=64, help="of the crops, in pixels")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path("experiments/study"))
     flags = parser.parse_args()
+    size = f"dataset.image_size={flags.size}"
     sys.path.insert(0, str(HERE.parent))
     for core in os.sched_getaffinity(0):
         CORES.put(core)
@@ -95,14 +97,14 @@ def main() -> None:
         trial = ["trainer.num_epochs=1", "trainer.steps_per_epoch=70", "trainer.log_every=10", "evaluation.freq=0"]
         # On all cores at once, as the runs will be: a core is faster while its neighbours are idle.
         folders = [flags.out / f"trial-{recipe}-{number}" for number in range(cores)]
-        rows = threads.map(lambda folder: train(recipe, flags.datasets[0], folder, *trial), folders)
+        rows = threads.map(lambda folder: train(recipe, flags.datasets[0], folder, size, *trial), folders)
         return statistics.mean(map(seconds_per_step, rows))
 
     def run(data: Path, recipe: str, seed: int) -> Rows:
         steps = round(60 * flags.minutes / seconds[recipe] / EPOCHS)
         length = [f"trainer.num_epochs={EPOCHS}", f"trainer.steps_per_epoch={steps}", f"evaluation.freq={EPOCHS}"]
         length.append("dataset.val_fraction=0")  # Nothing is picked: the last step is scored, on the test images.
-        return train(recipe, data, flags.out / f"{data.name}-{recipe}-{seed}", f"exp.seed={seed}", *length)
+        return train(recipe, data, flags.out / f"{data.name}-{recipe}-{seed}", f"exp.seed={seed}", size, *length)
 
     cores = CORES.qsize()
     with ThreadPoolExecutor(cores) as threads:

@@ -1,0 +1,3 @@
+dataset:
+  data_loader: {random_fit_max_ratio: 1}
+model: {structure: painter}
