@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.grid import Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner._internal.services.pictures.view import network_input
@@ -10,42 +10,65 @@ from cyclegan_runner.data_loader._files import naming
 from cyclegan_runner.data_loader._settings import view_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
-
-def random_crop(
-    picture: Picture, intensity: Intensity, settings: DatasetConfig, rng: np.random.Generator, jitter: bool = True
-) -> np.ndarray:
-    # All six numbers are always drawn, so that switching one augmentation never changes another's.
-    zoom, top, left, flip, brightness, contrast = rng.random(6).tolist()
-    options, jitter = settings.data_loader, jitter and not intensity.is_labels
-    zoom = 1 + (most_zoom(settings, picture) - 1) * (zoom if options.random_fit else 1)
-    image = crop(picture, intensity, settings, zoom, (top, left))
-    if options.random_flip and flip < 0.5:
-        image = image[:, ::-1]
-    if options.random_contrast and jitter:
-        mean = image.mean(axis=(0, 1))
-        image = np.clip(mean + (image - mean) * (0.9 + 0.2 * contrast), -1, 1)
-    if options.random_brightness and jitter:
-        image = np.clip(image + 0.2 * brightness - 0.1, -1, 1)
-    return image
+_OF_MASKS = Intensity(1, value_range=(0, 255))
 
 
-def random_crop_of_mask(mask: Picture, settings: DatasetConfig, rng: np.random.Generator) -> np.ndarray:
-    """In 0…1. Given an equal `rng`, it is the region that `random_crop` takes of the mask's image."""
-    return random_crop(mask, Intensity(1), settings, rng, jitter=False) / 2 + 0.5
+def random_crops(
+    pictures: dict[str, Picture], intensities: dict[str, Intensity], settings: DatasetConfig, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The same crop of a picture, its partner and its masks. Masks have no entry in `intensities`, and are in 0…1."""
+    # All numbers are always drawn, so that switching one augmentation never changes another's.
+    zoom, top, left, flip, brightness, contrast, *turns = rng.random(9).tolist()
+    options, lead = settings.data_loader, next(iter(pictures.values()))
+    zoom = 1 + (most_zoom(settings, lead) - 1) * (zoom if options.random_fit else 1)
+    shape, region = _placed(lead, settings, zoom, (top, left))
+    flips, turns = options.random_flip and flip < 0.5, [options.random_turn and each < 0.5 for each in turns]
+    contrast = 0.9 + 0.2 * contrast if options.random_contrast else None
+    brightness = 0.2 * brightness if options.random_brightness else None
+    crops = {}
+    for name, picture in pictures.items():
+        intensity = intensities.get(name, _OF_MASKS)
+        image = _turned(_cut(picture, shape, region, intensity), flips, *turns)
+        if name not in intensities:
+            crops[name] = image / 2 + 0.5
+        else:
+            crops[name] = image if intensity.is_labels else _jittered(image, contrast, brightness, intensity)
+    return crops
+
+
+def _turned(image: np.ndarray, columns: bool, rows: bool, slices: bool, swaps_sides: bool) -> np.ndarray:
+    """Flips the axes that are asked for."""
+    image = image[..., :: -1 if rows else 1, :: -1 if columns else 1, :]
+    image = image[::-1] if slices and image.ndim == 4 else image
+    return image.swapaxes(-3, -2) if swaps_sides and image.shape[-3] == image.shape[-2] else image
+
+
+def _jittered(image: np.ndarray, contrast: float | None, brightness: float | None, intensity: Intensity) -> np.ndarray:
+    highest = None if intensity.open_ended else 1
+    if contrast is not None:
+        mean = image.mean(axis=tuple(range(image.ndim - 1)))
+        image = np.clip(mean + (image - mean) * contrast, -1, highest)
+    return image if brightness is None else np.clip(image + brightness - 0.1, -1, highest)
 
 
 def crop(
-    picture: Picture,
-    intensity: Intensity,
-    settings: DatasetConfig,
-    zoom: float = 1,
-    place: tuple[float, ...] = (0.5, 0.5),
+    picture: Picture, intensity: Intensity, settings: DatasetConfig, place: tuple[float, ...] = (0.5, 0.5)
 ) -> np.ndarray:
     """In −1…1. `place` runs from 0 to 1 along each axis, so the default is the centre crop."""
-    grid, content = view_of(settings, picture).grid_for(picture, zoom), picture.content or Region.of((1, 1))
-    start = map(_start, place, grid.shape, settings.crop, content.start, content.stop)
+    return _cut(picture, *_placed(picture, settings, 1, place), intensity)
+
+
+def _placed(picture: Picture, settings: DatasetConfig, zoom: float, place: tuple[float, ...]) -> tuple[Shape, Region]:
+    """The picture's shape in the network's pixels, and the crop's region in that."""
+    shape, content = view_of(settings, picture).grid_for(picture, zoom).shape, picture.content or Region.of((1, 1))
+    patch = settings.patch
+    corner = tuple(map(_start, place, shape[-2:], patch[-2:], content.start, content.stop))
+    return shape, Region.of(patch, (0, *corner)[-len(patch) :])
+
+
+def _cut(picture: Picture, shape: Shape, region: Region, intensity: Intensity) -> np.ndarray:
     with naming(str(picture.reader.path)):  # A file's own range needs all of the file, and reading that may fail.
-        return network_input(picture, grid, Region.of(settings.crop, start), intensity)
+        return network_input(picture, picture.grid.resized(shape), region, intensity)
 
 
 def _start(place: float, side: int, patch: int, first: float, last: float) -> int:

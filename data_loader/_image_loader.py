@@ -9,18 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tenacity
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
+from cyclegan_runner._internal.ground.run_errors import outage_patience
 from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.pictures.cache import Cache
-from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import are_both_pictures, have_the_same_detail
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.runs.model_card import describe_data
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
-from cyclegan_runner.data_loader._augment import crop, random_crop, random_crop_of_mask
+from cyclegan_runner.data_loader._augment import crop, random_crops
 from cyclegan_runner.data_loader._layout import (
     SPLITS,
     Location,
@@ -32,7 +30,9 @@ from cyclegan_runner.data_loader._profile import profile, unequal_margins
 from cyclegan_runner.data_loader._settings import view_of
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._splits import Record, Sources, Splits
-from cyclegan_runner.utils.schema import Config, DatasetConfig
+from cyclegan_runner.utils.schema import Config, DatasetConfig, ModelConfig
+
+_ANY_MODEL = ModelConfig()
 
 
 class ImageLoader(BaseDataLoader):
@@ -40,10 +40,11 @@ class ImageLoader(BaseDataLoader):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._splits = self._split_files(config.dataset)
+        self._splits = self._split_files(config.dataset, config.model)
         self._profiles = {domain: profile(source, domain) for key, source in self._train.items() for domain in key}
-        self._keeps_detail = are_both_pictures(*(each.intensity for each in self._profiles.values())) and (
-            not self.paired or self._pairs_share_their_detail()
+        are_pictures = are_both_pictures(*(each.intensity for each in self._profiles.values()))
+        self._keeps_detail = (
+            are_pictures and not config.dataset.depth and (not self.paired or self._pairs_share_their_detail())
         )
         warnings = [warning for found in self._profiles.values() for warning in found.warnings]
         if not self.paired:
@@ -66,13 +67,13 @@ class ImageLoader(BaseDataLoader):
         return location.folder if location and not location.patterns else None
 
     @classmethod
-    def _split_files(cls, settings: DatasetConfig) -> Splits:
+    def _split_files(cls, settings: DatasetConfig, model: ModelConfig = _ANY_MODEL) -> Splits:
         cache = Cache(settings.cache_megabytes)
-        return Splits(settings, *(cls._find_sources(settings, split, cache) for split in SPLITS))
+        return Splits(settings, *(cls._find_sources(settings, split, cache, model) for split in SPLITS))
 
     @classmethod
     @abstractmethod
-    def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache) -> dict[str, Source]: ...
+    def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache, model: ModelConfig) -> Sources: ...
 
     @classmethod
     def _locations(cls, settings: DatasetConfig, split: str) -> dict[str, Location]:
@@ -103,18 +104,14 @@ class ImageLoader(BaseDataLoader):
 
     def sample(self, index: int) -> Sample:
         """Reads an image of each domain, and returns a random crop of each, and of its mask if it has one."""
-        sample, settings = {}, self.config.dataset
-        for key, source in self._train.items():
-            _, pictures = source.read_or_replace(
-                self.shuffled(index, len(source), key), functools.partial(self.rng, index, f"window of {key}")
-            )
-            for name, picture in pictures.items():
-                rng = self.rng(index, key)  # The halves of a pair, and masks, get the same draws.
-                if name in self._profiles:
-                    sample[name] = random_crop(picture, self._profiles[name].intensity, settings, rng)
-                else:
-                    sample[name] = random_crop_of_mask(picture, settings, rng)
-        return sample
+        return {name: crop for key in self._train for name, crop in self._crops(self._train[key], key, index).items()}
+
+    def _crops(self, source: Source, key: str, index: int) -> Sample:
+        _, pictures = source.read_or_replace(
+            self.shuffled(index, len(source), key), functools.partial(self.rng, index, f"window of {key}")
+        )
+        intensities = {domain: each.intensity for domain, each in self._profiles.items()}
+        return random_crops(pictures, intensities, source.settings, self.rng(index, key))
 
     def describe(self, index: int) -> list[str]:
         """The paths of the images in the sample at this index."""
@@ -181,19 +178,14 @@ class _Column(Sequence[np.ndarray]):
         if settings.crops_per_image == 1:
             return [(0.5, 0.5)]
         picture = self._source.read_or_replace(0)[1][self._domain]
-        counts = np.ceil(np.divide(view_of(settings, picture).grid_for(picture).shape, settings.crop)).astype(int)
+        plane = view_of(settings, picture).grid_for(picture).shape[-2:]
+        counts = np.ceil(np.divide(plane, settings.crop)).astype(int)
         return list(itertools.product(*(np.linspace(0, 1 - 1e-9, n).tolist() if n > 1 else [0.5] for n in counts)))
 
     def __getitem__(self, item: Any) -> Any:
-        tries = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(OSError),
-            wait=tenacity.wait_fixed(1),
-            stop=tenacity.stop_after_delay(self._patience),
-            reraise=True,
-        )
-        image, tile = divmod(range(len(self))[item], len(self._places))
-        try:
-            pictures = tries(self._source.read_unless_away, image)
-            return crop(pictures[self._domain], self._intensity, self._source.settings, place=self._places[tile])
-        except ImageError as error:  # Replacing the image would change what is scored.
-            raise UnreadableError(str(error)) from None
+        source, (image, tile) = self._source, divmod(range(len(self))[item], len(self._places))
+
+        def read() -> np.ndarray:
+            return crop(source.read(image)[self._domain], self._intensity, source.settings, place=self._places[tile])
+
+        return source.patiently(image, read, self._patience)

@@ -16,6 +16,7 @@ from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
+from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Picture, Reading
 from cyclegan_runner.data_loader._augment import content_of, most_zoom
 from cyclegan_runner.data_loader._files import Files, naming
@@ -27,7 +28,7 @@ from cyclegan_runner.data_loader._windows import choose_window, count_windows
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
-Pictures = dict[str, Picture]  # By domain. A domain's mask is under `mask_a` or `mask_b`.
+Pictures = dict[str, Picture]  # By domain. A domain's mask is under `mask_a` or `mask_b`, a pair's under `mask_loss`.
 NewRng = Callable[[], np.random.Generator]  # Each call starts the same draws, so a second try reads the same window.
 
 
@@ -43,10 +44,8 @@ class Items:
             if not files.names:
                 raise empty_folder(files.folder, files.patterns)
         self._match()
-        for domain, files in list(self.files.items()) if with_masks else ():
-            if folder := getattr(settings, f"masks_{domain}"):
-                masks = find_masks(Path(folder), self._reading(4, exact=True), files, f"dataset.masks_{domain}")
-                self.files[f"mask_{domain}"] = masks
+        if with_masks:
+            self.files |= self._find_masks()
         self._lead = next(iter(self.files.values()))
         many = [file for file in range(self.file_count) if self._holds_many(file)]
         threads = ThreadPoolExecutor(4)
@@ -97,9 +96,11 @@ class Items:
     def read(self, item: int, new_rng: NewRng | None = None) -> Pictures:
         """Reads the item's pictures, or raises an ImageError that names the file. `new_rng` places a window."""
         file, place = self.locate(item)
-        if self._is_windowed(file):
+        if self._is_windowed(file) and not self.settings.depth:
             return self._finished(self._window(file, new_rng() if new_rng else np.random.default_rng(item)))
         parts = self._parts.get(file, [0])
+        if self.settings.depth:
+            return self._slab(file, parts[place])
         name = self._lead.names[file]
         key, reader = (self._cache_key, name, parts[place]), self._lead.kept.get(name)
         # If neighbouring planes cost little more than this one, they are decoded into the cache now.
@@ -134,6 +135,14 @@ class Items:
             for domain, location in self._locations.items()
         }
 
+    def _find_masks(self) -> dict[str, Files]:
+        reading = self._reading(4, exact=True)
+        return {
+            f"mask_{domain}": find_masks(Location(Path(folder)), reading, files, f"dataset.masks_{domain}")
+            for domain, files in self.files.items()
+            if (folder := getattr(self.settings, f"masks_{domain}"))
+        }
+
     def _match(self) -> None:
         """Puts the files of a pair at the same place in their lists."""
 
@@ -165,14 +174,35 @@ class Items:
         except ImageError:
             return [0]
 
+    def _slab(self, file: int, middle: int) -> Pictures:
+        """The slices around a plane, as pictures of three axes."""
+        lead = self._lead.reader(file)
+        if len(lead.grid.shape) < 3:
+            raise UsageError(
+                f"{lead.path} is no volume, which dataset.neighbours and a 3-D dataset.image_size need. "
+                "If its pages are slices, set dataset.pages=slices."
+            )
+        count = min(view_of(self.settings, lead).slices_in(lead.grid), lead.grid.shape[0])
+        frame, z = np.argwhere(lead.plane_numbers == middle)[0].tolist()
+        first = min(max(0, z - count // 2), lead.grid.shape[0] - count)
+        numbers = lead.plane_numbers[frame, first : first + count].tolist()
+        planes = {number: self._cache.get((self._cache_key, self._lead.names[file], number)) for number in numbers}
+        if missing := [number for number in numbers if not planes[number]]:
+            planes.update(zip(missing, self._decoded(file, missing), strict=True))
+        grid = lead.grid.part(Region.of((count, *lead.plane_shape), (first, 0, 0)))
+        return {
+            name: replace(picture, values=np.stack([each[name].values for each in planes.values()]), grid=grid)
+            for name, picture in planes[middle].items()
+        }
+
     def _decoded(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
         for plane, found in zip(planes, self._planes(file, planes), strict=True):
             pictures = self._finished(found)
-            is_empty = _is_empty(pictures)
+            is_needed = self.settings.depth or not _is_empty(pictures)
             is_large = any(math.prod(each.grid.shape) > LARGE_PIXELS for each in pictures.values())
             if is_large or self._holds_many(file) or self.settings.crops_per_image > 1:
                 pictures = {name: self._for_the_cache(picture, name) for name, picture in pictures.items()}
-                if not is_empty:
+                if is_needed:
                     key = self._cache_key, self._lead.names[file], plane
                     self._cache.put(key, pictures, sum(picture.values.nbytes for picture in pictures.values()))
             yield pictures
@@ -205,7 +235,7 @@ class Items:
     def _finished(self, pictures: Pictures) -> Pictures:
         """Checks that a pair's halves and their masks are equally large, and turns masks into black and white."""
         for name, picture in pictures.items():
-            owner = pictures[name.removeprefix("mask_")] if name.startswith("mask_") else pictures.get("a", picture)
+            owner = pictures["b"] if name == "mask_b" else pictures.get("a", picture)
             if picture.grid.shape != owner.grid.shape:
                 sizes = size_text(picture.grid.shape), size_text(owner.grid.shape)
                 partner = "image" if name.startswith("mask_") else "partner"

@@ -1,6 +1,4 @@
-"""Masks, which mark the parts of the training images that must not change."""
-
-from pathlib import Path
+"""Masks, which mark the parts of images that must not change, or where a pair counts."""
 
 import numpy as np
 
@@ -13,11 +11,11 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 _MOST_LABELS = 16  # A mask with more shades than this has soft edges, and not labels.
 
 
-def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files:
+def find_masks(location: Location, reading: Reading, images: Files, key: str) -> Files:
     """Each image's mask, in the images' order. The extensions may differ. `key` is the config key of the folder."""
-    if not folder.is_dir():
+    if not (folder := location.folder).is_dir():
         raise UsageError(f"{key} is {folder}, which is not a folder.")
-    files = Files(Location(folder), reading)
+    files = Files(location, reading)
     by_stem: dict[str, list[str]] = {}
     for name in files.names:
         by_stem.setdefault(files.stem(name), []).append(name)
@@ -25,8 +23,8 @@ def find_masks(folder: Path, reading: Reading, images: Files, key: str) -> Files
     found = {name: by_stem.get(images.stem(name)) or by_stem.get(f"{images.stem(name)}/", []) for name in images.names}
     if missing := [name for name, masks in found.items() if not masks]:
         raise UsageError(
-            f"{len(missing)} training image(s) have no mask of the same name in {folder}: {some_of(missing)}. "
-            "Give an all-black mask where there is nothing to keep."
+            f"{len(missing)} image(s) have no mask of the same name in {folder} ({key}): {some_of(missing)}. "
+            "Give an all-black mask where there is nothing to mark."
         )
     if twins := next((masks for name, masks in found.items() if len(masks) > 1 and name not in masks), None):
         raise UsageError(f"{' and '.join(twins)} in {folder} could each be the mask that is meant. Keep one.")

@@ -93,7 +93,9 @@ def profile(source: Source, domain: str, name: str = "", crops: bool = True) -> 
         spacing, unit = settings.spacing, "mm"
         if not any(look.reader.grid.unit in ("mm", "µm") for look in looks) and not {"a", "b"} <= source.files.keys():
             warnings.append(f"dataset.spacing has no effect on {name}, whose files state no pixel size.")
-    view = View(settings.crop, settings.data_loader.fit_resize, scale, spacing, unit)
+    view = View(
+        settings.crop, settings.data_loader.fit_resize, scale, spacing, unit, settings.depth, settings.slice_spacing
+    )
     return Profile(intensity, view, float(np.median([look.margin for look in looks])), warnings)
 
 

@@ -1,7 +1,7 @@
 """Turns the `dataset` keys into the types of the picture model."""
 
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reading
+from cyclegan_runner._internal.services.pictures.reader import Readable, Reading
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -12,10 +12,11 @@ def reading_of(settings: DatasetConfig, channels: int) -> Reading:
     return Reading(channels, *options)
 
 
-def view_of(settings: DatasetConfig, picture: Picture) -> View:
+def view_of(settings: DatasetConfig, source: Readable) -> View:
     """It leaves the windows of a scene as they are, since those are read at the network's scale."""
-    spacing = None if picture.is_scene else settings.spacing
-    return View(settings.crop, settings.data_loader.fit_resize, spacing=spacing, unit="mm")
+    spacing = None if source.is_scene else settings.spacing
+    slab = settings.depth, settings.slice_spacing
+    return View(settings.crop, settings.data_loader.fit_resize, 1, spacing, "mm", *slab)
 
 
 def intensity_of(settings: DatasetConfig, domain: str) -> Intensity:

@@ -1,23 +1,28 @@
 """Reads a split's items. It replaces a bad file with another, and tells a bad file from a disk outage."""
 
 import copy
+import functools
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
+import tenacity
 
 from cyclegan_runner._internal.ground.log.console import log, with_progress
+from cyclegan_runner._internal.ground.run_errors import UnreadableError
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner.data_loader._items import Items, NewRng, Pictures
 from cyclegan_runner.data_loader._layout import Location
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
+
+T = TypeVar("T")
 
 MAX_BAD_SHARE = 0.05
 _FLICKER_SECONDS = 3  # How long one file may be missing before it counts as deleted.
@@ -49,7 +54,7 @@ class Source(Items):
         """
         for candidate in self._candidates(item):
             try:
-                return candidate, self.read_unless_away(candidate, new_rng)
+                return candidate, self._unless_away(candidate, functools.partial(self.read, candidate, new_rng))
             except ImageError as error:
                 self._note_bad(candidate, str(error))
         raise self._too_many_bad()
@@ -74,13 +79,26 @@ class Source(Items):
         log.info("Images: %d in %s, %d of them bad (%s).", len(self), folders, bad, split)
         return bad
 
-    def read_unless_away(self, item: int, new_rng: NewRng | None = None) -> Pictures:
+    def patiently(self, item: int, read: Callable[[], T], seconds: float) -> T:
+        """For a held-out item. It waits this long for a disk, and never replaces a file: that would change a score."""
+        tries = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(OSError),
+            wait=tenacity.wait_fixed(1),
+            stop=tenacity.stop_after_delay(seconds),
+            reraise=True,
+        )
+        try:
+            return tries(self._unless_away, item, read)
+        except ImageError as error:
+            raise UnreadableError(str(error)) from None
+
+    def _unless_away(self, item: int, read: Callable[[], T]) -> T:
         """Raises an ImageError for a bad file, and the system's error while the disk is away."""
         deadline = time.monotonic() + (_FLICKER_SECONDS if self._known_good and item not in self.bad else 0)
         while True:
             is_last_try = time.monotonic() >= deadline
             try:
-                pictures = self.read(item, new_rng)
+                found = read()
             except ImageError as error:
                 if not isinstance(refusal := error.__cause__, OSError):
                     raise
@@ -91,7 +109,7 @@ class Source(Items):
                 time.sleep(0.2)
             else:
                 self._known_good.extend(self.paths(item))
-                return pictures
+                return found
 
     def _is_away(self, item: int) -> bool:
         paths = self.paths(item)

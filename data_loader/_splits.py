@@ -62,6 +62,12 @@ class Splits:
         }
         self._overlap.forget_files()
 
+    def without_held_out(self, pairs: Source) -> Source:
+        """Further training files, less those that are validation or test files too."""
+        if kept := self._without({"ab": pairs}, [*self.test.values(), *self.val.values()], "training"):
+            return kept["ab"]
+        raise AllHeldOutError(f"every pair in {_folders(pairs)} is also held out. Take pairs of training cases.")
+
     def _divided(self, sources: Sources, digests_for: Callable[[str], list[str] | None]) -> tuple[Sources, Sources]:
         """The files whose names have these digests, and those that are left to train on."""
         rest, taken = {}, {}

@@ -20,6 +20,7 @@ class CycleGan(Translator):
         self.judge_a = self.add_discriminator("judge_a", channels_a)
         self.judge_b = self.add_discriminator("judge_b", channels_b)
         self.cycle_weight = config.model.generator.recons_weight
+        self.pair_weight = config.model.generator.pair_weight
         self.identity_weight = config.model.generator.identity_weight if channels_a == channels_b else 0
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
@@ -36,6 +37,9 @@ class CycleGan(Translator):
             losses |= _both_ways("cycle", self.cycle_weight, l1(self.b2a(fake_b), a), l1(self.a2b(fake_a), b))
         if self.identity_weight:  # ‖G(y) − y‖₁ + ‖F(x) − x‖₁
             losses |= _both_ways("identity", self.identity_weight, l1(self.a2b(b), b), l1(self.b2a(a), a))
+        if self.pair_weight:  # ‖G(x′) − y′‖₁ + ‖F(y′) − x′‖₁, for a true pair
+            x, y = batch["pair_a"], batch["pair_b"]
+            losses |= _both_ways("pairs", self.pair_weight, l1(self.a2b(x), y), l1(self.b2a(y), x))
         losses |= self.keep_losses(batch, a=fake_b, b=fake_a)
         return losses | self.extra_losses((a, fake_b), (b, fake_a)), {"fake_a": fake_a, "fake_b": fake_b}
 

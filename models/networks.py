@@ -57,6 +57,8 @@ def unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> kera
 
 def patchgan(settings: DiscriminatorConfig, channels: int) -> keras.Model:
     """The PatchGAN discriminator. It scores overlapping patches: 30×30 of them at 256 px, with 3 layers."""
+    if settings.depth_strides:
+        return _patchgan_3d(settings, channels)
     kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
     x = image = keras.Input((None, None, channels))
     for level in range(settings.layers + 1):
@@ -67,6 +69,17 @@ def patchgan(settings: DiscriminatorConfig, channels: int) -> keras.Model:
         if halves and blurs:
             x = blur_down(x)
     return keras.Model(image, kind(1, 4, kernel_initializer=initializer(settings))(zero_pad(x)), name="patchgan")
+
+
+def _patchgan_3d(settings: DiscriminatorConfig, channels: int) -> keras.Model:
+    """Its kernels are 3 wide where they do not halve, so that a thin patch keeps its slices."""
+    x = volume = keras.Input((None, None, None, channels))
+    for level, stride in enumerate([*((depth, 2, 2) for depth in settings.depth_strides), (1, 1, 1)]):
+        width, size = settings.filters * min(2**level, 8), [2 + step for step in stride]
+        x = layers.Conv3D(width, size, stride, "same", kernel_initializer=initializer(settings))(x)
+        x = layers.LeakyReLU(0.2)(instance_norm(x) if level else x)
+    scores = layers.Conv3D(1, 3, padding="same", kernel_initializer=initializer(settings))(x)
+    return keras.Model(volume, scores, name="patchgan")
 
 
 def _resnet_body(settings: GeneratorConfig, x: Tensor, out_channels: int, outer_size: int) -> Tensor:

@@ -4,7 +4,7 @@ from keras import ops
 
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models.translator import Parts, Translator, l1
+from cyclegan_runner.models.translator import Parts, Translator, paired_l1
 from cyclegan_runner.utils.schema import Config
 
 __all__ = ["Pix2Pix"]
@@ -20,11 +20,11 @@ class Pix2Pix(Translator):
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """The adversarial loss, and the L1 distance to the true image."""
-        a, b = batch["a"], batch["b"]
+        a = batch["a"]
         fake_b = self.a2b(a)
         losses = {
             "adversarial": self.fooling_loss(self.judge, _pair(a, fake_b), rng),  # −log D(x, G(x))
-            "l1": self.config.model.generator.l1_weight * l1(fake_b, b),  # λ ‖y − G(x)‖₁
+            "l1": self.config.model.generator.l1_weight * paired_l1(fake_b, batch),  # λ ‖y − G(x)‖₁
         }
         return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
 

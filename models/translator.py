@@ -17,7 +17,7 @@ from cyclegan_runner.models._projected_networks import HEADS, Judge
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
-__all__ = ["Parts", "Translator", "l1"]
+__all__ = ["Parts", "Translator", "l1", "paired_l1"]
 
 Net = Callable[[Tensor], Tensor]
 REAL, FAKE = 1.0, 0.0
@@ -39,6 +39,12 @@ def l1(x: Tensor, y: Tensor) -> Tensor:
     return ops.mean(ops.abs(x - y))
 
 
+def paired_l1(fake_b: Tensor, batch: Batch) -> Tensor:
+    """The mean absolute difference to the batch's `b`. It is 0 outside the batch's `mask_loss`, if there is one."""
+    error = ops.abs(fake_b - batch["b"])
+    return ops.mean(error * batch["mask_loss"] if "mask_loss" in batch else error)
+
+
 class Translator(BaseModel):
     """The base of image-to-image methods. It has the adversarial losses, and brings the image scores.
 
@@ -57,7 +63,7 @@ class Translator(BaseModel):
         """Builds and registers the config's generator for `a2b` or `b2a`, and returns the function to call."""
         source, target = (self.config.dataset.channels_of(domain) for domain in direction.split("2"))
         network = self._parts.generator(source, target)
-        crop = self.config.dataset.crop
+        crop = self.config.dataset.patch
         if (found := _output_shape(network, (*crop, source))) != (*crop, target):
             settings = self.config.model.generator
             multiple = row.multiple(settings) if (row := GENERATORS.get(settings.model)) else "its total stride"
@@ -75,7 +81,7 @@ class Translator(BaseModel):
             of_a, of_b = map(self.config.dataset.channels_of, "ab")
             run = self.add_network(name, network, "discriminator")
             return Judge(network, run, self._frozen_features(), shown=of_b if channels == of_a + of_b else channels)
-        if _output_shape(network, (*self.config.dataset.crop, channels)) is None:
+        if _output_shape(network, (*self.config.dataset.patch, channels)) is None:
             raise UsageError(
                 f"dataset.image_size {self.config.dataset.image_size} is too small for the discriminator. "
                 "Raise it, or lower model.discriminator.layers."
@@ -169,8 +175,9 @@ class Translator(BaseModel):
 
 def _masked_l1(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
     """Each image's mean is over its own marked area, so that a small structure counts as much as a large one."""
-    change = ops.sum(mask * ops.mean(ops.abs(x - y), axis=3, keepdims=True), axis=(1, 2, 3))
-    return ops.mean(change / ops.maximum(ops.sum(mask, axis=(1, 2, 3)), 1))
+    image = tuple(range(1, len(x.shape)))
+    change = ops.sum(mask * ops.mean(ops.abs(x - y), axis=-1, keepdims=True), axis=image)
+    return ops.mean(change / ops.maximum(ops.sum(mask, axis=image), 1))
 
 
 def _mean_of(losses: Sequence[Tensor]) -> Tensor:

@@ -30,9 +30,10 @@ class ImagePool:
         depth = tf.where(filling, count, tf.cast(rng.integers(self._depth), tf.int64))
         places = tf.stack([tf.range(fakes.shape[0], dtype=tf.int64), depth], axis=1)
         stored = tf.gather_nd(images.read_value(), places)  # XLA has no such op for variables.
-        images.scatter_nd_update(places, tf.where((filling | swapping)[:, None, None, None], fakes, stored))
+        for_each_image = (slice(None), *[None] * len(self._shape))
+        images.scatter_nd_update(places, tf.where((filling | swapping)[for_each_image], fakes, stored))
         filled.assign(tf.minimum(count + 1, self._depth))
-        return tf.where(swapping[:, None, None, None], stored, fakes)
+        return tf.where(swapping[for_each_image], stored, fakes)
 
     def state(self) -> State:
         """The stored images as (count, height, width, channels): the first of each batch position, and so on."""

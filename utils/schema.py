@@ -144,6 +144,8 @@ class LoaderConfig(Section):
     """The ratio: 1.117 scales to 286 for a crop of 256."""
     random_flip: bool = True
     """Flip left to right, half of the time."""
+    random_turn: bool = False
+    """Also flip top to bottom and the order of the slices, and swap the sides of a square crop, each half the time."""
     random_brightness: bool = False
     """Shift by up to ±5 % of the range."""
     random_contrast: bool = False
@@ -185,8 +187,16 @@ class DatasetConfig(Section):
     """A mask for each training image of A, under the same name. White marks what `keep_weight` keeps."""
     masks_b: FilePath | None = None
     """The same for B."""
-    image_size: Count | tuple[Count, Count] = 256
-    """The training crop: a number, or `[height, width]`."""
+    regions: FilePath | None = None
+    """Where a paired loss and the paired scores count: a folder of masks named as the cases, or `{case}/mask.mha`."""
+    pairs_a: FilePath | None = None
+    """CycleGAN: a few images of A whose true translations are known. Surveyed, as `<path>/pairsA`."""
+    pairs_b: FilePath | None = None
+    """Those translations, under the same names."""
+    image_size: Count | tuple[Count, Count] | tuple[Count, Count, Count] = 256
+    """The training crop: a number, or `[height, width]`; or `[depth, height, width]` for 3-D networks."""
+    neighbours: Annotated[Whole, Field(le=16)] = 0
+    """2.5-D: the networks also see this many slices on each side."""
     channels: Count | tuple[Count, Count] = 3
     """A number, or `[A, B]`. Surveyed."""
     value_range: RangeChoice | tuple[DomainRange, DomainRange] = None
@@ -199,6 +209,8 @@ class DatasetConfig(Section):
     """Across which axis a volume is cut: the body's, or the array's 0 to 2. Surveyed; `auto` is axial."""
     spacing: Positive | None = None
     """The size in mm of a pixel of a scan or stack, as the networks see it. Surveyed."""
+    slice_spacing: Positive | None = None
+    """The distance in mm between the slices that 2.5-D and 3-D networks see. Surveyed; `null` is each file's."""
     pixel_size: Positive | None = None
     """The pixel size of slides' tiles in µm, or of scenes' windows in metres. Surveyed; `null` is each file's."""
     crops_per_image: Count = 1
@@ -216,7 +228,25 @@ class DatasetConfig(Section):
     @property
     def crop(self) -> tuple[int, int]:
         """The training crop's height and width."""
-        return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
+        size = self.image_size
+        return (size, size) if isinstance(size, int) else (size[-2], size[-1])
+
+    @property
+    def is_3d(self) -> bool:
+        """Whether `image_size` has three numbers."""
+        return not isinstance(self.image_size, int) and len(self.image_size) == 3
+
+    @property
+    def depth(self) -> int:
+        """How many slices a sample of 2.5-D or 3-D has. It is 0 if samples are flat."""
+        if not isinstance(self.image_size, int) and self.is_3d:
+            return self.image_size[0]
+        return 2 * self.neighbours + 1 if self.neighbours else 0
+
+    @property
+    def patch(self) -> tuple[int, ...]:
+        """A sample's shape without its channels: the crop, with the depth before it if there is one."""
+        return (self.depth, *self.crop) if self.depth else self.crop
 
     def channels_of(self, domain: str) -> int:
         """The number of channels of domain "a" or "b"."""
@@ -264,6 +294,8 @@ class NetworkConfig(OptimizerConfig):
     """Weights from N(0, 0.02), or Xavier's with gain 0.02."""
     stages: Literal[3, 4] = 3
     """Of the frozen ResNet-18, for the painter's networks: 4 with `painter`. The last knows what an object is."""
+    depth_strides: tuple[Literal[1, 2], ...] = ()
+    """3-D: for each halving of the image, 2 if the depth is halved too. By default, once voxels are near cubes."""
     options: Options = {}
     """Free-form settings for your own network."""
 
@@ -272,9 +304,9 @@ class GeneratorConfig(NetworkConfig):
     """The `model.generator` keys: the network, its optimizer and its losses' weights."""
 
     model: str = "resnet"
-    """`resnet`, `light` (small kernels and a skip), `unet`, `projected`, `painter`, or `file.py:function`."""
+    """`resnet`, `light` (with a skip), `unet`, `plain_unet` (also 3-D), `projected`, `painter`, or `file.py:name`."""
     blocks: Whole = 9
-    """Residual blocks: 9, or 6 below 256 px. For `unet`, how often it halves the image: as often as fits, up to 8."""
+    """Residual blocks: 9, or 6 below 256 px. For a U-Net, how often it halves the image: up to 8, or 3 if plain."""
     dropout: bool = False
     """Dropout of 0.5, in training only."""
     upsample: Literal["transpose", "resize", "blur"] = "transpose"
@@ -287,6 +319,8 @@ class GeneratorConfig(NetworkConfig):
     """CUT and FastCUT: weight of the PatchNCE loss."""
     l1_weight: Amount = 100
     """pix2pix: weight of the L1 loss."""
+    pair_weight: Amount = 0
+    """CycleGAN: weight of the L1 loss on `dataset.pairs_a` and `pairs_b`. By default 20 if there are any."""
     pixel_weight: Amount = 0.2
     """Projected and painter (0.4): weight of the distance between the pixels of output and input."""
     feature_weight: Amount = 1
@@ -316,7 +350,9 @@ class ModelConfig(Section):
     """The `model` keys: the method and its networks."""
 
     structure: str = "cyclegan"
-    """`cyclegan`, `cut`, `fastcut`, `pix2pix`, `projected`, `painter`, or `file.py:function`. Each has its defaults."""
+    """`cyclegan`, `cut`, `fastcut`, `pix2pix`, `regression`, `projected`, `painter`, or `file.py:function`."""
+    align: bool = False
+    """Pairs are out of line: register each training target to its input, and learn from that."""
     pretrained: FilePath | dict[str, FilePath] | None = None
     """Start from a run's or checkpoint's weights, or from `{a2b: FILE, b2a: FILE}`. A resume ignores it."""
     features: FilePath = "timm/resnet18.a1_in1k"
@@ -418,9 +454,9 @@ class EvaluationConfig(Section):
     begin_epoch: Count = 1
     """The first epoch that may be scored."""
     metric: str = "kid_dinov2"
-    """The score that picks `models/best`."""
+    """The score that picks `models/best`. For paired measurements: `mae`, or `correlation` if they have no units."""
     mode: Literal["auto", "min", "max"] = "auto"
-    """Whether low or high is better. `auto`: high for content, psnr, ssim and accuracy, and low for the rest."""
+    """Whether low or high is better. `auto`: high for content, psnr, ssim, correlation and accuracy; else low."""
     features: FilePath | None = "facebook/dinov2-small"
     """DINOv2's weights: a name on the Hugging Face Hub, or a local folder. `null`: only scores that compare pixels."""
     inception: bool | FilePath = False

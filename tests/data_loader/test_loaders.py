@@ -19,13 +19,17 @@ from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.single import picture_of
 from cyclegan_runner.base._prefetch import Feed
 from cyclegan_runner.base.progress import Progress
-from cyclegan_runner.data_loader._augment import random_crop
+from cyclegan_runner.data_loader._augment import random_crops
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
 START = Progress(epoch_size=100)
+
+
+def random_crop(picture, intensity, settings, rng):
+    return random_crops({"a": picture}, {"a": intensity}, settings, rng)["a"]
 
 
 def fill(folder, count=3, size=(20, 20)):

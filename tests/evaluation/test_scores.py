@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.linalg
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from support.files import at
 from support.launch import FIXTURE_RUN, ROOT, TINY, Run, assert_identical, build, command, main, train
 from support.seeded import blocks, seeded
@@ -18,7 +17,6 @@ from cyclegan_runner._internal.results.evaluation.dinov2 import Features
 from cyclegan_runner._internal.results.evaluation.distances import (
     frechet_distance,
     kid_with_interval,
-    paired_scores,
     structure_distance,
 )
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores
@@ -73,19 +71,6 @@ def test_distances_match_their_definitions(monkeypatch):
     first, second = np.cov(x.T), np.cov(y.T)
     spread = np.trace(first + second - 2 * scipy.linalg.sqrtm(first @ second).real)
     assert frechet_distance(x, y) == pytest.approx(np.sum((x.mean(0) - y.mean(0)) ** 2) + spread, rel=1e-5)
-
-
-def test_paired_scores_match_scikit_image():
-    truth = seeded((32, 32, 3), 0)
-    image = np.clip(truth + seeded((32, 32, 3), 1) / 2, -1, 1)
-    unit = (truth / 2 + 0.5, image / 2 + 0.5)
-    gaussian = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
-    expected = {
-        "l1": np.abs(unit[0] - unit[1]).mean(),
-        "psnr": peak_signal_noise_ratio(*unit, data_range=1),
-        "ssim": structural_similarity(*unit, data_range=1, channel_axis=2, **gaussian),
-    }
-    assert paired_scores(image, truth) == pytest.approx(expected, rel=1e-3)
 
 
 def test_scoring_never_changes_the_training(scored):

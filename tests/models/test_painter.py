@@ -103,10 +103,11 @@ def test_the_losses_are_those_of_the_saved_network_and_each_batch_is_seen_once(r
     a, b = (np.stack([trainer.data_loader.sample(index)[domain] for index in range(2)]) for domain in "ab")
     losses, shown = model.generator_losses({"a": tf.constant(a), "b": tf.constant(b)}, Rng(np.zeros((2, 2), np.int32)))
     fake = network(a).numpy()
-    before, after = (frozen(images)[3].numpy() for images in (a, fake))
+    before, after = (frozen(images)[4].numpy() for images in (a, fake))
     logits_a, logits_b = (network.get_layer(GATE)(frozen(x)[1:]).numpy()[..., 0] for x in (a, b))
     cosines = (before * after).sum(axis=3) / np.linalg.norm(before, axis=3) / np.linalg.norm(after, axis=3)
-    excitement = np.stack([Image.fromarray(each).resize((32, 32), Image.BILINEAR) for each in (before**2).mean(axis=3)])
+    energy = np.mean(frozen(a)[3].numpy() ** 2, axis=3)
+    excitement = np.stack([Image.fromarray(each).resize((32, 32), Image.BILINEAR) for each in energy])
     rates = np.maximum(1 - 2 * expit(logits_a).mean(axis=(1, 2), keepdims=True), -0.2) * (0.2 + 1 / (1 + excitement**4))
     expected = {
         "adversarial": -np.mean([np.mean(scores) for scores in model.networks["judge"](frozen(shown["fake_b"]))]),
@@ -152,6 +153,7 @@ def test_what_it_cannot_do_is_named():
     for override, message in [
         ("dataset.channels=[1,3]", "channels must be equal"),
         ("model.generator.model=light", "needs its own generator"),
+        ("model.generator.stages=3", "Set model.discriminator.stages=3"),
     ]:
         with pytest.raises(cr.UsageError, match=message):
             build(PAINTER, override, config=CONFIG)

@@ -13,6 +13,7 @@ import yaml
 from PIL import Image
 from support.files import at, body, noise, write_nifti
 from support.launch import TINY, TOY, Run, assert_identical, command, main, shared, train
+from support.scans import write_pairs
 from support.seeded import blocks
 
 import cyclegan_runner as cr
@@ -31,6 +32,13 @@ def write_photos(related, side=64):
     for number in range(8):
         Image.fromarray(blocks(side, side, number)).save(at(f"data/trainA/{number}.png"))
         Image.fromarray(255 - blocks(side, side, number + (0 if related else 50))).save(at(f"data/trainB/{number}.png"))
+
+
+def claim_gpu(card, monkeypatch):
+    Path(at("bin/nvidia-smi")).write_text(f"#!/bin/sh\necho '{card}'")
+    Path("bin/nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
 
 
 def write_scans(root="scans"):
@@ -74,12 +82,19 @@ def test_without_a_network_it_picks_what_needs_no_download():
 )
 def test_the_recipe_follows_the_gpu_and_the_time(card, minutes, crop, precision, monkeypatch):
     write_photos(related=True, side=256)
-    Path(at("bin/nvidia-smi")).write_text(f"#!/bin/sh\necho '{card}'")
-    Path("bin/nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    claim_gpu(card, monkeypatch)
     config = chosen(f"trainer.minutes={minutes}", "evaluation.freq=0")
     assert (config.dataset.image_size, config.trainer.precision) == (crop, precision)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "slices", "patch"), [(60, 20, (16, 32, 32)), (5, 20, (5, 32, 32)), (60, 2, (32, 32))]
+)
+def test_regression_is_3d_given_a_gpu_time_and_slices(minutes, slices, patch, monkeypatch):
+    write_pairs(shape=(32, 32, slices), cases=[("train", 2)])
+    claim_gpu("81559, 9.0", monkeypatch)
+    config = chosen(f"trainer.minutes={minutes}")
+    assert (config.model.structure, config.dataset.patch) == ("regression", patch)
 
 
 def test_a_folder_of_scans_is_enough(capsys):
@@ -95,14 +110,21 @@ def test_a_folder_of_scans_is_enough(capsys):
     np.testing.assert_array_equal(cr.load(run)("scans/p0_MR.nii.gz")[..., 0], np.asarray(result.dataobj).T)
 
     scores = cr.evaluate(run)["a2b"]
-    assert scores.keys() == {"epoch", "l1", "psnr", "ssim"}
+    assert {"epoch", "mae", "baseline_mae", "psnr", "ssim"} < scores.keys() and "kid_dinov2" not in scores
+    assert (run.config.model.structure, run.config.dataset.neighbours, run.config.evaluation.metric) == (
+        "regression",
+        1,
+        "mae",
+    )
     assert cr.evaluate(run, config={"extends": "auto", "dataset": {"path": "scans"}})["a2b"] == scores
 
-    # The few images that a run scores to save time are no limit for `evaluate`, unless it is told so itself.
-    config = run.path / "config.yml"
-    assert "max_images: 200" in config.read_text()
-    config.write_text(config.read_text().replace("max_images: 200", "max_images: 2"))
-    assert cr.evaluate(run)["a2b"] == scores != cr.evaluate(run, overrides={"evaluation.max_images": 2})["a2b"]
+
+def test_the_few_images_that_a_run_scores_are_no_limit_for_evaluate(no_report):
+    write_pairs("scans", cases=[("train", 1), ("test", 3)])
+    keys = {"trainer.num_epochs": 1, "trainer.steps_per_epoch": 1, "model.structure": "regression"}
+    run = cr.train(data="scans", overrides=keys | {"evaluation.max_images": 2, "evaluation.freq": 0}, cpu=True)
+    assert len(cr.evaluate(run)["a2b"]["cases"]) == 3
+    assert len(cr.evaluate(run, overrides={"evaluation.max_images": 2})["a2b"]["cases"]) == 2
 
 
 @pytest.mark.parametrize("config", [TOY, pytest.param(TINY, marks=pytest.mark.slow)], ids=["toy", "cyclegan"])
@@ -152,7 +174,12 @@ def test_a_sweep_takes_a_folder():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method", "channels"),
-    [("flowers", "projected", 3), ("facades", "pix2pix", 3), ("mr-ct", "pix2pix", 1), ("neurons", "pix2pix", (13, 3))],
+    [
+        ("flowers", "projected", 3),
+        ("facades", "pix2pix", 3),
+        ("mr-ct", "regression", 1),
+        ("neurons", "regression", (13, 3)),
+    ],
 )
 def test_public_data_sets_need_no_key(name, method, channels, resnet18):
     config = chosen(*QUICK, data=shared(f"datasets/{name}"))

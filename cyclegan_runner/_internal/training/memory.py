@@ -39,7 +39,7 @@ def refuse_if_step_is_too_large(config: Config, model: BaseModel) -> None:
     weights = (weight for network in model.networks.values() for weight in network.trainable_weights)
     needed = 4 * 4 * sum(math.prod(weight.shape) for weight in weights)
     is_built_in = config.model.generator.model in GENERATORS
-    if is_built_in and config.trainer.batch_size * math.prod(config.dataset.crop) > _ORDINARY_PIXELS:
+    if is_built_in and config.trainer.batch_size * math.prod(config.dataset.patch) > _ORDINARY_PIXELS:
         needed += sum(_activation_bytes(config, network) for network in model.exports.values())
     keys = "dataset.image_size", "trainer.batch_size", "model.generator.filters"
     refuse_if_over_memory(config, "a step on the CPU", needed, *keys)
@@ -47,7 +47,7 @@ def refuse_if_step_is_too_large(config: Config, model: BaseModel) -> None:
 
 def _activation_bytes(config: Config, network: keras.Model) -> int:
     """The backward pass needs each trained convolution's input and output. With `recompute`, one of them at a time."""
-    shape = (config.trainer.batch_size, *config.dataset.crop, network.input_shape[-1])
+    shape = (config.trainer.batch_size, *config.dataset.patch, network.input_shape[-1])
     _, nodes = trace(network, ((shape, "float32"),))
     trained = (
         node for node in nodes if getattr(node.op, "trainable_weights", None) and hasattr(node.op, "kernel_size")

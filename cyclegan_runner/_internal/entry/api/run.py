@@ -87,6 +87,7 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     *,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    cases: str | os.PathLike[str] | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Scores a model on the test images, and returns what `evaluate --json` prints: `{"a2b": {"kid_dinov2": …}, …}`.
 
@@ -94,5 +95,7 @@ def evaluate(
         model: As for `load`.
         overrides: Values by dotted key, such as `{"evaluation.max_images": 100}`.
         config: A file, a shipped name or a dict that says where the test images are. By default the run's own config.
+        cases: For pairs: a `.csv`, `.md` or `.tex` file for each case's scores. The result has them too, as `cases`.
     """
-    return evaluate_model(os.fspath(model), config, read_override_dict(overrides), connect_if_free)
+    file = Path(cases).expanduser() if cases else None
+    return evaluate_model(os.fspath(model), config, read_override_dict(overrides), connect_if_free, file)

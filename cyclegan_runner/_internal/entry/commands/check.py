@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from cyclegan_runner._internal.entry.commands.arguments import (
     add_config_arguments,
@@ -16,9 +17,10 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     add_device_arguments,
     apply_data_arguments,
 )
+from cyclegan_runner._internal.ground.config.combinations import check_names
 from cyclegan_runner._internal.ground.config.editable import request_of
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
-from cyclegan_runner._internal.ground.config.methods import check_names, method_named, uses_frozen_features
+from cyclegan_runner._internal.ground.config.methods import method_named, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.unused_keys import PluginReads, keys_without_effect
 from cyclegan_runner._internal.ground.log.console import log, print_error, with_progress
@@ -27,7 +29,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.results.tracking.tracker import services_of
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
+from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, flat
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
@@ -44,7 +46,7 @@ from cyclegan_runner._internal.services.notify.channels import channels, log_cha
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, named_by
-from cyclegan_runner._internal.training.survey.survey import surveyed
+from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.utils.config import process_config
@@ -104,7 +106,7 @@ def _check(flags: argparse.Namespace, warnings: "_WarningCount") -> int:
         lambda: _trackers(config),
         _devices,
         _horovod,
-        lambda: _images(config, undecided),
+        lambda: _images(config, survey, undecided),
         lambda: _model(PluginReads(config)),
     ]
     problems = sum(map(_finds_problem, checks if cluster is None or cluster.is_master else []))
@@ -188,7 +190,7 @@ def _horovod() -> None:
     log.info("Horovod: installed, with %s.", ", ".join(back_ends()))
 
 
-def _images(config: Config, undecided: UsageError | None) -> None:
+def _images(config: Config, survey: Survey | None, undecided: UsageError | None) -> None:
     if undecided:
         raise undecided
     if is_plugin(config.dataset.data_loader.type):
@@ -202,23 +204,33 @@ def _images(config: Config, undecided: UsageError | None) -> None:
             f"{bad} image(s) cannot be used. Training does without them, unless they are over 5 % of a domain. "
             "`evaluate` refuses bad test images."
         )
-    _save_sheet(make_loader(config), Path(config.exp.experiment_dir, f"{config.exp.name}-check.png"))
+    _save_sheet(make_loader(config))
+    if survey and survey.misalignment:
+        caption = "Each input in green, under its target in magenta, before and after alignment"
+        _save(draw_sheet(survey.misalignment.overlays), config, "alignment", caption)
+        if survey.misalignment.matters and not config.model.align:
+            log.warning("%s, which blurs what a model learns. Set model.align=true.", survey.misalignment)
 
 
-def _save_sheet(loader: BaseDataLoader, file: Path) -> None:
+def _save_sheet(loader: BaseDataLoader) -> None:
     samples = [loader.sample(index) for index in range(_SHEET_COLUMNS)]
-    rows = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
-    sheet = draw_sheet(
-        {name.upper() if name in "ab" else name: row if name in "ab" else 2 * row - 1 for name, row in rows.items()}
-    )
+    rows = {}
+    for name in samples[0]:
+        row = flat(np.stack([sample[name] for sample in samples]))
+        rows[name.upper() if name in "ab" else name] = 2 * row - 1 if name.startswith("mask_") else row
+    _save(draw_sheet(rows), loader.config, "check", "What the networks will see")
+
+
+def _save(sheet: Image.Image, config: Config, name: str, what: str) -> None:
+    file = Path(config.exp.experiment_dir, f"{config.exp.name}-{name}.png")
     try:
         with atomically(file) as partial:
             partial.touch()
-            data_audience(loader.config.dataset, file).restrict(partial)
+            data_audience(config.dataset, file).restrict(partial)
             sheet.save(partial, "PNG")
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}. Set exp.experiment_dir.") from None
-    log.info("What the networks will see: %s", file)
+    log.info("%s: %s", what, file)
 
 
 def _model(reads: PluginReads) -> None:

@@ -5,11 +5,10 @@ import json
 
 from cyclegan_runner._internal.entry.commands.arguments import RUNS_HELP, path
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.comparison.formats import BY_SUFFIX, as_text
+from cyclegan_runner._internal.results.comparison.formats import BY_SUFFIX, as_text, write_table
 from cyclegan_runner._internal.results.comparison.results import read_results
 from cyclegan_runner._internal.results.comparison.table import Table
 from cyclegan_runner._internal.services.runs.folder import find_runs
-from cyclegan_runner._internal.services.runs.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -26,10 +25,7 @@ def run(flags: argparse.Namespace) -> None:
     if not table.blocks:
         raise UsageError("no run is left to compare.")
     if flags.out:
-        text = BY_SUFFIX[suffix](table)
-        needs_mark = suffix == ".csv" and not text.isascii()  # Excel needs the byte-order mark.
-        with superseding(flags.out) as partial:
-            partial.write_text(text, "utf-8-sig" if needs_mark else "utf-8", errors="replace")
+        write_table(BY_SUFFIX[suffix](table), flags.out)
     print(json.dumps(table.objects(), indent=2) if flags.json else as_text(table).rstrip(), flush=True)
     for warning in table.warnings:
         log.warning("%s", warning)

@@ -4,20 +4,27 @@ import argparse
 import json
 import logging
 
+from rich.console import Console
+from rich.table import Column, Table
+
 from cyclegan_runner._internal.entry.commands.arguments import MODEL_HELP, add_config_arguments, path
 from cyclegan_runner._internal.ground.config.files import read_overrides
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.results.evaluation.case_table import COLUMNS, NAMES, cells
 from cyclegan_runner._internal.results.evaluation.folders import evaluate_folders
 from cyclegan_runner._internal.results.evaluation.saved_models import evaluate_model
 from cyclegan_runner._internal.services.cluster.connect import connect
 from cyclegan_runner.utils.errors import UsageError
+
+_MOST_ROWS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help=MODEL_HELP)
     add("--folders", nargs=2, type=path, metavar=("FAKE", "REAL"), help="score any tool's results, in place of a model")
+    add("--cases", type=path, metavar="FILE", help="for pairs: write each case's scores as .csv, .md or .tex")
     add_config_arguments(parser, default="the run's own")
     add("--json", action="store_true", help="print the scores as JSON")
     add("--cpu", action="store_true", help="use no GPU")
@@ -33,24 +40,45 @@ def run(flags: argparse.Namespace) -> None:
     evaluate = evaluate_folders if flags.folders else evaluate_model
     overrides = read_overrides(flags.rest)
     results = evaluate(
-        flags.folders or flags.model, flags.config or None, overrides, lambda: connect(False, 1, flags.cpu)
+        flags.folders or flags.model, flags.config or None, overrides, lambda: connect(False, 1, flags.cpu), flags.cases
     )
     if flags.json:
         print(json.dumps(results, indent=2))
         return
-    _print_table({"": results} if flags.folders else results)
-    if not flags.folders and "content" not in next(iter(results.values())):
-        print("l1 is the mean error, as a share of the range. Higher psnr and ssim are better.")
+    by_direction = {"": results} if flags.folders else results
+    for direction, scores in by_direction.items():
+        if "cases" in scores:
+            _print_cases(direction, scores)
+    _print_table({direction: _not_of_cases(scores) for direction, scores in by_direction.items()})
+    if "kid_dinov2" not in next(iter(by_direction.values())):
         return
     print("Lower kid, fd and fid are better; ± is the 95 % confidence interval.")
     if flags.model:
         print("Baseline is the untranslated input. A content near 1, or a structure near 0, means little changed.")
 
 
-def _print_table(results: Tree) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
+def _not_of_cases(scores: Tree) -> Tree:
+    shown = ("epoch", "cases", *NAMES) if "cases" in scores else ()
+    return {name: value for name, value in scores.items() if name.removesuffix("_sd") not in shown}
 
+
+def _print_cases(direction: str, scores: Tree) -> None:
+    """The baseline's means get a row, since their columns would not fit a terminal."""
+    rows, means = cells(scores)
+    own, last = 1 + len(COLUMNS) // 2, means or rows[0]
+    title = f"{direction}, epoch {scores['epoch']}" if direction else "case"
+    table = Table(title, *(Column(name, justify="right") for name in COLUMNS[: own - 1]), box=None)
+    for row in (*(rows if len(rows) <= _MOST_ROWS else ()), *filter(None, [means]), ["baseline", *last[own:]]):
+        table.add_row(*row[:own])
+    Console(markup=False, emoji=False).print(table)
+    print("mae is in the target's units; for the others, higher is better. The baseline is the best constant or input.")
+    if scores["mae"] >= scores["baseline_mae"]:
+        log.warning("the results' mean error is no lower than the baseline's.")
+
+
+def _print_table(results: Tree) -> None:
+    if not any(results.values()):
+        return
     table = Table("", *(Column(name, justify="right") for name in results), box=None)
     for name in next(iter(results.values())):
         if not name.endswith("_ci95"):

@@ -76,7 +76,7 @@ def run(flags: argparse.Namespace) -> int:
     )
     chain = {tag: Generator(saved, flags.half) for tag, saved in models.items()}
     for generator in chain.values() if flags.tile else ():
-        generator.tiler.refuse_if_unsuited()
+        generator.refuse_tiles_if_unsuited()
     if patterns := NamePatterns(match) if (match := models[""].card.match) else None:
         inputs = fitting(inputs, flags.inputs, patterns)
     reading = chain[""].reading(flags.max_megapixels)

@@ -7,11 +7,14 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.methods import generator_named, method_named
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.config.validation import validate
-from cyclegan_runner.utils.schema import Config
+from cyclegan_runner.utils.schema import Config, DatasetConfig
 
+PAIRED_SCORES = ("mae", "psnr", "ssim", "correlation", "l1")
+_OF_FEATURES = ("kid", "fid", "fd_", "content", "structure")
 # These say how the networks see the files. If the user leaves them open, the survey chooses them once for a run.
 SURVEYED = (
     *(f"dataset.{key}" for key in "channels value_range pages slice_axis spacing pixel_size crops_per_image".split()),
+    "dataset.slice_spacing",
     "dataset.labels",
     "dataset.data_loader.fit_resize",
 )
@@ -21,8 +24,9 @@ def resolve(settings: Tree, source: str, overrides: Tree | None = None) -> Confi
     """Validates the settings and fills in all the rest. `source` and `overrides` tell messages where a key is from."""
     method, settings = method_named(tree.get(settings, "model.structure")), _named_after_data(settings)
     partly_filled = validate(tree.merge(method.defaults, settings), source, overrides)
-    partly_filled = validate(tree.merge(defaults_for(partly_filled), settings), source)  # Some depend on others.
-    return validate(tree.merge(defaults_for(partly_filled), settings), source)
+    for _ in range(3):  # Some depend on others: the patch gives the generator, that its blocks, and those the strides.
+        partly_filled = validate(tree.merge(defaults_for(partly_filled), settings), source)
+    return partly_filled
 
 
 def defaults_for(config: Config) -> Tree:
@@ -39,7 +43,39 @@ def defaults_for(config: Config) -> Tree:
         derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
     if config.dataset.masks_a or config.dataset.masks_b:
         derived["model"]["generator"]["keep_weight"] = 10
-    return tree.merge(method.defaults, derived)
+    if config.dataset.pairs_a and config.model.structure == "cyclegan":
+        derived["model"]["generator"]["pair_weight"] = 20
+    return tree.merge(method.defaults, derived, _for_3d(config), _for_paired_scores(config))
+
+
+def _for_3d(config: Config) -> Tree:
+    if not config.dataset.is_3d:
+        return {}
+    generator = {"model": "plain_unet", "depth_strides": _depth_strides(config.dataset, config.model.generator.blocks)}
+    discriminator = {"depth_strides": _depth_strides(config.dataset, config.model.discriminator.layers)}
+    return {"model": {"generator": generator | {"dropout": False}, "discriminator": discriminator}}
+
+
+def _depth_strides(dataset: DatasetConfig, levels: int) -> tuple[int, ...]:
+    """The depth is halved where slices are under twice as thick as pixels are wide, and at least two remain."""
+    thickness = dataset.slice_spacing / dataset.spacing if dataset.slice_spacing and dataset.spacing else 1
+    depth, strides = dataset.depth, []
+    for _ in range(levels):
+        strides.append(2 if thickness < 2 and depth % 2 == 0 and depth >= 4 else 1)
+        depth, thickness = depth // strides[-1], thickness * strides[-1] / 2
+    return tuple(strides)
+
+
+def _for_paired_scores(config: Config) -> Tree:
+    """Measurements should be right rather than look real. Without units, a file's gain would swamp the error."""
+    dataset = config.dataset
+    if dataset.data_loader.type != "paired" or not (
+        dataset.range_choice("b") or config.model.structure == "regression"
+    ):
+        return {}
+    metric = "correlation" if dataset.has_auto_range("b") else "mae"
+    needs_features = config.evaluation.inception or config.evaluation.metric.startswith(_OF_FEATURES)
+    return {"evaluation": {"metric": metric, **({} if needs_features else {"features": None})}}
 
 
 def _named_after_data(settings: Tree) -> Tree:

@@ -39,7 +39,7 @@ def refuse_absurd_counts(config: Config, changed: Container[str] | None = None) 
 
 def refuse_if_images_are_too_large(config: Config) -> None:
     """Checks what can be known before TensorFlow loads: the batches that are read ahead, and the image pool."""
-    sample = 4 * math.prod(config.dataset.crop) * sum(map(config.dataset.channels_of, "ab"))
+    sample = 4 * math.prod(config.dataset.patch) * sum(map(config.dataset.channels_of, "ab"))
     sizes = "dataset.image_size", "dataset.channels"
     if not is_plugin(config.dataset.data_loader.type):
         batches = 3 * config.trainer.batch_size * sample

@@ -4,14 +4,11 @@ Classes are given as `module:name`, so that reading a config does not load Tenso
 """
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.tree import Tree
-from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config, GeneratorConfig
 
 
@@ -28,6 +25,9 @@ class Method:
     constant_lr_share: float = 0.5
     """The share of the epochs before the learning rate starts to fall, unless the config says."""
     needs_pairs: bool = False
+    takes_slabs: bool = False
+    """It works in 2.5-D and 3-D."""
+    is_adversarial: bool = True
     parallel_passes: int = 1
     """How many passes of its step are independent, so that a CPU can run them side by side."""
     uses_frozen_features: bool = False
@@ -53,6 +53,7 @@ class Network:
     uses_frozen_features: bool = False
     only_for: str | None = None
     """The one built-in method that can train it."""
+    has_3d_form: bool = False
 
 
 def unet_halvings(crop: tuple[int, ...]) -> int:
@@ -73,6 +74,13 @@ GENERATORS = {
     "unet": Network(
         "models.networks:unet", ("blocks", "dropout", "upsample", "init"), _unet_defaults, lambda g: 2**g.blocks
     ),
+    "plain_unet": Network(
+        "models.plain_unet:plain_unet",
+        ("blocks", "depth_strides"),
+        lambda crop: {"blocks": min(3, unet_halvings(crop)), "filters": 32},
+        lambda g: 2**g.blocks,
+        has_3d_form=True,
+    ),
     "projected": Network(
         "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
     ),
@@ -85,7 +93,11 @@ GENERATORS = {
     ),
 }
 DISCRIMINATORS = {
-    "patchgan": Network("models.networks:patchgan", ("layers", "spectral_norm", "downsample", "init")),
+    "patchgan": Network(
+        "models.networks:patchgan",
+        ("layers", "spectral_norm", "downsample", "init", "depth_strides"),
+        has_3d_form=True,
+    ),
     "projected": Network("models._projected_networks:heads", uses_frozen_features=True),
     "painter": Network("models._projected_networks:painter_heads", ("stages",), uses_frozen_features=True),
 }
@@ -108,8 +120,12 @@ METHODS = {
             "model.generator.recons_weight",
             "model.generator.identity_weight",
             "trainer.fake_pool_size",
+            "model.generator.pair_weight",
             "dataset.masks_b",
+            "dataset.pairs_a",
+            "dataset.pairs_b",
         ),
+        takes_slabs=True,
         parallel_passes=2,
     ),
     "cut": Method(
@@ -131,6 +147,19 @@ METHODS = {
         },
         keys=("model.generator.l1_weight",),
         needs_pairs=True,
+        takes_slabs=True,
+    ),
+    "regression": Method(
+        "models.regression:Regression",
+        "trainers.regression_trainer:RegressionTrainer",
+        defaults={
+            "dataset": {"data_loader": {"type": "paired"}},
+            "model": {"generator": {"model": "plain_unet", "lr": 0.001, "beta1": 0.9, "beta2": 0.99}},
+            "trainer": {"batch_size": 8},
+        },
+        needs_pairs=True,
+        takes_slabs=True,
+        is_adversarial=False,
     ),
     "projected": Method(
         "models.projected:Projected",
@@ -195,38 +224,3 @@ def uses_frozen_features(config: Config) -> bool:
         DISCRIMINATORS.get(model.discriminator.model),
     )
     return any(part and part.uses_frozen_features for part in parts)
-
-
-def check_names(config: Config) -> None:
-    """Refuses an unknown method, loader or network, and parts that cannot work together."""
-    for key, known in CHOICES.items():
-        name = operator.attrgetter(key)(config)
-        if name not in known and not is_plugin(name):
-            raise UsageError(
-                f"{key} is {name!r}, which is unknown.{did_you_mean(name, known)} "
-                f"Choose from {', '.join(known)}, or give your own as file.py:name."
-            )
-    if method_named(config.model.structure).needs_pairs and config.dataset.data_loader.type == "cyclegan":
-        raise UsageError(f"{config.model.structure} needs pairs of images. Set dataset.data_loader.type=paired.")
-    generator = config.model.generator.model
-    if (method := generator_named(generator).only_for) and config.model.structure in METHODS.keys() - {method}:
-        raise UsageError(f"model.generator.model: {generator} is only for model.structure: {method}. Set that too.")
-    if method_named(structure := config.model.structure).needs_generator not in (None, generator):
-        raise UsageError(f"{structure} needs its own generator, and not {generator}. Remove model.generator.model.")
-    seen = config.model.generator.stages if generator == "painter" else 3
-    judges_deeper = config.model.discriminator.model == "painter" and config.model.discriminator.stages > seen
-    if judges_deeper and generator_named(generator).uses_frozen_features:
-        raise UsageError(f"the generator's frozen network has {seen} stages. Set model.discriminator.stages={seen}.")
-    if config.model.generator.keep_weight:
-        _check_masks(config)
-
-
-def _check_masks(config: Config) -> None:
-    dataset, structure = config.dataset, config.model.structure
-    if dataset.channels_of("a") != dataset.channels_of("b"):
-        raise UsageError(
-            "masks and model.generator.keep_weight compare output with input, so dataset.channels must be equal."
-        )
-    is_built_in = structure in METHODS and not is_plugin(dataset.data_loader.type)
-    if is_built_in and not (dataset.masks_a or (dataset.masks_b and "dataset.masks_b" in METHODS[structure].keys)):
-        raise UsageError(f"model.generator.keep_weight needs masks, and {structure} has none. Set dataset.masks_a.")

@@ -7,7 +7,13 @@ from typing import Any
 from cyclegan_runner._internal.ground import key_reads
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import defaults_for
-from cyclegan_runner._internal.ground.config.methods import CHOICES, METHODS, NETWORKS, uses_frozen_features
+from cyclegan_runner._internal.ground.config.methods import (
+    CHOICES,
+    METHODS,
+    NETWORKS,
+    method_named,
+    uses_frozen_features,
+)
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.validation import all_keys
 from cyclegan_runner.utils.schema import Config
@@ -41,6 +47,10 @@ _LEFT_TO_PLUGINS = {
     "model.discriminator.model": ("model.discriminator.",),
     "model.structure": ("model.", "trainer.gen_steps", "trainer.dis_steps", "trainer.label_smoothing", *_METHOD_KEYS),
 }
+_ADVERSARIAL = (
+    *(f"model.{key}" for key in ("discriminator.", "gan_loss", "diffaugment")),
+    *(f"trainer.{key}" for key in ("gen_steps", "dis_steps", "label_smoothing")),
+)
 _READ_BY_THE_RUNNER = (
     "dataset.name",
     "dataset.image_size",
@@ -48,6 +58,7 @@ _READ_BY_THE_RUNNER = (
     "dataset.data_loader.type",
     "model.structure",
     "model.pretrained",
+    "model.align",
 )
 
 
@@ -62,6 +73,12 @@ def keys_without_effect(config: Config) -> dict[str, str]:
                 warnings[key] = f"{key} has no effect with {switch}: {choice}."
         if is_plugin(config.model.structure):
             continue
+        if key.startswith(_ADVERSARIAL) and not method_named(config.model.structure).is_adversarial:
+            warnings[key] = f"{key} has no effect with model.structure: {config.model.structure}."
+        if key == "dataset.slice_spacing" and not config.dataset.depth:
+            warnings[key] = f"{key} has no effect without dataset.neighbours or a 3-D dataset.image_size."
+        if key.startswith("dataset.pairs_") and not config.model.generator.pair_weight:
+            warnings.setdefault(key, f"{key} has no effect with model.generator.pair_weight: 0.")
         if key.startswith("dataset.masks_") and not config.model.generator.keep_weight:
             warnings.setdefault(key, f"{key} has no effect with model.generator.keep_weight: 0.")
         if key == "model.features" and not uses_frozen_features(config):

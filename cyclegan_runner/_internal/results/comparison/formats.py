@@ -6,7 +6,8 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import rich.console
@@ -14,6 +15,7 @@ import rich.table
 import rich.text
 
 from cyclegan_runner._internal.results.comparison.table import Record, Spread, Table
+from cyclegan_runner._internal.services.runs.superseding import superseding
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -51,11 +53,11 @@ def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
 
     def row(record: Record) -> list[str]:
         record = record | {"error": textwrap.shorten(record.get("error", ""), _ERROR_CHARACTERS, placeholder=" ...")}
-        return [_shown(record[column], digits.get(column)) if column in record else "" for column in headings]
+        return [shown(record[column], digits.get(column)) if column in record else "" for column in headings]
 
     return list(headings.values()), [
         ShownBlock(
-            [_shown(sentence, None) for sentence in block.group.caption],
+            [shown(sentence, None) for sentence in block.group.caption],
             [list(map(row, part)) for part in (block.runs, block.means, block.baselines) if part],
         )
         for block in table.blocks
@@ -109,38 +111,49 @@ def spreadsheet_cell(value: Any) -> Any:
 def as_markdown(table: Table) -> str:
     headings, blocks = cells(table)
     rule = "|" + "|".join("---" if is_left else "--:" for is_left in _is_left(table)) + "|\n"
-    special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"  # An underscore inside a word means nothing.
-
-    def escaped(text: str) -> str:
-        return re.sub(special, r"\\\g<0>", text)
-
-    def line(row: list[str]) -> str:
-        return "| " + " | ".join(map(escaped, row)) + " |\n"
 
     def table_of(block: ShownBlock) -> str:
-        rows = "".join(line(row) for part in block.parts for row in part)
-        return f"{escaped(' '.join(block.caption))}\n\n{line(headings)}{rule}{rows}"
+        rows = "".join(map(markdown_rows, block.parts))
+        return f"{_for_markdown(' '.join(block.caption))}\n\n{markdown_rows([headings])}{rule}{rows}"
 
     return "\n".join(map(table_of, blocks))
+
+
+def markdown_rows(rows: Cells) -> str:
+    return "".join("| " + " | ".join(map(_for_markdown, row)) + " |\n" for row in rows)
+
+
+def _for_markdown(text: str) -> str:
+    special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"  # An underscore inside a word means nothing.
+    return re.sub(special, r"\\\g<0>", text)
 
 
 def as_latex(table: Table) -> str:
     """A `tabular` that needs no package."""
     headings, blocks = cells(table)
     alignment = "".join("l" if is_left else "r" for is_left in _is_left(table))
-
-    def escaped(text: str) -> str:
-        return text.translate(str.maketrans(_LATEX))
-
-    def lines(rows: Cells) -> str:
-        return "".join(" & ".join(map(escaped, row)) + " \\\\\n" for row in rows)
-
-    parts = [f"\\begin{{tabular}}{{{alignment}}}\n", lines([headings])]
+    parts = [f"\\begin{{tabular}}{{{alignment}}}\n", latex_rows([headings])]
     for block in blocks:
         across = f"\\multicolumn{{{len(headings)}}}{{l}}"
-        parts.append("".join(f"{across}{{\\itshape\\small {escaped(sentence)}}} \\\\\n" for sentence in block.caption))
-        parts += map(lines, block.parts)
+        parts.append(
+            "".join(f"{across}{{\\itshape\\small {_for_latex(sentence)}}} \\\\\n" for sentence in block.caption)
+        )
+        parts += map(latex_rows, block.parts)
     return "\\hline\n".join([*parts, "\\end{tabular}\n"])
+
+
+def latex_rows(rows: Cells) -> str:
+    return "".join(" & ".join(map(_for_latex, row)) + " \\\\\n" for row in rows)
+
+
+def _for_latex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
+
+
+def write_table(text: str, file: Path, made_from: Iterable[Path] = ()) -> None:
+    needs_mark = file.suffix.lower() == ".csv" and not text.isascii()  # Excel needs the byte-order mark.
+    with superseding(file, made_from) as partial:
+        partial.write_text(text, "utf-8-sig" if needs_mark else "utf-8", errors="replace")
 
 
 BY_SUFFIX: dict[str, Callable[[Table], str]] = {".csv": as_csv, ".md": as_markdown, ".tex": as_latex}
@@ -156,7 +169,7 @@ def _digits(values: list[Any]) -> int:
     return min(8, max(0, (3 if largest >= 10 else 2) - math.floor(math.log10(largest))))
 
 
-def _shown(value: Any, digits: int | None) -> str:
+def shown(value: Any, digits: int | None) -> str:
     """`digits` is None for a config value or a name."""
     if isinstance(value, Spread):
         return f"{value.mean:.{digits}f} ± {value.deviation:.{digits}f}"

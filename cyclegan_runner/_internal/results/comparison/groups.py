@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from cyclegan_runner._internal.results.comparison.results import Result
 from cyclegan_runner._internal.services.runs.summary import score_sign
 
-_DATA_KEYS = "path match test_ val_ splits_may_overlap image_size channels value_range pixel_size spacing".split()
+_DATA_KEYS = (
+    "path match test_ val_ splits_may_overlap image_size channels value_range pixel_size spacing regions".split()
+)
 _CHANGE_THE_MEASURE = (
     *(f"dataset.{key}" for key in _DATA_KEYS),
     *(f"evaluation.{key}" for key in ("metric", "mode", "features", "max_images")),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.results.comparison.groups import Group, baseline_of, group_results, measure_keys
 from cyclegan_runner._internal.results.comparison.results import Result
+from cyclegan_runner._internal.services.runs.summary import baseline_label
 
 _SEED = "exp.seed"
 _FEW_KEYS = 4
@@ -101,11 +102,12 @@ class Table:
 
 def _block(group: Group, keys: list[str], scores: list[str]) -> Block:
     baseline = {key: value for result in reversed(group.results) for key, value in baseline_of(result).items()}
+    label = baseline_label(group.results[0].config.evaluation.metric)
     return Block(
         group,
         runs=[_record(result, keys, scores) for result in group.results],
         means=[_mean(seeds, keys, scores) for seeds in _seed_groups(group.results)],
-        baselines=[{"run": "untranslated"} | {score: baseline.get(score) for score in scores}] if baseline else [],
+        baselines=[{"run": label} | {score: baseline.get(score) for score in scores}] if baseline else [],
     )
 
 

@@ -1,7 +1,6 @@
 """Scores on sets of features, each (images, width), and on pairs of images in −1…1."""
 
 import numpy as np
-import tensorflow as tf
 
 _BLOCK = 1024  # How many rows of a kernel matrix are computed at once.
 
@@ -48,12 +47,3 @@ def cosine_similarity(x: np.ndarray, y: np.ndarray) -> float:
 def mean_error(image: np.ndarray, truth: np.ndarray) -> float:
     """The mean absolute error, as a fraction of the whole range."""
     return float(np.abs(image - truth).mean() / 2)
-
-
-def paired_scores(image: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    window = min(11, *image.shape[:2])
-    return {
-        "l1": mean_error(image, truth),
-        "psnr": float(-10 * np.log10(max(np.square((image - truth) / 2).mean(), 1e-10))),
-        "ssim": float(tf.image.ssim(image + 1, truth + 1, max_val=2, filter_size=window)),
-    }

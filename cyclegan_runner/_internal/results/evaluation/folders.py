@@ -11,9 +11,16 @@ from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.results.evaluation.case_table import (
+    refuse_unknown_format,
+    summary,
+    truth_of,
+    write_cases,
+)
 from cyclegan_runner._internal.results.evaluation.held_out import in_groups
+from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores
 from cyclegan_runner._internal.results.evaluation.saved_models import read_given, with_survey
-from cyclegan_runner.data_loader._internal import FolderImages
+from cyclegan_runner.data_loader._internal import FolderImages, folder_cases
 from cyclegan_runner.utils.errors import UsageError
 
 _READ_KEYS = (
@@ -35,21 +42,35 @@ _READ_KEYS = (
     ),
     "trainer.jit",
 )
+_KEYS_OF_CASES = [
+    f"dataset.{key}" for key in "regions match.a match.b channels value_range pages calibrate max_megapixels".split()
+]
 
 
-def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, connect: Callable[[], object]) -> Tree:
+def evaluate_folders(
+    folders: list[Path],
+    given: str | None,
+    overrides: Tree,
+    connect: Callable[[], object],
+    cases_file: Path | None = None,
+) -> Tree:
     """Reads both folders with domain B's settings. By default it scores every image, uncropped, as pytorch-fid does.
 
     With a `given` config, or with those keys in `overrides`, it crops and limits the images as a run's scores do.
+    With a `cases_file`, it scores each result against the true image of its name instead.
     """
-    if unread := [key for key in tree.flatten(overrides) if key not in _READ_KEYS]:
-        raise UsageError(f"{unread[0]} has no effect with --folders, which reads only {', '.join(_READ_KEYS)}.")
+    refuse_unknown_format(cases_file)
+    known, flags = (_KEYS_OF_CASES, "--folders --cases") if cases_file else (_READ_KEYS, "--folders")
+    if unread := [key for key in tree.flatten(overrides) if key not in known]:
+        raise UsageError(f"{unread[0]} has no effect with {flags}, which reads only {', '.join(known)}.")
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"--folders: {folder} is not a folder.")
     settings, origin = read_given(given) if given else ({}, "--folders")
     settings = layer(layer({"exp": {"name": "folders"}}, settings), overrides)
     resolve(settings, origin, overrides)
+    if cases_file:
+        return _score_cases(folders, with_survey(settings, origin) if given else settings, overrides, cases_file)
     config = resolve(with_survey(settings, origin) if given else _scaled_as(folders[1], settings), origin)
     crops, limits = (given or tree.get(overrides, key) for key in ("dataset.image_size", "evaluation.max_images"))
     sources = [FolderImages(folder, config.dataset, bool(crops)) for folder in folders]
@@ -75,9 +96,30 @@ def evaluate_folders(folders: list[Path], given: str | None, overrides: Tree, co
     return {"fake_images": counts[0], "real_images": counts[1], **scores.compare(*map(features, sources, counts))}
 
 
-def _scaled_as(real: Path, settings: Tree) -> Tree:
+def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Path) -> Tree:
+    """Of a config, only how its domain B is read counts, and its regions."""
+    own = {key: tree.get(settings, key) for key in _KEYS_OF_CASES if not key.startswith("dataset.match")}
+    settings = tree.merge(
+        {"exp": {"name": "folders"}}, *(tree.nest(*item) for item in own.items() if item[1] is not None)
+    )
+    match = tree.get(overrides, "dataset.match")
+    of_truth = tree.merge(settings, {"dataset": {"match": match and {"a": match.get("b"), "b": match.get("b")}}})
+    dataset = resolve(_scaled_as(folders[1], of_truth, always=True), "--folders", overrides).dataset
+    as_b = {"channels": dataset.channels_of("b"), "value_range": (dataset.range_choice("b"),) * 2, "match": match}
+    where = {"train_a": str(folders[0]), "train_b": str(folders[1]), "path": str(folders[1])}
+    cases, target = folder_cases(dataset.model_copy(update=as_b | where))
+    rows = []
+    for case in map(cases.read, with_progress(range(len(cases)), len(cases), "Scoring cases")):
+        truth = truth_of(case, target)
+        scores = paired_scores(case.given, truth) | baseline_scores(truth) if case.region.any() else {}
+        rows.append({"case": case.name, **scores})
+    write_cases(results := summary(rows), file, folders)
+    return results
+
+
+def _scaled_as(real: Path, settings: Tree, always: bool = False) -> Tree:
     """If the real images are not ordinary pictures, both folders get the channels and range that suit those."""
     folders = {"dataset": {"train_a": str(real), "train_b": str(real)}}
     surveyed = with_survey(tree.merge(settings, folders), "--folders")["dataset"]
     reading = {key: surveyed[key] for key in ("channels", "value_range", "pages", "slice_axis") if key in surveyed}
-    return tree.merge(settings, {"dataset": reading}) if surveyed.get("value_range") else settings
+    return tree.merge(settings, {"dataset": reading}) if always or surveyed.get("value_range") else settings

@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.combinations import check_names
 from cyclegan_runner._internal.ground.config.defaults import SURVEYED, resolve
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
-from cyclegan_runner._internal.ground.config.methods import check_names
 from cyclegan_runner._internal.ground.config.request import FROM_DICT, ONE_DEVICE
 from cyclegan_runner._internal.ground.config.stored import as_stored, stored_settings_in
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import AllHeldOutError
+from cyclegan_runner._internal.results.evaluation.case_table import refuse_unknown_format, write_cases
 from cyclegan_runner._internal.results.evaluation.held_out import images_to_show, readable
 from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
+from cyclegan_runner._internal.services.downloads.hub import DINOV2
+from cyclegan_runner._internal.services.folders.data_files import data_folders
 from cyclegan_runner._internal.services.runs.checkpoint import newest_whole
 from cyclegan_runner._internal.services.runs.find_model import Source, find_models, find_way_back, run_of
 from cyclegan_runner._internal.services.runs.model_card import read_card
@@ -24,6 +28,7 @@ from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner._internal.training.plugins.registry import make_loader, with_options
 from cyclegan_runner._internal.training.survey.survey import survey
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
+from cyclegan_runner.data_loader._internal import Cases, whole_cases
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config, EvaluationConfig
 
@@ -32,12 +37,17 @@ _CHOSEN_BY_AUTO = ("dataset.image_size", "model.structure", "evaluation.features
 
 
 def evaluate_model(
-    model: str, given: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Tree, connect: Callable[[], object]
+    model: str,
+    given: str | os.PathLike[str] | Mapping[str, Any] | None,
+    overrides: Tree,
+    connect: Callable[[], object],
+    cases_file: Path | None = None,
 ) -> Tree:
     """Each direction's epoch and scores. Without a `given` config, the data is that of the model's own run.
 
     `connect` sets up the device. It is called late, so that mistakes are reported before TensorFlow loads.
     """
+    refuse_unknown_format(cases_file)
     sources = find_models(model)
     if not sources.keys() <= {"a2b", "b2a"}:
         raise UsageError(f"{model} is not a translator. Its scores are in its run's metrics.jsonl.")
@@ -47,40 +57,74 @@ def evaluate_model(
     config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
     check_names(config)
     warn_of_flattering_scores(config)
-    try:
-        loader = make_loader(config, connect)
-    except AllHeldOutError:  # Nothing is trained here, so it does not matter that no training file is left.
-        dataset = config.dataset.model_copy(update={"splits_may_overlap": True})
-        loader = make_loader(config.model_copy(update={"dataset": dataset}), connect)
-    columns = _test_images(loader, next(iter(sources.values())))
+    loader = _loader_for_scores(config, connect)
+    split, columns = _test_images(loader, next(iter(sources.values())))
+    cases = whole_cases(loader, split, config.dataset.regions)
+    if cases_file and not cases:
+        raise UsageError("--cases needs held-out pairs from the built-in paired loader, and this run has none.")
     connect()
+    results = _scores(config, sources, loader, columns, cases)
+    if cases_file:
+        if "cases" not in (scores := next(iter(results.values()))):
+            raise UsageError("--cases needs a model that takes images of any size.")
+        write_cases(scores, cases_file, data_folders(config.dataset))
+    return results
+
+
+def _loader_for_scores(config: Config, connect: Callable[[], object]) -> BaseDataLoader:
+    """Nothing is trained here, so the training files need no masks or registration, and may all be held out."""
+    untrained: Tree = {"dataset": {}, "model": {"align": False, "generator": {"pair_weight": 0}}}
+    if config.dataset.data_loader.type == "paired":
+        untrained["dataset"]["regions"] = None
+    settings = tree.merge(config.model_dump(), untrained)
+    try:
+        return make_loader(Config.model_validate(settings), connect)
+    except AllHeldOutError:
+        return make_loader(
+            Config.model_validate(tree.merge(settings, {"dataset": {"splits_may_overlap": True}})), connect
+        )
+
+
+def _scores(
+    config: Config, sources: dict[str, Source], loader: BaseDataLoader, columns: Columns, cases: Cases | None
+) -> Tree:
+    from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer
     from cyclegan_runner._internal.results.evaluation.scorer import Direction, TranslationScorer
     from cyclegan_runner._internal.results.inference.compiled import wants_xla
+    from cyclegan_runner._internal.results.inference.generator import takes_any_size
     from cyclegan_runner._internal.results.inference.saved import load_model
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
 
-    directions, results = {}, dict[str, Tree]()
-    for name, source in sources.items():
-        there, way_back = load_model(source, name), find_way_back(source, name)
+    models, directions = {name: load_model(source, name) for name, source in sources.items()}, {}
+    for name, there in models.items():
         if (channels := there.network.input_shape[-1]) != config.dataset.channels_of(name[0]):
             raise UsageError(f"{name} takes {channels} channel(s), but dataset.channels is {config.dataset.channels}.")
+        way_back = find_way_back(sources[name], name)
         directions[name] = Direction(there.network, load_model(way_back, name[::-1]).network if way_back else None)
-        results[name] = {"epoch": there.card.epoch}
-    metrics = with_options("evaluation.metrics", config.evaluation.metrics)
-    scorer = TranslationScorer(
-        config.evaluation,
-        Cluster(),
-        columns,
-        directions,
-        loader.paired,
-        metrics,
-        wants_xla(config.trainer.jit),
-    )
-    scorer.warn_if_few()
-    for key, value in scorer().items():
+    results: dict[str, Tree] = {name: {"epoch": there.card.epoch} for name, there in models.items()}
+    cases = cases if all(map(takes_any_size, models.values())) else None
+    settings = _without_missing_features(config.evaluation) if cases else config.evaluation
+    metrics, xla = with_options("evaluation.metrics", settings.metrics), wants_xla(config.trainer.jit)
+    of_crops = TranslationScorer(settings, Cluster(), columns, directions, loader.paired, metrics, xla, bool(cases))
+    of_crops.warn_if_few()
+    if cases:
+        whole = CaseScorer(cases, models, Cluster(), settings.max_images)
+        results = {name: scores | whole.table(name) for name, scores in results.items()}
+    for key, value in of_crops().items() if of_crops.names else ():
         name, _, score = key.partition("/")
         results[name][score] = value
     return results
+
+
+def _without_missing_features(settings: EvaluationConfig) -> EvaluationConfig:
+    """Pairs can be scored without DINOv2, as on a hospital's machine that has no internet."""
+    try:
+        if settings.features == DINOV2.default and not settings.inception:
+            DINOV2.find(DINOV2.default)
+    except UsageError:
+        log.warning("DINOv2 cannot be downloaded, so only the scores against the truth are given.")
+        return settings.model_copy(update={"features": None})
+    return settings
 
 
 def _with_all_test_images(stored: Tree) -> Tree:
@@ -93,7 +137,8 @@ def _with_all_test_images(stored: Tree) -> Tree:
 
 def _for_other_data(stored: Tree, given: Tree, origin: str, overrides: Tree) -> tuple[Tree, str]:
     """Where the given config is silent, its files are read as the model's own were."""
-    kept = (*SURVEYED, *(_CHOSEN_BY_AUTO if tree.get(given, "exp.auto") else ()))
+    slab = ("dataset.neighbours", "dataset.image_size") if resolve(stored, origin).dataset.depth else ()
+    kept = (*SURVEYED, *slab, *(_CHOSEN_BY_AUTO if tree.get(given, "exp.auto") else ()))
     as_trained = (tree.nest(key, value) for key in kept if (value := tree.get(stored, key, ...)) is not ...)
     return with_survey(layer(layer(tree.merge(*as_trained), given), overrides), origin), origin
 
@@ -102,14 +147,15 @@ def with_survey(settings: Tree, origin: str) -> Tree:
     return tree.merge(settings, survey(settings, resolve(settings, origin))[0])
 
 
-def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
-    """The test images, or else the validation images. Warns if they picked the model, and refuses a bad file."""
+def _test_images(loader: BaseDataLoader, source: Source) -> tuple[str, Columns]:
+    """The test split, or else the validation split. Warns if it picked the model, and refuses a bad file."""
     run, columns = run_of(source.path), loader.held_out("test")
     is_split_by_the_run = not columns or loader.config.dataset.test_fraction
     if is_split_by_the_run and run and (newest := newest_whole(run)):
         if (record := newest.document("launch").get("split")) is not None:
             loader.keep_split(record)
         columns = loader.held_out("test") or columns  # Other data than the run's has none of the recorded files.
+    split = "test" if columns else "val"
     if not columns:
         if columns := loader.held_out("val"):
             log.warning("there are no test images. These scores are of the validation images, which pick best models.")
@@ -122,7 +168,7 @@ def _test_images(loader: BaseDataLoader, source: Source) -> Columns:
             f"{len(problems)} held-out file(s) cannot be used, and without them the scores would be another set's. "
             f"Repair or remove them: {some_of(problems, limit=20)}."
         )
-    return columns
+    return split, columns
 
 
 def _has_picked_on_test(scoring: Scoring, loader: BaseDataLoader) -> bool:
@@ -147,4 +193,6 @@ def stored_settings(source: Source) -> Tree:
         return as_stored(source.config, source.path)
     if run := run_of(source.path):
         return stored_settings_in(run.config)
-    return {"exp": {"name": source.path.stem}, "dataset": {"image_size": read_card(source.path).view.patch or 256}}
+    view = read_card(source.path).view
+    size = (view.depth, *view.patch) if view.depth and view.patch else view.patch or 256
+    return {"exp": {"name": source.path.stem}, "dataset": {"image_size": size, "slice_spacing": view.slice_spacing}}

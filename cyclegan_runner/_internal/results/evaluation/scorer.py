@@ -1,6 +1,7 @@
 """Scores a model on held-out data. Ranks share the work, and each gets the whole result."""
 
 import functools
+import inspect
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,12 +12,9 @@ import keras
 import numpy as np
 
 from cyclegan_runner._internal.ground.spread import spread_over
-from cyclegan_runner._internal.results.evaluation.distances import (
-    mean_error,
-    paired_scores,
-    structure_distance,
-)
+from cyclegan_runner._internal.results.evaluation.distances import mean_error, structure_distance
 from cyclegan_runner._internal.results.evaluation.held_out import in_groups
+from cyclegan_runner._internal.results.evaluation.paired import Truth, paired_scores
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
 from cyclegan_runner._internal.results.inference.compiled import MAX_BATCH, Compiled, in_batches, wants_xla
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
@@ -28,6 +26,7 @@ from cyclegan_runner.utils.schema import Config, EvaluationConfig
 T = TypeVar("T")
 Net = Callable[[Any], Any]
 
+_OF_CROPS = ("l1", "psnr", "ssim", "correlation")
 _NO_DATA = (
     "scores need held-out data: at least 2 images in each of valA and valB, or of testA and testB. "
     "Add some, or set evaluation.freq=0."
@@ -51,8 +50,22 @@ class Direction:
     back: Net | None = None
 
 
+class Together:
+    """Several scorers as one. Of two scores of one name, the later counts."""
+
+    def __init__(self, *scorers: Scorer) -> None:
+        self._scorers = [scorer for scorer in scorers if scorer.names]
+        self.names = list(dict.fromkeys(name for scorer in scorers for name in scorer.names))
+
+    def __call__(self) -> dict[str, float]:
+        return {name: value for scorer in self._scorers for name, value in scorer().items()}
+
+    def seconds(self) -> float:
+        return sum(scorer.seconds() for scorer in self._scorers)
+
+
 class TranslationScorer:
-    """Scores are named `<direction>/<score>`."""
+    """Scores crops. Scores are named `<direction>/<score>`."""
 
     def __init__(
         self,
@@ -61,18 +74,26 @@ class TranslationScorer:
         columns: Columns,
         directions: Mapping[str, Direction],
         paired: bool,
-        metrics: Mapping[str, Callable[[np.ndarray, np.ndarray], float]],
+        metrics: Mapping[str, Callable[..., float]],
         xla: bool,
+        has_cases: bool = False,
     ) -> None:
-        if not columns or min(map(len, columns.values())) < 2:
+        """With `has_cases`, a `CaseScorer` compares the results with their truth, so this one does not."""
+        if min(map(len, columns.values()), default=0) < (1 if paired else 2):
             raise UsageError(_NO_DATA)
-        self._cluster, self._columns, self._paired, self._metrics = cluster, columns, paired, metrics
+        self._cluster, self._columns, self._metrics = cluster, columns, metrics
+        self._compares = paired and not has_cases
+        self._want_truth = [name for name in metrics if "truth" in inspect.signature(metrics[name]).parameters]
+        if self._want_truth and not paired:
+            raise UsageError(f"evaluation.metrics.{self._want_truth[0]} takes the truth, but the data is not paired.")
         # Ranks share out whole batches, so that a score never depends on how many ranks there are.
         size = MAX_BATCH if xla else 1
         chosen = {domain: spread_over(range(len(column)), settings.max_images) for domain, column in columns.items()}
         self._batches = {domain: in_groups(items, size) for domain, items in chosen.items()}
         count = min(map(len, chosen.values()))
-        self._sets = SetScores(settings, xla, count) if settings.features or settings.inception else None
+        self._sets = (
+            SetScores(settings, xla, count) if (settings.features or settings.inception) and count > 1 else None
+        )
         self._layouts: dict[tuple[str, int], np.ndarray] = {}  # Kept only for this rank's share of the inputs.
         self._directions = {
             name: Direction(_compiled(nets.there, xla), nets.back and _compiled(nets.back, xla))
@@ -89,7 +110,7 @@ class TranslationScorer:
             for name in (
                 *of_features,
                 *(["cycle_l1"] if nets.back else []),
-                *(["l1", "psnr", "ssim"] if self._paired else []),
+                *(_OF_CROPS if self._compares else []),
                 *self._metrics,
             )
         ]
@@ -138,8 +159,13 @@ class TranslationScorer:
         ) -> dict[str, float]:
             scores = {} if layout is None else {"structure": structure_distance(self._layouts[source, item], layout)}
             scores |= {} if back is None else {"cycle_l1": mean_error(back, image)}
-            scores |= paired_scores(fake, self._columns[target][item]) if self._paired else {}
-            return scores | {name: float(metric(image, fake)) for name, metric in self._metrics.items()}
+            truth = self._columns[target][item] if self._compares or self._want_truth else None
+            if self._compares and truth is not None:
+                compared = paired_scores(fake, Truth.of_crop(truth))
+                scores |= {name: compared[name] for name in _OF_CROPS}
+            for name, metric in self._metrics.items():
+                scores[name] = float(metric(image, fake, **({"truth": truth} if name in self._want_truth else {})))
+            return scores
 
         fakes, per_image = zip(*self._shared(translate, source), strict=True)
         means = {name: float(np.mean([scores[name] for scores in per_image])) for name in per_image[0]}
@@ -154,7 +180,7 @@ class TranslationScorer:
 
     def _shared(self, function: Callable[[list[int]], list[T]], domain: str) -> list[T]:
         """The function's result for each image of the domain. An image goes to the same rank every time."""
-        return list(itertools.chain(*_shared(self._cluster, function, self._batches[domain])))
+        return list(itertools.chain(*shared(self._cluster, function, self._batches[domain])))
 
 
 class ValidationScorer:
@@ -173,7 +199,7 @@ class ValidationScorer:
         return list(self._score(self._batches[0]))
 
     def __call__(self) -> dict[str, float]:
-        results = _shared(self._cluster, self._score, self._batches)
+        results = shared(self._cluster, self._score, self._batches)
         return {name: float(np.concatenate([result[name] for result in results]).mean()) for name in results[0]}
 
     def seconds(self) -> float:
@@ -201,7 +227,7 @@ def _compiled(network: Net, xla: bool) -> Net:
     return functools.partial(in_batches, Compiled(network, xla), batched=batched)
 
 
-def _shared(cluster: Cluster, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def shared(cluster: Cluster, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """Maps a function over the items, with each rank doing its share. All ranks get all results."""
     shares = cluster.gather([function(item) for item in items[cluster.rank :: cluster.size]])
     return [shares[index % cluster.size][index // cluster.size] for index in range(len(items))]

@@ -18,6 +18,7 @@ from cyclegan_runner._internal.results.evaluation.distances import (
 )
 from cyclegan_runner._internal.results.inference.compiled import Images
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, find_inception
+from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner._internal.services.runs.records import FRECHET_NEEDS
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig
@@ -50,6 +51,7 @@ class SetScores:
 
     def look_at(self, images: Images) -> tuple[list[Vectors], list[np.ndarray]]:
         """Each image's feature vectors, and its `Seen.layout`. The images must have the same number of channels."""
+        images = list(map(middle_slice, images))
         groups = [image[..., first : first + 3] for image in images for first in range(0, image.shape[2], 3)]
         summaries, layouts = zip(*self._dinov2(groups), strict=True)
         by_image = [

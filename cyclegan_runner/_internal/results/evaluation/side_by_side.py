@@ -10,6 +10,7 @@ from cyclegan_runner._internal.results.comparison.results import Result
 from cyclegan_runner._internal.results.evaluation.saved_models import shown_columns
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
 from cyclegan_runner._internal.services.pictures.tiles import padded
+from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner._internal.services.runs.find_model import Source, find_models
 from cyclegan_runner.utils.errors import UsageError
 
@@ -65,15 +66,16 @@ def _translated(source: Source, direction: str, images: np.ndarray) -> tuple[int
     from cyclegan_runner._internal.results.inference.saved import load_model
 
     saved = load_model(source, direction)
-    if saved.network.input_shape[1:] != (None, None, images.shape[-1]):
+    _, *depth, height, width, channels = images.shape
+    if saved.network.input_shape[-3:] != (None, None, channels) or saved.card.view.depth != sum(depth):
         raise UsageError("it takes images of another shape than the best run's.")
-    _, height, width, _ = images.shape
     rows, columns = padded((height, width), Geometry.of(saved.network).multiple)
-    images = np.pad(images, [(0, 0), (0, rows - height), (0, columns - width), (0, 0)], mode="symmetric")
+    beyond = [*[(0, 0)] * (1 + len(depth)), (0, rows - height), (0, columns - width), (0, 0)]
+    images = np.pad(images, beyond, mode="symmetric")
     outputs = [np.asarray(saved.network(image[None], training=False))[0] for image in images]
-    return saved.card.epoch, np.stack(outputs)[:, :height, :width]
+    return saved.card.epoch, np.stack(outputs)[..., :height, :width, :]
 
 
 def _strip(images: np.ndarray) -> Image.Image:
-    pixels = as_rgb8(images)
+    pixels = as_rgb8(np.stack(list(map(middle_slice, images))))
     return Image.fromarray(np.hstack(list(np.pad(pixels, [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255))))

@@ -21,17 +21,17 @@ Runner = Callable[[np.ndarray], np.ndarray]
 def export(saved: Saved, path: Path) -> float:
     """Returns the largest difference that the check found. After an error, the file at `path` is not to be kept."""
     written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, path)
-    difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved.network))
+    difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved))
     if not difference <= TOLERANCE:
         raise RunError(f"the exported model is off by {difference:.2g}, over {TOLERANCE:g}. Nothing was written.")
     return difference
 
 
-def _probes(network: keras.Model) -> list[np.ndarray]:
-    unit = max(32, Geometry.of(network).multiple)
-    _, *fixed, channels = network.input_shape
+def _probes(saved: Saved) -> list[np.ndarray]:
+    unit, depth = max(32, Geometry.of(saved.network).multiple), saved.card.view.depth
+    _, *fixed, channels = saved.network.input_shape
     sizes = [
-        [given or side for given, side in zip(fixed, size, strict=False)]
+        [given or side for given, side in zip(fixed, (depth, *size) if depth else size, strict=False)]
         for size in ((unit, 2 * unit), (2 * unit, unit))
     ]
     return [np.random.default_rng(0).uniform(-1, 1, (1, *size, channels)).astype(np.float32) for size in sizes]

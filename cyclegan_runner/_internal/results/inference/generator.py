@@ -6,7 +6,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +24,9 @@ from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.steady import Steadier
 from cyclegan_runner._internal.results.inference.tiling import Tiler
+from cyclegan_runner._internal.results.inference.windows import Windows
 from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, colour_maps
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Reading, Slabs
@@ -44,35 +46,53 @@ _MAX_UNTILED_PIXELS = 1200 * 1000
 _MAX_BLOCK = 2048  # The most that a tile's side spans in the file, whose pixels may be far finer than the network's.
 _MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormous.
 _MAX_ENLARGEMENT = 16
+_NEEDS_VOLUMES = "is no volume, and this model looks at several slices at once. Give it a volume's file"
 _STRIPS_MEGABYTES = 1000
 _BAND_PIXELS = 2**18  # A large result is enlarged in bands, to bound the memory.
 # Fast kernels and XLA compile for one size, which pays once enough pixels of that size have been translated.
 _FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
 
 
+def takes_any_size(saved: Saved) -> bool:
+    """Whether a `Generator` can run the network: it maps one image, or one slab, of any height and width to another."""
+    axes = 5 if saved.card.view.depth else 4
+    return all(
+        isinstance(shape, tuple) and len(shape) == axes and shape[-3:-1] == (None, None) for shape in _shapes_of(saved)
+    )
+
+
+def _shapes_of(saved: Saved) -> list[Any]:
+    return [getattr(saved.network, name, None) for name in ("input_shape", "output_shape")]
+
+
 class Generator:
     """Several threads may call it."""
 
-    def __init__(self, saved: Saved, half: bool = False) -> None:
-        """With `half`, convolutions are computed in 16 bits."""
+    def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
+        """With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels."""
         network, self._card = saved.network, saved.card
-        shapes = (network.input_shape, network.output_shape)
-        if any(not isinstance(shape, tuple) or shape[1:-1] != (None, None) for shape in shapes):
+        shapes = _shapes_of(saved)
+        if not takes_any_size(saved):
             raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
         self.source, self.target = saved.card.intensities(shapes[0][-1], shapes[1][-1])
         self.keeps_detail = saved.card.keeps_detail(self.source, self.target, network.name)
         """Whether the input's fine detail belongs in a result."""
-        self._view, self._geometry = saved.card.view, Geometry.of(network)
+        self._view = view = saved.card.view
+        self._geometry = Geometry.of(network)
         xla = wants_xla()
         rules = [in_half_precision("float16")] if half else [] if xla else fast.RULES
         self._any_size = Compiled(
             Rewritten(network, rules), False, [tf.TensorSpec((1, None, None, self.source.channels))]
         )
         self._one_size = Compiled(Rewritten(network, rules), xla)
-        self.tiler = Tiler(network, self._geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
+        self._tiler = Tiler(network, self._geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
         self.batch_size = MAX_BATCH if xla and takes_any_batch(network, training=False) else 1
         """How many pictures can go through the network together."""
-        self._half = half
+        self._windows = None
+        if view.depth and view.patch:
+            is_batched = takes_any_batch(network, training=False)
+            self._windows = Windows(network, self._one_size, (view.depth, *view.patch), is_batched)
+        self._half, self._most_fast_sizes = half, 0 if repeatable else _MAX_FAST_SIZES
         self._pixels_by_size: Counter[Shape] = Counter()
         self._fast_sizes: set[Shape] = set()
         self._lock = threading.Lock()
@@ -81,6 +101,11 @@ class Generator:
         """How to read files in the way that the training files were."""
         cache = Cache(_STRIPS_MEGABYTES, evicts=True)
         return Reading(self.source.channels, max_megapixels, **self._card.reading, cache=cache)
+
+    def refuse_tiles_if_unsuited(self) -> None:
+        if self._windows:
+            raise UsageError("a 2.5-D or 3-D model always works in windows of its patch's size. Leave the tile out.")
+        self._tiler.refuse_if_unsuited()
 
     def grid_for(self, source: Readable, scale: Scale = "trained") -> Grid:
         """The source in the network's pixels. At the trained scale, things are as large as they were in training."""
@@ -97,6 +122,8 @@ class Generator:
 
         A `steadier` is for a video's frames. Frames that are translated in tiles do without it.
         """
+        if self._windows:
+            raise ImageError(_NEEDS_VOLUMES)
         grids = [self.grid_for(picture, scale) for picture in pictures]
         if tile or any(math.prod(grid.shape) > _MAX_UNTILED_PIXELS for grid in grids):
             if len(pictures) > 1:
@@ -115,16 +142,40 @@ class Generator:
             )
         ]
 
-    def slabs(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
-        """A whole file's result, part by part, as `Reader.write` takes it."""
+    def slabs(self, reader: Reader, scale: Scale, tile: int | None, quiet: bool = False) -> Slabs:
+        """A whole file's result, part by part, as `Reader.write` takes it. `quiet` shows no progress."""
         grid = self.grid_for(reader, scale)
-        if reader.is_scene and (tile or max(map(math.prod, (grid.shape, reader.grid.shape))) > _MAX_UNTILED_PIXELS):
-            yield from self._in_tiles(reader, grid, scale, tile or _DEFAULT_TILE)
-            return
-        pictures = with_progress(reader.pictures(), reader.plane_count, reader.path.name)
-        steadier = Steadier() if reader.is_film else None
+        if tile and self._windows:
+            self.refuse_tiles_if_unsuited()
+        is_large = max(map(math.prod, (grid.shape, reader.grid.shape))) > _MAX_UNTILED_PIXELS
+        if reader.is_scene and (tile or is_large) and not self._windows:
+            return self._in_tiles(reader, grid, scale, tile or _DEFAULT_TILE)
+        planes = self._in_windows(reader, scale) if self._windows else self._plane_by_plane(reader, scale, tile)
+        return planes if quiet else with_progress(planes, reader.plane_count, reader.path.name)
+
+    def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
+        pictures, steadier = reader.pictures(), Steadier() if reader.is_film else None
         while batch := list(itertools.islice(pictures, self.batch_size)):
             yield from self(batch, scale, tile, steadier)
+
+    def _in_windows(self, reader: Reader, scale: Scale) -> Slabs:
+        if len(reader.grid.shape) < 3:
+            raise ImageError(_NEEDS_VOLUMES)
+        assert self._windows
+        assert self._view.patch
+        own = reader.grid.slice(0)
+        plane = own.resized(self.grid_for(reader, scale).shape[1:])
+        region = Region.of(np.maximum(plane.shape, self._view.patch).tolist())
+        span = self._view.depth if scale == "native" else self._view.slices_in(reader.grid)
+        waiting, due = {}, 0  # A file may interleave its time points, and is written in its own order.
+        for numbers in reader.plane_numbers.tolist():
+            pictures = reader.pictures(numbers)
+            slices = (network_input(each, each.grid.resized(plane.shape), region, self.source) for each in pictures)
+            for number, output in zip(numbers, self._windows(slices, len(numbers), span), strict=True):
+                waiting[number] = self._from_network(output, output, plane, own, None)
+                while due in waiting:
+                    yield waiting.pop(due)
+                    due += 1
 
     def _detailed(self, source: Readable, grid: Grid, scale: Scale) -> Readable | None:
         """The source, if it has detail that the network does not see, and that the result should have."""
@@ -142,7 +193,7 @@ class Generator:
             """Training skips a slide's background and a map's no-data, so instance norm's statistics skip them too."""
             return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
-        statistics = self.tiler.statistics(grid.shape, read, tile, is_foreground)
+        statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground)
         factor = max(np.divide(grid.shape, own.shape))
         # Resampling a tile back to the file looks beyond the kept part, whose edge is rounded by up to a pixel too.
         rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
@@ -152,7 +203,7 @@ class Generator:
             start, stop = ((np.multiply(edge, own.shape) // grid.shape).tolist() for edge in (kept.start, kept.stop))
             if min((block := Region(start, stop)).shape):  # An enlarged file's tile may hold none of its pixels.
                 image, seen = read(window), grid.part(window.within(grid.shape))
-                output = self.tiler.apply(image, statistics)
+                output = self._tiler.apply(image, statistics)
                 band.append(self._from_network(image, output, seen, own.part(block), detailed))
             if band and kept.stop[1] == grid.shape[1]:
                 rows, band = np.concatenate(band, axis=1), []
@@ -185,7 +236,7 @@ class Generator:
         size = alike[0].shape[:2]
         with self._lock:
             self._pixels_by_size[size] += math.prod(size) * len(alike)
-            if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < _MAX_FAST_SIZES:
+            if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < self._most_fast_sizes:
                 self._fast_sizes.add(size)
             network = self._one_size if size in self._fast_sizes else self._any_size
             run = functools.partial(in_batches, network, alike, network is self._one_size and self.batch_size > 1)

@@ -17,7 +17,7 @@ class Geometry:
 
     @classmethod
     def of(cls, network: keras.Model) -> "Geometry":
-        _, nodes = trace(network, (((1, None, None, network.input_shape[-1]), "float32"),))
+        _, nodes = trace(network, (((1, *network.input_shape[1:-3], None, None, network.input_shape[-1]), "float32"),))
         known: dict[int, tuple[float, float]] = {}  # Each tensor's reach, and its pixels' spacing, in input pixels.
         for node in nodes:
             reach, spacing = max((known.get(id(tensor), (0, 1)) for tensor in node.inputs), default=(0, 1))
@@ -26,7 +26,7 @@ class Geometry:
             stride = np.max(getattr(node.op, "strides", 1))
             if isinstance(node.op, layers.UpSampling2D):
                 reach, spacing = reach + spacing, spacing / max(node.op.size)
-            elif isinstance(node.op, layers.Conv2DTranspose):
+            elif isinstance(node.op, layers.Conv2DTranspose | layers.Conv3DTranspose):
                 reach, spacing = reach + math.ceil(size / 2 / stride) * spacing, spacing / stride
             else:
                 reach, spacing = reach + size // 2 * spacing, spacing * stride

@@ -71,9 +71,9 @@ class ImageTranslator:
             self._ranges.look_at(source)
             if isinstance(source, Reader):
                 return np.stack(list(self._generator.slabs(source, scale, tile)))
+            return self._generator([source], scale, tile)[0]
         except ImageError as error:
             raise UsageError(f"{pixels if isinstance(pixels, str | os.PathLike) else 'the image'}: {error}.") from None
-        return self._generator([source], scale, tile)[0]
 
 
 def _readable(image: AnyImage, trained_on: Intensity, reading: Reading) -> Readable:

@@ -19,6 +19,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
 from cyclegan_runner._internal.results.report.colours import HIGHLIGHTED, colour
 from cyclegan_runner._internal.services.runs.metrics import Row
+from cyclegan_runner._internal.services.runs.summary import baseline_label
 
 _MAX_POINTS = 600  # The most in one curve. Scores are exempt.
 _ALL_POINTS, _ALL_CSV_BYTES = 16_000, 500_000  # Shared among all such curves, so that the page stays small.
@@ -76,7 +77,7 @@ def plot(
         if _is_score(key) and rows and baseline_key in rows[-1] and number < HIGHLIGHTED:
             shade = "black" if len(baselines) == 1 < len(metrics) else colour(number)
             axes.axhline(rows[-1][baseline_key], color=shade, linewidth=1, linestyle="--")
-            notes["untranslated"] = Line2D([], [], color=shade, linewidth=1, linestyle="--")
+            notes[baseline_label(key.rpartition("/")[2])] = Line2D([], [], color=shade, linewidth=1, linestyle="--")
         if len(metrics) <= 3 and any(reach := [row.get(f"{key}_ci95", 0) for row in rows]):
             axes.fill_between(x, np.subtract(y, reach), np.add(y, reach), color=colour(number), alpha=0.15, linewidth=0)
             notes["95 % interval"] = Line2D([], [], color=colour(number), alpha=0.15, linewidth=7)

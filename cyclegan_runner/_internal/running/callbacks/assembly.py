@@ -25,9 +25,9 @@ def all_callbacks(
 ) -> list[Callback]:
     """The callbacks that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
     config, run = launch.config, launch.run
-    samples, scores = Samples(run), Scores(run, trainer) if config.evaluation.freq else None
+    samples, scores = Samples(run, trainer), Scores(run, trainer) if config.evaluation.freq else None
     callbacks = [
-        *([FitToMinutes(launch, scores)] if config.trainer.minutes and not launch.plan.checkpoint else []),
+        *([FitToMinutes(launch, scores, samples)] if config.trainer.minutes and not launch.plan.checkpoint else []),
         OpenRun(launch),
         *users.values(),
         Limits(launch),

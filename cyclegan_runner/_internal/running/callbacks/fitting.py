@@ -3,8 +3,8 @@
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import duration, log
+from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
-from cyclegan_runner._internal.running.callbacks.sheet import sheet_columns
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
@@ -13,7 +13,6 @@ from cyclegan_runner.base.progress import Progress
 _TIMED_SHARE, _TIMED_SECONDS = 0.025, (1, 60)
 # The work besides steps and scores is estimated, from runs on a CPU.
 _ONCE_SECONDS, _EPOCH_SECONDS, _SAVED_BYTES_A_SECOND = 4, 0.5, 200e6
-_SHEET_COLUMN = 0.2  # As a share of what training on one sample takes.
 
 
 class FitToMinutes(Callback):
@@ -21,8 +20,8 @@ class FitToMinutes(Callback):
 
     every_rank = True
 
-    def __init__(self, launch: Launch, scores: Scores | None) -> None:
-        self._launch, self._scores = launch, scores
+    def __init__(self, launch: Launch, scores: Scores | None, samples: Samples) -> None:
+        self._launch, self._scores, self._samples = launch, scores, samples
 
     def on_start(self, trainer: BaseTrainer) -> None:
         settings, evaluation = trainer.config.trainer, trainer.config.evaluation
@@ -31,13 +30,13 @@ class FitToMinutes(Callback):
         with trainer.busy("timing the steps"):
             step = trainer.time_steps(float(np.clip(_TIMED_SHARE * budget, *_TIMED_SECONDS)))
             scoring = self._scores.seconds() if self._scores else 0
+            sheet = self._samples.seconds(step) if trainer.cluster.is_master else 0
         scored = [
             n
             for n in range(evaluation.begin_epoch, epochs + 1)
             if scoring and (n % evaluation.freq == 0 or n == epochs)
         ]
         saving = sum(array.nbytes for array in trainer.state().values()) / _SAVED_BYTES_A_SECOND
-        sheet = _SHEET_COLUMN * sheet_columns(trainer.config) * step / settings.batch_size
         other = self._launch.seconds_spent + _ONCE_SECONDS + len(scored) * scoring
         other += epochs * (_EPOCH_SECONDS + saving + (sheet / settings.predict_freq if settings.predict_freq else 0))
         steps = trainer.cluster.broadcast(max(1, round((budget - other) / step / epochs)))

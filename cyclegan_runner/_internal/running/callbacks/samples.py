@@ -1,24 +1,46 @@
-"""Sample sheets: the same few held-out images, after each epoch."""
+"""Sample sheets: the same few held-out images after each epoch or, for paired volumes, one whole case."""
+
+import contextlib
+import functools
+import time
 
 import numpy as np
 import tensorflow as tf
 
+from cyclegan_runner._internal.ground.run_errors import UnreadableError
 from cyclegan_runner._internal.ground.system.atomic import atomically
+from cyclegan_runner._internal.results.evaluation.case_scorer import generators_of, result_of
 from cyclegan_runner._internal.results.evaluation.held_out import images_to_show
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_columns, with_differences
+from cyclegan_runner._internal.results.inference.generator import Generator
+from cyclegan_runner._internal.running.callbacks.planes import three_planes
+from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, flat, sheet_columns, with_differences
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import epoch_is_due
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.data_loader._internal import Case, whole_cases
+
+_COLUMN_COST = 0.2  # As a share of what training on one sample takes.
 
 
 class Samples(Callback):
-    def __init__(self, run: RunFolder) -> None:
-        self._run = run
+    def __init__(self, run: RunFolder, trainer: BaseTrainer) -> None:
+        self._run, self._trainer = run, trainer
         self.rows: dict[str, np.ndarray] = {}
         """The images on the newest sheet, by label."""
 
+    def seconds(self, of_a_step: float) -> float:
+        """About how long a sheet takes."""
+        if not self._volume:
+            config = self._trainer.config
+            return _COLUMN_COST * sheet_columns(config) * of_a_step / config.trainer.batch_size
+        began = time.monotonic()
+        result_of(*self._volume)
+        return time.monotonic() - began
+
     def on_start(self, trainer: BaseTrainer) -> None:
+        if self._volume:
+            return
         loader, wanted = trainer.data_loader, sheet_columns(trainer.config)
         if columns := images_to_show(loader, wanted):
             self._samples = [dict(zip(columns, images, strict=True)) for images in zip(*columns.values(), strict=True)]
@@ -26,23 +48,38 @@ class Samples(Callback):
             self._samples = [loader.sample(index) for index in range(wanted)]
         # The labels are kept outside the compiled function, which would sort a dict by its keys.
         self._labels: list[str] = []
-        self._previews = tf.function(lambda batch: self._rows(trainer, batch), autograph=False)
+        self._previews = tf.function(self._preview, autograph=False)
 
     def on_epoch_end(self, trainer: BaseTrainer) -> None:
         if not epoch_is_due(trainer, trainer.config.trainer.predict_freq):
             return
         trainer.losses()  # Raises if a step was not finite.
         with trainer.busy("drawing samples"), trainer.averaged_weights():
-            # One at a time, to need no more memory than a step.
-            columns = [self._previews({k: np.asarray(v)[None] for k, v in sample.items()}) for sample in self._samples]
-            if self._labels:
-                self.rows = {label: np.concatenate(row) for label, *row in zip(self._labels, *columns, strict=True)}
+            self.rows = three_planes(self._volume[1], result_of(*self._volume)) if self._volume else self._crops()
+            if self.rows:
                 path = self._run.sample_sheet(trainer.progress.epoch)
+                sheet = draw_sheet(self.rows if self._volume else with_differences(self.rows))
                 with atomically(path) as partial:
-                    draw_sheet(with_differences(self.rows)).save(partial, "PNG", compress_level=3)
+                    sheet.save(partial, "PNG", compress_level=3)
                 trainer.sample_sheet = path
 
-    def _rows(self, trainer: BaseTrainer, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        previews = trainer.model.previews(batch)
+    @functools.cached_property
+    def _volume(self) -> tuple[Generator, Case] | None:
+        """The generator and the first held-out case, if the data is paired volumes."""
+        found = (whole_cases(self._trainer.data_loader, split, None) for split in ("test", "val", "train"))
+        cases = next(filter(None, found), None)
+        if cases and cases.is_volume(0) and (saved := generators_of(self._trainer).get("a2b")):
+            for number in filter(cases.is_volume, range(len(cases))):
+                with contextlib.suppress(UnreadableError):
+                    return Generator(saved, repeatable=True), cases.read(number)
+        return None
+
+    def _crops(self) -> dict[str, np.ndarray]:
+        # One at a time, to need no more memory than a step.
+        columns = [self._previews({k: np.asarray(v)[None] for k, v in sample.items()}) for sample in self._samples]
+        return {label: flat(np.concatenate(row)) for label, *row in zip(self._labels, *columns, strict=True)}
+
+    def _preview(self, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
+        previews = self._trainer.model.previews(batch)
         self._labels = list(previews)
         return list(previews.values())

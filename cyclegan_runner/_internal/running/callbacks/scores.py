@@ -5,10 +5,18 @@ import math
 import shutil
 from dataclasses import replace
 
+from cyclegan_runner._internal.ground.config.defaults import PAIRED_SCORES
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.system.atomic import atomically
+from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer, generators_of
 from cyclegan_runner._internal.results.evaluation.held_out import readable
-from cyclegan_runner._internal.results.evaluation.scorer import Direction, Scorer, TranslationScorer, ValidationScorer
+from cyclegan_runner._internal.results.evaluation.scorer import (
+    Direction,
+    Scorer,
+    Together,
+    TranslationScorer,
+    ValidationScorer,
+)
 from cyclegan_runner._internal.results.inference.compiled import wants_xla
 from cyclegan_runner._internal.results.inference.saved import Saved, card_of, load_model, save_model
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
@@ -23,8 +31,10 @@ from cyclegan_runner._internal.training.plugins.registry import with_options
 from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.data_loader._internal import whole_cases
 from cyclegan_runner.models.translator import Translator
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
+from cyclegan_runner.utils.schema import Config
 
 
 class Scores(Callback):
@@ -36,12 +46,14 @@ class Scores(Callback):
         validation = loader.held_out("val")
         images = readable(validation or loader.held_out("test"), settings.max_images)
         images.warn_of_problems("the scores")
-        self._scorer = scorer = _scorer_for(trainer, images.columns)
+        split = "val" if validation else "test"
+        whole = _case_scorer(trainer, split)
+        self._scorer = scorer = _scorer_for(trainer, images.columns, whole)
         self.scoring = Scoring(
-            split="val" if validation else "test",
-            images=images.count,
+            split=split,
+            images=len(whole.numbers) if whole and not settings.features else images.count,
             picks_best=bool(validation) or trainer.config.dataset.splits_may_overlap,
-            measure=f"{images.digest}, {settings.mode}",
+            measure=f"{images.digest}, {settings.mode}" + _of_cases(trainer.config, whole),
         )
         names = scorer.names
         # For each saved network, the name of the score that picks its best epoch.
@@ -133,7 +145,24 @@ def _describe(scoring: Scoring) -> tuple[int, str]:
     )
 
 
-def _scorer_for(trainer: BaseTrainer, columns: Columns) -> Scorer:
+def _of_cases(config: Config, whole: CaseScorer | None) -> str:
+    """What else the main score depends on."""
+    is_whole = whole and config.evaluation.metric in PAIRED_SCORES
+    return f", whole cases in {config.dataset.regions or 'the foreground'}" if is_whole else ""
+
+
+def _case_scorer(trainer: BaseTrainer, split: str) -> CaseScorer | None:
+    cases = whole_cases(trainer.data_loader, split, trainer.config.dataset.regions)
+    if not (cases and (models := generators_of(trainer))):
+        return None
+    scorer = CaseScorer(cases, models, trainer.cluster, trainer.config.evaluation.max_images)
+    scorer.leave_out_bad_cases()
+    if not scorer.numbers:
+        raise UsageError(f"no {split} case can be read and has anything inside its region, so nothing can be scored.")
+    return scorer
+
+
+def _scorer_for(trainer: BaseTrainer, columns: Columns, whole: CaseScorer | None) -> Scorer:
     config, model, loader = trainer.config, trainer.model, trainer.data_loader
     metrics = with_options("evaluation.metrics", config.evaluation.metrics)
     if not isinstance(model, Translator):
@@ -142,7 +171,9 @@ def _scorer_for(trainer: BaseTrainer, columns: Columns) -> Scorer:
         return ValidationScorer(config, trainer.cluster, columns, model.validate)
     directions = {name: Direction(net, model.generators.get(name[::-1])) for name, net in model.generators.items()}
     xla = wants_xla(config.trainer.jit)
-    scorer = TranslationScorer(config.evaluation, trainer.cluster, columns, directions, loader.paired, metrics, xla)
+    scorer = TranslationScorer(
+        config.evaluation, trainer.cluster, columns, directions, loader.paired, metrics, xla, bool(whole)
+    )
     if trainer.cluster.is_master:
         scorer.warn_if_few(only=config.evaluation.metric)
-    return scorer
+    return Together(whole, scorer) if whole else scorer

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
+from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner.utils.schema import Config
 
 _SHEET_WIDTH = 1024
@@ -17,7 +18,12 @@ def sheet_columns(config: Config) -> int:
 
 
 def with_differences(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Adds a row under each translation: black where a pixel is as it was, white where it moved by half the range."""
+    """Adds a row under each translation: black where a pixel is as it was, white where it moved by half the range.
+
+    Pairs get their error instead, under the truth.
+    """
+    if "true B" in rows and "A to B" in rows:
+        return rows | {"error": signed_colours(2 * (rows["A to B"] - rows["true B"]))}
     sources = {result: source for source, result, _ in ROWS.values()}
     extended = {}
     for label, images in rows.items():
@@ -26,6 +32,17 @@ def with_differences(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if inputs is not None and inputs.shape == images.shape:
             extended[f"{sources[label]} changed"] = 2 * np.abs(images - inputs).max(axis=3, keepdims=True) - 1
     return extended
+
+
+def signed_colours(errors: np.ndarray) -> np.ndarray:
+    """RGB in −1…1: black for 0, orange for 1 and blue for −1. Of several channels, the worst counts."""
+    worst = np.take_along_axis(errors, np.abs(errors).argmax(axis=-1, keepdims=True), axis=-1).clip(-1, 1)
+    return np.asarray(2 * np.abs(worst) * np.where(worst > 0, [1, 0.55, 0.1], [0.2, 0.6, 1]) - 1, np.float32)
+
+
+def flat(images: np.ndarray) -> np.ndarray:
+    """Of slabs, their middle slices."""
+    return np.stack(list(map(middle_slice, images)))
 
 
 def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:

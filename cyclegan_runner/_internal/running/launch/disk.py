@@ -31,7 +31,7 @@ class CheckpointUse:
         each = sum(math.prod(variable.shape) * 4 for variable in variables)
         if isinstance(trainer, CycleGanTrainer):
             pooled = math.ceil(settings.fake_pool_size / trainer.global_batch) * trainer.global_batch
-            each += 4 * pooled * math.prod(dataset.crop) * sum(map(dataset.channels_of, "ab"))
+            each += 4 * pooled * math.prod(dataset.patch) * sum(map(dataset.channels_of, "ab"))
 
         def kept(*every: int) -> int:
             return settings.num_epochs // math.lcm(settings.keep_checkpoint_freq, *every) if all(every) else 0

@@ -20,6 +20,7 @@ from cyclegan_runner._internal.training.frozen_weights import fill, frozen_in
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.models.plain_unet import start_at
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -27,11 +28,20 @@ def first_weights(trainer: BaseTrainer) -> None:
     model, cluster = trainer.model, trainer.cluster
     if cluster.is_master and model.config.model.pretrained:
         _load_pretrained(model, model.config.model.pretrained)
+    elif cluster.is_master and model.config.model.generator.model == "plain_unet":
+        _start_at_medians(model, trainer.data_loader)
     if cluster.is_master and (frozen := frozen_in(model.networks.values())):
         fill(frozen, lambda: RESNET18.find(model.config.model.features), _some_images(trainer.data_loader))
     if cluster.size > 1:
         for network in model.networks.values():
             network.set_weights(cluster.broadcast(network.get_weights() if cluster.is_master else None))
+
+
+def _start_at_medians(model: BaseModel, loader: BaseDataLoader) -> None:
+    samples = [loader.sample(index) for index in range(16)]
+    for name in model.exports.keys() & {"a2b", "b2a"}:
+        targets = np.stack([sample[name[-1]] for sample in samples])
+        start_at(model.exports[name], np.median(targets.reshape(-1, targets.shape[-1]), axis=0))
 
 
 def _some_images(loader: BaseDataLoader) -> Iterator[np.ndarray]:

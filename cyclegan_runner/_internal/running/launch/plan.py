@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.combinations import check_names
 from cyclegan_runner._internal.ground.config.files import override
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
-from cyclegan_runner._internal.ground.config.methods import check_names
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.log.console import shown
 from cyclegan_runner._internal.running.launch.resume_config import (

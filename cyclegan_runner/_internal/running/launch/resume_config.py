@@ -26,9 +26,12 @@ _SHAPES = (
     *(f"model.{key}" for key in ("generator.stages", "generator.brush", "discriminator.stages")),
     *(f"model.generator.{key}" for key in ("model", "filters", "blocks", "upsample", "downsample", "optimizer")),
     *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
-    "model.discriminator.optimizer",
+    *(f"model.{key}" for key in ("discriminator.optimizer", "discriminator.depth_strides", "generator.depth_strides")),
+    "dataset.neighbours",
 )
 _SPLIT = ("dataset.val_fraction", "dataset.test_fraction", "dataset.splits_may_overlap")
+# Each of these has a default that depends on whether the data has such folders.
+_WEIGHTS_OF_FOLDERS = {"model.generator.keep_weight": "masks", "model.generator.pair_weight": "pairs"}
 _DECAY_START = ("trainer", "decay_start_epoch")
 TRAINING_DATA = ("dataset.path", "dataset.train_a", "dataset.train_b", "dataset.match.a", "dataset.match.b")
 
@@ -75,10 +78,10 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
     set_now = tree.get(asked, _DECAY_START) is not None
     was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
     base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
-    if _has_masks(layer(base, asked)) != _has_masks(stored):  # `keep_weight`'s default depends on the masks.
-        base = tree.without(base, "model.generator.keep_weight")
-        if (weight := tree.get(request.settings, "model.generator.keep_weight")) is not None:
-            base["model"]["generator"]["keep_weight"] = weight
+    for key, folders in _WEIGHTS_OF_FOLDERS.items():
+        if _has(folders, layer(base, asked)) != _has(folders, stored):
+            weight = tree.get(request.settings, key)
+            base = tree.without(base, key) if weight is None else tree.merge(base, tree.nest(key, weight))
     now = request.config.model_dump(mode="json")
     settings = tree.merge(layer(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
     config = resolve(settings, request.source, request.overrides)
@@ -95,8 +98,8 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
     return dataclasses.replace(request, settings=settings, config=config), history, changes
 
 
-def _has_masks(settings: Tree) -> bool:
-    return any(tree.get(settings, f"dataset.masks_{domain}") for domain in "ab")
+def _has(folders: str, settings: Tree) -> bool:
+    return any(tree.get(settings, f"dataset.{folders}_{domain}") for domain in "ab")
 
 
 def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> None:

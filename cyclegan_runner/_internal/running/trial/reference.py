@@ -40,7 +40,7 @@ class Comparison:
 
     def _plain_twin(self) -> BaseTrainer[Any]:
         config, loader = self._trainer.config, self._trainer.data_loader
-        is_large = math.prod(config.dataset.crop) > 256 * 256  # The host may have less memory than the GPU.
+        is_large = math.prod(config.dataset.patch) > 256 * 256  # The host may have less memory than the GPU.
         settings = config.trainer.model_copy(update=_PLAIN | {"recompute": is_large})
         model, trainer_class = make_model(config.model_copy(update={"trainer": settings}), loader)
         for name, network in model.networks.items():

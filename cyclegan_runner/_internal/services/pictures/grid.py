@@ -87,7 +87,7 @@ class Grid:
         is_usable = np.isfinite(affine).all() and np.linalg.matrix_rank(axes) == len(shape)
         return cls(shape, affine, unit, is_placed) if is_usable else cls.plain(shape)
 
-    @property
+    @functools.cached_property
     def spacing(self) -> tuple[float, ...]:
         """A pixel's length along each axis, in `unit`."""
         return tuple(np.linalg.norm(self.affine[:, :-1], axis=0).tolist())

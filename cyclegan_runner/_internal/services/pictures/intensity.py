@@ -33,6 +33,8 @@ class Intensity:
     """The channels are measurements, such as stains or bands, and not red, green, blue and alpha."""
     per_channel: bool = False
     """With `own_range`: each channel is scaled apart, by the percentiles of its foreground."""
+    open_ended: bool = False
+    """Values above the range are kept, as more than 1. Percentiles would otherwise cut off the brightest spots."""
     meaning: Mapping[str, Any] = field(default_factory=dict)
     """What the domain's files say that their values are: the entries of `Reader.meaning` that most of them share."""
 
@@ -56,6 +58,7 @@ class Intensity:
     def clipped(self, pixels: np.ndarray) -> np.ndarray:
         """Call it before resampling, or a step far outside the range, such as a CT's padding, rings into the range."""
         low, high = np.array(self.value_range or type_range(pixels.dtype), np.float32)
+        high = np.float32(np.inf) if self.open_ended else high
         black, white = type_range(pixels.dtype) if pixels.dtype.kind != "f" else (-np.inf, np.inf)
         return pixels if (low <= black).all() and (high >= white).all() else np.clip(pixels, low, high)
 
@@ -64,11 +67,13 @@ class Intensity:
         values = pixels.astype(np.float32)
         values -= np.float32((low + high) / 2)
         values *= np.float32(2 / (high - low))
-        return np.clip(values, -1, 1, out=values)
+        return np.clip(values, -1, None if self.open_ended else 1, out=values)
 
     def from_network(self, values: np.ndarray) -> np.ndarray:
         low, high = np.array(self.value_range or type_range(self.dtype), float)
-        pixels = (np.clip(values, -1, 1) + 1) * np.float32((high - low) / 2) + np.float32(low)
+        pixels = (np.clip(values, -1, None if self.open_ended else 1) + 1) * np.float32((high - low) / 2) + np.float32(
+            low
+        )
         return cast(_nearest_class(pixels, np.array(self.classes)) if self.classes else pixels, self.dtype)
 
     def for_display(self, pixels: np.ndarray) -> np.ndarray:

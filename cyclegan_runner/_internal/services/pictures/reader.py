@@ -158,7 +158,7 @@ class Reader(ABC):
         if len(self.grid.shape) == 2:
             return self.picture(frame).read(on, nearest=nearest)
         slices = pixels_needed(self.grid, on).slices[0]
-        values = np.stack([picture.values for picture in self.pictures(self._plane_numbers[frame, slices].tolist())])
+        values = np.stack([picture.values for picture in self.pictures(self.plane_numbers[frame, slices].tolist())])
         stored = self.grid.part(Region.of(values.shape[:-1], (slices.start, 0, 0)))
         return Picture(values, stored, self).read(on, nearest=nearest)
 
@@ -216,7 +216,7 @@ class Reader(ABC):
         return other
 
     @functools.cached_property
-    def _plane_numbers(self) -> np.ndarray:
+    def plane_numbers(self) -> np.ndarray:
         """A volume's, by frame and slice."""
         names, lengths = zip(*self.stack, strict=True)
         numbers = np.arange(self.plane_count).reshape(lengths)

@@ -38,6 +38,11 @@ def regridded(source: Reader, grid: Grid, within: Grid | None = None, nearest: b
     return _Scene(source, grid) if source.is_scene else _Volume(source, grid, within or source.grid, nearest)
 
 
+def on_own_grid(reader: Reader) -> Reader:
+    """Undoes `regridded`."""
+    return reader.source if isinstance(reader, _Regridded) else reader
+
+
 class _Regridded(Derived):
     def __init__(self, source: Reader, grid: Grid) -> None:
         super().__init__(source)
@@ -84,7 +89,9 @@ class _Volume(_Regridded):
         """Each channel's lowest value. In CT that is air, and not the scanner's padding below it."""
         values = self.source.sampled_values()
         lowest = np.maximum(values.min(axis=0), -1024 if is_ct(self.source, values) else -np.inf, dtype=np.float32)
-        return np.asarray(np.minimum(lowest, 0) if self._nearest else lowest)
+        if self._nearest:
+            lowest[:3] = np.minimum(lowest[:3], 0)  # Not a mask's alpha: all that stayed opaque would count as marked.
+        return np.asarray(lowest)
 
     @property
     def _dtype(self) -> np.dtype:

@@ -23,6 +23,20 @@ class View:
     spacing: float | None = None
     """The width of a pixel as the network sees it, in `unit`."""
     unit: str = ""
+    depth: int = 0
+    """How many slices the network sees at once: a slab. It is 0 if it sees flat images."""
+    slice_spacing: float | None = None
+    """The distance between those slices, in mm."""
+
+    def slices_in(self, grid: Grid) -> int:
+        """How many of a volume's own slices make one slab."""
+        in_mm = {"mm": 1, "µm": 1e-3}.get(grid.unit)
+        factor = self.slice_spacing / (grid.spacing[0] * in_mm) if self.slice_spacing and in_mm else 1
+        return max(1, round(self.depth * factor))
+
+    def depth_for(self, grid: Grid) -> int:
+        """How many of the network's slices a volume has."""
+        return max(1, round(grid.shape[0] * self.depth / self.slices_in(grid))) if self.depth else grid.shape[0]
 
     def spacing_for(self, grid: Grid) -> float | None:
         """`spacing` in the grid's unit. None if the view or the grid has no size, or they cannot be compared."""
@@ -40,23 +54,32 @@ class View:
     def grid_for(self, source: Readable, zoom: float = 1, most: float = math.inf) -> Grid:
         """The whole of the source, in the network's pixels. It is enlarged `most` times at most."""
         grid, factor = source.grid, min(self.factor_for(source, zoom), most)
-        if not self.spacing_for(grid):
-            return grid.scaled(factor)
-        factors = min(factor * grid.spacing[-2] / grid.spacing[-1], most), factor  # The network's pixels are square.
-        plane = (max(1, round(side * each)) for side, each in zip(grid.shape[-2:], factors, strict=True))
-        return grid.resized((*grid.shape[:-2], *plane))
+        aspect = (
+            grid.spacing[-2] / grid.spacing[-1] if self.spacing_for(grid) else 1
+        )  # The network's pixels are square.
+        sides = zip(grid.shape[-2:], (min(factor * aspect, most), factor), strict=True)
+        plane = tuple(max(1, round(side * each)) for side, each in sides)
+        return grid.resized((self.depth_for(grid), *plane) if len(grid.shape) == 3 else plane)
 
 
 def network_input(source: Readable, grid: Grid, region: Region, intensity: Intensity) -> np.ndarray:
     """A region of `grid` in −1…1, resampled once from the source. Beyond the grid's far edges it is mirrored."""
     inside, intensity = region.within(grid.shape), intensity.fitted_to(source)
-    if isinstance(source, Picture) and grid.shape != source.grid.shape:
-        source = source.clipped(intensity)
-    pixels = source.read(grid.part(inside), nearest=intensity.is_labels).values
+    if isinstance(source, Picture) and grid is source.grid and grid.shape == source.values.shape[:-1]:
+        pixels = source.values[inside.slices]  # For a small crop, working out its grid takes longer than all else.
+    else:
+        if isinstance(source, Picture) and grid.shape != source.grid.shape:
+            source = source.clipped(intensity)
+        pixels = source.read(grid.part(inside), nearest=intensity.is_labels).values
     if inside != region:
         beyond = [(0, wanted - found) for wanted, found in zip(region.shape, inside.shape, strict=True)]
         pixels = np.pad(pixels, [*beyond, (0, 0)], mode="symmetric")
     return intensity.to_network(pixels)
+
+
+def middle_slice(sample: np.ndarray) -> np.ndarray:
+    """Of a slab, to look at. A flat image stays as it is."""
+    return sample[len(sample) // 2] if sample.ndim == 4 else sample
 
 
 def cover_factor(shape: Shape, patch: Shape) -> float:

@@ -13,7 +13,7 @@ _PER_SAMPLE_LAYERS = (
     *(layers.Conv2D, layers.Conv2DTranspose, layers.DepthwiseConv2D, layers.SeparableConv2D, layers.Dense),
     *(layers.GroupNormalization, layers.Activation, layers.ReLU, layers.LeakyReLU, layers.PReLU, layers.Rescaling),
     *(layers.ZeroPadding2D, layers.Cropping2D, layers.UpSampling2D, layers.AveragePooling2D, layers.MaxPooling2D),
-    *(layers.Add, layers.Multiply, layers.Concatenate),
+    *(layers.Add, layers.Multiply, layers.Concatenate, layers.Conv3D, layers.Conv3DTranspose),
 )
 
 
@@ -69,6 +69,8 @@ def is_per_sample(node: Node) -> bool:
     """
     if type(node.op).__name__ == "Pad":
         return isinstance(node.op.pad_width, list | tuple) and not any(node.op.pad_width[0])
+    if type(node.op).__name__ in ("Stack", "Unstack", "Split"):
+        return bool(node.op.axis > 0)
     is_frozen_norm = runs_keras_call(node.op, layers.BatchNormalization) and not node.op.trainable
     return (is_frozen_norm or runs_keras_call(node.op, *_PER_SAMPLE_LAYERS)) and getattr(node.op, "axis", -1) != 0
 

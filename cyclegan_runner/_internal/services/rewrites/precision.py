@@ -12,7 +12,9 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 def in_half_precision(dtype: str) -> Rule:
     def rule(node: Node) -> Swap | None:
         layer = node.op
-        if not runs_keras_call(layer, layers.Conv2D, layers.Conv2DTranspose, layers.Dense):
+        if not runs_keras_call(
+            layer, layers.Conv2D, layers.Conv2DTranspose, layers.Conv3D, layers.Conv3DTranspose, layers.Dense
+        ):
             return None
 
         def compute(x: Any) -> Any:
@@ -27,7 +29,7 @@ def in_half_precision(dtype: str) -> Rule:
 def _product(layer: keras.Layer, x: Any, kernel: Any) -> Any:
     if isinstance(layer, layers.Dense):
         return ops.matmul(x, kernel)
-    if isinstance(layer, layers.Conv2D):
+    if isinstance(layer, layers.Conv2D | layers.Conv3D):
         return layer.convolution_op(x, kernel)
     return ops.conv_transpose(
         x, kernel, layer.strides, layer.padding, layer.output_padding, layer.data_format, layer.dilation_rate

@@ -51,7 +51,8 @@ class Card:
 
         stored = self.from_loader
         spacing, unit = stored.get("pixel_size") or (None, "")
-        return View(stored.get("crop"), stored.get("size_rule") == "cover", stored.get("scale", 1), spacing, unit)
+        covers, slab = stored.get("size_rule") == "cover", stored.get("slab", {})
+        return View(stored.get("crop"), covers, stored.get("scale", 1), spacing, unit, **slab)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -88,6 +89,7 @@ def describe_data(view: "View", source: "Intensity", target: "Intensity") -> Doc
         "size_rule": "cover" if view.covers_patch else "native",
         "scale": view.scene_factor,
         "pixel_size": (view.spacing, view.unit) if view.spacing else None,
+        **({"slab": {"depth": view.depth, "slice_spacing": view.slice_spacing}} if view.depth else {}),
         "source": asdict(source),
         "target": asdict(target),
     }

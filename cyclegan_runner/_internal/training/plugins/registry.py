@@ -44,6 +44,7 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
     import keras
 
     from cyclegan_runner._internal.training.memory import build_if_it_fits
+    from cyclegan_runner.models._slices import over_slices
     from cyclegan_runner.models.translator import Parts
 
     keras.utils.set_random_seed(config.exp.seed)
@@ -51,13 +52,12 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
     if is_plugin(config.model.structure):
         model, trainer_class = method(config, loader)
         return model, trainer_class
-    parts = Parts(
-        generator=functools.partial(build_if_it_fits, config, "generator", named_by(config, "model.generator.model")),
-        discriminator=functools.partial(
-            build_if_it_fits, config, "discriminator", named_by(config, "model.discriminator.model")
-        ),
-        losses=with_options("model.losses", config.model.losses),
-    )
+
+    def builder(section: str) -> Callable[..., keras.Model]:
+        build = functools.partial(build_if_it_fits, config, section, named_by(config, f"model.{section}.model"))
+        return functools.partial(over_slices, build, config.dataset.depth) if config.dataset.neighbours else build
+
+    parts = Parts(builder("generator"), builder("discriminator"), with_options("model.losses", config.model.losses))
     return method(config, parts), _built_in(METHODS[config.model.structure].trainer)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.services.pictures.body import is_scan
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
@@ -72,6 +73,19 @@ class Domain:
     @property
     def is_scenes(self) -> bool:
         return self.most(reader.is_scene for reader in self.readers)
+
+    @property
+    def is_scans(self) -> bool:
+        return self.most(map(is_scan, self.readers))
+
+    @property
+    def fewest_slices(self) -> int:
+        """0 unless every file is a volume."""
+        return min(reader.grid.shape[0] if len(reader.grid.shape) == 3 else 0 for reader in self.readers)
+
+    @property
+    def typical_slices(self) -> float:
+        return float(np.median([reader.grid.shape[0] for reader in self.readers]))
 
     @property
     def is_microscopy(self) -> bool:

@@ -65,6 +65,15 @@ def find_domains(choices: Choices) -> None:
         )
 
 
+def find_pairs(choices: Choices) -> None:
+    """`pairsA` and `pairsB` beside unpaired folders."""
+    config = choices.config
+    if config.model.structure == "cyclegan" and config.dataset.data_loader.type == "cyclegan":
+        a, b = (find_folder(config.dataset, "pairs", domain) for domain in "ab")
+        if a and b:
+            choices.choose("A few pairs steer the translation", {"dataset.pairs_a": str(a), "dataset.pairs_b": str(b)})
+
+
 def _proposals(roles: Roles) -> list[dict[str, Any]]:
     """The keys for each choice of input and target, the likeliest first."""
     evident, inputs = evident_pairs(roles), list(filter(is_likely_input, roles))

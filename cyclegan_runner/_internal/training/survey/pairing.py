@@ -1,6 +1,7 @@
 """Tells pairs from unrelated pictures by looking at them, since equal names such as 1.jpg prove nothing."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,30 @@ def names_match(a: Domain, b: Domain) -> bool:
     return 2 * len(stems[0] & stems[1]) > max(map(len, stems))
 
 
+def some_pairs(a: Domain, b: Domain, count: int) -> Iterator[tuple[Reader, Reader]]:
+    """Files of the same name, evenly spread. Both are on one grid, if they say where they lie."""
+    numbers = [{domain.files.stem(name): file for file, name in enumerate(domain.files.names)} for domain in (a, b)]
+    for stem in spread_over(sorted(numbers[0].keys() & numbers[1].keys()), count):
+        try:
+            one, other = a.files.reader(numbers[0][stem]), b.files.reader(numbers[1][stem])
+        except ImageError:
+            continue
+        one, other = (reader.with_channels(reader.own_channels) for reader in (one, other))
+        if (
+            can_be_regridded(one, other)
+            and not one.grid.matches(other.grid)
+            and (grid := overlap(one.grid, other.grid))
+        ):
+            one, other = regridded(one, grid, other.grid), regridded(other, grid)
+        yield one, other
+
+
 def contents_match(a: Domain, b: Domain) -> bool:
     """Whether a picture says more about its partner than about three strangers."""
-    numbers = [{domain.files.stem(name): file for file, name in enumerate(domain.files.names)} for domain in (a, b)]
     pairs = []
-    for stem in spread_over(sorted(numbers[0].keys() & numbers[1].keys()), _PAIRS):
+    for readers in some_pairs(a, b, _PAIRS):
         with contextlib.suppress(ImageError):
-            pairs.append(_thumbnails(a.files.reader(numbers[0][stem]), b.files.reader(numbers[1][stem])))
+            pairs.append((_thumbnail(readers[0]), _thumbnail(readers[1])))
     wins = []
     for number, (one, partner) in enumerate(pairs):
         strangers = [pairs[(number + step) % len(pairs)][1] for step in range(1, min(4, len(pairs)))]
@@ -54,13 +72,6 @@ def is_side_by_side(paths: list[Path], crop: tuple[int, int]) -> bool:
             has_seam = around.size > 2 and steps[middle - 1 : middle + 1].max() > 2 * np.median(around)
             votes.append(has_seam or any(abs(aspect / wanted - 1) < 0.05 for wanted in (1, crop[1] / crop[0])))
     return 2 * sum(votes) >= len(votes)
-
-
-def _thumbnails(one: Reader, other: Reader) -> tuple[np.ndarray, np.ndarray]:
-    one, other = (reader.with_channels(reader.own_channels) for reader in (one, other))
-    if can_be_regridded(one, other) and not one.grid.matches(other.grid) and (grid := overlap(one.grid, other.grid)):
-        one, other = regridded(one, grid, other.grid), regridded(other, grid)
-    return _thumbnail(one), _thumbnail(other)
 
 
 def _thumbnail(reader: Reader) -> np.ndarray:

@@ -15,6 +15,7 @@ from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, H
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner._internal.training.survey.pairing import contents_match, names_match
+from cyclegan_runner._internal.training.survey.regression import choose_patch, regression_recipe
 from cyclegan_runner._internal.training.survey.scale import typical_pixel
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
@@ -47,10 +48,14 @@ def choose_method(choices: Choices, a: Domain, b: Domain) -> None:
         return
     settings, is_told = choices.config.dataset, not choices.is_open("dataset.match")
     is_colour_photos = a.is_photos and b.is_photos and settings.channels == 3
+    is_measured = "b" not in settings.labels and bool(settings.range_choice("b") or not b.is_photos)
+    for_pairs = {"model.structure": "regression" if is_measured else "pix2pix"}
     if settings.data_loader.type == "paired":
-        choices.choose("Each image is a pair", {"model.structure": "pix2pix"})
+        choices.choose("Each image is a pair", for_pairs)
+    elif settings.pairs_a:
+        choices.note("Only some files are paired, so the method is cyclegan")
     elif names_match(a, b) and choices.is_open("dataset.data_loader.type") and (is_told or contents_match(a, b)):
-        choices.choose("Files of the same name show the same thing", {"model.structure": "pix2pix"})
+        choices.choose("Files of the same name show the same thing", for_pairs)
     elif is_colour_photos and _can_get(choices, RESNET18, choices.config.model.features):
         has_time = (choices.config.trainer.minutes or math.inf) >= _MINUTES_TO_PAINT
         method = "painter" if has_time and _largest_crop(a, b) >= _PIXELS_TO_PAINT else "projected"
@@ -66,6 +71,14 @@ def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
         size = QUICK_CPU if minutes < 20 else CPU
     else:
         size = SMALL_GPU if gpu.gigabytes < 8 or minutes < 20 else GPU
+    if gpu and gpu.has_bfloat16:
+        choices.choose("The GPU has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
+    if config.model.structure == "regression":
+        # In a short run, many small crops teach more than a few large ones.
+        room = _largest_crop(a, a) // (2 if size is QUICK_CPU else 1)
+        choose_patch(choices, a, b, max(32, min(size.crop, room)), affords_3d=size is GPU)
+        choices.choose(f"The network is sized for {size.name}", regression_recipe(choices, size.width))
+        return size
     largest = max(size.crop, _PIXELS_TO_PAINT) if config.model.structure == "painter" else size.crop
     side = max(32, min(largest, _largest_crop(a, b)))
     crop = (side, side) if choices.is_open("dataset.image_size") else config.dataset.crop
@@ -74,8 +87,6 @@ def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
         values["dataset.data_loader.random_fit_max_ratio"] = 1
     if not a.is_photos and typical_pixel(a) and typical_pixel(b) and a.short_side <= 8 * min(crop):
         values["dataset.data_loader.fit_resize"] = False
-    if gpu and gpu.has_bfloat16:
-        values["trainer.precision"] = "mixed_bfloat16"
     choices.choose(f"The networks and the crop are sized for {size.name}", values)
     return size
 
@@ -90,8 +101,6 @@ def _largest_crop(a: Domain, b: Domain) -> int:
 
 def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, Any]:
     wide, layers = size.width, 3 if min(crop) > 64 else 2
-    # A measured target should be right rather than look real, so the discriminator gets little say.
-    for_measurements = {"l1_weight": 2000, "lr": 0.002 / wide**2, "beta1": 0.9}
     recipes: dict[str, tuple[dict[str, Any], dict[str, Any], int]] = {  # The generator, the discriminator, the batch.
         "projected": (
             {"filters": 16 * wide, "lr": 0.002 / wide},
@@ -105,8 +114,7 @@ def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, An
         ),
         "pix2pix": (
             {"filters": 16 * wide**2, "lr": 0.0008 / wide**2, "dropout": False}
-            | ({"blocks": max(2, unet_halvings(crop) - 2)} if wide == 1 else {})
-            | (for_measurements if config.dataset.range_choice("b") else {}),
+            | ({"blocks": max(2, unet_halvings(crop) - 2)} if wide == 1 else {}),
             {"filters": 16 * wide**2, "layers": layers},
             4,
         ),
@@ -126,6 +134,8 @@ def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, An
     if config.model.structure not in recipes:  # The user has chosen it, and it keeps its own defaults.
         return {}
     generator, discriminator, batch = recipes[config.model.structure]
+    if config.dataset.is_3d:  # Only one generator has a 3-D form.
+        generator = {key: value for key, value in generator.items() if key not in ("model", "blocks")}
     trainer = {"batch_size": batch, "average": "ema", "average_decay": 0.98 if wide == 1 else 0.995}
     return tree.flatten({"model": {"generator": generator, "discriminator": discriminator}, "trainer": trainer})
 
@@ -155,10 +165,12 @@ def choose_scoring(choices: Choices, size: Size, b: Domain, has_held_out: bool) 
     has_time = (config.trainer.minutes or math.inf) >= _MINUTES_FOR_FEATURES
     if not all(is_open(f"evaluation.{key}") for key in ("metric", "features", "inception")):
         choices.choose("Held-out images are scored", schedule)
+    elif is_paired and not config.evaluation.features:
+        choices.choose("Whole held-out cases are scored against their truth", schedule | {"evaluation.max_images": 200})
     elif (b.is_photos or not is_paired) and (has_time or is_asked_for) and _can_get(choices, DINOV2, DINOV2.default):
         choices.choose("Held-out images are scored by their features", schedule)
     elif is_paired:
-        by_pixels = {"evaluation.metric": "psnr", "evaluation.features": None, "evaluation.max_images": 200}
+        by_pixels = {"evaluation.metric": "mae", "evaluation.features": None, "evaluation.max_images": 200}
         choices.choose("Held-out pairs are scored against their true images", schedule | by_pixels)
     elif not has_time:
         choices.note("Scores would take too much of the time, so they are left to `evaluate`")

@@ -25,6 +25,8 @@ def choose_scale(choices: Choices, a: Domain, b: Domain) -> None:
         choices.choose("Microscopy keeps its resolution", {"dataset.data_loader.fit_resize": False})
     if not any(domain.is_photos for domain in domains):
         _choose_spacing(choices, domains)
+    if choices.config.dataset.depth and all(thickness := [typical_slice(domain) or 0 for domain in domains]):
+        choices.choose("Slices get one distance", {"dataset.slice_spacing": float(f"{max(thickness):.4g}")})
     if not (a.is_photos and b.is_photos):
         _choose_crops(choices, domains)
 
@@ -32,6 +34,12 @@ def choose_scale(choices: Choices, a: Domain, b: Domain) -> None:
 def typical_pixel(domain: Domain) -> float | None:
     """The median pixel size in mm. None unless most files state one."""
     sizes = [min(grid.spacing[-2:]) * _IN_MM[grid.unit] for grid in _measured(domain)]
+    return float(np.median(sizes)) if 2 * len(sizes) > len(domain.readers) else None
+
+
+def typical_slice(domain: Domain) -> float | None:
+    """The same for the distance between a volume's slices."""
+    sizes = [grid.spacing[0] * _IN_MM[grid.unit] for grid in _measured(domain) if len(grid.shape) == 3]
     return float(np.median(sizes)) if 2 * len(sizes) > len(domain.readers) else None
 
 

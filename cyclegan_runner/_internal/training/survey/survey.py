@@ -14,9 +14,10 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.ground.system.stored import Document, stamped
 from cyclegan_runner._internal.services.folders.data_files import data_folders
+from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
 from cyclegan_runner._internal.training.survey.domain import Domain
-from cyclegan_runner._internal.training.survey.layout import find_domains
+from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs
 from cyclegan_runner._internal.training.survey.pairing import is_side_by_side
 from cyclegan_runner._internal.training.survey.reading import choose_reading
 from cyclegan_runner._internal.training.survey.recipes import choose_length, choose_method, choose_scoring, choose_size
@@ -43,6 +44,7 @@ class Survey:
     found: dict[str, Document] = field(default_factory=dict)
     """What each domain's training files are like."""
     choices: list[Choice] = field(default_factory=list)
+    misalignment: Misalignment | None = None
 
     def lines(self) -> Iterator[str]:
         for name, facts in self.found.items():
@@ -75,6 +77,7 @@ def survey(settings: Tree, config: Config, cpu: bool = False) -> tuple[Tree, Sur
     choices = Choices(settings, config)
     with _warnings_muted():
         find_domains(choices)
+        find_pairs(choices)
         a, b = _domains(choices.config)
         if not (a.readers and b.readers):  # The loader says why no file can be read.
             return choices.chosen, None
@@ -87,11 +90,12 @@ def survey(settings: Tree, config: Config, cpu: bool = False) -> tuple[Tree, Sur
             choose_method(choices, a, b)
             size = choose_size(choices, a, b, cpu)
         choose_scale(choices, a, b)
+        misalignment = choose_alignment(choices, a, b)
         has_held_out = _hold_out_cases(choices, a, b)
         if size:
             choose_length(choices, size, a, b)
             choose_scoring(choices, size, b, has_held_out)
-        return choices.chosen, Survey({each.name: each.facts() for each in (a, b)}, choices.made)
+        return choices.chosen, Survey({each.name: each.facts() for each in (a, b)}, choices.made, misalignment)
 
 
 def _domains(config: Config) -> tuple[Domain, Domain]:

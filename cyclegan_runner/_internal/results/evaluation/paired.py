@@ -1,0 +1,100 @@
+"""Scores a result against its truth, as docs/scores.md defines. Arrays are (planes, rows, columns, channels)."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+_WINDOW = 7
+_CHUNK_PIXELS = 2**22  # SSIM works through a volume in parts of about this size, to bound the memory.
+_MOST_PSNR = 100.0
+
+
+class Truth(NamedTuple):
+    values: np.ndarray
+    region: np.ndarray
+    """(planes, rows, columns): where the scores count. It is not empty."""
+    limits: tuple[float, float]
+    is_volume: bool = False
+
+    @classmethod
+    def of_crop(cls, image: np.ndarray) -> "Truth":
+        """A whole image or slab in −1…1."""
+        values = image.reshape(-1, *image.shape[-3:])
+        return cls(values, np.ones(values.shape[:3], bool), (-1, 1))
+
+
+def paired_scores(result: np.ndarray, truth: Truth) -> dict[str, float]:
+    """`mae` is in the values' own units, and `l1` is that as a share of the range."""
+    result, width = result.reshape(truth.values.shape), truth.limits[1] - truth.limits[0]
+    found, wanted = (each[truth.region].astype(np.float32) for each in (result, truth.values))
+    correlation = np.mean(list(map(_correlation, found.T, wanted.T)))
+    error = np.abs(np.subtract(found, wanted, out=found), out=found)
+    mae, squared = float(error.mean(dtype=np.float64)), float(np.square(error, out=error).mean(dtype=np.float64))
+    psnr = min(_MOST_PSNR, 10 * float(np.log10(width**2 / squared))) if squared else _MOST_PSNR
+    return {
+        "mae": mae,
+        "psnr": psnr,
+        "ssim": _ssim(result, truth),
+        "correlation": float(correlation),
+        "l1": mae / width,
+    }
+
+
+def baseline_scores(truth: Truth, given: np.ndarray | None = None) -> dict[str, float]:
+    """For each score, the best that is reached without a model: by a constant, or by the input as it is."""
+    inside = truth.values[truth.region]
+    constants = np.median(inside, axis=0), inside.mean(axis=0, dtype=np.float64)  # The best for `mae`, and for `psnr`.
+    guesses = [np.broadcast_to(constant.astype(np.float32), truth.values.shape) for constant in constants]
+    if given is not None and given.shape == truth.values.shape:
+        guesses.append(given)
+    scores = [paired_scores(guess, truth) for guess in guesses]
+    return {
+        f"baseline_{name}": (min if name in ("mae", "l1") else max)(each[name] for each in scores) for name in scores[0]
+    }
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    """Pearson's. It is 0 for a constant."""
+    if not (np.ptp(one) and np.ptp(other)):
+        return 0
+    one, other = one - one.mean(dtype=np.float64).item(), other - other.mean(dtype=np.float64).item()
+    products = [np.sum(x * y, dtype=np.float64) for x, y in ((one, other), (one, one), (other, other))]
+    return float(products[0] / np.sqrt(products[1] * products[2]))
+
+
+def _ssim(result: np.ndarray, truth: Truth) -> float:
+    """The mean over the windows that lie wholly in the image, and whose centres are in the region."""
+    shape = truth.region.shape
+    side = min(_WINDOW, (min(shape[1:]) - 1) | 1)
+    window = (side if truth.is_volume and shape[0] >= side else 1, side, side)
+    inner = tuple(slice(size // 2, length - size // 2) for size, length in zip(window, shape, strict=True))
+    counted = np.zeros(shape, bool)
+    counted[inner] = truth.region[inner]
+    counted = counted if counted.any() else truth.region
+    total = 0.0
+    for read, kept in _chunks(shape, window[0] // 2):
+        for channel in range(result.shape[3]) if counted[read][kept].any() else ():
+            x, y = ((each[read, ..., channel] - np.float64(truth.limits[0])) for each in (result, truth.values))
+            width = truth.limits[1] - truth.limits[0]
+            total += _ssim_map(x / width, y / width, window)[kept][counted[read][kept]].sum()
+    return float(total / counted.sum() / result.shape[3])
+
+
+def _chunks(shape: tuple[int, ...], rim: int) -> Iterator[tuple[slice, slice]]:
+    """The planes to read, and those among them to keep."""
+    step = max(2 * rim + 1, _CHUNK_PIXELS // (shape[1] * shape[2]))
+    for start in range(0, shape[0], step):
+        first = max(0, start - rim)
+        yield slice(first, start + step + rim), slice(start - first, start - first + step)
+
+
+def _ssim_map(x: np.ndarray, y: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
+    """Wang et al. (2004), for values in 0…1, with a uniform window and sample variances."""
+    mean_x, mean_y, xx, yy, xy = (ndimage.uniform_filter(each, window) for each in (x, y, x * x, y * y, x * y))
+    unbiased = math.prod(window) / max(1, math.prod(window) - 1)
+    variances, covariance = unbiased * (xx + yy - mean_x**2 - mean_y**2), unbiased * (xy - mean_x * mean_y)
+    brightness = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+    return np.asarray(brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2))

@@ -1,0 +1,57 @@
+"""The figure of a paired volume: three planes through its input, its result, its truth and their difference."""
+
+import numpy as np
+from scipy import ndimage
+
+from cyclegan_runner._internal.running.callbacks.sheet import signed_colours
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.resampling import resample
+from cyclegan_runner.data_loader._internal import Case
+
+_SIDE = 300
+
+
+def three_planes(case: Case, result: np.ndarray) -> dict[str, np.ndarray]:
+    """Rows for `draw_sheet`. Result and truth share one window, and the error's label says its scale."""
+    region = case.region if case.region.any() else np.ones_like(case.region)
+    # Each plane goes through the middle of the region, as its projection on that axis has it.
+    others = [(1, 2), (0, 2), (0, 1)]
+    centre = [round(ndimage.center_of_mass(region.sum(axis=axes))[0]) for axes in others]
+
+    def cut(volume: np.ndarray) -> list[np.ndarray]:
+        return [np.take(volume, place, axis).astype(np.float32) for axis, place in enumerate(centre)]
+
+    def row(planes: list[np.ndarray]) -> np.ndarray:
+        return np.stack([_fitted(plane, case, axis) for axis, plane in enumerate(planes)])
+
+    def windowed(volume: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return row([np.clip(2 * (plane - low) / (high - low) - 1, -1, 1) for plane in cut(volume)])
+
+    window = _window(case.truth[region])
+    scale = float(f"{np.max(window[1] - window[0]) / 2:.1g}")
+    errors = [signed_colours((found - true) / scale) for found, true in zip(cut(result), cut(case.truth), strict=True)]
+    return {
+        "A": windowed(case.given, *_window(case.given[region])),
+        "A to B": windowed(result, *window),
+        "true B": windowed(case.truth, *window),
+        f"error\n±{scale:g}": row(errors),
+    }
+
+
+def _window(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's usual values, with some room below, so that the darkest tissue differs from the air."""
+    low, high = np.percentile(values[:: len(values) // 2**20 | 1], [1, 99], axis=0)
+    width = np.where(high > low, high - low, 1)
+    return low - width / 8, low + width
+
+
+def _fitted(plane: np.ndarray, case: Case, axis: int) -> np.ndarray:
+    """In the middle of a black square. All planes have one scale in mm, and the head is at the top."""
+    if axis and case.grid.is_placed and case.grid.affine[2, 0] > 0:
+        plane = plane[::-1]
+    extent = np.multiply(case.grid.shape, case.grid.spacing)
+    shape = np.maximum(1, np.round(_SIDE * np.delete(extent, axis) / extent.max())).astype(int)
+    square = np.full((_SIDE, _SIDE, plane.shape[2]), -1, np.float32)
+    place = Region.of(shape.tolist(), ((_SIDE - shape) // 2).tolist())
+    square[place.slices] = resample(plane, Region.of(plane.shape[:2]), place.shape)
+    return square

@@ -1,0 +1,92 @@
+"""Measures how far paired scans are out of line, by registering a few."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.body import body_of
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.reader import Reader
+from cyclegan_runner._internal.services.pictures.registration import register
+from cyclegan_runner._internal.services.pictures.resampling import resample
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.domain import Domain
+from cyclegan_runner._internal.training.survey.pairing import some_pairs
+from cyclegan_runner.data_loader._internal import intensity_of
+from cyclegan_runner.utils.schema import DatasetConfig
+
+_PAIRS, _SIDE = 3, 300
+_MATTERS_MM, _MATTERS_PIXELS = 1, 0.6  # Scans that are in line measure well below both.
+
+
+@dataclass(frozen=True)
+class Misalignment:
+    mm: float
+    """The mean distance inside the body."""
+    pixels: float
+    overlays: dict[str, np.ndarray]
+    """Rows for a sheet: each pair's middle slice, as it is and after the registration."""
+
+    @property
+    def matters(self) -> bool:
+        return self.mm > _MATTERS_MM and self.pixels > _MATTERS_PIXELS
+
+    def __str__(self) -> str:
+        return f"The pairs are about {self.mm:.1f} mm out of line"
+
+
+def choose_alignment(choices: Choices, a: Domain, b: Domain) -> Misalignment | None:
+    settings = choices.config.dataset
+    if settings.data_loader.type != "paired" or not a.is_scans or settings.labels:
+        return None
+    found = []
+    for one, other in some_pairs(a, b, _PAIRS):
+        with contextlib.suppress(ImageError):  # The loader names bad files.
+            if one.grid.shape == other.grid.shape and (measured := _measure(one, other, settings)):
+                found.append(measured)
+    if not found:
+        return None
+    overlays = {label: np.concatenate([each.overlays[label] for each in found]) for label in found[0].overlays}
+    mm, pixels = np.mean([(each.mm, each.pixels) for each in found], axis=0).tolist()
+    mean = Misalignment(mm, pixels, overlays)
+    if mean.matters and choices.config.exp.auto and choices.is_open("model.align"):
+        choices.choose(str(mean), {"model.align": True})
+    else:
+        choices.note(str(mean))
+    return mean
+
+
+def _measure(one: Reader, other: Reader, settings: DatasetConfig) -> Misalignment | None:
+    is_volume = len(one.grid.shape) == 3
+    spacing = one.grid.spacing if is_volume else (1, *one.grid.spacing)
+    pictures = [list(each.pictures(each.plane_numbers[0].tolist() if is_volume else [0])) for each in (one, other)]
+    intensities = [
+        intensity_of(settings, domain).fitted_to(each[0]) for domain, each in zip("ab", pictures, strict=True)
+    ]
+    fixed, moving = (
+        intensity.to_network(np.stack([picture.values for picture in each]))
+        for intensity, each in zip(intensities, pictures, strict=True)
+    )
+    flow, distances = register(fixed, moving, spacing), []
+    for z in range(len(fixed) // 16, len(fixed), 1 + len(fixed) // 8):
+        in_mm = flow.in_voxels(fixed.shape[:3], z) * np.reshape(spacing, (3, 1, 1))
+        distances += np.linalg.norm(in_mm, axis=0)[body_of(pictures[0][z], intensities[0])].tolist()
+    if not distances:
+        return None
+    z, mm = len(fixed) // 2, float(np.mean(distances))
+    targets = {"as given": moving[z], "aligned": next(flow.moved(moving, [z]))}
+    overlays = {label: _overlay(fixed[z], target, spacing[1:])[None] for label, target in targets.items()}
+    return Misalignment(mm, mm / min(spacing[1:]), overlays)
+
+
+def _overlay(one: np.ndarray, other: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
+    """Green and magenta make grey where both are bright. Each is stretched to its own values."""
+    green, magenta = (each.mean(axis=2) - each.mean(axis=2).min() for each in (one, other))
+    green, magenta = (each / (each + each.mean() + 1e-6) * 1.3 for each in (green, magenta))
+    extent = np.multiply(green.shape, spacing)
+    shape = tuple(np.maximum(1, np.round(_SIDE * extent / extent.max())).astype(int).tolist())
+    square = np.zeros((_SIDE, _SIDE, 3), np.float32)
+    square[Region.of(shape).slices] = resample(np.dstack([magenta, green, magenta]), Region.of(green.shape), shape)
+    return 2 * square - 1

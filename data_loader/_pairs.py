@@ -1,0 +1,194 @@
+"""Pairs: where their halves are, how they are brought in line, and where their loss counts."""
+
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cyclegan_runner._internal.services.folders.patterns import NamePatterns
+from cyclegan_runner._internal.services.pictures.body import are_the_same_body, body_of, is_scan
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.reader import Picture
+from cyclegan_runner._internal.services.pictures.registration import register
+from cyclegan_runner._internal.services.pictures.regridded import on_own_grid
+from cyclegan_runner.data_loader._files import Files
+from cyclegan_runner.data_loader._items import Pictures
+from cyclegan_runner.data_loader._layout import Location, dataset_root
+from cyclegan_runner.data_loader._masks import find_masks
+from cyclegan_runner.data_loader._partners import bring_to_one_grid
+from cyclegan_runner.data_loader._settings import intensity_of
+from cyclegan_runner.data_loader._source import Source
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import DatasetConfig
+
+LOSS_MASK = "mask_loss"
+_FLOWS_MEGABYTES = 500
+
+
+class Pairs(Source):
+    def __init__(
+        self,
+        settings: DatasetConfig,
+        locations: dict[str, Location],
+        cache: Cache,
+        is_training: bool,
+        aligns: bool = False,
+        masks_loss: bool = False,
+    ) -> None:
+        """With `masks_loss`, each item has a mask of where a loss should count. `dataset.regions` implies it."""
+        self._aligns, self._flows = is_training and aligns, Cache(_FLOWS_MEGABYTES)
+        self._masks_loss = is_training and (masks_loss or bool(settings.regions))
+        self._share_a_body: dict[Path, bool] = {}
+        super().__init__(settings, locations, cache, is_training)
+
+    def for_scores(self, regions: str | None) -> Self:
+        """The same items for `read_whole`: not aligned, at full size, and with these regions as their masks."""
+        other = copy.copy(self)
+        other._aligns = other._masks_loss = False  # noqa: SLF001
+        other.files = {domain: self.files[domain].subset(range(self.file_count)) for domain in "ab"}
+        for files in other.files.values():
+            files.reading = replace(files.reading, must_cover=None)
+            files.kept = {name: on_own_grid(reader) for name, reader in files.kept.items()}
+        other.files |= self._find_regions(regions)
+        for file in filter(self._holds_many, range(self.file_count)) if "ab" not in self.folders else ():
+            bring_to_one_grid(other.files, file, self._is_labels)
+        return other
+
+    def is_stack(self, file: int) -> bool:
+        """Whether the file is scored as a whole. A video or a scene may be too large, and is scored item by item."""
+        reader = self.files["a"].kept.get(self.files["a"].names[file])
+        return bool(reader and reader.plane_count > 1 and not reader.is_film and "ab" not in self.folders)
+
+    def read_whole(self, item: int) -> Iterator[Pictures]:
+        """The item without the cache, which may have shrunk it. For a stack, all planes of the item's file."""
+        file, place = self.locate(item)
+        if self._is_windowed(file):
+            return iter([self._finished(self._window(file, np.random.default_rng(item)))])
+        one = [self._parts.get(file, [0])[place]]
+        planes = range(self.files["a"].reader(file).plane_count) if self.is_stack(file) else one
+        return map(self._finished, self._planes(file, planes))
+
+    def body(self, pictures: Pictures, domain: str) -> np.ndarray:
+        return body_of(pictures[domain], intensity_of(self.settings, domain))
+
+    def show_the_same_body(self, pictures: Pictures) -> bool:
+        """A volume's middle slice decides for all, since at its ends one scan may reach further than the other."""
+        lead = pictures["a"].reader
+        if lead.plane_count == 1 or "ab" in self.folders:
+            return are_the_same_body(self.body(pictures, "a"), self.body(pictures, "b"))
+        if lead.path not in self._share_a_body:
+            middle = {domain: pictures[domain].reader.picture(lead.middle()[0]) for domain in "ab"}
+            self._share_a_body[lead.path] = are_the_same_body(self.body(middle, "a"), self.body(middle, "b"))
+        return self._share_a_body[lead.path]
+
+    def _find_masks(self) -> dict[str, Files]:
+        return super()._find_masks() | self._find_regions(self.settings.regions)
+
+    def _find_regions(self, regions: str | None) -> dict[str, Files]:
+        if not regions:
+            return {}
+        inputs, location = self.files["a"], Location(Path(regions))
+        if "{case}" in regions:
+            location = Location(
+                inputs.folder if inputs.patterns else dataset_root(self.settings), NamePatterns(regions)
+            )
+        return {LOSS_MASK: find_masks(location, self._reading(4, exact=True), inputs, "dataset.regions")}
+
+    def _halves(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
+        return super()._planes(file, planes)
+
+    def _planes(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
+        if not self._aligns:
+            yield from self._halves(file, planes)
+            return
+        lead, name = self.files["a"].reader(file), self.files["a"].names[file]
+        is_volume = len(lead.grid.shape) == 3
+        for numbers in lead.plane_numbers.tolist() if is_volume else ([plane] for plane in planes):
+            if wanted := [z for z, number in enumerate(numbers) if number in planes]:
+                spacing = lead.grid.spacing if is_volume else (1, 1, 1)
+                yield from self._in_line(list(self._halves(file, numbers)), wanted, spacing, (name, numbers[0]))
+
+    def _window(self, file: int, rng: np.random.Generator) -> Pictures:
+        pictures = super()._window(file, rng)
+        return next(self._in_line([pictures], [0], (1, 1, 1), None)) if self._aligns else pictures
+
+    def _in_line(
+        self, slices: list[Pictures], wanted: list[int], spacing: tuple[float, ...], key: tuple[str, int] | None
+    ) -> Iterator[Pictures]:
+        """The `wanted` slices, with the target moved onto the input. The flow is kept under `key`."""
+
+        @functools.cache
+        def volume(domain: str) -> np.ndarray:
+            values, settings = np.stack([each[domain].values for each in slices]), self.settings
+            return intensity_of(settings, domain).clipped(values) if settings.range_of(domain) else values
+
+        flow = self._flows.get(key) or register(volume("a"), volume("b"), spacing)
+        if key:
+            self._flows.put(key, flow, flow.shifts.nbytes)
+        for z, values in zip(wanted, flow.moved(volume("b"), wanted, self._is_labels("b")), strict=True):
+            yield slices[z] | {"b": replace(slices[z]["b"], values=cast(values, slices[z]["b"].dtype))}
+
+    def _finished(self, pictures: Pictures) -> Pictures:
+        pictures = super()._finished(pictures)
+        if not self._masks_loss:
+            return pictures
+        counts = self._where_loss_counts(pictures)[..., None] * np.uint8(255)
+        return pictures | {LOSS_MASK: replace(pictures["a"], values=counts)}
+
+    def _where_loss_counts(self, pictures: Pictures) -> np.ndarray:
+        """Air in both scans always counts, or a result would have none. Where only one shows the body, nothing does."""
+        a, region = pictures["a"], pictures.get(LOSS_MASK)
+        marked = region.values[..., 0] > 0 if region else np.ones(a.values.shape[:2], bool)
+        if not is_scan(a.reader) or a.values.shape[:2] != pictures["b"].values.shape[:2]:
+            return marked
+        one, other = self.body(pictures, "a"), self.body(pictures, "b")
+        if region:
+            return np.asarray(marked | ~(one | other))
+        return np.asarray(one == other) if self.show_the_same_body(pictures) else marked
+
+
+class MatchedFolders(Pairs):
+    """Pairs, as files of the same name in two folders. The extensions may differ."""
+
+    def _match(self) -> None:
+        by_stem = {domain: {files.stem(name): name for name in files.names} for domain, files in self.files.items()}
+        alone = [
+            self.files[domain].path(file)
+            for domain, other in ("ab", "ba")
+            for file, name in enumerate(self.files[domain].names)
+            if (stem := self.files[domain].stem(name)) not in by_stem[other] or by_stem[domain][stem] != name
+        ]
+        if alone:
+            raise UsageError(f"{len(alone)} image(s) have no partner of the same name: {some_of(alone)}.")
+        for domain, names in by_stem.items():
+            self.files[domain].names = [names[stem] for stem in sorted(names)]
+
+
+class SideBySide(Pairs):
+    """Pairs, as the two halves of one image. Its one folder is under the key "ab"."""
+
+    def _find_files(self) -> dict[str, Files]:
+        counts = {domain: self.settings.channels_of(domain) for domain in "ab"}
+        exact = bool(self.settings.labels)
+        files = {count: Files(self._locations["ab"], self._reading(count, exact, 2)) for count in set(counts.values())}
+        return {domain: files[count] for domain, count in counts.items()}
+
+    def _is_windowed(self, file: int) -> bool:
+        return False
+
+    def _halves(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
+        for pictures in super()._halves(file, planes):
+            for side, domain in enumerate(self.settings.data_loader.pair_order[:2]):
+                whole = pictures[domain]
+                if not (half := whole.values.shape[1] // 2):
+                    raise ImageError(f"{whole.reader.path}: is too narrow to hold two images")
+                pixels = whole.values[:, -half:] if side else whole.values[:, :half]
+                grid = whole.grid.part(Region.of((whole.grid.shape[0], whole.grid.shape[1] // 2)))
+                pictures[domain] = Picture(pixels, grid, whole.reader)
+            yield pictures

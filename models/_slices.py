@@ -1,0 +1,16 @@
+"""2.5-D: any 2-D network, given a few neighbouring slices as its channels."""
+
+from collections.abc import Callable
+
+import keras
+from keras import layers, ops
+
+
+def over_slices(build: Callable[..., keras.Model], depth: int, channels: int, *out_channels: int) -> keras.Model:
+    """A network that takes (batch, depth, height, width, channels). A generator gives as many slices as it takes."""
+    flat = build(depth * channels, *(depth * count for count in out_channels))
+    slab = keras.Input((depth, None, None, channels))
+    output = flat(layers.Concatenate()(ops.unstack(slab, depth, axis=1)))
+    if out_channels:
+        output = ops.stack(ops.split(output, depth, axis=3), axis=1)
+    return keras.Model(slab, output, name=f"{flat.name}_over_slices")
