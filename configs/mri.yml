@@ -1,5 +1,5 @@
-# For `extends`: one MRI contrast to another, unpaired, from NIfTI or DICOM (docs/recipes.md).
+# For `extends`: one MRI contrast to another, from unpaired scans and a few pairs in pairsA and pairsB (docs/recipes.md).
+extends: auto
 model:
-  generator: {model: light}
-trainer:
-  average: ema
+  structure: cyclegan
+  generator: {pair_weight: 20}

@@ -1,5 +1,6 @@
 """Pairs: where their halves are, how they are brought in line, and where their loss counts."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Iterator, Sequence
@@ -57,7 +58,8 @@ class Pairs(Source):
             files.kept = {name: on_own_grid(reader) for name, reader in files.kept.items()}
         other.files |= self._find_regions(regions)
         for file in filter(self._holds_many, range(self.file_count)) if "ab" not in self.folders else ():
-            bring_to_one_grid(other.files, file, self._is_labels)
+            with contextlib.suppress(ImageError):  # Reading the file will name it.
+                bring_to_one_grid(other.files, file, self._is_labels)
         return other
 
     def is_stack(self, file: int) -> bool:

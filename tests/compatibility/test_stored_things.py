@@ -78,7 +78,7 @@ def test_a_model_with_an_automatic_range_classes_and_a_pixel_size_and_its_list_o
     np.testing.assert_array_equal(tifffile.imread(*stored.glob("out/superseded/*/cells.tif")), result)
 
 
-@pytest.mark.parametrize("stored", ["projected-1", "painter-1", "painter-2"])
+@pytest.mark.parametrize("stored", ["projected-1", "painter-1", "painter-2", "painter-3"])
 def test_a_checkpoint_with_a_frozen_network_translates_and_loads_whole(stored):
     """Its frozen network is a sparse stand-in, so that it compresses."""
     shutil.unpack_archive(FIXTURES / stored / "checkpoint.tar.xz")

@@ -154,8 +154,8 @@ def test_a_key_without_effect_is_pointed_out():
 
 
 def test_a_file_can_extend_the_shipped_config_of_its_own_name():
-    Path("mri.yml").write_text("extends: mri\nexp: {name: mine}")
-    assert process_config("mri.yml").model.generator.model == "light"
+    Path("staining.yml").write_text("extends: staining\nexp: {name: mine}")
+    assert process_config("staining.yml").model.generator.model == "light"
 
 
 @pytest.mark.parametrize("text", ["007", "2024_01", "1.10", "1e3", "no"])

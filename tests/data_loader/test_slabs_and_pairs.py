@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
-from support.files import at, loader, noise, write_nifti
+from support.files import at, loader, noise, write_geotiff, write_nifti
 from support.launch import command
 from support.scans import SPACING, ct_of, mr_of, tissues, write_pairs
 
@@ -133,6 +133,22 @@ def test_align_moves_the_target_onto_the_input_and_check_measures_it(capsys):
     assert loader(*REGRESSION, "exp.auto=true").config.model.align
     write_nifti("data/trainB/p.nii", ct_of(classes), SPACING)
     assert not loader(*REGRESSION, "exp.auto=true").config.model.align
+
+
+@pytest.mark.parametrize("kind", ["photos", "side by side", "scenes"])
+def test_flat_pairs_are_aligned_too(kind):
+    shades = np.uint8(ndimage.gaussian_filter(60.0 * tissues((64, 64, 1), 0)[..., 0], 1) + 10)
+    source, target = shades, np.roll(255 - shades, 2, axis=1)
+    if kind == "side by side":
+        Image.fromarray(np.hstack([source, target])).save(at("data/train/x.png"))
+    for domain, pixels in zip("AB", (source, target), strict=True):
+        if kind == "photos":
+            Image.fromarray(pixels).save(at(f"data/train{domain}/x.png"))
+        elif kind == "scenes":
+            write_geotiff(f"data/train{domain}/x.tif", pixels[None])
+    keys = *REGRESSION, "dataset.image_size=64", "dataset.value_range=[0,255]"
+    plain, aligned = (loader(*keys, f"model.align={each}").sample(0) for each in ("false", "true"))
+    assert np.abs(aligned["b"] + aligned["a"]).mean() < 0.25 * np.abs(plain["b"] + plain["a"]).mean()
 
 
 def test_a_few_pairs_are_found_and_never_held_out_ones():

@@ -146,7 +146,7 @@ def test_mistakes_are_named_at_launch(capsys):
     with pytest.raises(cr.UsageError, match=r"masks/1\.png: is 8×16, but its image is 16×16"):
         loader()
     Path("masks/1.png").unlink()
-    with pytest.raises(cr.UsageError, match=r"no mask of the same name in masks: 1\.png"):
+    with pytest.raises(cr.UsageError, match=r"no mask of the same name in masks \(dataset.masks_a\): 1\.png"):
         loader()
 
 

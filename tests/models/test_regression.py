@@ -14,7 +14,7 @@ import cyclegan_runner as cr
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._slices import over_slices
+from cyclegan_runner.models.slices import over_slices
 
 pytestmark = pytest.mark.usefixtures("no_report")
 CONFIG = TINY.with_name("tiny-regression.yml")

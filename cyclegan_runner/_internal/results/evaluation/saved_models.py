@@ -33,6 +33,11 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config, EvaluationConfig
 
 _CHECKED_IMAGES = 5000  # The most that are checked in each domain. A slide may have far more windows.
+_NOT_TRAINING: Tree = {
+    "trainer": ONE_DEVICE,
+    "dataset": {"pairs_a": None, "pairs_b": None},
+    "model": {"align": False, "generator": {"pair_weight": 0}},
+}
 _CHOSEN_BY_AUTO = ("dataset.image_size", "model.structure", "evaluation.features", "evaluation.max_images")
 
 
@@ -54,7 +59,7 @@ def evaluate_model(
     settings, origin = _with_all_test_images(stored_settings(next(iter(sources.values())))), model
     if given is not None:
         settings, origin = _for_other_data(settings, *read_given(given), overrides)
-    config = resolve(layer(layer(settings, overrides), {"trainer": ONE_DEVICE}), origin, overrides)
+    config = resolve(layer(layer(settings, overrides), _NOT_TRAINING), origin, overrides)
     check_names(config)
     warn_of_flattering_scores(config)
     loader = _loader_for_scores(config, connect)
@@ -72,17 +77,16 @@ def evaluate_model(
 
 
 def _loader_for_scores(config: Config, connect: Callable[[], object]) -> BaseDataLoader:
-    """Nothing is trained here, so the training files need no masks or registration, and may all be held out."""
-    untrained: Tree = {"dataset": {}, "model": {"align": False, "generator": {"pair_weight": 0}}}
-    if config.dataset.data_loader.type == "paired":
-        untrained["dataset"]["regions"] = None
-    settings = tree.merge(config.model_dump(), untrained)
+    """Nothing is trained here, so the training files need no regions, and may all be held out."""
+
+    def loader_with(**keys: object) -> BaseDataLoader:
+        keys |= {"regions": None} if config.dataset.data_loader.type == "paired" else {}
+        return make_loader(config.model_copy(update={"dataset": config.dataset.model_copy(update=keys)}), connect)
+
     try:
-        return make_loader(Config.model_validate(settings), connect)
+        return loader_with()
     except AllHeldOutError:
-        return make_loader(
-            Config.model_validate(tree.merge(settings, {"dataset": {"splits_may_overlap": True}})), connect
-        )
+        return loader_with(splits_may_overlap=True)
 
 
 def _scores(

@@ -136,7 +136,8 @@ class Scores(Callback):
 def _describe(scoring: Scoring) -> tuple[int, str]:
     """A line for the log, with its level."""
     if scoring.split == "val":
-        return logging.INFO, f"The best model is picked on {scoring.images} validation images."
+        images = "1 validation image" if scoring.images == 1 else f"{scoring.images} validation images"
+        return logging.INFO, f"The best model is picked on {images}."
     if scoring.picks_best:
         return logging.WARNING, "the best model is picked on the test images (dataset.splits_may_overlap)."
     return logging.WARNING, (

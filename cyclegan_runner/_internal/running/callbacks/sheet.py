@@ -23,7 +23,7 @@ def with_differences(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     Pairs get their error instead, under the truth.
     """
     if "true B" in rows and "A to B" in rows:
-        return rows | {"error": signed_colours(2 * (rows["A to B"] - rows["true B"]))}
+        return rows | {"error": signed_colours(rows["A to B"] - rows["true B"])}
     sources = {result: source for source, result, _ in ROWS.values()}
     extended = {}
     for label, images in rows.items():

@@ -44,7 +44,7 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
     import keras
 
     from cyclegan_runner._internal.training.memory import build_if_it_fits
-    from cyclegan_runner.models._slices import over_slices
+    from cyclegan_runner.models.slices import over_slices
     from cyclegan_runner.models.translator import Parts
 
     keras.utils.set_random_seed(config.exp.seed)

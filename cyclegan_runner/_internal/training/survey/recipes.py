@@ -62,6 +62,8 @@ def choose_method(choices: Choices, a: Domain, b: Domain) -> None:
         choices.choose("The photos are not paired", {"model.structure": method})
     else:
         choices.note("The files are not paired, so the method is cyclegan")
+        if a.is_scans and b.is_scans:
+            choices.note("It keeps bright tissue bright. For T1 → T2 and the like, put a few pairs in pairsA and pairsB")
 
 
 def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
@@ -134,8 +136,9 @@ def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, An
     if config.model.structure not in recipes:  # The user has chosen it, and it keeps its own defaults.
         return {}
     generator, discriminator, batch = recipes[config.model.structure]
-    if config.dataset.is_3d:  # Only one generator has a 3-D form.
-        generator = {key: value for key, value in generator.items() if key not in ("model", "blocks")}
+    # Only this generator has a 3-D form. It also turns a contrast round, which a skip and instance norms resist.
+    if config.dataset.is_3d or config.dataset.pairs_a:
+        generator |= {"model": "plain_unet", "filters": 16 * wide, "blocks": 1 + wide, "lr": 0.001 / wide**2}
     trainer = {"batch_size": batch, "average": "ema", "average_decay": 0.98 if wide == 1 else 0.995}
     return tree.flatten({"model": {"generator": generator, "discriminator": discriminator}, "trainer": trainer})
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import keras
 from keras import layers, ops
 
+__all__ = ["over_slices"]
+
 
 def over_slices(build: Callable[..., keras.Model], depth: int, channels: int, *out_channels: int) -> keras.Model:
     """A network that takes (batch, depth, height, width, channels). A generator gives as many slices as it takes."""
