@@ -107,14 +107,17 @@ class Pairs(Source):
 
     def _planes(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
         if not self._aligns:
-            yield from self._halves(file, planes)
-            return
+            return self._halves(file, planes)
         lead, name = self.files["a"].reader(file), self.files["a"].names[file]
-        is_volume = len(lead.grid.shape) == 3
-        for numbers in lead.plane_numbers.tolist() if is_volume else ([plane] for plane in planes):
+        if len(lead.grid.shape) < 3:
+            flat = zip(planes, self._halves(file, planes), strict=True)
+            return (next(self._in_line([pictures], [0], (1, 1, 1), (name, plane))) for plane, pictures in flat)
+        aligned: dict[int, Pictures] = {}  # A file may interleave the slices of its time points.
+        for frame, numbers in enumerate(lead.plane_numbers.tolist()):
             if wanted := [z for z, number in enumerate(numbers) if number in planes]:
-                spacing = lead.grid.spacing if is_volume else (1, 1, 1)
-                yield from self._in_line(list(self._halves(file, numbers)), wanted, spacing, (name, numbers[0]))
+                slices = self._in_line(list(self._halves(file, numbers)), wanted, lead.grid.spacing, (name, frame))
+                aligned |= {numbers[z]: pictures for z, pictures in zip(wanted, slices, strict=True)}
+        return (aligned[plane] for plane in planes)
 
     def _window(self, file: int, rng: np.random.Generator) -> Pictures:
         pictures = super()._window(file, rng)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.launch import ROOT, TINY, TOY, command, train
+from support.scans import write_pairs
 
 from cyclegan_runner._internal.entry.commands.cli import COMMANDS, _train_parser
 from cyclegan_runner._internal.ground.config.validation import all_keys
@@ -44,6 +45,8 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
         f"extends: {TINY}\nexp: {{name: mine}}\nevaluation: {{max_images: 2}}\ntrainer: {{num_epochs: 1}}"
     )
     train(config="mine.yml")
+    write_pairs()
+    train("exp.name=scans", config=TINY.with_name("tiny-regression.yml"))
     Path("photos").mkdir()
     shutil.copy(next((ROOT / "datasets/demo/testA").iterdir()), "photos/cat.png")
     shutil.copy("photos/cat.png", "photos/dog.png")
@@ -54,6 +57,7 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
         "~/data/mine": ROOT / "datasets/demo",
         "~/data/mine/testB": "photos",
         "horse2zebra": TOY,
+        "dataset.regions={case}/lesions.nii.gz": "dataset.regions=testA/{case}.nii.gz",
         "evaluation.max_images=100": "evaluation.max_images=2",
     }
     monkeypatch.setattr("cyclegan_runner._internal.running.trial.measures._STEP_SECONDS", 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -61,6 +62,18 @@ def test_the_cache_changes_no_slab_and_turns_keep_a_pair_together():
         np.testing.assert_array_equal(*(np.sort(each["a"], None) for each in (sample, unturned.sample(index))))
         changed += not np.array_equal(sample["a"], unturned.sample(index)["a"])
     assert changed >= 4
+
+
+def test_slabs_keep_to_one_time_point_of_an_interleaved_stack():
+    levels = np.uint8(np.add.outer([10, 20, 30, 40], [0, 100]))
+    for domain in "AB":
+        stack = np.tile(levels[..., None, None], (16, 16))
+        tifffile.imwrite(
+            at(f"data/train{domain}/x.ome.tif"), stack, metadata={"axes": "ZTYX"}, photometric="minisblack"
+        )
+    slabs = loader(*REGRESSION, "dataset.image_size=[4,16,16]", "dataset.value_range=[0,200]", "model.align=true")
+    found = {tuple(np.round(2 * heights(slabs.sample(index)))) for index in range(8)}
+    assert found == {(10, 20, 30, 40), (110, 120, 130, 140)}
 
 
 def test_flat_images_are_refused_for_slabs():

@@ -60,13 +60,18 @@ def test_equal_names_make_pairs_only_if_the_pictures_agree(resnet18):
 
 
 @pytest.mark.parametrize(
-    ("side", "minutes", "method", "crop"),
-    [(128, 10, "painter", 128), (128, 9, "projected", 64), (64, 30, "projected", 64)],
+    ("side", "minutes", "method", "crop", "stages"),
+    [
+        (128, 20, "painter", 128, 4),
+        (128, 10, "painter", 128, 3),
+        (128, 9, "projected", 64, 3),
+        (64, 30, "projected", 64, 3),
+    ],
 )
-def test_photos_are_painted_if_there_is_room_and_time(resnet18, side, minutes, method, crop):
+def test_photos_are_painted_if_there_is_room_and_time(resnet18, side, minutes, method, crop, stages):
     write_photos(related=False, side=side)
     config = chosen(*QUICK, f"trainer.minutes={minutes}")
-    assert (config.model.structure, config.dataset.image_size) == (method, crop)
+    assert (config.model.structure, config.dataset.image_size, config.model.generator.stages) == (method, crop, stages)
 
 
 def test_without_a_network_it_picks_what_needs_no_download():

@@ -63,7 +63,9 @@ def choose_method(choices: Choices, a: Domain, b: Domain) -> None:
     else:
         choices.note("The files are not paired, so the method is cyclegan")
         if a.is_scans and b.is_scans:
-            choices.note("It keeps bright tissue bright. For T1 → T2 and the like, put a few pairs in pairsA and pairsB")
+            choices.note(
+                "It keeps bright tissue bright. For T1 → T2 and the like, put a few pairs in pairsA and pairsB"
+            )
 
 
 def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
@@ -103,6 +105,7 @@ def _largest_crop(a: Domain, b: Domain) -> int:
 
 def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, Any]:
     wide, layers = size.width, 3 if min(crop) > 64 else 2
+    stages = 3 if size is QUICK_CPU else 4  # The fourth pays only after some 3,000 steps.
     recipes: dict[str, tuple[dict[str, Any], dict[str, Any], int]] = {  # The generator, the discriminator, the batch.
         "projected": (
             {"filters": 16 * wide, "lr": 0.002 / wide},
@@ -110,8 +113,8 @@ def _networks(config: Config, size: Size, crop: tuple[int, int]) -> dict[str, An
             8 if wide > 1 or min(crop) <= 64 else 4,
         ),
         "painter": (
-            {"filters": 16 * wide, "lr": 0.002 / wide},
-            {"filters": 32 * wide, "lr": 0.002 / wide},
+            {"filters": 16 * wide, "lr": 0.002 / wide, "stages": stages},
+            {"filters": 32 * wide, "lr": 0.002 / wide, "stages": stages},
             8 if wide > 1 else 2,
         ),
         "pix2pix": (

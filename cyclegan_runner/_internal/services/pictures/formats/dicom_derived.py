@@ -86,7 +86,9 @@ def _mend(holder: Dataset, element: Any) -> None:
 
 def _set_grey(result: Dataset, values: np.ndarray, target: Intensity) -> None:
     kind, (low, high) = result.SOPClassUID, target.limits
-    values, slope, intercept = _stored(values, low, high + 3 * (high - low) * target.open_ended, kind)  # With room above.
+    values, slope, intercept = _stored(
+        values, low, high + 3 * (high - low) * target.open_ended, kind
+    )  # With room above.
     result.set_pixel_data(values, "MONOCHROME2", 8 * values.itemsize)
     units = "HU" if result.Modality == "CT" else target.meaning.get("units", "US")  # US is "unspecified".
     rescale = item(RescaleSlope=decimal(slope), RescaleIntercept=decimal(intercept), RescaleType=units)
