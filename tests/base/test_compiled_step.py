@@ -20,7 +20,7 @@ METHODS = {
     "fastcut": ["model.generator.optimizer=rmsprop", "trainer.average=swa", "trainer.label_smoothing=true"],
     "pix2pix": [*PAIRS, "model.generator.blocks=3", "model.generator.optimizer=adamw", "trainer.dis_steps=2"],
     "projected": [*MASKED, "dataset.channels=4"],
-    "painter": MASKED,
+    "painter": [*MASKED, "dataset.image_size=32"],
 }
 QUICK = [
     ("cyclegan", "mixed_float16", True),
