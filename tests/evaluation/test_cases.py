@@ -49,6 +49,7 @@ def test_the_scores_are_scikit_image_s(shape, seed):
         found = paired_scores(result[..., None], Truth(truth[..., None], region, (-1024, 3071), shape[0] > 1))
     wanted = expected(*map(np.squeeze, (result, truth, region)))
     assert some_of(found, wanted) == pytest.approx(wanted, rel=1e-5)
+    assert found["l1"] == pytest.approx(wanted["mae"] / 4095, rel=1e-5)
 
 
 def test_the_baseline_is_the_best_constant_or_the_input():

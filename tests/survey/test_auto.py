@@ -115,7 +115,8 @@ def test_a_folder_of_scans_is_enough(capsys):
     np.testing.assert_array_equal(cr.load(run)("scans/p0_MR.nii.gz")[..., 0], np.asarray(result.dataobj).T)
 
     scores = cr.evaluate(run)["a2b"]
-    assert {"epoch", "mae", "baseline_mae", "psnr", "ssim"} < scores.keys() and "kid_dinov2" not in scores
+    paired = {"mae", "l1", "psnr", "ssim", "correlation"}
+    assert scores.keys() == {"epoch", "cases", *paired, *(f"baseline_{name}" for name in paired)}
     assert (run.config.model.structure, run.config.dataset.neighbours, run.config.evaluation.metric) == (
         "regression",
         1,
