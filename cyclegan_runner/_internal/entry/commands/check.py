@@ -29,7 +29,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.results.tracking.tracker import services_of
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, flat
+from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
@@ -45,6 +45,7 @@ from cyclegan_runner._internal.services.notify.bot_api import recent_chats
 from cyclegan_runner._internal.services.notify.channels import channels, log_channels, notify
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
+from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, named_by
 from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
 from cyclegan_runner.base.base_data_loader import BaseDataLoader

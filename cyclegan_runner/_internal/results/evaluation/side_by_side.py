@@ -10,7 +10,7 @@ from cyclegan_runner._internal.results.comparison.results import Result
 from cyclegan_runner._internal.results.evaluation.saved_models import shown_columns
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
 from cyclegan_runner._internal.services.pictures.tiles import padded
-from cyclegan_runner._internal.services.pictures.view import middle_slice
+from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.services.runs.find_model import Source, find_models
 from cyclegan_runner.utils.errors import UsageError
 
@@ -77,5 +77,5 @@ def _translated(source: Source, direction: str, images: np.ndarray) -> tuple[int
 
 
 def _strip(images: np.ndarray) -> Image.Image:
-    pixels = as_rgb8(np.stack(list(map(middle_slice, images))))
+    pixels = as_rgb8(flat(images))
     return Image.fromarray(np.hstack(list(np.pad(pixels, [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255))))

@@ -13,7 +13,8 @@ from cyclegan_runner._internal.results.evaluation.case_scorer import generators_
 from cyclegan_runner._internal.results.evaluation.held_out import images_to_show
 from cyclegan_runner._internal.results.inference.generator import Generator
 from cyclegan_runner._internal.running.callbacks.planes import three_planes
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, flat, sheet_columns, with_differences
+from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_columns, with_differences
+from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import epoch_is_due
 from cyclegan_runner.base.base_trainer import BaseTrainer

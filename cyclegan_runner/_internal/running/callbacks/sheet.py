@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
-from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner.utils.schema import Config
 
 _SHEET_WIDTH = 1024
@@ -38,11 +37,6 @@ def signed_colours(errors: np.ndarray) -> np.ndarray:
     """RGB in −1…1: black for 0, orange for 1 and blue for −1. Of several channels, the worst counts."""
     worst = np.take_along_axis(errors, np.abs(errors).argmax(axis=-1, keepdims=True), axis=-1).clip(-1, 1)
     return np.asarray(2 * np.abs(worst) * np.where(worst > 0, [1, 0.55, 0.1], [0.2, 0.6, 1]) - 1, np.float32)
-
-
-def flat(images: np.ndarray) -> np.ndarray:
-    """Of slabs, their middle slices."""
-    return np.stack(list(map(middle_slice, images)))
 
 
 def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:

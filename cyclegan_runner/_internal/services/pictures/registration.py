@@ -87,10 +87,10 @@ def _improved(flow: np.ndarray, target: np.ndarray, found: np.ndarray) -> np.nda
     structure = np.einsum("ic...,jc...->ij...", trusted, slopes)
     pull = np.einsum("ic...,c...->i...", trusted, target - found) + np.einsum("ij...,j...->i...", structure, flow)
     stiffness = _STIFFNESS * np.trace(structure).mean() / 3 + 1e-9
-    matrix = np.moveaxis(_smoothed(structure, _WINDOW), (0, 1), (3, 4)) + (1 + _PULL_TO_REST) * stiffness * np.eye(
+    matrix = np.moveaxis(_smoothed(structure), (0, 1), (3, 4)) + (1 + _PULL_TO_REST) * stiffness * np.eye(
         3, dtype=np.float32
     )
-    vector = np.moveaxis(_smoothed(pull + stiffness * flow, _WINDOW), 0, 3)
+    vector = np.moveaxis(_smoothed(pull + stiffness * flow), 0, 3)
     solved = np.linalg.solve(matrix, vector[..., None])
     return np.moveaxis(solved[..., 0], 3, 0)
 
@@ -115,8 +115,8 @@ def _mapped(picture: np.ndarray, examples: np.ndarray, partners: np.ndarray) -> 
     return np.asarray(np.interp(picture, centres, means), np.float32)
 
 
-def _smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
-    return np.asarray(ndimage.gaussian_filter(values, sigma, axes=(-3, -2, -1), mode="nearest", truncate=2.5))
+def _smoothed(values: np.ndarray) -> np.ndarray:
+    return np.asarray(ndimage.gaussian_filter(values, _WINDOW, axes=(-3, -2, -1), mode="nearest", truncate=2.5))
 
 
 def _sampled(volume: np.ndarray, places: np.ndarray, order: int = 1) -> np.ndarray:

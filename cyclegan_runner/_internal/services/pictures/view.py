@@ -82,6 +82,11 @@ def middle_slice(sample: np.ndarray) -> np.ndarray:
     return sample[len(sample) // 2] if sample.ndim == 4 else sample
 
 
+def flat(images: np.ndarray) -> np.ndarray:
+    """Of slabs, their middle slices."""
+    return np.stack(list(map(middle_slice, images)))
+
+
 def cover_factor(shape: Shape, patch: Shape) -> float:
     """The factor at which a picture of this shape just covers the patch. A 2-D patch is compared with the slices."""
     return max(wanted / found for wanted, found in zip(patch, shape[-len(patch) :], strict=True))

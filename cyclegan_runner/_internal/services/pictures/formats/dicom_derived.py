@@ -86,9 +86,8 @@ def _mend(holder: Dataset, element: Any) -> None:
 
 def _set_grey(result: Dataset, values: np.ndarray, target: Intensity) -> None:
     kind, (low, high) = result.SOPClassUID, target.limits
-    values, slope, intercept = _stored(
-        values, low, high + 3 * (high - low) * target.open_ended, kind
-    )  # With room above.
+    highest = high + 3 * (high - low) if target.open_ended else high  # Room for the values above the range.
+    values, slope, intercept = _stored(values, low, highest, kind)
     result.set_pixel_data(values, "MONOCHROME2", 8 * values.itemsize)
     units = "HU" if result.Modality == "CT" else target.meaning.get("units", "US")  # US is "unspecified".
     rescale = item(RescaleSlope=decimal(slope), RescaleIntercept=decimal(intercept), RescaleType=units)
