@@ -11,6 +11,7 @@ import tensorflow as tf
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.cluster.programs import run_as_programs
 from cyclegan_runner._internal.services.rewrites.adam import FusedAdam
+from cyclegan_runner._internal.services.rewrites.muon import ConvMuon
 from cyclegan_runner._internal.services.rewrites.rewrite import all_layers
 from cyclegan_runner._internal.services.rewrites.variables import FollowsUpdates, written_in_this_graph
 from cyclegan_runner._internal.services.step.update import collected_stats
@@ -129,11 +130,11 @@ def _build_optimizer(group: str, settings: OptimizerConfig) -> keras.Optimizer:
         if inspect.isclass(kind) and "learning_rate" in inspect.signature(kind.__init__).parameters
     }
     known.pop("optimizer", None)
-    known["adam"] = FusedAdam
+    known |= {"adam": FusedAdam, "conv_muon": ConvMuon}
     if name not in known:
         raise UsageError(
             f"the {group} optimizer is {settings.optimizer!r}.{did_you_mean(name, known)} "
-            f"Keras has {', '.join(sorted(known))}."
+            f"There are {', '.join(sorted(known))}."
         )
     takes, betas = inspect.signature(known[name].__init__).parameters, {}
     if "beta_1" in takes:

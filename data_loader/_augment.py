@@ -31,8 +31,10 @@ def random_crops(
         image = _turned(_cut(picture, shape, region, intensity), flips, *turns)
         if name not in intensities:
             crops[name] = image / 2 + 0.5
+        elif intensity.is_labels or (name == "b" and "a" in pictures and settings.range_choice("b")):
+            crops[name] = image  # A measured truth stays the same, however bright its input is.
         else:
-            crops[name] = image if intensity.is_labels else _jittered(image, contrast, brightness, intensity)
+            crops[name] = _jittered(image, contrast, brightness, intensity)
     return crops
 
 

@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cyclegan_runner._internal.services.pictures.body import is_scan
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.reader import Readable
 from cyclegan_runner._internal.services.pictures.regridded import on_own_grid
-from cyclegan_runner.data_loader._items import Pictures
-from cyclegan_runner.data_loader._pairs import LOSS_MASK, Pairs
+from cyclegan_runner.data_loader._pairs import Pairs
 
 
 @dataclass(frozen=True)
@@ -65,20 +63,11 @@ class Cases:
     def _read(self, item: int, name: str, source: str, target: str) -> Case:
         planes = list(self._pairs.read_whole(item))
         given, truth = (np.stack([plane[domain].values for plane in planes]) for domain in (source, target))
-        region, first = np.stack(list(map(self._region, planes))), planes[0][source]
+        region = np.stack([self._pairs.regions.of_scores(plane, self._has_inputs) for plane in planes])
+        first = planes[0][source]
         if not self._pairs.is_stack(self._pairs.locate(item)[0]):
             return Case(name, first.grid, given, truth, region, first)
         case = Case(name, first.reader.grid, given, truth, region, first.reader)
         if source == "b" or (whole := on_own_grid(first.reader)) is first.reader:
             return case
         return replace(case, source=whole, shared=whole.grid.region_of(case.grid).slices)
-
-    def _region(self, pictures: Pictures) -> np.ndarray:
-        if LOSS_MASK in pictures:
-            return np.asarray(pictures[LOSS_MASK].values[..., 0] > 0)
-        if not is_scan(pictures["b"].reader):
-            return np.ones(pictures["b"].values.shape[:2], bool)
-        if not self._has_inputs:
-            return self._pairs.body(pictures, "b")
-        body = self._pairs.body(pictures, "a")
-        return body & self._pairs.body(pictures, "b") if self._pairs.show_the_same_body(pictures) else body

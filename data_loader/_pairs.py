@@ -1,8 +1,7 @@
-"""Pairs: where their halves are, how they are brought in line, and where their loss counts."""
+"""Pairs: finds their halves, and reads them together."""
 
 import contextlib
 import copy
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,25 +10,21 @@ from typing import Self
 import numpy as np
 
 from cyclegan_runner._internal.services.folders.patterns import NamePatterns
-from cyclegan_runner._internal.services.pictures.body import are_the_same_body, body_of, is_scan
 from cyclegan_runner._internal.services.pictures.cache import Cache
-from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.reader import Picture
-from cyclegan_runner._internal.services.pictures.registration import register
 from cyclegan_runner._internal.services.pictures.regridded import on_own_grid
+from cyclegan_runner.data_loader._aligner import Aligner
 from cyclegan_runner.data_loader._files import Files
 from cyclegan_runner.data_loader._items import Pictures
 from cyclegan_runner.data_loader._layout import Location, dataset_root
 from cyclegan_runner.data_loader._masks import find_masks
 from cyclegan_runner.data_loader._partners import bring_to_one_grid
-from cyclegan_runner.data_loader._settings import intensity_of
+from cyclegan_runner.data_loader._regions import LOSS_MASK, Regions
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
-
-LOSS_MASK = "mask_loss"
-_FLOWS_MEGABYTES = 500
 
 
 class Pairs(Source):
@@ -43,15 +38,15 @@ class Pairs(Source):
         masks_loss: bool = False,
     ) -> None:
         """With `masks_loss`, each item has a mask of where a loss should count. `dataset.regions` implies it."""
-        self._aligns, self._flows = is_training and aligns, Cache(_FLOWS_MEGABYTES)
+        self._aligner = Aligner(settings) if is_training and aligns else None
         self._masks_loss = is_training and (masks_loss or bool(settings.regions))
-        self._share_a_body: dict[Path, bool] = {}
+        self.regions = Regions(settings)
         super().__init__(settings, locations, cache, is_training)
 
     def for_scores(self, regions: str | None) -> Self:
         """The same items for `read_whole`: not aligned, at full size, and with these regions as their masks."""
         other = copy.copy(self)
-        other._aligns = other._masks_loss = False  # noqa: SLF001
+        other._aligner, other._masks_loss = None, False  # noqa: SLF001
         other.files = {domain: self.files[domain].subset(range(self.file_count)) for domain in "ab"}
         for files in other.files.values():
             files.reading = replace(files.reading, must_cover=None)
@@ -76,19 +71,6 @@ class Pairs(Source):
         planes = range(self.files["a"].reader(file).plane_count) if self.is_stack(file) else one
         return map(self._finished, self._planes(file, planes))
 
-    def body(self, pictures: Pictures, domain: str) -> np.ndarray:
-        return body_of(pictures[domain], intensity_of(self.settings, domain))
-
-    def show_the_same_body(self, pictures: Pictures) -> bool:
-        """A volume's middle slice decides for all, since at its ends one scan may reach further than the other."""
-        lead = pictures["a"].reader
-        if lead.plane_count == 1 or "ab" in self.folders:
-            return are_the_same_body(self.body(pictures, "a"), self.body(pictures, "b"))
-        if lead.path not in self._share_a_body:
-            middle = {domain: pictures[domain].reader.picture(lead.middle()[0]) for domain in "ab"}
-            self._share_a_body[lead.path] = are_the_same_body(self.body(middle, "a"), self.body(middle, "b"))
-        return self._share_a_body[lead.path]
-
     def _find_masks(self) -> dict[str, Files]:
         return super()._find_masks() | self._find_regions(self.settings.regions)
 
@@ -106,56 +88,30 @@ class Pairs(Source):
         return super()._planes(file, planes)
 
     def _planes(self, file: int, planes: Sequence[int]) -> Iterator[Pictures]:
-        if not self._aligns:
+        if not self._aligner:
             return self._halves(file, planes)
         lead, name = self.files["a"].reader(file), self.files["a"].names[file]
         if len(lead.grid.shape) < 3:
             flat = zip(planes, self._halves(file, planes), strict=True)
-            return (next(self._in_line([pictures], [0], (1, 1, 1), (name, plane))) for plane, pictures in flat)
+            return (self._aligner.flat(pictures, (name, plane)) for plane, pictures in flat)
         aligned: dict[int, Pictures] = {}  # A file may interleave the slices of its time points.
         for frame, numbers in enumerate(lead.plane_numbers.tolist()):
             if wanted := [z for z, number in enumerate(numbers) if number in planes]:
-                slices = self._in_line(list(self._halves(file, numbers)), wanted, lead.grid.spacing, (name, frame))
+                halves = list(self._halves(file, numbers))
+                slices = self._aligner.volume(halves, wanted, lead.grid.spacing, (name, frame))
                 aligned |= {numbers[z]: pictures for z, pictures in zip(wanted, slices, strict=True)}
         return (aligned[plane] for plane in planes)
 
     def _window(self, file: int, rng: np.random.Generator) -> Pictures:
         pictures = super()._window(file, rng)
-        return next(self._in_line([pictures], [0], (1, 1, 1), None)) if self._aligns else pictures
-
-    def _in_line(
-        self, slices: list[Pictures], wanted: list[int], spacing: tuple[float, ...], key: tuple[str, int] | None
-    ) -> Iterator[Pictures]:
-        """The `wanted` slices, with the target moved onto the input. The flow is kept under `key`."""
-
-        @functools.cache
-        def volume(domain: str) -> np.ndarray:
-            values, settings = np.stack([each[domain].values for each in slices]), self.settings
-            return intensity_of(settings, domain).clipped(values) if settings.range_of(domain) else values
-
-        flow = self._flows.get(key) or register(volume("a"), volume("b"), spacing)
-        if key:
-            self._flows.put(key, flow, flow.shifts.nbytes)
-        for z, values in zip(wanted, flow.moved(volume("b"), wanted, self._is_labels("b")), strict=True):
-            yield slices[z] | {"b": replace(slices[z]["b"], values=cast(values, slices[z]["b"].dtype))}
+        return self._aligner.flat(pictures) if self._aligner else pictures
 
     def _finished(self, pictures: Pictures) -> Pictures:
         pictures = super()._finished(pictures)
         if not self._masks_loss:
             return pictures
-        counts = self._where_loss_counts(pictures)[..., None] * np.uint8(255)
+        counts = self.regions.of_loss(pictures)[..., None] * np.uint8(255)
         return pictures | {LOSS_MASK: replace(pictures["a"], values=counts)}
-
-    def _where_loss_counts(self, pictures: Pictures) -> np.ndarray:
-        """Air in both scans always counts, or a result would have none. Where only one shows the body, nothing does."""
-        a, region = pictures["a"], pictures.get(LOSS_MASK)
-        marked = region.values[..., 0] > 0 if region else np.ones(a.values.shape[:2], bool)
-        if not is_scan(a.reader) or a.values.shape[:2] != pictures["b"].values.shape[:2]:
-            return marked
-        one, other = self.body(pictures, "a"), self.body(pictures, "b")
-        if region:
-            return np.asarray(marked | ~(one | other))
-        return np.asarray(one == other) if self.show_the_same_body(pictures) else marked
 
 
 class MatchedFolders(Pairs):

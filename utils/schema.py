@@ -272,7 +272,7 @@ class OptimizerConfig(Section):
     """The settings of one optimizer."""
 
     optimizer: str = "adam"
-    """Any Keras optimizer, by name."""
+    """Any Keras optimizer, by name; or `conv_muon`, which is Muon for wide kernels and Adam for the rest."""
     lr: Amount = 0.0002
     """The learning rate, before the schedule."""
     beta1: Fraction = 0.5

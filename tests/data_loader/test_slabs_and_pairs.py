@@ -178,3 +178,10 @@ def test_a_few_pairs_are_found_and_never_held_out_ones():
     sample = mixed.sample(0)
     assert sample.keys() == {"a", "b", "pair_a", "pair_b"}
     np.testing.assert_array_equal(sample["pair_a"] < -0.9, sample["pair_b"] < -0.8)
+
+
+def test_jitter_changes_an_input_and_never_its_measured_truth():
+    write_pairs()
+    plain, jittered = (loader(*REGRESSION, f"dataset.data_loader.random_brightness={on}") for on in ("false", "true"))
+    assert not np.array_equal(plain.sample(0)["a"], jittered.sample(0)["a"])
+    np.testing.assert_array_equal(plain.sample(0)["b"], jittered.sample(0)["b"])

@@ -102,3 +102,15 @@ def test_a_large_volume_takes_under_4_gb():
     np.testing.assert_array_equal(
         *(sign * nibabel.load(f"{at}large.nii").dataobj[..., 599] for sign, at in [(1, ""), (-1, "out/")])
     )
+
+
+def test_a_model_that_has_seen_flips_gives_a_flipped_volume_the_flipped_result():
+    slab = keras.Input((None, None, None, 1))
+    lopsided = keras.Model(slab, keras.layers.Conv3D(1, 3, padding="same")(slab))
+    write_nifti("given.nii", volume := noise((16, 16, 8), "int16", -900, 900))
+    write_nifti("flipped.nii", volume[::-1, ::-1])
+    for averages in (True, False):
+        card = {"source": CT, "target": CT, "crop": (8, 8), "slab": {"depth": 4}, "averages_flips": averages}
+        save_model(lopsided, Card.parse(card), Path("model.keras"))
+        given, flipped = map(cr.load("model.keras"), ("given.nii", "flipped.nii"))
+        assert (np.abs(given - flipped[:, ::-1, ::-1]).max() <= 1) == averages

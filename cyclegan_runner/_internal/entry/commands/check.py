@@ -85,7 +85,7 @@ def _check(flags: argparse.Namespace, warnings: "_WarningCount") -> int:
     apply_data_arguments(flags)
     given = process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu)
     try:
-        request, survey = surveyed(request_of(given))
+        request, survey = surveyed(request_of(given), thorough=True)
         undecided = None
     except UsageError as error:  # The checks that need no data can still be made.
         request, survey, undecided = request_of(given), None, error

@@ -28,6 +28,8 @@ class Method:
     takes_slabs: bool = False
     """It works in 2.5-D and 3-D."""
     is_adversarial: bool = True
+    predicts_values: bool = False
+    """Its results are read as measurements. So its loss is masked, and its targets' brightest spots are kept."""
     parallel_passes: int = 1
     """How many passes of its step are independent, so that a CPU can run them side by side."""
     uses_frozen_features: bool = False
@@ -112,6 +114,7 @@ _CUT_NETWORKS: Tree = {
 # Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck the decoder.
 _PAINTER_NETWORKS = {"model": "painter", "stages": 4, "lr": 0.002, "beta1": 0, "beta2": 0.99}
 _PAINTER_PRICES = {"pixel_weight": 0.4, "feature_weight": 0}
+_REGRESSION_OPTIMIZER = {"optimizer": "conv_muon", "lr": 0.001, "beta1": 0.9, "beta2": 0.99}
 METHODS = {
     "cyclegan": Method(
         "models.cyclegan:CycleGan",
@@ -154,12 +157,13 @@ METHODS = {
         "trainers.regression_trainer:RegressionTrainer",
         defaults={
             "dataset": {"data_loader": {"type": "paired"}},
-            "model": {"generator": {"model": "plain_unet", "lr": 0.001, "beta1": 0.9, "beta2": 0.99}},
+            "model": {"generator": {"model": "plain_unet", **_REGRESSION_OPTIMIZER}},
             "trainer": {"batch_size": 8},
         },
         needs_pairs=True,
         takes_slabs=True,
         is_adversarial=False,
+        predicts_values=True,
     ),
     "projected": Method(
         "models.projected:Projected",

@@ -24,7 +24,7 @@ from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.steady import Steadier
 from cyclegan_runner._internal.results.inference.tiling import Tiler
-from cyclegan_runner._internal.results.inference.windows import Windows
+from cyclegan_runner._internal.results.inference.windows import Windows, averaged_over_flips
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, colour_maps
@@ -91,7 +91,8 @@ class Generator:
         self._windows = None
         if view.depth and view.patch:
             is_batched = takes_any_batch(network, training=False)
-            self._windows = Windows(network, self._one_size, (view.depth, *view.patch), is_batched)
+            run = averaged_over_flips(self._one_size) if saved.card.averages_flips else self._one_size
+            self._windows = Windows(network, run, (view.depth, *view.patch), is_batched)
         self._half, self._most_fast_sizes = half, 0 if repeatable else _MAX_FAST_SIZES
         self._pixels_by_size: Counter[Shape] = Counter()
         self._fast_sizes: set[Shape] = set()

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from cyclegan_runner._internal.running.callbacks.sheet import signed_colours
-from cyclegan_runner._internal.services.pictures.grid import Region
-from cyclegan_runner._internal.services.pictures.resampling import resample
+from cyclegan_runner._internal.services.pictures.resampling import in_square
 from cyclegan_runner.data_loader._internal import Case
 
 _SIDE = 300
@@ -46,12 +45,8 @@ def _window(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fitted(plane: np.ndarray, case: Case, axis: int) -> np.ndarray:
-    """In the middle of a black square. All planes have one scale in mm, and the head is at the top."""
+    """All planes have one scale in mm, and the head is at the top."""
     if axis and case.grid.is_placed and case.grid.affine[2, 0] > 0:
         plane = plane[::-1]
     extent = np.multiply(case.grid.shape, case.grid.spacing)
-    shape = np.maximum(1, np.round(_SIDE * np.delete(extent, axis) / extent.max())).astype(int)
-    square = np.full((_SIDE, _SIDE, plane.shape[2]), -1, np.float32)
-    place = Region.of(shape.tolist(), ((_SIDE - shape) // 2).tolist())
-    square[place.slices] = resample(plane, Region.of(plane.shape[:2]), place.shape)
-    return square
+    return in_square(plane, np.delete(extent, axis) / extent.max(), _SIDE)

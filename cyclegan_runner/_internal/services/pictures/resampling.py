@@ -38,6 +38,15 @@ def resample(values: np.ndarray, region: Region, shape: Shape, nearest: bool = F
     return np.stack([resized(values[..., channel].astype(np.float32)) for channel in range(values.shape[2])], axis=2)
 
 
+def in_square(plane: np.ndarray, shares: np.ndarray, side: int) -> np.ndarray:
+    """A plane in −1…1, in the middle of a black square. `shares` say how much of its height and width it fills."""
+    shape = np.maximum(1, np.round(side * shares)).astype(int)
+    square = np.full((side, side, plane.shape[2]), -1, np.float32)
+    place = Region.of(shape.tolist(), ((side - shape) // 2).tolist())
+    square[place.slices] = resample(plane, Region.of(plane.shape[:2]), place.shape)
+    return square
+
+
 def pixels_needed(stored: Grid, on: Grid) -> Region:
     """The pixels of `stored` that resampling to the grid `on` looks at."""
     region = stored.region_of(on)

@@ -64,6 +64,10 @@ class Card:
         """The patterns that the names of the input's training files had, if `dataset.match` chose them."""
         return list(self.from_loader.get("match", ()))
 
+    @property
+    def averages_flips(self) -> bool:
+        return bool(self.from_loader.get("averages_flips"))
+
     def keeps_detail(self, source: "Intensity", target: "Intensity", network: str) -> bool:
         """Whether an input's fine detail belongs in its result.
 

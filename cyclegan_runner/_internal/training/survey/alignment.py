@@ -7,10 +7,9 @@ import numpy as np
 
 from cyclegan_runner._internal.services.pictures.body import body_of
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner._internal.services.pictures.registration import register
-from cyclegan_runner._internal.services.pictures.resampling import resample
+from cyclegan_runner._internal.services.pictures.resampling import in_square
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner._internal.training.survey.pairing import some_pairs
@@ -37,8 +36,18 @@ class Misalignment:
         return f"The pairs are about {self.mm:.1f} mm out of line"
 
 
-def choose_alignment(choices: Choices, a: Domain, b: Domain) -> Misalignment | None:
-    settings = choices.config.dataset
+def choose_alignment(choices: Choices, a: Domain, b: Domain, always: bool) -> Misalignment | None:
+    """Measuring takes seconds. So unless `always`, it is left out if the user has set `model.align`."""
+    is_open = choices.is_open("model.align")
+    found = _mean_misalignment(a, b, choices.config.dataset) if always or is_open else None
+    if found and found.matters and is_open and choices.config.exp.auto:
+        choices.choose(str(found), {"model.align": True})
+    elif found:
+        choices.note(str(found))
+    return found
+
+
+def _mean_misalignment(a: Domain, b: Domain, settings: DatasetConfig) -> Misalignment | None:
     if settings.data_loader.type != "paired" or not a.is_scans or settings.labels:
         return None
     found = []
@@ -50,12 +59,7 @@ def choose_alignment(choices: Choices, a: Domain, b: Domain) -> Misalignment | N
         return None
     overlays = {label: np.concatenate([each.overlays[label] for each in found]) for label in found[0].overlays}
     mm, pixels = np.mean([(each.mm, each.pixels) for each in found], axis=0).tolist()
-    mean = Misalignment(mm, pixels, overlays)
-    if mean.matters and choices.config.exp.auto and choices.is_open("model.align"):
-        choices.choose(str(mean), {"model.align": True})
-    else:
-        choices.note(str(mean))
-    return mean
+    return Misalignment(mm, pixels, overlays)
 
 
 def _measure(one: Reader, other: Reader, settings: DatasetConfig) -> Misalignment | None:
@@ -86,7 +90,4 @@ def _overlay(one: np.ndarray, other: np.ndarray, spacing: tuple[float, ...]) -> 
     green, magenta = (each.mean(axis=2) - each.mean(axis=2).min() for each in (one, other))
     green, magenta = (each / (each + each.mean() + 1e-6) * 1.3 for each in (green, magenta))
     extent = np.multiply(green.shape, spacing)
-    shape = tuple(np.maximum(1, np.round(_SIDE * extent / extent.max())).astype(int).tolist())
-    square = np.zeros((_SIDE, _SIDE, 3), np.float32)
-    square[Region.of(shape).slices] = resample(np.dstack([magenta, green, magenta]), Region.of(green.shape), shape)
-    return 2 * square - 1
+    return in_square(2 * np.dstack([magenta, green, magenta]) - 1, extent / extent.max(), _SIDE)

@@ -10,7 +10,7 @@ from cyclegan_runner._internal.training.survey.scale import typical_pixel, typic
 
 _THICK = 3  # Slices that are this many pixels apart have little in common with those further away.
 _SIDE_IN_3D, _FEWEST_SLICES_IN_3D = 96, 16
-_BATCH_PIXELS = 4 * 32 * 32
+_BATCH_PIXELS = 8 * 32 * 32
 
 
 def choose_patch(choices: Choices, a: Domain, b: Domain, side: int, affords_3d: bool) -> None:

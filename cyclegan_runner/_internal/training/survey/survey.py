@@ -58,13 +58,13 @@ class Survey:
         return stamped({"found": self.found, "chosen": choices, "held_out": held_out})
 
 
-def surveyed(request: Request) -> tuple[Request, Survey | None]:
-    """The request with what the survey has chosen."""
-    chosen, found = survey(request.settings, request.config, request.cpu)
+def surveyed(request: Request, thorough: bool = False) -> tuple[Request, Survey | None]:
+    """The request with what the survey has chosen. `thorough` also measures what no choice depends on."""
+    chosen, found = survey(request.settings, request.config, request.cpu, thorough)
     return request.with_choices(chosen), found
 
 
-def survey(settings: Tree, config: Config, cpu: bool = False) -> tuple[Tree, Survey | None]:
+def survey(settings: Tree, config: Config, cpu: bool = False, thorough: bool = False) -> tuple[Tree, Survey | None]:
     """Values for the keys that `settings` leave open. A plugin's loader reads its own files, and gets no survey."""
     if is_plugin(config.dataset.data_loader.type):
         if config.exp.auto:
@@ -90,7 +90,7 @@ def survey(settings: Tree, config: Config, cpu: bool = False) -> tuple[Tree, Sur
             choose_method(choices, a, b)
             size = choose_size(choices, a, b, cpu)
         choose_scale(choices, a, b)
-        misalignment = choose_alignment(choices, a, b)
+        misalignment = choose_alignment(choices, a, b, thorough)
         has_held_out = _hold_out_cases(choices, a, b)
         if size:
             choose_length(choices, size, a, b)
