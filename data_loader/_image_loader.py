@@ -30,6 +30,7 @@ from cyclegan_runner.data_loader._profile import profile, unequal_margins
 from cyclegan_runner.data_loader._settings import view_of
 from cyclegan_runner.data_loader._source import Source
 from cyclegan_runner.data_loader._splits import Record, Sources, Splits
+from cyclegan_runner.data_loader._summary import summarise
 from cyclegan_runner.utils.schema import Config, DatasetConfig, ModelConfig
 
 _ANY_MODEL = ModelConfig()
@@ -42,6 +43,7 @@ class ImageLoader(BaseDataLoader):
         super().__init__(config)
         self._splits = self._split_files(config.dataset, config.model)
         self._profiles = {domain: profile(source, domain) for key, source in self._train.items() for domain in key}
+        self._summary = functools.cache(self._summarise)
         are_pictures = are_both_pictures(*(each.intensity for each in self._profiles.values()))
         self._keeps_detail = (
             are_pictures and not config.dataset.depth and (not self.paired or self._pairs_share_their_detail())
@@ -149,16 +151,22 @@ class ImageLoader(BaseDataLoader):
         return hashlib.sha256("".join(source.fingerprint() for source in self._train.values()).encode()).hexdigest()
 
     def model_card(self, export: str) -> dict[str, Any]:
-        """The crop, scale and pixel formats that `translate` needs to use a generator as it was trained."""
+        """What `translate` needs: the crop, the scale, the pixel formats, and what the inputs were like."""
         if export not in ("a2b", "b2a"):
             return {}
         source, target = (self._profiles[domain] for domain in export.split("2"))
         settings = self.config.dataset
-        files = next(each.files[export[0]] for each in self._train.values() if export[0] in each.files)
+        files = self._source_of(export[0]).files[export[0]]
         match = {"match": files.patterns.patterns} if files.patterns else {}
         reading = {"pages": settings.pages, "slice_axis": settings.slice_axis, "calibrate": settings.calibrate}
         own = {"direction": export, "reading": reading, "keeps_detail": self._keeps_detail, **match}
-        return own | describe_data(source.view, source.intensity, target.intensity)
+        return own | describe_data(source.view, source.intensity, target.intensity) | self._summary(export[0])
+
+    def _source_of(self, domain: str) -> Source:
+        return next(source for source in self._train.values() if domain in source.files)
+
+    def _summarise(self, domain: str) -> dict[str, Any]:
+        return summarise(self._source_of(domain), domain, self._profiles[domain].intensity)
 
 
 class _Column(Sequence[np.ndarray]):

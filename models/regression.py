@@ -1,7 +1,12 @@
 """Plain regression: paired images, one network, and no discriminator. It aims to be right, and not to look real."""
 
+from dataclasses import replace
+
+from keras import ops
+
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._uncertainty import hiding_second_half, surprise, with_expected_error
 from cyclegan_runner.models.translator import Parts, Translator, paired_l1
 from cyclegan_runner.utils.schema import Config
 
@@ -9,19 +14,30 @@ __all__ = ["Regression"]
 
 
 class Regression(Translator):
-    """One generator from A to B, which learns the median of what the target could be."""
+    """One generator from A to B, which learns the median of what the target could be, and how far off that will be."""
 
     def __init__(self, config: Config, parts: Parts) -> None:
-        super().__init__(config, parts)
+        self._weight = config.model.generator.uncertainty_weight
+        doubled = replace(parts, generator=lambda a, b: hiding_second_half(parts.generator(a, 2 * b)))
+        super().__init__(config, doubled if self._weight else parts)
         del self.optimizer_groups["discriminator"]
         self.a2b = self.add_generator("a2b")
+        self._with_error = self.runnable(with_expected_error(self.networks["a2b"])) if self._weight else None
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """The L1 distance to the true image, where the batch's `mask_loss` says that it counts."""
-        fake_b = self.a2b(batch["a"])
+        fake_b, expected = self._translate(batch["a"])
         losses = {"l1": paired_l1(fake_b, batch)}  # ‖m ⊙ (y − G(x))‖₁
+        if expected is not None:
+            surprises = batch.get("mask_loss", 1) * surprise(fake_b - batch["b"], expected)
+            losses["uncertainty"] = self._weight * ops.mean(surprises)
         return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((batch["a"], fake_b)), None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
-        """An input, its translation, and the true image."""
-        return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "true B": batch["b"]}
+        """An input, its translation, the true image, and the expected error."""
+        fake_b, expected = self._translate(batch["a"])
+        rows = {"A": batch["a"], "A to B": fake_b, "true B": batch["b"]}
+        return rows if expected is None else rows | {"uncertainty": 2 * ops.max(expected, -1, keepdims=True) - 1}
+
+    def _translate(self, a: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self._with_error(a) if self._with_error else (self.a2b(a), None)

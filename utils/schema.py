@@ -331,6 +331,8 @@ class GeneratorConfig(NetworkConfig):
     """Painter: the price of an open gate. Lower changes more of the picture."""
     brush: Literal["bold", "soft"] = "bold"
     """Painter: learnt upsampling and a gate that shuts fully; or a smaller, smooth decoder and a gate that fades."""
+    uncertainty_weight: Amount = 0
+    """Regression: weight of the loss by which it learns its own error. By default 0.02 with `plain_unet`."""
     keep_weight: Amount = 0
     """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
 

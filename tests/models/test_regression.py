@@ -36,7 +36,7 @@ def test_the_loss_is_masked_and_a_new_network_starts_at_the_target_s_level():
     batch, network = {"a": a, "b": b, "mask_loss": np.float32(mask > 0)}, trainer.model.networks["a2b"]
     losses, _ = trainer.model.generator_losses(batch, Rng(np.zeros((2, 2), np.int32)))
     assert float(losses["l1"]) == pytest.approx(np.abs(network(a) - b)[mask > 0].sum() / mask.size, rel=1e-5)
-    assert np.mean(network(a)) == pytest.approx(2 * (-100 + 1024) / 4095 - 1, abs=0.15)
+    assert np.mean(network(0 * a)) == pytest.approx(2 * (40 + 1024) / 4095 - 1, abs=0.01)
 
 
 def test_a_flat_network_gets_slices_as_channels_and_gives_them_back_in_order():

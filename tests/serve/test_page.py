@@ -117,6 +117,14 @@ def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(wi
         assert_agree(page, run / "checkpoints/epoch-0001", "mine.jpg", "mine_b2a_epoch-0001.jpg", "--direction", "b2a")
         assert page.evaluate("document.documentElement.scrollWidth") <= width and not files_kept()
 
+        page.get_by_label("Show the uncertainty").check()
+        expect(note).to_contain_text("Its uncertainty: white is")
+        translated(run / "checkpoints/epoch-0001", "mine.jpg", "--direction", "b2a", "--uncertainty")
+        [wanted] = Path().glob("*/mine_uncertainty.jpg")
+        assert downloaded(page) == ("mine_b2a_epoch-0001_uncertainty.jpg", wanted.read_bytes())
+        assert shown(page).max() == 255
+        page.get_by_label("Show the uncertainty").uncheck()
+
         shutil.rmtree(run / "checkpoints/epoch-0001")
         upload(page, "mine.jpg", "The checkpoint epoch-0001 is gone")
         page.get_by_label("Checkpoint").select_option("final")

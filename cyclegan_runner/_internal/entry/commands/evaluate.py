@@ -50,6 +50,9 @@ def run(flags: argparse.Namespace) -> None:
         if "cases" in scores:
             _print_cases(direction, scores)
     _print_table({direction: _not_of_cases(scores) for direction, scores in by_direction.items()})
+    if "doubted_ratio" in next(iter(by_direction.values())):
+        print("doubted_ratio: the error in the most uncertain tenth over that in the rest. Higher is better.")
+        print("predicted_ratio: the mean uncertainty over the mean error. 1 is right.")
     if "kid_dinov2" not in next(iter(by_direction.values())):
         return
     print("Lower kid, fd and fid are better; ± is the 95 % confidence interval.")

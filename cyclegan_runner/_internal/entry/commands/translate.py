@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=list(PHOTO_SUFFIXES), help="the format of photos' results (default: each input's own)")
     add("--seconds", nargs=2, type=float, metavar=("FROM", "TO"), help="of each video, translate only this part")
     add("--tile", type=positive, metavar="N", help="work in tiles of N pixels; large images are tiled anyway")
+    add("--uncertainty", action="store_true", help="also write each pixel's expected error, to <stem>_uncertainty")
     add("--cycle", action="store_true", help="also translate back, to <stem>_cycle")
     add(
         "--max-megapixels",
@@ -70,11 +71,15 @@ def run(flags: argparse.Namespace) -> int:
     from cyclegan_runner._internal.results.inference.generator import Generator
     from cyclegan_runner._internal.results.inference.outputs import OutputFolder
     from cyclegan_runner._internal.results.inference.saved import load_model
+    from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 
     models = {"": load_model(source, direction)} | (
         {"_cycle": load_model(way_back, direction[::-1])} if way_back else {}
     )
     chain = {tag: Generator(saved, flags.half) for tag, saved in models.items()}
+    if flags.uncertainty:
+        chain["_uncertainty"] = mapper = UncertaintyMapper(models[""], flags.half)
+        mapper.say_what_it_shows()
     for generator in chain.values() if flags.tile else ():
         generator.refuse_tiles_if_unsuited()
     if patterns := NamePatterns(match) if (match := models[""].card.match) else None:

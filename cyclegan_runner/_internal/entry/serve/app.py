@@ -85,9 +85,10 @@ class Page:
         async with self._one_at_a_time:
             if await request.is_disconnected():  # The visitor has chosen something else meanwhile.
                 return Response(status_code=400)
-            return await run_in_threadpool(self._translate, _safe_name(name), content, direction, checkpoint)
+            chosen = direction, checkpoint, request.query_params.get("uncertainty") == "true"
+            return await run_in_threadpool(self._translate, _safe_name(name), content, *chosen)
 
-    def _translate(self, name: str, content: bytearray, direction: str, checkpoint: str) -> Response:
+    def _translate(self, name: str, content: bytearray, direction: str, checkpoint: str, uncertainty: bool) -> Response:
         try:
             model = self._models.choose(checkpoint, direction)
         except UsageError as error:
@@ -96,15 +97,16 @@ class Page:
             try:
                 (file := Path(folder, "in", name)).parent.mkdir()
                 file.write_bytes(content)
-                result = translate(file, model.saved, Path(folder, "out"))
+                result = translate(file, model.saved, Path(folder, "out"), uncertainty)
                 download = result.file.read_bytes()
             except (ImageError, UsageError, OSError) as error:
                 cause = re.sub(rf"{re.escape(folder)}/\w+/", "", str(error)).rstrip(".")
                 raise HTTPException(422, f"Cannot use {name}: {cause}.") from None
-        label = f"_{direction}_{'-'.join(model.words)}"
+        label = f"_{direction}_{'-'.join(model.words)}{'_uncertainty' * uncertainty}"
         about = {
             "model": ", ".join(model.words),
             "shown": result.shown,
+            "white": result.white,
             "warnings": result.warnings,
             "download": _ENDING.sub(lambda ending: label + ending[0], result.file.name, count=1),
         }

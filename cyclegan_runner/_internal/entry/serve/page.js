@@ -61,7 +61,7 @@ async function update() {
   markSource();
   if (!source) return say(examples.children.length ? "Drop an image, or pick one." : "Drop an image.");
   const { name } = source;
-  const query = new URLSearchParams({ name, direction, checkpoint: checkpoint.value });
+  const query = new URLSearchParams({ name, direction, checkpoint: checkpoint.value, uncertainty: byId("uncertainty").checked });
   say(`Translating ${name}…`);
   try {
     const body = await contentOf(source, signal);
@@ -76,7 +76,8 @@ async function update() {
     byId("pictures").hidden = false;
     byId("warnings").textContent = about.warnings.join("\n");
     const part = about.shown && ` Shown: ${about.shown}. The download has them all.`;
-    say(`${name}: ${arrow(direction)}, ${about.model}.${part}`);
+    const legend = about.white ? ` Its uncertainty: white is ${about.white} or more.` : "";
+    say(`${name}: ${arrow(direction)}, ${about.model}.${legend}${part}`);
   } catch (error) {
     if (!signal.aborted) say(error.message, true);
   }
@@ -126,7 +127,7 @@ upload.querySelector("input").onchange = ({ target }) => {
   target.value = ""; // Or choosing the same file again would be no change.
 };
 byId("clear").onclick = () => choose(undefined);
-checkpoint.onchange = update;
+checkpoint.onchange = byId("uncertainty").onchange = update;
 byId("pictures").querySelector("input").oninput = ({ target }) => byId("slider").style.setProperty("--at", `${target.value}%`);
 
 addEventListener("dragover", (event) => {

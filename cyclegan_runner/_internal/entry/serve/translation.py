@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import tifffile
 from PIL import Image
 
@@ -19,6 +20,7 @@ from cyclegan_runner._internal.results.inference.jobs import plan_jobs
 from cyclegan_runner._internal.results.inference.outputs import OutputFolder
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.table import (
@@ -46,25 +48,32 @@ class Translation:
     shown: str  # Of a volume: which slice the pictures are.
     file: Path
     warnings: list[str]
+    white: float | None  # Of an uncertainty: the error that is shown as white.
 
 
-def translate(file: Path, saved: Saved, out: Path) -> Translation:
-    """Writes the result into the folder `out`. Call it for one file at a time."""
-    generator = Generator(saved)  # A fresh one: after many images a generator switches kernels, and rounds differently.
+def translate(file: Path, saved: Saved, out: Path, uncertainty: bool = False) -> Translation:
+    """Writes the result, or its uncertainty, into the folder `out`. Call it for one file at a time."""
+    # A fresh one: after many images a generator switches kernels, and rounds differently.
+    generator = UncertaintyMapper(saved) if uncertainty else Generator(saved)
     reading = generator.reading(MAX_MEGAPIXELS)
     reader, record = open_upload(file, reading), Record(out)
     before = preview(reader, generator)
     with _log_diverted() as lines, OutputFolder(record, Audience([], out), "", "", {}) as folder:
         warn_of_shrinking([reader], generator, "full")
+        if isinstance(generator, UncertaintyMapper):
+            generator.say_what_it_shows()
         [job] = plan_jobs({file: Path(file.name)}, record, {"": generator.target}, reading)
         files = FileTranslator([generator], "full", None, folder)
         if not (all(files.pictures([job])) if reader.is_plain else files.in_parts(job)):
             raise ImageError(lines[-1].removeprefix(f"{file}: "))
     result = open_file(out / job.files[0], replace(reading, channels=generator.target.channels))
     number, shown = reader.middle()
-    after = _to_show(result.picture(min(number, result.plane_count - 1)), replace(generator.target, own_range=False))
+    picture = result.picture(min(number, result.plane_count - 1))
+    white = float(f"{np.percentile(picture.values[..., :3], 99.5) or 1:.2g}") if uncertainty else None
+    window = (0, white) if white else generator.target.value_range
+    after = _to_show(picture, replace(generator.target, value_range=window, own_range=False))
     warnings = [line.replace(f"{file.parent}/", "") for line in lines]
-    return Translation(before, after, shown, result.path, warnings)
+    return Translation(before, after, shown, result.path, warnings, white)
 
 
 def open_upload(file: Path, reading: Reading) -> Reader:

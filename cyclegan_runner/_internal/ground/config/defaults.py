@@ -45,6 +45,8 @@ def defaults_for(config: Config) -> Tree:
         derived["model"]["generator"]["keep_weight"] = 10
     if config.dataset.pairs_a and config.model.structure == "cyclegan":
         derived["model"]["generator"]["pair_weight"] = 20
+    if method.predicts_values and generator.model == "plain_unet":
+        derived["model"]["generator"]["uncertainty_weight"] = 0.02
     return tree.merge(method.defaults, derived, _for_3d(config), _for_paired_scores(config))
 
 

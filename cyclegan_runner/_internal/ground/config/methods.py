@@ -160,6 +160,7 @@ METHODS = {
             "model": {"generator": {"model": "plain_unet", **_REGRESSION_OPTIMIZER}},
             "trainer": {"batch_size": 8},
         },
+        keys=("model.generator.uncertainty_weight",),
         needs_pairs=True,
         takes_slabs=True,
         is_adversarial=False,

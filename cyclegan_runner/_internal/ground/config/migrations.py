@@ -54,6 +54,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "stages": 3,
             "keep_weight": 0,
             "pair_weight": 0,
+            "uncertainty_weight": 0,
             "depth_strides": [],
         },
         "discriminator": {"options": {}, "beta2": None, "stages": 3, "depth_strides": []},

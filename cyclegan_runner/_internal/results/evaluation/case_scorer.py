@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,18 @@ from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.ground.run_errors import UnreadableError
 from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.results.evaluation.case_table import NAMES, Row, summary, truth_of
-from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores
+from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores, uncertainty_scores
 from cyclegan_runner._internal.results.evaluation.scorer import shared
 from cyclegan_runner._internal.results.inference.generator import Generator, takes_any_size
 from cyclegan_runner._internal.results.inference.saved import Saved, card_of
+from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.data_loader._internal import Case, Cases
 from cyclegan_runner.models.translator import Translator
+
+_MOST_SPREAD_CASES = 32  # The spread takes six passes, where a learnt uncertainty takes one.
 
 
 def generators_of(trainer: BaseTrainer[Any]) -> dict[str, Saved]:
@@ -39,9 +42,14 @@ def result_of(generator: Generator, case: Case) -> np.ndarray:
 class CaseScorer:
     """Scores are named `<direction>/<score>`, and are means over the cases."""
 
-    def __init__(self, cases: Cases, models: Mapping[str, Saved], cluster: Cluster, limit: int) -> None:
+    def __init__(
+        self, cases: Cases, models: Mapping[str, Saved], cluster: Cluster, limit: int, maps: Iterable[str]
+    ) -> None:
+        """`maps` are the directions whose uncertainty is scored too."""
         self._cases, self._cluster = cases, cluster
         self._generators = {name: Generator(saved, repeatable=True) for name, saved in models.items()}
+        maps = [name for name in maps if not self._generators[name].target.is_labels]
+        self._mappers = {name: UncertaintyMapper(models[name], repeatable=True) for name in maps}
         self.numbers = spread_over(range(len(cases)), limit)
         self.names = [f"{direction}/{name}" for direction in models for name in NAMES]
         self._baselines: dict[tuple[str, int], dict[str, float]] = {}
@@ -56,6 +64,8 @@ class CaseScorer:
         for direction in self._generators:
             means = summary(shared(self._cluster, functools.partial(self._row, direction), self.numbers))
             scores |= {f"{direction}/{name}": means[name] for name in NAMES}
+            if means.get("predicted_ratio"):
+                scores[f"{direction}/uncertainty_scale"] = 1 / means["predicted_ratio"]
         return scores
 
     def seconds(self) -> float:
@@ -83,5 +93,8 @@ class CaseScorer:
         truth = truth_of(case, generator.target)
         if (direction, number) not in self._baselines:
             self._baselines[direction, number] = baseline_scores(truth, case.given)
-        scores = paired_scores(result_of(generator, case), truth)
+        scores = paired_scores(result := result_of(generator, case), truth)
+        mapper = self._mappers.get(direction)
+        if mapper and (mapper.is_learnt or number in spread_over(self.numbers, _MOST_SPREAD_CASES)):
+            scores |= uncertainty_scores(result, result_of(mapper, case), truth)
         return {"case": case.name, **scores, **self._baselines[direction, number]}

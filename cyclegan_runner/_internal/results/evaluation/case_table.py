@@ -26,6 +26,7 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 
 Row = dict[str, Any]  # A case's name under "case", and its scores unless its region is empty.
 NAMES = [*PAIRED_SCORES, *(f"baseline_{name}" for name in PAIRED_SCORES)]
+OF_UNCERTAINTY = ("doubted_ratio", "predicted_ratio")
 COLUMNS = [name for name in NAMES if not name.endswith("l1")]
 
 
@@ -43,6 +44,8 @@ def summary(rows: list[Row]) -> dict[str, Any]:
         raise UsageError("no held-out case has anything inside its region, so nothing can be scored.")
     means = {name: statistics.fmean(row[name] for row in rows) for name in NAMES}
     spreads = {f"{name}_sd": statistics.stdev(row[name] for row in rows) for name in NAMES if len(rows) > 1}
+    if mapped := [row for row in rows if OF_UNCERTAINTY[0] in row]:
+        means |= {name: statistics.fmean(row[name] for row in mapped) for name in OF_UNCERTAINTY}
     return means | spreads | {"cases": rows}
 
 

@@ -43,6 +43,22 @@ def paired_scores(result: np.ndarray, truth: Truth) -> dict[str, float]:
     }
 
 
+def uncertainty_scores(result: np.ndarray, expected: np.ndarray, truth: Truth) -> dict[str, float]:
+    """How well `expected` foretells where the result is wrong, and by how much. Empty if there is no error to find."""
+    found, wanted, doubts = (each[truth.region].astype(np.float32) for each in (result, truth.values, expected))
+    errors, doubts = np.abs(found - wanted).mean(axis=1), doubts.mean(axis=1)
+    edge = np.quantile(doubts, 0.9, method="higher")
+    # Values that tie at the edge each count in part, so that exactly a tenth is doubted.
+    is_above, is_tied = doubts > edge, doubts == edge
+    shares = is_above + is_tied * np.float32((len(doubts) / 10 - is_above.sum()) / is_tied.sum())
+    doubted, rest = (np.average(errors, weights=each) for each in (shares, 1 - shares))
+    return (
+        {"doubted_ratio": float(doubted / rest), "predicted_ratio": float(doubts.mean() / errors.mean())}
+        if rest
+        else {}
+    )
+
+
 def baseline_scores(truth: Truth, given: np.ndarray | None = None) -> dict[str, float]:
     """For each score, the best that is reached without a model: by a constant, or by the input as it is."""
     inside = truth.values[truth.region]

@@ -112,7 +112,7 @@ def _scores(
     of_crops = TranslationScorer(settings, Cluster(), columns, directions, loader.paired, metrics, xla, bool(cases))
     of_crops.warn_if_few()
     if cases:
-        whole = CaseScorer(cases, models, Cluster(), settings.max_images)
+        whole = CaseScorer(cases, models, Cluster(), settings.max_images, maps=models)
         results = {name: scores | whole.table(name) for name, scores in results.items()}
     for key, value in of_crops().items() if of_crops.names else ():
         name, _, score = key.partition("/")

@@ -7,8 +7,9 @@ import numpy as np
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.generator import Generator, Scale
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.pictures.familiarity import looks_at
 from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
-from cyclegan_runner._internal.services.pictures.intensity import Intensity, foreground_range
+from cyclegan_runner._internal.services.pictures.intensity import foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
 from cyclegan_runner.utils.errors import some_of
 
@@ -32,11 +33,23 @@ def warn_of_shrinking(readers: list[Reader], generator: Generator, scale: Scale)
         )
 
 
-class RangeWatch:
-    def __init__(self, trained_on: Intensity) -> None:
-        self._trained_on, self._count, self._lock = trained_on, 0, threading.Lock()
+class InputWatch:
+    def __init__(self, generator: Generator) -> None:
+        self._trained_on, self._view, self._familiar = generator.source, generator.card.view, generator.card.familiar
+        self._count, self._lock = 0, threading.Lock()
 
     def look_at(self, source: Readable) -> None:
+        self._check_range(source)
+        if not (familiar := self._familiar):
+            return
+        looks = looks_at(source, self._view, self._trained_on, familiar.are_scans)
+        if len(looks) and (distance := familiar.distance(looks)) > familiar.limit:
+            log.warning(
+                "%s is unlike the model's training inputs (distance %.1f, limit %.1f). Its result may be wrong.",
+                *((source if isinstance(source, Reader) else source.reader).path, distance, familiar.limit),
+            )
+
+    def _check_range(self, source: Readable) -> None:
         """Raises an ImageError if the network would see next to nothing of the source, and warns if it sees little."""
         trained_on, reader = self._trained_on, source if isinstance(source, Reader) else source.reader
         if trained_on.own_range or trained_on.is_labels:

@@ -42,7 +42,7 @@ class Compiled:
         return self(*arguments)
 
 
-def in_batches(network: Callable[[tf.Tensor], tf.Tensor], images: Images, batched: bool = True) -> list[np.ndarray]:
+def in_batches(network: Callable[[np.ndarray], Any], images: Images, batched: bool = True) -> list[np.ndarray]:
     """The network's result for each image. Unless `batched`, each goes through alone."""
 
     def run(alike: Images) -> list[np.ndarray]:
@@ -52,7 +52,7 @@ def in_batches(network: Callable[[tf.Tensor], tf.Tensor], images: Images, batche
             some = alike[first : first + size]
             # A short batch is filled up with copies, since each new batch size would be compiled anew.
             batch = np.stack([*some, *[some[0]] * (size - len(some))]) if len(some) > 1 else some[0][None]
-            results += list(np.asarray(network(tf.constant(batch)))[: len(some)])
+            results += list(np.asarray(network(batch))[: len(some)])
         return results
 
     return by_shape(run, images)

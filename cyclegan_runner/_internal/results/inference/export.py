@@ -14,7 +14,7 @@ from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
 from cyclegan_runner.utils.errors import RunError, UsageError
 
-TOLERANCE = 1e-4
+TOLERANCE, OPSET = 1e-4, 17
 Runner = Callable[[np.ndarray], np.ndarray]
 
 
@@ -52,7 +52,7 @@ def _write_onnx(saved: Saved, path: Path) -> Runner:
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     signature = [tf.TensorSpec(saved.network.input_shape, tf.float32, name="image")]
     function = tf.function(lambda image: {"output": saved.network(image)}, signature, autograph=False)
-    model, _ = tf2onnx.convert.from_function(function, signature, opset=17)
+    model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET)
     model.metadata_props.add(key="cyclegan_runner", value=json.dumps(stamped(saved.card.document())))
     path.write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])

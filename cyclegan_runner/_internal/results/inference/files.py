@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.cautions import RangeWatch
+from cyclegan_runner._internal.results.inference.cautions import InputWatch
 from cyclegan_runner._internal.results.inference.generator import Generator, Scale
 from cyclegan_runner._internal.results.inference.jobs import Job
 from cyclegan_runner._internal.results.inference.outputs import OutputFolder
@@ -21,9 +21,9 @@ _FAULTS = (ImageError, OSError, ValueError, MemoryError)
 
 class FileTranslator:
     def __init__(self, chain: list[Generator], scale: Scale, tile: int | None, out: OutputFolder) -> None:
-        """Each generator in `chain` translates the result of the one before, and every result is written."""
+        """Each generator in `chain` translates the result of the one before, or maps the input. All is written."""
         self._chain, self._scale, self._tile, self._out = chain, scale, tile, out
-        self._ranges = RangeWatch(chain[0].source)
+        self._inputs = InputWatch(chain[0])
 
     def pictures(self, jobs: list[Job]) -> Stream[bool, None, None]:
         """Translates single pictures, several at a time. Yields a success or a failure for each job, in any order."""
@@ -41,10 +41,12 @@ class FileTranslator:
             reader = job.opened()
             if isinstance(reader, Canvas):
                 reader.refuse_if_too_wide()
-            self._ranges.look_at(reader)
+            self._inputs.look_at(reader)
             with self._out.making(job) as outputs, decoding():
                 for generator, paths, before in zip(self._chain, outputs, [None, *outputs], strict=False):
-                    if before:
+                    if generator.makes_maps:
+                        reader = job.opened()
+                    elif before:
                         reading = generator.reading(reader.reading.max_megapixels)
                         reader = next(iter(open_all(before, reading).values())) or open_file(before[0], reading)
                     reader.write(paths, generator.slabs(reader, self._scale, self._tile), generator.target)
@@ -58,7 +60,7 @@ class FileTranslator:
         for job in jobs:
             try:
                 picture = job.opened().picture()
-                self._ranges.look_at(picture)
+                self._inputs.look_at(picture)
                 held.append((job, picture))
             except _FAULTS as error:
                 results.append(_failed(job, error))
@@ -70,7 +72,8 @@ class FileTranslator:
         stages = [[picture for _, picture in held]]
         try:
             for generator in self._chain:
-                results = zip(stages[-1], generator(stages[-1], self._scale, self._tile), strict=True)
+                inputs = stages[0 if generator.makes_maps else -1]
+                results = zip(inputs, generator(inputs, self._scale, self._tile), strict=True)
                 stages.append([replace(picture, values=values) for picture, values in results])
         except _FAULTS as error:  # Try them one by one, to find the picture that has caused it.
             return [self._together([one])[0] for one in held] if len(held) > 1 else [_failed(held[0][0], error)]

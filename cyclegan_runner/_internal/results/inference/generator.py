@@ -21,10 +21,11 @@ from cyclegan_runner._internal.results.inference.compiled import (
     wants_xla,
 )
 from cyclegan_runner._internal.results.inference.geometry import Geometry
+from cyclegan_runner._internal.results.inference.passes import Run, averaged_over_flips
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.steady import Steadier
 from cyclegan_runner._internal.results.inference.tiling import Tiler
-from cyclegan_runner._internal.results.inference.windows import Windows, averaged_over_flips
+from cyclegan_runner._internal.results.inference.windows import Windows
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, colour_maps
@@ -68,9 +69,11 @@ def _shapes_of(saved: Saved) -> list[Any]:
 class Generator:
     """Several threads may call it."""
 
+    makes_maps = False
+
     def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
         """With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels."""
-        network, self._card = saved.network, saved.card
+        network, self.card = saved.network, saved.card
         shapes = _shapes_of(saved)
         if not takes_any_size(saved):
             raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
@@ -91,8 +94,7 @@ class Generator:
         self._windows = None
         if view.depth and view.patch:
             is_batched = takes_any_batch(network, training=False)
-            run = averaged_over_flips(self._one_size) if saved.card.averages_flips else self._one_size
-            self._windows = Windows(network, run, (view.depth, *view.patch), is_batched)
+            self._windows = Windows(network, self._passes(self._one_size), (view.depth, *view.patch), is_batched)
         self._half, self._most_fast_sizes = half, 0 if repeatable else _MAX_FAST_SIZES
         self._pixels_by_size: Counter[Shape] = Counter()
         self._fast_sizes: set[Shape] = set()
@@ -101,7 +103,7 @@ class Generator:
     def reading(self, max_megapixels: float = MAX_MEGAPIXELS) -> Reading:
         """How to read files in the way that the training files were."""
         cache = Cache(_STRIPS_MEGABYTES, evicts=True)
-        return Reading(self.source.channels, max_megapixels, **self._card.reading, cache=cache)
+        return Reading(self.source.channels, max_megapixels, **self.card.reading, cache=cache)
 
     def refuse_tiles_if_unsuited(self) -> None:
         if self._windows:
@@ -154,8 +156,12 @@ class Generator:
         planes = self._in_windows(reader, scale) if self._windows else self._plane_by_plane(reader, scale, tile)
         return planes if quiet else with_progress(planes, reader.plane_count, reader.path.name)
 
+    def _passes(self, run: Run) -> Run:
+        """What makes an output of a batch, given what runs the network once."""
+        return averaged_over_flips(run) if self.card.averages_flips else run
+
     def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
-        pictures, steadier = reader.pictures(), Steadier() if reader.is_film else None
+        pictures, steadier = reader.pictures(), Steadier() if reader.is_film and not self.makes_maps else None
         while batch := list(itertools.islice(pictures, self.batch_size)):
             yield from self(batch, scale, tile, steadier)
 
@@ -195,6 +201,7 @@ class Generator:
             return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
         statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground)
+        run = self._passes(functools.partial(self._tiler.apply, statistics=statistics))
         factor = max(np.divide(grid.shape, own.shape))
         # Resampling a tile back to the file looks beyond the kept part, whose edge is rounded by up to a pixel too.
         rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
@@ -204,7 +211,7 @@ class Generator:
             start, stop = ((np.multiply(edge, own.shape) // grid.shape).tolist() for edge in (kept.start, kept.stop))
             if min((block := Region(start, stop)).shape):  # An enlarged file's tile may hold none of its pixels.
                 image, seen = read(window), grid.part(window.within(grid.shape))
-                output = self._tiler.apply(image, statistics)
+                [output] = run(image[None])
                 band.append(self._from_network(image, output, seen, own.part(block), detailed))
             if band and kept.stop[1] == grid.shape[1]:
                 rows, band = np.concatenate(band, axis=1), []
@@ -240,7 +247,8 @@ class Generator:
             if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < self._most_fast_sizes:
                 self._fast_sizes.add(size)
             network = self._one_size if size in self._fast_sizes else self._any_size
-            run = functools.partial(in_batches, network, alike, network is self._one_size and self.batch_size > 1)
+            is_batched = network is self._one_size and self.batch_size > 1
+            run = functools.partial(in_batches, self._passes(network), alike, is_batched)
             if math.prod(size) > _MAX_UNTILED_PIXELS / 4:  # Large images run under the lock, one at a time, for memory.
                 return run()
         return run()

@@ -84,7 +84,7 @@ def plan_jobs(
     patterns: NamePatterns | None = None,
     suffix: str | None = None,
 ) -> list[Job]:
-    """`results` has each result's `Intensity`, by the tag that is added to its name: "" or "_cycle".
+    """`results` has each result's `Intensity`, by the tag that is added to its name: "", "_cycle" and so on.
 
     `suffix` is the format that single pictures get, in place of their own.
     """

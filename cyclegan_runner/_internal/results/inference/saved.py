@@ -48,7 +48,8 @@ class Saved:
 
 
 def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
-    own = {"version": VERSION, "epoch": trainer.progress.epoch, "step": trainer.progress.step}
+    own: dict[str, Any] = {"version": VERSION, "epoch": trainer.progress.epoch, "step": trainer.progress.step}
+    own["uncertainty_scale"] = trainer.scores.get(f"{export}/uncertainty_scale")
     return Card.parse(own | trainer.data_loader.model_card(export))
 
 

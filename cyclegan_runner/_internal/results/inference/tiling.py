@@ -51,8 +51,8 @@ class Tiler:
         measured: Statistics = self._measure(patches, shares)
         return measured
 
-    def apply(self, window: np.ndarray, statistics: Statistics) -> np.ndarray:
-        return np.asarray(self._apply(window[None], statistics)[0])
+    def apply(self, windows: np.ndarray, statistics: Statistics) -> np.ndarray:
+        return np.asarray(self._apply(windows, statistics))
 
     def refuse_if_unsuited(self) -> None:
         """Refuses a network whose output at a pixel depends on the whole image, so that tiles would not match."""

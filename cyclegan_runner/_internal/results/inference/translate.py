@@ -1,5 +1,6 @@
 """Translates images from Python: takes a path, a PIL image or an array, and returns an array."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Literal
@@ -8,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from cyclegan_runner._internal.results.inference.cautions import RangeWatch
-from cyclegan_runner._internal.results.inference.generator import Generator
+from cyclegan_runner._internal.results.inference.cautions import InputWatch
+from cyclegan_runner._internal.results.inference.generator import Generator, Scale
 from cyclegan_runner._internal.results.inference.saved import Saved, load_model
+from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding, type_range
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow
@@ -33,8 +35,8 @@ class ImageTranslator:
     """
 
     def __init__(self, saved: Saved, half: bool = False) -> None:
-        self._generator = Generator(saved, half)
-        self._ranges = RangeWatch(self._generator.source)
+        self._saved, self._half, self._generator = saved, half, Generator(saved, half)
+        self._inputs = InputWatch(self._generator)
 
     @classmethod
     def open(
@@ -62,16 +64,31 @@ class ImageTranslator:
                 "full" adds the image's fine detail to that, if it belongs there. With "native" it sees every pixel.
             tile: Work in tiles of this many pixels. Large images are tiled anyway.
         """
+        return self._through(self._generator, pixels, scale, tile)
+
+    def uncertainty(
+        self, pixels: AnyImage, scale: Literal["full", "trained", "native"] = "full", tile: int | None = None
+    ) -> np.ndarray:
+        """The expected error of each value that a call with the same arguments returns, in the same type and units."""
+        return self._through(self._mapper, pixels, scale, tile)
+
+    @functools.cached_property
+    def _mapper(self) -> UncertaintyMapper:
+        mapper = UncertaintyMapper(self._saved, self._half)
+        mapper.say_what_it_shows()
+        return mapper
+
+    def _through(self, generator: Generator, pixels: AnyImage, scale: Scale, tile: int | None) -> np.ndarray:
         if scale not in ("full", "trained", "native"):
             raise UsageError(f'scale is {scale!r}, but should be "full", "trained" or "native".')
         if tile and tile < 0:
             raise UsageError(f"tile is {tile}, but should be a number of pixels.")
         try:
-            source = _readable(pixels, self._generator.source, self._generator.reading())
-            self._ranges.look_at(source)
+            source = _readable(pixels, generator.source, generator.reading())
+            self._inputs.look_at(source)
             if isinstance(source, Reader):
-                return np.stack(list(self._generator.slabs(source, scale, tile)))
-            return self._generator([source], scale, tile)[0]
+                return np.stack(list(generator.slabs(source, scale, tile)))
+            return generator([source], scale, tile)[0]
         except ImageError as error:
             raise UsageError(f"{pixels if isinstance(pixels, str | os.PathLike) else 'the image'}: {error}.") from None
 

@@ -16,7 +16,6 @@ from cyclegan_runner._internal.services.pictures.grid import Region, Shape
 from cyclegan_runner._internal.services.pictures.resampling import resample
 
 _BATCH_VOXELS, _MOST_WINDOWS = 2**18, 16
-_FLIPS = ((), (1, 2), (1, 3), (2, 3))
 
 
 class Windows:
@@ -60,15 +59,6 @@ class Windows:
                 blended[place] += output * weight[..., None]
         blended /= np.outer(*map(_total_weights, sides, crop, starts))[..., None]
         return blended
-
-
-def averaged_over_flips(run: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """For a network that was trained on flipped slabs. Its errors differ from flip to flip, and partly cancel."""
-
-    def averaged(slabs: np.ndarray) -> np.ndarray:
-        return np.asarray(np.mean([np.flip(run(np.flip(slabs, axes)), axes) for axes in _FLIPS], axis=0))
-
-    return averaged
 
 
 def _starts(length: int, size: int, step: float) -> list[int]:

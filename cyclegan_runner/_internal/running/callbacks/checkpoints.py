@@ -31,6 +31,8 @@ class Checkpoints(Callback):
     def on_start(self, trainer: BaseTrainer) -> None:
         # With the graphs, a checkpoint's models can be opened without the code that built them.
         self._graphs = {name: json.loads(network.to_json()) for name, network in trainer.model.exports.items()}
+        for name in self._graphs if trainer.cluster.is_master else ():
+            card_of(trainer, name)  # The first one reads training files, which a save in an emergency could not.
 
     def on_save(self, trainer: BaseTrainer) -> None:
         state = trainer.state()

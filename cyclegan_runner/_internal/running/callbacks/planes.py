@@ -10,8 +10,8 @@ from cyclegan_runner.data_loader._internal import Case
 _SIDE = 300
 
 
-def three_planes(case: Case, result: np.ndarray) -> dict[str, np.ndarray]:
-    """Rows for `draw_sheet`. Result and truth share one window, and the error's label says its scale."""
+def three_planes(case: Case, result: np.ndarray, expected: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """Rows for `draw_sheet`. Result and truth share one window, and so do the error and the `expected` one."""
     region = case.region if case.region.any() else np.ones_like(case.region)
     # Each plane goes through the middle of the region, as its projection on that axis has it.
     others = [(1, 2), (0, 2), (0, 1)]
@@ -34,6 +34,7 @@ def three_planes(case: Case, result: np.ndarray) -> dict[str, np.ndarray]:
         "A to B": windowed(result, *window),
         "true B": windowed(case.truth, *window),
         f"error\n±{scale:g}": row(errors),
+        **({} if expected is None else {"uncertainty": row([signed_colours(each / scale) for each in cut(expected)])}),
     }
 
 

@@ -12,6 +12,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.results.evaluation.case_scorer import generators_of, result_of
 from cyclegan_runner._internal.results.evaluation.held_out import images_to_show
 from cyclegan_runner._internal.results.inference.generator import Generator
+from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.running.callbacks.planes import three_planes
 from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_columns, with_differences
 from cyclegan_runner._internal.services.pictures.view import flat
@@ -20,6 +21,7 @@ from cyclegan_runner._internal.services.step.schedule import epoch_is_due
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.data_loader._internal import Case, whole_cases
+from cyclegan_runner.models._uncertainty import predicts_its_error
 
 _COLUMN_COST = 0.2  # As a share of what training on one sample takes.
 
@@ -36,7 +38,7 @@ class Samples(Callback):
             config = self._trainer.config
             return _COLUMN_COST * sheet_columns(config) * of_a_step / config.trainer.batch_size
         began = time.monotonic()
-        result_of(*self._volume)
+        self._planes(*self._volume)
         return time.monotonic() - began
 
     def on_start(self, trainer: BaseTrainer) -> None:
@@ -56,7 +58,7 @@ class Samples(Callback):
             return
         trainer.losses()  # Raises if a step was not finite.
         with trainer.busy("drawing samples"), trainer.averaged_weights():
-            self.rows = three_planes(self._volume[1], result_of(*self._volume)) if self._volume else self._crops()
+            self.rows = self._planes(*self._volume) if self._volume else self._crops()
             if self.rows:
                 path = self._run.sample_sheet(trainer.progress.epoch)
                 sheet = draw_sheet(self.rows if self._volume else with_differences(self.rows))
@@ -65,15 +67,19 @@ class Samples(Callback):
                 trainer.sample_sheet = path
 
     @functools.cached_property
-    def _volume(self) -> tuple[Generator, Case] | None:
-        """The generator and the first held-out case, if the data is paired volumes."""
+    def _volume(self) -> tuple[Case, list[Generator]] | None:
+        """The first held-out case and what makes its rows, if the data is paired volumes."""
         found = (whole_cases(self._trainer.data_loader, split, None) for split in ("test", "val", "train"))
         cases = next(filter(None, found), None)
         if cases and cases.is_volume(0) and (saved := generators_of(self._trainer).get("a2b")):
             for number in filter(cases.is_volume, range(len(cases))):
                 with contextlib.suppress(UnreadableError):
-                    return Generator(saved, repeatable=True), cases.read(number)
+                    kinds = (Generator, UncertaintyMapper) if predicts_its_error(saved.network) else (Generator,)
+                    return cases.read(number), [kind(saved, repeatable=True) for kind in kinds]
         return None
+
+    def _planes(self, case: Case, generators: list[Generator]) -> dict[str, np.ndarray]:
+        return three_planes(case, *(result_of(generator, case) for generator in generators))
 
     def _crops(self) -> dict[str, np.ndarray]:
         # One at a time, to need no more memory than a step.

@@ -32,6 +32,7 @@ from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.data_loader._internal import whole_cases
+from cyclegan_runner.models._uncertainty import predicts_its_error
 from cyclegan_runner.models.translator import Translator
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
@@ -156,7 +157,8 @@ def _case_scorer(trainer: BaseTrainer, split: str) -> CaseScorer | None:
     cases = whole_cases(trainer.data_loader, split, trainer.config.dataset.regions)
     if not (cases and (models := generators_of(trainer))):
         return None
-    scorer = CaseScorer(cases, models, trainer.cluster, trainer.config.evaluation.max_images)
+    calibrated = [name for name, saved in models.items() if split == "val" and predicts_its_error(saved.network)]
+    scorer = CaseScorer(cases, models, trainer.cluster, trainer.config.evaluation.max_images, calibrated)
     scorer.leave_out_bad_cases()
     if not scorer.numbers:
         raise UsageError(f"no {split} case can be read and has anything inside its region, so nothing can be scored.")

@@ -16,8 +16,12 @@ def is_scan(reader: Reader) -> bool:
 
 def body_of(picture: Picture, intensity: Intensity) -> np.ndarray:
     """(rows, columns): what is brighter than air, and what that encloses."""
-    values = intensity.fitted_to(picture).to_network(picture.values)
-    return np.asarray(ndimage.binary_fill_holes(values.max(axis=2) > _TISSUE))
+    return body_in(intensity.fitted_to(picture).to_network(picture.values))
+
+
+def body_in(image: np.ndarray) -> np.ndarray:
+    """The same for an image in −1…1."""
+    return np.asarray(ndimage.binary_fill_holes(image.max(axis=2) > _TISSUE))
 
 
 def are_the_same_body(one: np.ndarray, other: np.ndarray) -> bool:

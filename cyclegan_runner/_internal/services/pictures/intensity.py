@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Bound = float | tuple[float, ...]  # One value for all channels, or one for each.
 Range = tuple[Bound, Bound]  # Low and high.
+PLAIN_PERCENTILES = (0.1, 99.9)  # Of all of a channel's values. They come nearest to those of its foreground.
 _MOST_MEASURED = 2**20  # Of each channel's values, for its percentiles.
 
 
@@ -47,6 +48,11 @@ class Intensity:
     @property
     def is_labels(self) -> bool:
         return bool(self.classes)
+
+    @property
+    def origin(self) -> str:
+        """How a result's header begins to describe it."""
+        return "Uncertainty of synthetic" if self.meaning.get("is_uncertainty") else "Synthetic"
 
     def fitted_to(self, source: "Readable") -> "Intensity":
         """With the range fixed for one picture or file, so that all its parts are scaled alike."""

@@ -13,7 +13,7 @@ _PER_SAMPLE_LAYERS = (
     *(layers.Conv2D, layers.Conv2DTranspose, layers.DepthwiseConv2D, layers.SeparableConv2D, layers.Dense),
     *(layers.GroupNormalization, layers.Activation, layers.ReLU, layers.LeakyReLU, layers.PReLU, layers.Rescaling),
     *(layers.ZeroPadding2D, layers.Cropping2D, layers.UpSampling2D, layers.AveragePooling2D, layers.MaxPooling2D),
-    *(layers.Add, layers.Multiply, layers.Concatenate, layers.Conv3D, layers.Conv3DTranspose),
+    *(layers.Add, layers.Multiply, layers.Concatenate, layers.Conv3D, layers.Conv3DTranspose, layers.Identity),
 )
 
 

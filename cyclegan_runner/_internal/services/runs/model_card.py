@@ -10,6 +10,7 @@ from cyclegan_runner._internal.ground.system.stored import Document, Upgrades, f
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 if TYPE_CHECKING:  # They load NumPy, which `status` and the watchdog do without.
+    from cyclegan_runner._internal.services.pictures.familiarity import Familiar
     from cyclegan_runner._internal.services.pictures.intensity import Intensity
     from cyclegan_runner._internal.services.pictures.view import View
 
@@ -28,6 +29,8 @@ class Card:
     metric: str | None = None
     """For a best model: the score that picked it."""
     score: float | None = None
+    uncertainty_scale: float | None = None
+    """For a model that predicts its error: the true error over the predicted one, on the validation cases."""
     from_loader: Document = field(default_factory=dict)
     """What the loader's `model_card` returned: the entries of `describe_data`, or a plugin's own."""
 
@@ -67,6 +70,12 @@ class Card:
     @property
     def averages_flips(self) -> bool:
         return bool(self.from_loader.get("averages_flips"))
+
+    @property
+    def familiar(self) -> "Familiar | None":
+        from cyclegan_runner._internal.services.pictures.familiarity import Familiar
+
+        return Familiar(**stored) if (stored := self.from_loader.get("familiar")) else None
 
     def keeps_detail(self, source: "Intensity", target: "Intensity", network: str) -> bool:
         """Whether an input's fine detail belongs in its result.

@@ -70,7 +70,7 @@ def _derived(header: Any, series: str, target: Intensity) -> Dataset:
     result.ImageType = ["DERIVED", "PRIMARY" if is_always_primary else "SECONDARY", *details]
     change = f"{modality} from " if modality != header.get("Modality", modality) else ""
     subject = header.get("SeriesDescription") or header.get("Modality", "")
-    result.SeriesDescription = f"Synthetic {change}{subject}".strip()[:64]
+    result.SeriesDescription = f"{target.origin} {change}{subject}".strip()[:64]
     result.DerivationDescription = "Synthesised by a neural network (cyclegan-runner). Not for diagnosis."
     return result
 

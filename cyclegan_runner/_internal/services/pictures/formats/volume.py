@@ -110,6 +110,6 @@ class Volume(Reader):
             volume[no_data] = np.nan
         orientations = self._nibabel.orientations
         voxels = orientations.apply_orientation(volume, orientations.ornt_transform(self._shown, self._stored))
-        description = f"Synthetic {target.meaning.get('modality', 'image')} (cyclegan-runner). Not for diagnosis."
+        description = f"{target.origin} {target.meaning.get('modality', 'image')} (cyclegan-runner). Not for diagnosis."
         with atomically(paths[0]) as partial:
             self._save(partial, voxels, target, description)

@@ -1,0 +1,89 @@
+"""Writes a BioImage.IO package. Its test tensors are made up, so it holds no picture of the data set."""
+
+import hashlib
+import io
+import re
+import tempfile
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from scipy import ndimage
+
+from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
+from cyclegan_runner._internal.results.bioimage.readme import readme
+from cyclegan_runner._internal.results.bioimage.tensors import Tensors, bounds_of
+from cyclegan_runner._internal.results.inference.export import OPSET, export
+from cyclegan_runner._internal.results.inference.generator import takes_any_size
+from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner.utils.errors import UsageError
+
+_FORMAT = "0.5.3"  # Old enough for the tools that lag behind the specification.
+_CITATION = {"text": "The package's format: Ouyang et al. 2022, BioImage Model Zoo", "doi": "10.1101/2022.06.07.495102"}
+
+
+@dataclass(frozen=True)
+class Credit:
+    name: str
+    authors: list[str]
+    licence: str
+
+
+def write_package(saved: Saved, run: RunFolder | None, credit: Credit, path: Path) -> float:
+    """Returns the difference that `export` found. After an error, the file at `path` is not to be kept."""
+    if not takes_any_size(saved):
+        raise UsageError("a BioImage.IO package needs a model that maps images of any size to images. Use .onnx.")
+    tensors = Tensors(saved)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
+        difference = export(saved, weights := Path(folder, "weights.onnx"))
+        files = {weights.name: weights.read_bytes(), "README.md": readme(saved, tensors, run).encode()}
+    given, wanted = _test_tensors(saved, tensors)
+    files |= {"test_input.npy": _npy(given), "test_output.npy": _npy(wanted)}
+    # Rounding errors grow with the range. The format allows no more than a hundredth of the largest test value.
+    tolerance = min(1e-4 * np.ptp(tensors.target.limits), 0.005 * max(0, wanted.max()))
+    files["rdf.yaml"] = yaml.safe_dump(_description(tensors, credit, files, tolerance), sort_keys=False).encode()
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return difference
+
+
+def _description(tensors: Tensors, credit: Credit, files: dict[str, bytes], tolerance: float) -> dict[str, Any]:
+    def file(name: str) -> dict[str, str]:
+        return {"source": name, "sha256": hashlib.sha256(files[name]).hexdigest()}
+
+    name = re.sub(r"[^A-Za-z0-9_+() -]", "_", credit.name)[:58]
+    return {
+        "type": "model",
+        "format_version": _FORMAT,
+        "name": name if len(name) >= 5 else f"{name} model",
+        "description": "Image-to-image translation, trained with cyclegan-runner. Its results are synthetic.",
+        "authors": [{"name": author} for author in credit.authors],
+        "license": credit.licence,
+        "cite": [_CITATION],
+        "documentation": "README.md",
+        "tags": ["image-to-image-translation", "onnx", f"{len(tensors.names)}d"],
+        "inputs": [tensors.of_input() | {"test_tensor": file("test_input.npy")}],
+        "outputs": [tensors.of_output() | {"test_tensor": file("test_output.npy")}],
+        "weights": {"onnx": file("weights.onnx") | {"opset_version": OPSET}},
+        "config": {"bioimageio": {"reproducibility_tolerance": [{"absolute_tolerance": float(tolerance)}]}},
+    }
+
+
+def _test_tensors(saved: Saved, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
+    """Soft blobs in the input's units, and what the source model makes of them."""
+    noise = np.random.default_rng(0).normal(size=(1, *tensors.tile, tensors.source.channels))
+    blobs = ndimage.gaussian_filter(noise, 3, axes=(-3, -2))
+    given = replace(tensors.source, classes=None).from_network(blobs / np.abs(blobs).max()).astype(np.float32)
+    output, (low, high) = np.asarray(saved.network(tensors.scaled(given))), bounds_of(tensors.target)
+    wanted = low + (high - low) / 2 * (np.clip(output, -1, None if tensors.target.open_ended else 1) + 1)
+    return given, wanted.astype(np.float32)
+
+
+def _npy(array: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()

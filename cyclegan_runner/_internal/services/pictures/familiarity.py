@@ -1,0 +1,129 @@
+"""Tells whether an input is like a model's training inputs, from a few dozen statistics of brightness and texture.
+
+A model stores only their mean and covariance over the training inputs, from which no picture can be rebuilt.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.services.pictures.body import body_in
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
+from cyclegan_runner._internal.services.pictures.view import View, middle_slice, network_input
+
+LOOKS_IN_A_FILE = 16
+_FEWEST_LOOKS, _FOLDS = 12, 4
+_SIDE, _LATTICE = 128, 8
+# What a statistic may vary by although the training inputs do not: a level, an edge strength's logarithm, a shape.
+_LEVEL, _STRENGTH, _SHAPE = 0.04, 0.05, 0.01
+_CONTRAST = 0.2  # Likewise, for all edge strengths together.
+_LIMIT, _FOR_ONE_FILE = 1.75, 0.55  # One file's slices say little about how much other files differ.
+
+Looks = np.ndarray  # (looks, statistics). A look is a picture, a slice, a frame or a window.
+
+
+@dataclass(frozen=True)
+class Familiar:
+    """What a model's training inputs are like. Model cards store these fields, under these names."""
+
+    are_scans: bool
+    mean: list[float]
+    covariance: list[list[float]]
+    limit: float = math.inf
+    """An input at a greater `distance` is unfamiliar."""
+
+    @classmethod
+    def of(cls, files: Sequence[Looks], are_scans: bool) -> "Familiar | None":
+        """None if there is too little to go by."""
+        files = [looks for looks in files if len(looks)]
+        if sum(map(len, files)) < _FEWEST_LOOKS:
+            return None
+        limit = _LIMIT + _FOR_ONE_FILE / len(files) ** 2
+        if len(files) >= 2 * _FOLDS:  # Few or varied files need more room, which files that are left out reveal.
+            others = [[each for n, each in enumerate(files) if n % _FOLDS != fold] for fold in range(_FOLDS)]
+            folds = [cls(are_scans, *_moments(some)) for some in others]
+            distances = [folds[n % _FOLDS].distance(looks) for n, looks in enumerate(files)]
+            limit = max(limit, float(np.quantile(distances, 0.97)) * (1 + 4 / len(files)))
+        return cls(are_scans, *_moments(files), round(limit, 2))
+
+    def distance(self, looks: Looks) -> float:
+        """Mahalanobis's, as a root mean square over the statistics. A typical training input has about 0.8."""
+        offsets = looks - self.mean
+        squares = np.mean(offsets * np.linalg.solve(self.covariance, offsets.T).T, axis=1)
+        return float(np.sqrt(np.median(squares)))
+
+
+def looks_at(source: Readable, view: View, intensity: Intensity, are_scans: bool) -> Looks:
+    """Empty if the source shows nothing."""
+    found = (_statistics(image, are_scans) for image in _images(source, view, intensity, are_scans))
+    return np.array(list(itertools.islice(filter(None, found), LOOKS_IN_A_FILE)))
+
+
+def _images(source: Readable, view: View, intensity: Intensity, are_scans: bool) -> Iterator[np.ndarray]:
+    """Small images, as the network would get them: whole if it sees them about whole, and otherwise windows."""
+    if isinstance(source, Reader) and not source.is_scene:
+        numbers = spread_over(range(source.plane_count), LOOKS_IN_A_FILE)
+        for picture in source.pictures(numbers):
+            yield from itertools.islice(_images(picture, view, intensity, are_scans), LOOKS_IN_A_FILE // len(numbers))
+        return
+    grid, intensity = view.grid_for(source, most=_SIDE), intensity.fitted_to(source)
+    depth, plane = grid.shape[:-2], np.array(grid.shape[-2:])
+    if are_scans or (view.covers_patch and not view.spacing_for(source.grid) and not source.is_scene):
+        shrunk = np.maximum(1, np.round(plane * min(1, _SIDE / plane.prod() ** 0.5))).astype(int)
+        small = grid.resized((*depth, *shrunk.tolist()))
+        yield middle_slice(network_input(source, small, Region.of(small.shape), intensity))
+        return
+    side = np.minimum(plane, np.clip(min(view.patch or [_SIDE]), _SIDE // 2, _SIDE))
+    starts = (np.unique(np.linspace(0, room, _LATTICE if source.is_scene else 4).astype(int)) for room in plane - side)
+    for corner in np.random.default_rng(0).permutation(list(itertools.product(*starts))).tolist():
+        region = Region.of((*depth, *side.tolist()), (*[0] * len(depth), *corner))
+        if not (isinstance(source, Reader) and source.read(grid.part(region)).foreground < 0.5):
+            yield middle_slice(network_input(source, grid, region, intensity))
+
+
+def _statistics(image: np.ndarray, is_scan: bool) -> list[float]:
+    """In the order of `_floors`. Of a scan only the body counts, and none if there is hardly any."""
+    grey = image.mean(axis=2)
+    counted = body_in(image) if is_scan else np.ones(grey.shape, bool)
+    inner = ndimage.binary_erosion(counted, iterations=2, border_value=not is_scan)
+    if min(grey.shape) < 4 or counted.mean() < 0.05 or inner.sum() < 16:
+        return []
+    values, depths = _standard(grey[counted]), ndimage.distance_transform_cdt(np.pad(counted, 1))[1:-1, 1:-1][counted]
+    levels, strengths = [*np.quantile(grey[counted], [0.05, 0.5, 0.95])], []
+    shapes = [*np.quantile(values, [0.1, 0.25, 0.5, 0.75, 0.9])]
+    shapes += [np.mean(values * _standard(each)) for each in (depths, np.log(depths))]
+    tints = (image[..., np.arange(3) % image.shape[2]] - grey[..., None])[counted]
+    levels += [*tints.mean(axis=0)]
+    strengths += [*np.log(tints.std(axis=0) + 0.02)]
+    for blur, reach in ((0, 3), (1.5, 9)):
+        smooth = ndimage.gaussian_filter(grey, blur)
+        edges, spots = np.hypot(*np.gradient(smooth))[inner], (smooth - ndimage.uniform_filter(smooth, reach))[inner]
+        strengths += [*np.log(np.quantile(edges, [0.1, 0.3, 0.5, 0.7, 0.9, 0.99]) + 0.002)]
+        shapes += [np.mean(_standard(each) * _standard(smooth[inner])) for each in (edges, spots)]
+        shapes.append(np.arcsinh(np.mean(_standard(spots) ** 3)))
+    return [*levels, *strengths, *shapes] if image.shape[2] > 1 else [*levels[:3], *strengths[3:], *shapes]
+
+
+def _floors(count: int) -> np.ndarray:
+    """The covariance that is allowed for on top of what was seen."""
+    tints = (count - 28) // 2
+    floors = np.repeat([_LEVEL, _STRENGTH, _SHAPE], [3 + tints, 12 + tints, 13])
+    return np.diag(floors**2) + _CONTRAST**2 * np.outer(floors == _STRENGTH, floors == _STRENGTH)
+
+
+def _moments(files: Sequence[Looks]) -> tuple[Any, Any]:
+    looks = np.concatenate(files).astype(float)
+    covariance = np.cov(looks.T) + np.diag(0.005 * looks.var(axis=0)) + _floors(looks.shape[1])
+    return looks.mean(axis=0).round(4).tolist(), covariance.round(6).tolist()
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    return np.asarray((values - values.mean()) / (values.std() + 1e-3))
