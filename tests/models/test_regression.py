@@ -92,8 +92,8 @@ def test_3d_convolutions_get_mixed_precision_and_are_recomputed():
         operations = traced_step(build(VOLUME, *keys, config=CONFIG)).graph.get_operations()
         return [operation.outputs[0].dtype.name for operation in operations if operation.type == "Conv3D"]
 
-    mixed = convolutions("trainer.precision=mixed_bfloat16")
-    assert set(mixed) == {"bfloat16"} and len(convolutions("trainer.recompute=true")) > len(mixed)
+    mixed, again = convolutions("trainer.precision=mixed_bfloat16"), "trainer={recompute: true, fast_kernels: false}"
+    assert set(mixed) == {"bfloat16"} and len(convolutions(again)) > len(mixed)
 
 
 @slow

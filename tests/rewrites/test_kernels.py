@@ -10,7 +10,7 @@ from keras import layers
 from support.launch import TINY, Run, assert_identical, main, train
 from support.seeded import seeded, seeded_weights
 
-from cyclegan_runner._internal.services.rewrites import fast, thin, winograd
+from cyclegan_runner._internal.services.rewrites import deep, fast, thin, winograd
 from cyclegan_runner._internal.services.rewrites.padding import Padding
 from cyclegan_runner._internal.services.rewrites.pooling import max_pool_by_slices
 from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
@@ -74,6 +74,30 @@ def test_convolutions(name, shape, filters, width, reflect, data):
         return keras.ops.conv(keras.ops.pad(x, sides, "reflect" if reflect else "constant"), kernel)
 
     assert_same(lambda x: convolve(x, kernel.value(), Padding(width, reflect)), plain, seeded(shape, 0), [kernel])
+
+
+@settings(max_examples=12)
+@given(shape=shapes, size=st.integers(3, 4), stride=st.integers(1, 2), width=st.integers(0, 1), reflect=st.booleans())
+def test_deep_convolutions(shape, size, stride, width, reflect):
+    kernel, padding = tf.Variable(seeded((size, size, shape[3], 5), 1)), Padding(width, reflect)
+    assert_same(
+        lambda x: deep.convolve(x, kernel.value(), stride, padding),
+        lambda x: keras.ops.conv(padding.apply(x), kernel, stride),
+        seeded(shape, 0),
+        [kernel],
+    )
+
+
+@settings(max_examples=25)
+@given(shape=shapes, depth=st.integers(1, 6), size=st.integers(1, 4), step=st.integers(1, 2), enlarges=st.booleans())
+def test_3d_convolutions(shape, depth, size, step, enlarges):
+    volume, strides = keras.Input((None, None, None, shape[3] + 3)), (step, 2, 2)
+    layer = layers.Conv3DTranspose(3, strides, strides) if enlarges else layers.Conv3D(3, size, strides, "same")
+    network, x = keras.Model(volume, layer(volume)), seeded((shape[0], depth, *shape[1:3], shape[3] + 3), 0)
+    quick = Rewritten(network, fast.RULES)
+    assert_same(quick, network, x, [weight.value for weight in network.weights])
+    kinds = {operation.type for operation in tf.function(quick, autograph=False).get_concrete_function(x).graph.get_operations()}
+    assert any("Conv3D" in kind for kind in kinds) == (size < step and not enlarges)
 
 
 def test_winograd_at_the_paper_s_width():

@@ -22,6 +22,7 @@ _NEWEST_GENERATION = 9  # The highest compute capability that TensorFlow is buil
 def load_tensorflow() -> Any:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _point_xla_to_our_cuda()
+    _keep_onednn_to_avx512()
     find_writable_caches()
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ:  # The user has set it, or an earlier call has.
         import tensorflow as tf
@@ -33,6 +34,14 @@ def load_tensorflow() -> Any:
             tf.config.list_physical_devices()
         tf.get_logger().setLevel("ERROR")
     return tf
+
+
+@functools.cache
+def _keep_onednn_to_avx512() -> None:
+    """With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions."""
+    with contextlib.suppress(OSError):
+        if "avx2" in (flags := Path("/proc/cpuinfo").read_text().split()) and "avx512f" not in flags:
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 @functools.cache

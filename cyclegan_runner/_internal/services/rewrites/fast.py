@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from keras import layers
+from keras import activations, layers
 
-from cyclegan_runner._internal.services.rewrites import thin, upsample, winograd
+from cyclegan_runner._internal.services.rewrites import deep, flattened, thin, upsample, winograd
 from cyclegan_runner._internal.services.rewrites.norm import instance_norm
 from cyclegan_runner._internal.services.rewrites.padding import Padding
 from cyclegan_runner._internal.services.rewrites.patterns import (
@@ -25,6 +25,7 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 MIN_VALUES = 2**14
 MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_PIXELS = 48, 512
 MAX_THIN_CHANNELS = 4
+MIN_DEEP_CHANNELS, MAX_DEEP_PIXELS = 256, 256
 
 
 class _Shared(threading.local):
@@ -71,6 +72,8 @@ def _conv_rule(node: Node) -> Swap | None:
 
     if stride == 1 and doubling and size == 3 and padding == Padding(1, reflect=True):
         start, convolve = doubling, lambda x: upsample.upsample_and_convolve(x, _kernel(layer, upsample.merge_kernel))
+    elif size > stride and outputs >= MIN_DEEP_CHANNELS and _pixels(node) <= MAX_DEEP_PIXELS:
+        convolve = lambda x: deep.convolve(x, _kernel(layer), stride, padding)  # noqa: E731
     elif stride > 1 or size == 1 or not _is_large(node):
         convolve = direct
     elif outputs <= MAX_THIN_CHANNELS:
@@ -99,7 +102,21 @@ def _transposed_rule(node: Node) -> Swap | None:
     return Swap(conv, _with_bias(convolve, conv.op, node))
 
 
-CONV_RULES: list[Rule] = [_conv_rule, _transposed_rule]
+def _3d_rule(node: Node) -> Swap | None:
+    layer = node.op
+    if type(layer) not in (layers.Conv3D, layers.Conv3DTranspose) or None in node.output.shape:
+        return None
+    if (layer.data_format, layer.dilation_rate, layer.activation) != ("channels_last", (1, 1, 1), activations.linear):
+        return None
+    covers = layer.kernel_size[0] >= layer.strides[0]
+    if type(layer) is layers.Conv3D and (layer.padding, layer.groups) == ("same", 1) and covers:
+        return Swap(node, _with_bias(lambda x: flattened.convolve(x, _kernel(layer), layer.strides), layer, node))
+    if type(layer) is layers.Conv3DTranspose and layer.kernel_size == layer.strides and not layer.output_padding:
+        return Swap(node, _with_bias(lambda x: flattened.enlarge(x, _kernel(layer)), layer, node))
+    return None
+
+
+CONV_RULES: list[Rule] = [_conv_rule, _transposed_rule, _3d_rule]
 RULES: list[Rule] = [_norm_rule, *CONV_RULES]
 
 
@@ -127,5 +144,5 @@ def _is_large(node: Node) -> bool:
     return all(len(shape) == 4 and None not in shape for shape in shapes) and max(map(math.prod, shapes)) >= MIN_VALUES
 
 
-def _pixels(node: Node) -> int:
-    return int(math.prod(node.output.shape[:3]))
+def _pixels(node: Node) -> float:
+    return math.inf if None in node.output.shape else math.prod(node.output.shape[:3])

@@ -5,10 +5,11 @@
 Summed over channels, the ⊙ is 36 matrix products. A tile yields 4×4 outputs for a 3×3 kernel, and 3×3 for a 4×4 one.
 """
 
+import os
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.compiling import traced_once
+from cyclegan_runner._internal.services.rewrites.compiling import fused, traced_once
 from cyclegan_runner._internal.services.rewrites.padding import Padding
 from cyclegan_runner._internal.services.rewrites.windows import Windows, windows_of
 
@@ -47,7 +48,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor, padding: P
 def _forward(x: tf.Tensor, transformed: tf.Tensor, size: int, padding: Padding) -> tuple[tf.Tensor, tf.Tensor]:
     inputs, outputs, a = _tiling(tuple(x.shape[:3]), size, padding)
     tiles = _on_both_sides(_BT, inputs.cut(x))
-    return outputs.add_up(_on_both_sides(a.T, tf.matmul(tiles, transformed))), tiles
+    return outputs.add_up(_on_both_sides(a.T, _product(tiles, transformed))), tiles
 
 
 @traced_once
@@ -56,9 +57,9 @@ def _backward(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     inputs, outputs, a = _tiling(shape, size, padding)
     d_products = _on_both_sides(a, outputs.cut(dy))
-    d_kernel = _on_both_sides((_evaluation(size) / _SCALE).T, tf.matmul(tiles, d_products, transpose_a=True))
+    d_kernel = _on_both_sides((_evaluation(size) / _SCALE).T, _product(tiles, d_products, transpose_a=True))
     with tf.control_dependencies([d_kernel]):  # One gradient after the other, to limit memory.
-        d_tiles = tf.matmul(d_products, transformed, transpose_b=True)
+        d_tiles = _product(d_products, transformed, transpose_b=True)
     return inputs.add_up(_on_both_sides(_BT.T, d_tiles)), tf.reshape(d_kernel, (size, size, *transformed.shape[1:]))
 
 
@@ -73,3 +74,12 @@ def _on_both_sides(matrix: np.ndarray, squares: tf.Tensor) -> tf.Tensor:
     """M S Mᵀ, for squares laid along the leading axes. One dense product beats the many passes of a sparse one."""
     both = np.kron(matrix, matrix).astype(np.float32)
     return tf.reshape(tf.matmul(both, tf.reshape(squares, (both.shape[1], -1))), (-1, *squares.shape[-2:]))
+
+
+@fused
+def _product_by_xla(a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: bool = False) -> tf.Tensor:
+    return tf.matmul(a, b, transpose_a, transpose_b)
+
+
+# Without oneDNN, TensorFlow's own batched products take up to twice as long as XLA's.
+_product = _product_by_xla if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" else tf.matmul
