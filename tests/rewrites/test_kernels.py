@@ -96,7 +96,10 @@ def test_3d_convolutions(shape, depth, size, step, enlarges):
     network, x = keras.Model(volume, layer(volume)), seeded((shape[0], depth, *shape[1:3], shape[3] + 3), 0)
     quick = Rewritten(network, fast.RULES)
     assert_same(quick, network, x, [weight.value for weight in network.weights])
-    kinds = {operation.type for operation in tf.function(quick, autograph=False).get_concrete_function(x).graph.get_operations()}
+    kinds = {
+        operation.type
+        for operation in tf.function(quick, autograph=False).get_concrete_function(x).graph.get_operations()
+    }
     assert any("Conv3D" in kind for kind in kinds) == (size < step and not enlarges)
 
 

@@ -24,7 +24,7 @@ _MOST = {
     "dataset.data_loader.num_proc": 1024,
 }
 _MOST_DEVICES = 64
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def refuse_absurd_counts(config: Config, changed: Container[str] | None = None) -> None:
@@ -60,9 +60,12 @@ def refuse_if_over_memory(config: Config, what: str, least_bytes: int, *keys: st
 
 
 def machine_memory() -> int:
-    """In bytes, with swap; or a container's limit."""
+    """In bytes, with swap; or the limit of a container or of a scheduler's job."""
     sizes = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path(file).read_text()))
+    with contextlib.suppress(OSError):
+        own = [Path(line.split(":", 2)[2].lstrip("/")) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        for group in (each for path in own for each in (path, *path.parents)):
+            for file in (_CGROUPS / group / "memory.max", _CGROUPS / "memory" / group / "memory.limit_in_bytes"):
+                with contextlib.suppress(OSError, ValueError):
+                    sizes.append(int(file.read_text()))
     return min(sizes) + psutil.swap_memory().total

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import keras
 import numpy as np
 
+from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.results.evaluation.distances import mean_error, structure_distance
 from cyclegan_runner._internal.results.evaluation.held_out import in_groups
@@ -229,5 +230,6 @@ def _compiled(network: Net, xla: bool) -> Net:
 
 def shared(cluster: Cluster, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """Maps a function over the items, with each rank doing its share. All ranks get all results."""
-    shares = cluster.gather([function(item) for item in items[cluster.rank :: cluster.size]])
+    own = items[cluster.rank :: cluster.size]
+    shares = cluster.gather([function(item) for item in with_progress(own, len(own), "Scoring")])
     return [shares[index % cluster.size][index // cluster.size] for index in range(len(items))]

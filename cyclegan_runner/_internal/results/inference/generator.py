@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from cyclegan_runner._internal.ground.ahead import one_ahead
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.results.inference.compiled import (
     MAX_BATCH,
@@ -28,7 +29,7 @@ from cyclegan_runner._internal.results.inference.tiling import Tiler
 from cyclegan_runner._internal.results.inference.windows import Windows
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, colour_maps
+from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, Detailer
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Reading, Slabs
 from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
@@ -49,7 +50,7 @@ _MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormou
 _MAX_ENLARGEMENT = 16
 _NEEDS_VOLUMES = "is no volume, and this model looks at several slices at once. Give it a volume's file"
 _STRIPS_MEGABYTES = 1000
-_BAND_PIXELS = 2**18  # A large result is enlarged in bands, to bound the memory.
+_BAND_PIXELS = 2**20  # A large result is enlarged in bands, to bound the memory.
 # Fast kernels and XLA compile for one size, which pays once enough pixels of that size have been translated.
 _FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
 
@@ -154,6 +155,7 @@ class Generator:
         if reader.is_scene and (tile or is_large) and not self._windows:
             return self._in_tiles(reader, grid, scale, tile or _DEFAULT_TILE)
         planes = self._in_windows(reader, scale) if self._windows else self._plane_by_plane(reader, scale, tile)
+        planes = one_ahead(planes) if reader.is_film else planes
         return planes if quiet else with_progress(planes, reader.plane_count, reader.path.name)
 
     def _passes(self, run: Run) -> Run:
@@ -161,7 +163,8 @@ class Generator:
         return averaged_over_flips(run) if self.card.averages_flips else run
 
     def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
-        pictures, steadier = reader.pictures(), Steadier() if reader.is_film and not self.makes_maps else None
+        pictures = one_ahead(reader.pictures()) if reader.is_film else reader.pictures()
+        steadier = Steadier() if reader.is_film and not self.makes_maps else None
         while batch := list(itertools.islice(pictures, self.batch_size)):
             yield from self(batch, scale, tile, steadier)
 
@@ -227,16 +230,16 @@ class Generator:
         if not np.isfinite(output).all():
             raise ValueError("the model's output is not finite" + (". Try it without --half" if self._half else ""))
         image, output = (each[Region.of(seen.shape).slices] for each in (image, output))
-        maps = colour_maps(image, np.clip(output, -1, 1)).reshape(*seen.shape, -1) if detailed else np.empty(0)
+        detailer = Detailer(image, output) if detailed else None
         result, (height, width) = np.empty((*wanted.shape, self.target.channels), self.target.dtype), wanted.shape
         for top in range(0, height, rows := max(64, _BAND_PIXELS // width)):
-            band = wanted.part(region := Region.of((min(rows, height - top), width), (top, 0)))
-            enlarged = functools.partial(resample, region=seen.region_of(band), shape=band.shape)
-            values = enlarged(output, nearest=self.target.is_labels)
-            if detailed:
-                detail = self.source.to_network(detailed.read(band).values) - enlarged(image)
-                values = values + np.einsum("yxi,yxio->yxo", detail, enlarged(maps).reshape(*detail.shape, -1))
-            result[region.slices] = self.target.from_network(values)
+            band = wanted.part(Region.of((min(rows, height - top), width), (top, 0)))
+            region, written = seen.region_of(band), result[top : top + rows]
+            if detailer and detailed:
+                for strip, values in detailer.strips(region, self.source.to_network(detailed.read(band).values)):
+                    written[strip] = self.target.from_network(values)
+            else:
+                written[:] = self.target.from_network(resample(output, region, band.shape, self.target.is_labels))
         return result
 
     def _run(self, alike: Images) -> list[np.ndarray]:

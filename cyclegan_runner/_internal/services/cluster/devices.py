@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib.metadata
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,26 @@ def load_tensorflow() -> Any:
         import tensorflow as tf
     else:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        with native_stderr_hidden():
+        with native_stderr_hidden(), _never_collected():
             import tensorflow as tf
 
             tf.config.list_physical_devices()
         tf.get_logger().setLevel("ERROR")
     return tf
+
+
+@contextlib.contextmanager
+def _never_collected() -> Iterator[None]:
+    """An import makes millions of objects that stay. Searching them for garbage again and again takes seconds."""
+    was_on = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_on:
+            gc.enable()
 
 
 @functools.cache

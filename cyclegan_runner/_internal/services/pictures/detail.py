@@ -5,19 +5,53 @@ of the input's colours, as in the guided filter (He et al. 2010). The detail goe
 sharp even where the colours on its two sides have changed, and has no halo.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
 
 _WINDOW = 3
 DETAIL_REACH = _WINDOW - 1  # In the small picture's pixels: a window to fit in, and one to average the fits.
 _FAINT = 0.1  # In −1…1. Where the input varies less than this, the fit says little, and detail stays as it is.
+_STRIP_PIXELS = 2**14  # All of a strip's planes fit in a processor's cache.
 _SHARED = 0.5  # The correlation from which the halves of pairs count as having the same detail.
 
 
-def colour_maps(image: np.ndarray, translation: np.ndarray) -> np.ndarray:
+class Detailer:
+    """For one small image and its translation, both in −1…1."""
+
+    def __init__(self, image: np.ndarray, translation: np.ndarray) -> None:
+        maps = _colour_maps(image, np.clip(translation, -1, 1)).reshape(*image.shape[:2], -1)
+        self._planes = np.dstack([translation, image, maps])
+
+    def strips(self, region: Region, large: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Rows of the translation's `region`, at the size and with the detail of `large`, the image's same region."""
+        (height, width, count), (top, left), (bottom, right) = large.shape, region.start, region.stop
+        first = max(0, math.floor(top) - FILTER_REACH - 1)
+        small = self._planes[first : math.ceil(bottom) + FILTER_REACH + 1]
+        # Rows are widened once. Each large row is then a blend of a few of them, which a matrix product does fastest.
+        wide = resample(small, Region((0, left), (len(small), right)), (len(small), width))
+        wide = np.ascontiguousarray(wide.swapaxes(1, 2)).reshape(len(small), -1)
+        each_row = np.eye(len(small), dtype=np.float32)[..., None]
+        blends = resample(each_row, Region((top - first, 0), (bottom - first, len(small))), (height, len(small)))[
+            ..., 0
+        ]
+        for start in range(0, height, step := max(4, _STRIP_PIXELS // width)):
+            rows = slice(start, start + step)
+            used = np.flatnonzero(blends[rows].any(axis=0))
+            near = slice(used[0], used[-1] + 1)
+            values, image, *maps = (blends[rows, near] @ wide[near]).reshape(-1, 2 + count, count, width).swapaxes(0, 1)
+            detail = np.subtract(large[rows].swapaxes(1, 2), image, out=image)
+            for channel, to_outputs in enumerate(maps):
+                values += np.multiply(to_outputs, detail[:, channel, None], out=to_outputs)
+            yield rows, values.swapaxes(1, 2)
+
+
+def _colour_maps(image: np.ndarray, translation: np.ndarray) -> np.ndarray:
     """For each pixel, the matrix that takes a small change in the image to the change in its translation."""
     from scipy.ndimage import uniform_filter  # Loaders import this module, and should start without SciPy.
 

@@ -87,12 +87,16 @@ def _improved(flow: np.ndarray, target: np.ndarray, found: np.ndarray) -> np.nda
     structure = np.einsum("ic...,jc...->ij...", trusted, slopes)
     pull = np.einsum("ic...,c...->i...", trusted, target - found) + np.einsum("ij...,j...->i...", structure, flow)
     stiffness = _STIFFNESS * np.trace(structure).mean() / 3 + 1e-9
-    matrix = np.moveaxis(_smoothed(structure), (0, 1), (3, 4)) + (1 + _PULL_TO_REST) * stiffness * np.eye(
-        3, dtype=np.float32
-    )
-    vector = np.moveaxis(_smoothed(pull + stiffness * flow), 0, 3)
-    solved = np.linalg.solve(matrix, vector[..., None])
-    return np.moveaxis(solved[..., 0], 3, 0)
+    matrix = _smoothed(structure)
+    matrix[range(3), range(3)] += (1 + _PULL_TO_REST) * stiffness
+    return _solved(matrix, _smoothed(pull + stiffness * flow))
+
+
+def _solved(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """By Cramer's rule, for symmetric 3 × 3 matrices along the first axes. LAPACK takes many times as long."""
+    matrix, vector = (each / matrix[0, 0] for each in (matrix, vector))  # Or a flat area's determinant would underflow.
+    adjugate = np.stack([np.cross(matrix[row - 2], matrix[row - 1], axis=0) for row in range(3)])
+    return np.asarray((adjugate * vector).sum(axis=1) / (adjugate[0] * matrix[0]).sum(axis=0))
 
 
 def _in_both_contrasts(one: np.ndarray, other: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ Summed over channels, the ⊙ is 36 matrix products. A tile yields 4×4 outputs 
 """
 
 import os
+
 import numpy as np
 import tensorflow as tf
 

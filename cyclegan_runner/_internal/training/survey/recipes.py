@@ -40,7 +40,8 @@ SMALL_GPU = Size("a small GPU or a short run", crop=128, width=2, epochs=100, st
 GPU = Size("a GPU", crop=256, width=2, epochs=100, steps=500, scorings=10, scored_images=500)
 # Texture needs room and time. With less, the painter translates no better, and leaves a fine grid on flat areas.
 _PIXELS_TO_PAINT, _MINUTES_TO_PAINT = 128, 10
-_MINUTES_FOR_FEATURES = 5  # On a CPU, DINOv2 takes up to a quarter of a second for each image.
+_SCORING_SHARE, _FEWEST_SCORED = 0.05, 32
+_DINOV2_SECONDS = {1: 0.19, 2: 0.02}  # For an image, by `Size.width`: measured on one core, and guessed for a GPU.
 
 
 def choose_method(choices: Choices, a: Domain, b: Domain) -> None:
@@ -78,8 +79,8 @@ def choose_size(choices: Choices, a: Domain, b: Domain, cpu: bool) -> Size:
     if gpu and gpu.has_bfloat16:
         choices.choose("The GPU has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
     if config.model.structure == "regression":
-        # In a short run, many small crops teach more than a few large ones.
-        room = _largest_crop(a, a) // (2 if size is QUICK_CPU else 1)
+        # In the time that a CPU has, many small crops teach more than a few large ones.
+        room = _largest_crop(a, a) // (2 if size.width == 1 else 1)
         choose_patch(choices, a, b, max(32, min(size.crop, room)), affords_3d=size is GPU)
         choices.choose(f"The network is sized for {size.name}", regression_recipe(choices, size.width))
         return size
@@ -168,18 +169,27 @@ def choose_scoring(choices: Choices, size: Size, b: Domain, has_held_out: bool) 
         "evaluation.freq": math.ceil(config.trainer.num_epochs / size.scorings),
         "evaluation.max_images": size.scored_images,
     }
-    has_time = (config.trainer.minutes or math.inf) >= _MINUTES_FOR_FEATURES
+    affordable = _affordable_images(config, size)
+    has_time = affordable >= _FEWEST_SCORED
     if not all(is_open(f"evaluation.{key}") for key in ("metric", "features", "inception")):
         choices.choose("Held-out images are scored", schedule)
     elif is_paired and not config.evaluation.features:
         choices.choose("Whole held-out cases are scored against their truth", schedule | {"evaluation.max_images": 200})
     elif (b.is_photos or not is_paired) and (has_time or is_asked_for) and _can_get(choices, DINOV2, DINOV2.default):
-        choices.choose("Held-out images are scored by their features", schedule)
+        fewer = {"evaluation.max_images": max(_FEWEST_SCORED, min(size.scored_images, affordable))}
+        choices.choose("Held-out images are scored by their features", schedule | fewer)
     elif is_paired:
         by_pixels = {"evaluation.metric": "mae", "evaluation.features": None, "evaluation.max_images": 200}
         choices.choose("Held-out pairs are scored against their true images", schedule | by_pixels)
     elif not has_time:
         choices.note("Scores would take too much of the time, so they are left to `evaluate`")
+
+
+def _affordable_images(config: Config, size: Size) -> int:
+    """DINOv2 sees both domains' real images once, and each direction's results at each scoring."""
+    passes = 2 + size.scorings * (2 if config.model.structure == "cyclegan" else 1)
+    minutes = config.trainer.minutes or (20 if size is CPU else 200)
+    return int(_SCORING_SHARE * 60 * minutes / _DINOV2_SECONDS[size.width] / passes)
 
 
 def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:

@@ -15,6 +15,7 @@ from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.ground.system.stored import Document, stamped
 from cyclegan_runner._internal.services.folders.data_files import data_folders
 from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
+from cyclegan_runner._internal.training.survey.cache import choose_cache
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
 from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs
@@ -90,6 +91,7 @@ def survey(settings: Tree, config: Config, cpu: bool = False, thorough: bool = F
             choose_method(choices, a, b)
             size = choose_size(choices, a, b, cpu)
         choose_scale(choices, a, b)
+        choose_cache(choices, a, b)
         misalignment = choose_alignment(choices, a, b, thorough)
         has_held_out = _hold_out_cases(choices, a, b)
         if size:
