@@ -1,4 +1,4 @@
-"""Times this project beside a PyTorch CycleGAN, in turn and in separate processes. Run it on an idle machine.
+"""Times this project beside the same work in PyTorch, in turn and in separate processes. Run it on an idle machine.
 
     python benchmarks/speed.py --torch-python /path/to/an/environment/with/torch/bin/python
 
@@ -8,7 +8,6 @@ For a GPU machine with JAX and PyTorch but no TensorFlow, --export the steps els
 
 import argparse
 import itertools
-import json
 import os
 import shutil
 import statistics
@@ -18,10 +17,9 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from measuring import Process, Timing, launch, make_images, make_volumes, show
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -30,54 +28,15 @@ EXPORTED = ROOT / "benchmarks/exported_step.py"
 CASES = {"256": (256, 1, 9), "128": (128, 4, 6)}  # Size, batch and blocks.
 TRAINING = tuple(f"train-{case}" for case in CASES)
 AS_THE_PEER = ("--scale", "native", "--format", "png")
-PARTS = (*TRAINING, "translate", "horovod", "loader", "start-up")
+REGRESSION = ["model.structure=regression", "model.align=false", "model.generator={filters: 16, blocks: 2}"]
+RECIPES = {  # What `auto` takes on a CPU, and how many times --steps is timed.
+    "painter": (["model.structure=painter", "dataset.image_size=128"], 8),
+    "slices": ([*REGRESSION, "dataset={image_size: 32, neighbours: 2}"], 60),
+    "volume": ([*REGRESSION, "dataset.image_size=[16,32,32]", "trainer.batch_size=2"], 15),
+}
+PARTS = (*TRAINING, *RECIPES, "translate", "photo", "horovod", "loader", "start-up")
 # We keep freed memory in a pool. This is glibc's way to do the same, for the peer.
 POOLED = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
-
-
-@dataclass
-class Process:
-    output: str
-    began: float
-    gigabytes: float
-
-
-@dataclass
-class Timing:
-    seconds: float  # For each step or image, once warm.
-    first: float  # From the launch to the end of the first.
-    gigabytes: float
-
-    @classmethod
-    def of(cls, process: Process, lines: str) -> "Timing":
-        """`lines` are JSON, each with the `time` at which a `step` was done."""
-        steps, times = np.transpose([(row["step"], row["time"]) for row in map(json.loads, lines.splitlines())])
-        seconds = statistics.median(np.diff(times) / np.diff(steps))
-        return cls(seconds, times[0] - (steps[0] - 1) * seconds - process.began, process.gigabytes)
-
-
-def launch(*command: object, env: dict[str, str] | None = None) -> Process:
-    began = time.time()
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=os.environ | (env or {}))
-    output = child.stdout.read() if child.stdout else ""
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    return Process(output, began, usage.ru_maxrss * 1024 / 1e9)
-
-
-def make_images(folder: Path, count: int, size: int) -> Path:
-    """JPEGs with detail at every scale, which decode as slowly as photos."""
-    folder.mkdir(parents=True)
-    draw = np.random.default_rng(0)
-    for number in range(count):
-        octaves = (
-            Image.fromarray(draw.integers(0, 256, (n, n, 3), np.uint8)).resize((size, size)) for n in (4, 32, 200)
-        )
-        Image.fromarray(np.mean(list(map(np.asarray, octaves)), 0).astype(np.uint8)).save(
-            folder / f"{number:03}.jpg", quality=90
-        )
-    return folder
 
 
 class Bench:
@@ -89,13 +48,11 @@ class Bench:
             make_images(work / "data" / name, 64, 256)
         (work / "paper.yml").write_text(f"exp: {{name: x, experiment_dir: {work}}}\ndataset: {{path: {work / 'data'}}}")
 
-    def ours(
-        self, size: int, batch: int, blocks: int, before: Sequence[object] = (), after: Sequence[str] = ()
-    ) -> Timing:
+    def ours(self, settings: list[str], before: Sequence[object] = (), longer: int = 1) -> Timing:
         name = f"run{next(self.numbers)}"
-        settings = [*self.settings(size, batch, blocks), f"exp.name={name}", "trainer.steps_per_epoch=1000000"]
-        settings += [f"trainer.max_steps={self.steps}", f"trainer.log_every={self.every}"]
-        process = launch(*before, *MAIN, "--config", self.work / "paper.yml", *settings, *after)
+        settings = [*settings, f"exp.name={name}", "trainer.steps_per_epoch=1000000"]
+        settings += [f"trainer.max_steps={longer * self.steps}", f"trainer.log_every={longer * self.every}"]
+        process = launch(*before, *MAIN, "--config", self.work / "paper.yml", *settings)
         rows = (self.work / name / "metrics.jsonl").read_text()
         shutil.rmtree(self.work / name)
         return Timing.of(process, rows)
@@ -115,8 +72,8 @@ class Bench:
         process = launch(sys.executable, EXPORTED, "time", folder, self.steps, self.every)
         return Timing.of(process, process.output)
 
-    def peer(self, *arguments: object) -> Process:
-        return launch(self.flags.torch_python, ROOT / "benchmarks/torch_peer.py", *arguments, env=POOLED)
+    def peer(self, *arguments: object, script: str = "torch_peer.py") -> Process:
+        return launch(self.flags.torch_python, ROOT / "benchmarks" / script, *arguments, env=POOLED)
 
     def compare(self, title: str, ours: Callable[[], Timing], peer: Callable[[list[str]], Timing]) -> None:
         """Each of the peer's modes and memory formats runs right after a run of ours: a machine's speed drifts."""
@@ -138,7 +95,38 @@ class Bench:
             return Timing.of(process, process.output)
 
         title = f"Training step: {size} px, batch {batch}, {blocks} blocks{', bfloat16' * self.flags.bfloat16}"
-        self.compare(title, lambda: self.exported(case) if self.flags.exported else self.ours(*CASES[case]), measure)
+        settings = self.settings(size, batch, blocks)
+        self.compare(title, lambda: self.exported(case) if self.flags.exported else self.ours(settings), measure)
+
+    def recipe(self, name: str) -> None:
+        longer = RECIPES[name][1]
+
+        def measure(words: list[str]) -> Timing:
+            length = ["--steps", longer * self.steps, "--every", longer * self.every]
+            process = self.peer(name, *length, *words, script="torch_recipes.py")
+            return Timing.of(process, process.output)
+
+        self.compare(f"Training step: {name}", lambda: self.ours(self._of_recipe(name), longer=longer), measure)
+
+    def _of_recipe(self, name: str) -> list[str]:
+        if name == "painter":
+            return RECIPES[name][0]
+        make_volumes(self.work / "scans")
+        return [*RECIPES[name][0], f"dataset.path={self.work / 'scans'}"]
+
+    def photo(self) -> None:
+        photos, model = make_images(self.work / "photos", 12, 3000, 4 / 3), self.work / "painter"
+        settings = [*self._of_recipe("painter"), "exp.name=painter", "trainer.max_steps=1"]
+        launch(*MAIN, "--config", self.work / "paper.yml", *settings)
+        seconds = []
+        for inputs in (sorted(photos.iterdir())[:3], [photos]):
+            process = launch(*MAIN, "translate", model, *inputs, "--out", tempfile.mkdtemp(dir=self.work))
+            seconds.append(time.time() - process.began)
+        began = time.time()
+        for file in photos.iterdir():
+            Image.open(file).save(self.work / "copy.jpg", quality=95, subsampling=0)
+        ours, pillow = (seconds[1] - seconds[0]) / 9, (time.time() - began) / 12
+        print(f"\nOne more 12-megapixel JPEG: {ours:.2f} s, {ours / pillow:.1f}× Pillow's reading and writing it")
 
     def translate(self, size: int, count: int) -> None:
         images = make_images(self.work / f"images{size}", count, size)
@@ -166,26 +154,27 @@ class Bench:
         print(f"\nHorovod, 2 ranks at 128 px: {statistics.median(shares):.0%} of two one-core runs ({each})")
 
     def _horovod_share(self) -> float:
-        cores = sorted(os.sched_getaffinity(0))[:2]
+        cores, settings = sorted(os.sched_getaffinity(0))[:2], [*self.settings(128, 1, 6), "--cpu"]
         with ThreadPoolExecutor() as threads:
-            apart = list(
-                threads.map(lambda core: self.ours(128, 1, 6, ["taskset", "-c", core], ["--cpu"]).seconds, cores)
-            )
+            apart = list(threads.map(lambda core: self.ours(settings, ["taskset", "-c", core]).seconds, cores))
         bind = ["sh", "-c", f'exec taskset -c $((HOROVOD_RANK ? {cores[1]} : {cores[0]})) "$@"', "sh"]
-        together = self.ours(
-            128, 1, 6, [Path(sys.executable).with_name("horovodrun"), "--gloo", "-np", 2, *bind], ["--horovod", "--cpu"]
-        )
+        launcher = [Path(sys.executable).with_name("horovodrun"), "--gloo", "-np", 2, *bind]
+        together = self.ours([*settings, "--horovod"], launcher)
         return 2 / together.seconds / sum(1 / seconds for seconds in apart)
 
     def loader(self) -> None:
-        from cyclegan_runner.data_loader.cyclegan_dataloader import CycleGanDataLoader
-        from cyclegan_runner.utils.config import process_config, typed
+        from cyclegan_runner.model_trainer_builder import get_data_loader
+        from cyclegan_runner.utils.config import process_config
 
-        loader = CycleGanDataLoader(typed(process_config(self.work / "paper.yml")))
-        began = time.perf_counter()
-        for index in range(500):
-            loader.sample(index)
-        print(f"\nLoader: {1000 / (time.perf_counter() - began):.0f} images/s on one core, from 256 px JPEGs")
+        found = {}
+        for name in ("256 px JPEGs", "slices", "volume"):
+            settings = self._of_recipe(name) if name in RECIPES else []
+            loader = get_data_loader(process_config(self.work / "paper.yml", overrides=settings))
+            began = time.perf_counter()
+            for index in range(500):
+                loader.sample(index)
+            found[name] = 500 / (time.perf_counter() - began)
+        print("\nLoader, samples a second on one core:", ", ".join(f"{n:.0f} of {name}" for name, n in found.items()))
 
     def start_up(self) -> None:
         print()
@@ -193,10 +182,6 @@ class Bench:
             began = time.perf_counter()
             subprocess.run([*map(str, MAIN), *words], capture_output=True, check=False)
             print(f"main.py {words[0]}: {time.perf_counter() - began:.2f} s")
-
-
-def show(name: str, timing: Timing) -> None:
-    print(f"{name:34}{timing.seconds:9.3f}{timing.first:8.1f}{timing.gigabytes:9.2f}", flush=True)
 
 
 def main() -> None:
@@ -222,6 +207,8 @@ def main() -> None:
         for part in parts:
             if part in TRAINING:
                 (bench.export if flags.export else bench.train)(part.removeprefix("train-"))
+            elif part in RECIPES:
+                bench.recipe(part)
             elif part == "translate":
                 bench.translate(256, count=27 * bench.every)
                 bench.translate(1024, count=6 * bench.every)

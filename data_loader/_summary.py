@@ -1,14 +1,14 @@
 """What a model's card records of its training inputs, for those who use the model."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.pictures.body import is_scan
-from cyclegan_runner._internal.services.pictures.familiarity import LOOKS_IN_A_FILE, Familiar, looks_at
+from cyclegan_runner._internal.services.pictures.familiarity import MOST_LOOKS, Familiar, looks_at
 from cyclegan_runner._internal.services.pictures.intensity import PLAIN_PERCENTILES, Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.data_loader._settings import view_of
@@ -20,12 +20,12 @@ _FILES_FOR_LEVELS = 3
 
 def summarise(source: Source, domain: str, intensity: Intensity) -> dict[str, Any]:
     files, first = source.by_file(), source.read_or_replace(0)[1][domain]
-    are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, LOOKS_IN_A_FILE))
+    are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, MOST_LOOKS))
     looks, levels, pictures, pixels = [], list[np.ndarray](), 0, 0
     for file in np.random.default_rng(0).permutation(len(files)):
-        seen = [source.read_or_replace(item)[1][domain] for item in spread_over(files[file], each)]
-        found = [looks_at(picture, view_of(source.settings, picture), intensity, are_scans) for picture in seen]
-        looks.append(np.array([look for some in found for look in some[: LOOKS_IN_A_FILE // len(seen)]]))
+        seen = [_flat(source.read_or_replace(item)[1][domain]) for item in spread_over(files[file], each)]
+        view, most = view_of(source.settings, seen[0]), MOST_LOOKS // len(seen)
+        looks.append(np.array([look for one in seen for look in looks_at(one, view, intensity, are_scans, most)]))
         if intensity.per_channel and len(levels) < _FILES_FOR_LEVELS:
             levels.append(_levels(seen[0], intensity))
         pictures, pixels = pictures + len(seen), pixels + len(seen) * math.prod(seen[0].grid.shape)
@@ -34,6 +34,14 @@ def summarise(source: Source, domain: str, intensity: Intensity) -> dict[str, An
     familiar = Familiar.of(looks, are_scans)
     entries = {"familiar": familiar and asdict(familiar), "percentile_levels": levels and np.median(levels, 0).tolist()}
     return {name: entry for name, entry in entries.items() if entry}
+
+
+def _flat(picture: Picture) -> Picture:
+    """Of a slab, its middle slice."""
+    z = len(picture.values) // 2
+    return (
+        replace(picture, values=picture.values[z], grid=picture.grid.slice(z)) if picture.values.ndim == 4 else picture
+    )
 
 
 def _levels(picture: Picture, intensity: Intensity) -> np.ndarray:

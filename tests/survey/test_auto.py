@@ -118,7 +118,14 @@ def test_a_folder_of_scans_is_enough(capsys):
 
     scores = cr.evaluate(run)["a2b"]
     paired = {"mae", "l1", "psnr", "ssim", "correlation"}
-    assert scores.keys() == {"epoch", "cases", "doubted_ratio", "predicted_ratio", *paired, *(f"baseline_{name}" for name in paired)}
+    assert scores.keys() == {
+        "epoch",
+        "cases",
+        "doubted_ratio",
+        "predicted_ratio",
+        *paired,
+        *(f"baseline_{name}" for name in paired),
+    }
     assert (run.config.model.structure, run.config.dataset.neighbours, run.config.evaluation.metric) == (
         "regression",
         1,

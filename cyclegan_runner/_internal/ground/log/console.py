@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cyclegan_runner._internal.ground.log.secrets import redact
 
@@ -123,8 +123,18 @@ def shown(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(path) if relative.startswith("..") else relative
 
 
+open_bars: list[Any] = []  # Rich's progress displays that are on the terminal now.
+
+
 def with_progress(items: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
     """A bar on a terminal; elsewhere a line for each tenth of a long job."""
+    if open_bars:  # Two live displays would draw over each other.
+        bar, task = open_bars[-1], open_bars[-1].add_task(doing, total=total)
+        try:
+            yield from bar.track(items, total, task_id=task)
+        finally:
+            bar.remove_task(task)
+        return
     if sys.stdout.isatty() and total != 0:
         from rich.console import Console
         from rich.progress import track

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
 from cyclegan_runner._internal.results.bioimage.readme import readme
-from cyclegan_runner._internal.results.bioimage.tensors import Tensors, bounds_of
+from cyclegan_runner._internal.results.bioimage.tensors import Tensors
 from cyclegan_runner._internal.results.inference.export import OPSET, export
 from cyclegan_runner._internal.results.inference.generator import takes_any_size
 from cyclegan_runner._internal.results.inference.saved import Saved
@@ -79,9 +79,7 @@ def _test_tensors(saved: Saved, tensors: Tensors) -> tuple[np.ndarray, np.ndarra
     noise = np.random.default_rng(0).normal(size=(1, *tensors.tile, tensors.source.channels))
     blobs = ndimage.gaussian_filter(noise, 3, axes=(-3, -2))
     given = replace(tensors.source, classes=None).from_network(blobs / np.abs(blobs).max()).astype(np.float32)
-    output, (low, high) = np.asarray(saved.network(tensors.scaled(given))), bounds_of(tensors.target)
-    wanted = low + (high - low) / 2 * (np.clip(output, -1, None if tensors.target.open_ended else 1) + 1)
-    return given, wanted.astype(np.float32)
+    return given, tensors.restored(np.asarray(saved.network(tensors.scaled(given))))
 
 
 def _npy(array: np.ndarray) -> bytes:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,10 @@ class Tensors:
             {"size": {"tensor_id": "image", "axis_id": name}, **({"halo": halo} if halo else {})}
             for name, halo in zip(self.names, self.halo, strict=True)
         ]
-        low, high = bounds_of(self.target)
+        low, high = _bounds_of(self.target)
         steps = [_clip(self.target), _linear((high - low) / 2, (high + low) / 2)]
+        if self.target.open_ended and np.dtype(self.target.dtype).kind != "f":
+            steps.append(_clip_to(*type_range(self.target.dtype)))
         return self._described("output", self.target, sizes) | {"postprocessing": steps}
 
     def scaled(self, pixels: np.ndarray) -> np.ndarray:
@@ -54,6 +57,14 @@ class Tensors:
         axes = tuple(range(pixels.ndim - self.source.per_channel))
         (low, high), (first, last) = np.percentile(pixels, self._percentiles, axis=axes), self._levels
         return np.asarray(np.clip(first + (last - first) * (pixels - low) / (high - low), -1, 1), np.float32)
+
+    def restored(self, output: np.ndarray) -> np.ndarray:
+        """What the output's postprocessing makes of it: the target's values, unrounded."""
+        target = self.target
+        values = replace(target, value_range=_bounds_of(target).tolist(), dtype="float32", classes=None).from_network(
+            output
+        )
+        return values if np.dtype(target.dtype).kind == "f" else np.clip(values, *type_range(target.dtype))
 
     @property
     def _percentiles(self) -> tuple[float, float]:
@@ -66,7 +77,7 @@ class Tensors:
 
     def _before(self) -> list[Entry]:
         if not self.source.own_range:
-            low, high = bounds_of(self.source)
+            low, high = _bounds_of(self.source)
             return [_linear(2 / (high - low), (low + high) / (low - high)), _clip(self.source)]
         (least, most), (first, last) = self._percentiles, self._levels
         axes = [*self.names, *([] if self.source.per_channel else ["channel"])]
@@ -95,7 +106,7 @@ def channel_names(intensity: Intensity) -> list[str]:
     return [f"channel_{number + 1}" for number in range(intensity.channels)]
 
 
-def bounds_of(intensity: Intensity) -> np.ndarray:
+def _bounds_of(intensity: Intensity) -> np.ndarray:
     return np.array(intensity.value_range or type_range(intensity.dtype), float)
 
 
@@ -106,4 +117,8 @@ def _linear(gain: np.ndarray, offset: np.ndarray) -> Entry:
 
 
 def _clip(intensity: Intensity) -> Entry:
-    return {"id": "clip", "kwargs": {"min": -1.0, "max": 1e6 if intensity.open_ended else 1.0}}
+    return _clip_to(-1, 1e6 if intensity.open_ended else 1)
+
+
+def _clip_to(least: float, most: float) -> Entry:
+    return {"id": "clip", "kwargs": {"min": float(least), "max": float(most)}}

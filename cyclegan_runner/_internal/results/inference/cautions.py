@@ -44,9 +44,10 @@ class InputWatch:
             return
         looks = looks_at(source, self._view, self._trained_on, familiar.are_scans)
         if len(looks) and (distance := familiar.distance(looks)) > familiar.limit:
+            path = (source if isinstance(source, Reader) else source.reader).path
             log.warning(
                 "%s is unlike the model's training inputs (distance %.1f, limit %.1f). Its result may be wrong.",
-                *((source if isinstance(source, Reader) else source.reader).path, distance, familiar.limit),
+                *(path if path.name else "the image", distance, familiar.limit),
             )
 
     def _check_range(self, source: Readable) -> None:

@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from cyclegan_runner._internal.ground.log.console import is_notebook
+from cyclegan_runner._internal.ground.log.console import is_notebook, open_bars
 from cyclegan_runner._internal.services.cluster.launcher import find_place
 
 
@@ -42,10 +42,11 @@ class _TerminalBar(progress.Progress):
         )
         self._task = self.add_task("", total=num_epochs, figures="")
         self.start()
+        open_bars.append(self)
 
     def get_renderables(self) -> list[Any]:
         """Puts the figures on a line of their own, where a narrow terminal has room for them."""
-        return [self.make_tasks_table(self.tasks), *(task.fields["figures"] for task in self.tasks)]
+        return [self.make_tasks_table(self.tasks), *(task.fields["figures"] for task in self.tasks[:1])]
 
     def show(self, position: str, epochs_done: float, figures: str) -> None:
         self.update(self._task, description=position, completed=epochs_done, figures=figures)
@@ -54,6 +55,7 @@ class _TerminalBar(progress.Progress):
         """A terminal shows no pictures."""
 
     def close(self) -> None:
+        open_bars.clear()
         with contextlib.suppress(OSError):  # The terminal may have closed.
             self.stop()
 

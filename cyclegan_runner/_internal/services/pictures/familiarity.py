@@ -17,15 +17,15 @@ from cyclegan_runner._internal.services.pictures.body import body_in
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
-from cyclegan_runner._internal.services.pictures.view import View, middle_slice, network_input
+from cyclegan_runner._internal.services.pictures.view import View, network_input
 
-LOOKS_IN_A_FILE = 16
+MOST_LOOKS = 16  # At one file.
 _FEWEST_LOOKS, _FOLDS = 12, 4
 _SIDE, _LATTICE = 128, 8
 # What a statistic may vary by although the training inputs do not: a level, an edge strength's logarithm, a shape.
 _LEVEL, _STRENGTH, _SHAPE = 0.04, 0.05, 0.01
 _CONTRAST = 0.2  # Likewise, for all edge strengths together.
-_LIMIT, _FOR_ONE_FILE = 1.75, 0.55  # One file's slices say little about how much other files differ.
+_LIMIT, _LIMIT_FOR_ONE_FILE = 1.85, 2.3  # One file's slices say little about how much other files differ.
 
 Looks = np.ndarray  # (looks, statistics). A look is a picture, a slice, a frame or a window.
 
@@ -46,7 +46,7 @@ class Familiar:
         files = [looks for looks in files if len(looks)]
         if sum(map(len, files)) < _FEWEST_LOOKS:
             return None
-        limit = _LIMIT + _FOR_ONE_FILE / len(files) ** 2
+        limit = _LIMIT if len(files) > 1 else _LIMIT_FOR_ONE_FILE
         if len(files) >= 2 * _FOLDS:  # Few or varied files need more room, which files that are left out reveal.
             others = [[each for n, each in enumerate(files) if n % _FOLDS != fold] for fold in range(_FOLDS)]
             folds = [cls(are_scans, *_moments(some)) for some in others]
@@ -61,32 +61,31 @@ class Familiar:
         return float(np.sqrt(np.median(squares)))
 
 
-def looks_at(source: Readable, view: View, intensity: Intensity, are_scans: bool) -> Looks:
-    """Empty if the source shows nothing."""
+def looks_at(source: Readable, view: View, intensity: Intensity, are_scans: bool, most: int = MOST_LOOKS) -> Looks:
+    """Empty if the source shows nothing. A picture must be flat."""
     found = (_statistics(image, are_scans) for image in _images(source, view, intensity, are_scans))
-    return np.array(list(itertools.islice(filter(None, found), LOOKS_IN_A_FILE)))
+    return np.array(list(itertools.islice(filter(None, found), most)))
 
 
 def _images(source: Readable, view: View, intensity: Intensity, are_scans: bool) -> Iterator[np.ndarray]:
     """Small images, as the network would get them: whole if it sees them about whole, and otherwise windows."""
     if isinstance(source, Reader) and not source.is_scene:
-        numbers = spread_over(range(source.plane_count), LOOKS_IN_A_FILE)
+        numbers = spread_over(range(source.plane_count), MOST_LOOKS)
         for picture in source.pictures(numbers):
-            yield from itertools.islice(_images(picture, view, intensity, are_scans), LOOKS_IN_A_FILE // len(numbers))
+            yield from itertools.islice(_images(picture, view, intensity, are_scans), MOST_LOOKS // len(numbers))
         return
     grid, intensity = view.grid_for(source, most=_SIDE), intensity.fitted_to(source)
-    depth, plane = grid.shape[:-2], np.array(grid.shape[-2:])
-    if are_scans or (view.covers_patch and not view.spacing_for(source.grid) and not source.is_scene):
-        shrunk = np.maximum(1, np.round(plane * min(1, _SIDE / plane.prod() ** 0.5))).astype(int)
-        small = grid.resized((*depth, *shrunk.tolist()))
-        yield middle_slice(network_input(source, small, Region.of(small.shape), intensity))
+    plane = np.array(grid.shape)
+    if are_scans or (view.covers_patch and not source.is_scene):
+        small = grid.scaled(min(1, _SIDE / plane.prod() ** 0.5))
+        yield network_input(source, small, Region.of(small.shape), intensity)
         return
     side = np.minimum(plane, np.clip(min(view.patch or [_SIDE]), _SIDE // 2, _SIDE))
     starts = (np.unique(np.linspace(0, room, _LATTICE if source.is_scene else 4).astype(int)) for room in plane - side)
     for corner in np.random.default_rng(0).permutation(list(itertools.product(*starts))).tolist():
-        region = Region.of((*depth, *side.tolist()), (*[0] * len(depth), *corner))
+        region = Region.of(side.tolist(), corner)
         if not (isinstance(source, Reader) and source.read(grid.part(region)).foreground < 0.5):
-            yield middle_slice(network_input(source, grid, region, intensity))
+            yield network_input(source, grid, region, intensity)
 
 
 def _statistics(image: np.ndarray, is_scan: bool) -> list[float]:
