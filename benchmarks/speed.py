@@ -28,7 +28,10 @@ EXPORTED = ROOT / "benchmarks/exported_step.py"
 CASES = {"256": (256, 1, 9), "128": (128, 4, 6)}  # Size, batch and blocks.
 TRAINING = tuple(f"train-{case}" for case in CASES)
 AS_THE_PEER = ("--scale", "native", "--format", "png")
-REGRESSION = ["model.structure=regression", "model.align=false", "model.generator={filters: 16, blocks: 2}"]
+REGRESSION = [
+    "model={structure: regression, align: false, generator: {filters: 16, blocks: 2}}",
+    "dataset.data_loader={fit_resize: false, random_turn: true}",
+]
 RECIPES = {  # What `auto` takes on a CPU, and how many times --steps is timed.
     "painter": (["model.structure=painter", "dataset.image_size=128"], 8),
     "slices": ([*REGRESSION, "dataset={image_size: 32, neighbours: 2}"], 60),

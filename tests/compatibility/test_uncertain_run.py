@@ -15,7 +15,9 @@ def test_it_translates_names_a_stranger_and_resumes(no_report, capsys):
     shutil.unpack_archive(ROOT / "tests/fixtures/uncertain-1/run.tar.xz")
     run = Run("experiments/tiny")
     write_nifti("stranger.nii", noise((20, 24, 9), "int16", 0, 900))
-    assert command("translate", run.path, "data/testA/p5.nii.gz", "stranger.nii", "--out", "again", "--uncertainty") == 0
+    assert (
+        command("translate", run.path, "data/testA/p5.nii.gz", "stranger.nii", "--out", "again", "--uncertainty") == 0
+    )
     [warning] = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
     assert "stranger.nii is unlike" in warning
     for name in ("p5.nii.gz", "p5_uncertainty.nii.gz"):

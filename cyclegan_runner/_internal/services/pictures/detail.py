@@ -35,7 +35,7 @@ class Detailer:
         small = self._planes[first : math.ceil(bottom) + FILTER_REACH + 1]
         # Rows are widened once. Each large row is then a blend of a few of them, which a matrix product does fastest.
         wide = resample(small, Region((0, left), (len(small), right)), (len(small), width))
-        wide = np.ascontiguousarray(wide.swapaxes(1, 2)).reshape(len(small), -1)
+        wide = np.ascontiguousarray(np.moveaxis(wide, 2, 0))  # A product for each plane is too small to start threads.
         each_row = np.eye(len(small), dtype=np.float32)[..., None]
         blends = resample(each_row, Region((top - first, 0), (bottom - first, len(small))), (height, len(small)))[
             ..., 0
@@ -44,11 +44,11 @@ class Detailer:
             rows = slice(start, start + step)
             used = np.flatnonzero(blends[rows].any(axis=0))
             near = slice(used[0], used[-1] + 1)
-            values, image, *maps = (blends[rows, near] @ wide[near]).reshape(-1, 2 + count, count, width).swapaxes(0, 1)
-            detail = np.subtract(large[rows].swapaxes(1, 2), image, out=image)
-            for channel, to_outputs in enumerate(maps):
-                values += np.multiply(to_outputs, detail[:, channel, None], out=to_outputs)
-            yield rows, values.swapaxes(1, 2)
+            values, image, *maps = np.split(blends[rows, near] @ wide[:, near], 2 + count)
+            detail = np.subtract(np.moveaxis(large[rows], 2, 0), image, out=image)
+            for channel, to_outputs in zip(detail, maps, strict=True):
+                values += np.multiply(to_outputs, channel, out=to_outputs)
+            yield rows, np.moveaxis(values, 0, 2)
 
 
 def _colour_maps(image: np.ndarray, translation: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ A model stores only their mean and covariance over the training inputs, from whi
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.services.pictures.body import body_in
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
+from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader
 from cyclegan_runner._internal.services.pictures.view import View, network_input
 
 MOST_LOOKS = 16  # At one file.
@@ -77,6 +77,8 @@ def _images(source: Readable, view: View, intensity: Intensity, are_scans: bool)
     grid, intensity = view.grid_for(source, most=_SIDE), intensity.fitted_to(source)
     plane = np.array(grid.shape)
     if are_scans or (view.covers_patch and not source.is_scene):
+        if isinstance(source, Picture) and (step := min(source.values.shape[:2]) // (5 * _SIDE)) > 1:
+            source = replace(source, values=source.values[::step, ::step])  # Much faster, and still far finer.
         small = grid.scaled(min(1, _SIDE / plane.prod() ** 0.5))
         yield network_input(source, small, Region.of(small.shape), intensity)
         return
