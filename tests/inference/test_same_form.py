@@ -263,3 +263,11 @@ def test_the_way_back_for_a_series():
     np.testing.assert_array_equal(
         pydicom.dcmread("out/1_cycle.dcm").pixel_array, pydicom.dcmread("in/1.dcm").pixel_array
     )
+
+
+def test_a_float_dicom_result_keeps_values_above_its_typical_range():
+    write_dicom("in/1.dcm", np.full((8, 8), 4095, "uint16"), Modality="MR", SOPClassUID=pydicom.uid.MRImageStorage)
+    negating_model(TWELVE_BITS, Intensity(1, "float32", (0, 10), True, open_ended=True), mix=np.array([[4.0]]))
+    translate("in")
+    result = pydicom.dcmread("out/1.dcm")
+    np.testing.assert_allclose(result.pixel_array * result.RescaleSlope + result.RescaleIntercept, 25, atol=0.01)

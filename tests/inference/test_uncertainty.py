@@ -98,6 +98,14 @@ def test_classes_have_no_uncertainty():
         cr.load("model.keras").uncertainty(noise((8, 8)))
 
 
+def test_a_regression_of_classes_trains_and_is_scored_without_one(no_report):
+    for seed, split in enumerate(("train", "val")):
+        write_nifti(f"data/{split}A/p{seed}.nii", mr_of(classes := tissues((16, 16, 4), seed)), SPACING)
+        write_nifti(f"data/{split}B/p{seed}.nii", np.uint8(classes), SPACING)
+    row = train("dataset.labels=[b]", "evaluation.freq=2", config=CONFIG).rows[-1]
+    assert "eval/a2b/mae" in row and "eval/a2b/uncertainty_scale" not in row
+
+
 def test_the_scores_of_a_map():
     errors = np.float32([50] * 10 + [5] * 90).reshape(1, 10, 10, 1)
     truth = Truth(0 * errors, np.ones((1, 10, 10), bool), (0, 100))

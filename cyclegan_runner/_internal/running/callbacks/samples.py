@@ -74,7 +74,8 @@ class Samples(Callback):
         if cases and cases.is_volume(0) and (saved := generators_of(self._trainer).get("a2b")):
             for number in filter(cases.is_volume, range(len(cases))):
                 with contextlib.suppress(UnreadableError):
-                    kinds = (Generator, UncertaintyMapper) if predicts_its_error(saved.network) else (Generator,)
+                    has_map = predicts_its_error(saved.network) and "b" not in self._trainer.config.dataset.labels
+                    kinds = (Generator, UncertaintyMapper) if has_map else (Generator,)
                     return cases.read(number), [kind(saved, repeatable=True) for kind in kinds]
         return None
 
