@@ -21,6 +21,7 @@ METHODS = {
     "pix2pix": [*PAIRS, "model.generator.blocks=3", "model.generator.optimizer=adamw", "trainer.dis_steps=2"],
     "projected": [*MASKED, "dataset.channels=4"],
     "painter": [*MASKED, "dataset.image_size=32"],
+    "regression": [*PAIRS, "model.generator.filters=16"],
 }
 QUICK = [
     ("cyclegan", "mixed_float16", True),
@@ -52,6 +53,7 @@ def _determinism_ends_with_the_test():
 )
 def test_the_step_is_one_xla_program_of_ops_that_a_gpu_has(method, precision, deterministic):
     settings = [f"model.structure={method}", f"trainer.precision={precision}", f"trainer.deterministic={deterministic}"]
+    settings.append("trainer.fast_kernels=false")  # A real GPU turns them off, and this one is only claimed.
     graph = traced_step(trainer_on(Cluster(on_gpu=True), *settings, *METHODS[method])).graph
     assert outline(graph) == [PROGRAM]
     assert ops_without_kernel(graph, "XLA_GPU_JIT") == ops_without_kernel(graph, "GPU") == []

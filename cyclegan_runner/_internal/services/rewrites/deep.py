@@ -3,8 +3,6 @@
 TensorFlow's gradient of the input spends most of its time on reordering the kernel. Here the kernel is read as it lies.
 """
 
-import math
-
 import tensorflow as tf
 
 from cyclegan_runner._internal.services.rewrites.padding import Padding
@@ -21,8 +19,8 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: Padding) -> 
 
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             # `Windows` has a last one that hangs over the edge, where the convolution has none.
-            counts = [math.ceil((side - size) / stride) + 1 for side in padded.shape[1:3]]
-            rows = tf.reshape(tf.image.pad_to_bounding_box(dy, 0, 0, *counts), (-1, outputs))
+            overhang = [[0, int((side - size) % stride > 0)] for side in padded.shape[1:3]]
+            rows = tf.reshape(tf.pad(dy, [[0, 0], *overhang, [0, 0]]), (-1, outputs))
             spread = tf.reshape(tf.reshape(kernel, (-1, outputs)) @ tf.transpose(rows), (size * size, inputs, -1))
             dx = windows_of(tuple(x.shape[:3]), size, stride, padding).add_up(tf.transpose(spread, (0, 2, 1)))
             strides = [1, stride, stride, 1]
