@@ -17,6 +17,7 @@ import nibabel
 import numpy as np
 import pytest
 import requests
+import tensorflow as tf
 from PIL import Image
 from playwright.sync_api import expect
 from support.files import negating_model, noise, write_nifti
@@ -39,6 +40,8 @@ def serve(*arguments, **environment):
     """Returns the launch and its link. A proxy that is set, and down, must make no difference."""
     Path("scratch").mkdir(exist_ok=True)
     settings = {"TMPDIR": os.path.abspath("scratch"), "http_proxy": "http://127.0.0.1:9", "no_proxy": ""}
+    # An earlier training may have divided this process's cores, and the number of threads changes how sums are rounded.
+    settings["TF_NUM_INTRAOP_THREADS"] = str(tf.config.threading.get_intra_op_parallelism_threads())
     launch = Launch("serve", *arguments, env=settings | environment)
 
     def link():
