@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from keras import ops
 
+from cyclegan_runner._internal.training.expected_error import hiding_second_half, surprise, with_expected_error
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._uncertainty import hiding_second_half, surprise, with_expected_error
 from cyclegan_runner.models.translator import Parts, Translator, paired_l1
 from cyclegan_runner.utils.schema import Config
 

@@ -100,7 +100,8 @@ def test_evaluate_scores_what_translate_writes(run, capsys):
 def test_the_best_model_is_picked_by_the_validation_cases_error(run):
     errors = [row["eval/a2b/mae"] for row in run.rows if "eval/a2b/mae" in row]
     assert len(errors) == 2 and min(errors) == pytest.approx(by_hand(run, 4, "val")["mae"], rel=1e-4)
-    assert Image.open(run.path / "samples/epoch-0002.png").size == (84 + 3 * 302, 4 * 302)
+    rows = "input", "result", "truth", "error", "uncertainty"
+    assert Image.open(run.path / "samples/epoch-0002.png").size == (84 + 3 * 302, len(rows) * 302)
 
 
 def test_regions_of_the_test_cases_are_enough_and_a_plugin_sees_the_truth(run, capsys):

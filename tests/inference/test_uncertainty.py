@@ -19,7 +19,7 @@ from cyclegan_runner._internal.results.evaluation.paired import Truth, uncertain
 from cyclegan_runner._internal.results.inference.saved import save_model
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.runs.model_card import Card
-from cyclegan_runner.models._uncertainty import hiding_second_half
+from cyclegan_runner._internal.training.expected_error import hiding_second_half
 
 CONFIG = TINY.with_name("tiny-regression.yml")
 

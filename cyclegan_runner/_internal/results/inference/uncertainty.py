@@ -11,7 +11,7 @@ from cyclegan_runner._internal.results.inference.passes import LONGEST_SHIFT, Ru
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner.models._uncertainty import predicts_its_error, with_expected_error
+from cyclegan_runner._internal.training.expected_error import predicts_its_error, with_expected_error
 from cyclegan_runner.utils.errors import UsageError
 
 _SHOWN_SHARE = 1 / 8  # Of a measurement's range: the errors that a viewer's window spans.

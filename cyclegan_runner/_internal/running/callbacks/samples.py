@@ -18,10 +18,10 @@ from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_
 from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import epoch_is_due
+from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.data_loader._internal import Case, whole_cases
-from cyclegan_runner.models._uncertainty import predicts_its_error
 
 _COLUMN_COST = 0.2  # As a share of what training on one sample takes.
 

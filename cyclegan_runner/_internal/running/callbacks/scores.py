@@ -27,12 +27,12 @@ from cyclegan_runner._internal.services.runs.model_card import Card, best_cards
 from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner._internal.services.runs.summary import score_sign
 from cyclegan_runner._internal.services.step.schedule import epoch_is_scored
+from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner._internal.training.plugins.registry import with_options
 from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.data_loader._internal import whole_cases
-from cyclegan_runner.models._uncertainty import predicts_its_error
 from cyclegan_runner.models.translator import Translator
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config

@@ -16,11 +16,11 @@ from cyclegan_runner._internal.services.runs import state as named
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, newest_whole
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_models
 from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner._internal.training.frozen_weights import fill, frozen_in
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer
-from cyclegan_runner.models._uncertainty import predicts_its_error
 from cyclegan_runner.models.plain_unet import start_at
 from cyclegan_runner.utils.errors import UsageError
 
