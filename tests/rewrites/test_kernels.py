@@ -103,6 +103,14 @@ def test_3d_convolutions(shape, depth, size, step, enlarges):
     assert any("Conv3D" in kind for kind in kinds) == (size < step and not enlarges)
 
 
+@settings(max_examples=30)
+@given(shape=shapes, size=st.integers(1, 4), stride=st.integers(1, 2), width=st.integers(0, 2), learns=st.booleans())
+def test_any_padded_convolution(always_fast, shape, size, stride, width, learns):
+    image, layer = keras.Input((None, None, shape[3] + 2)), layers.Conv2D(6, size, stride, trainable=learns)
+    network, x = keras.Model(image, layer(layers.ZeroPadding2D(width)(image))), seeded((*shape[:3], shape[3] + 2), 0)
+    assert_same(Rewritten(network, fast.RULES), network, x, [weight.value for weight in network.trainable_weights])
+
+
 def test_winograd_at_the_paper_s_width():
     kernel, padding = tf.Variable(seeded((3, 3, 256, 256), 1) * 0.02), Padding(1, reflect=True)
     assert_same(

@@ -31,7 +31,7 @@ class Method:
     predicts_values: bool = False
     """Its results are read as measurements. So its loss is masked, and its targets' brightest spots are kept."""
     parallel_passes: int = 1
-    """How many passes of its step are independent, so that a CPU can run them side by side."""
+    """How many parts of its step a CPU should run side by side: whole passes or, in a small network, single ops."""
     uses_frozen_features: bool = False
     needs_generator: str | None = None
     """The one generator whose parts its losses call."""
@@ -165,6 +165,7 @@ METHODS = {
         takes_slabs=True,
         is_adversarial=False,
         predicts_values=True,
+        parallel_passes=2,
     ),
     "projected": Method(
         "models.projected:Projected",
@@ -199,6 +200,7 @@ METHODS = {
         ),
         uses_frozen_features=True,
         needs_generator="painter",
+        parallel_passes=2,
     ),
 }
 # The keys that name code, and each one's built-in choices. Any of them may name a plugin instead.

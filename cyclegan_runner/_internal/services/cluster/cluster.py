@@ -60,7 +60,7 @@ class Cluster:
 
     def distribute(self, batch: dict[str, np.ndarray]) -> Any:
         """Splits this rank's samples among its replicas, and copies each share to its device."""
-        return copied_to("GPU:0", batch) if self.on_gpu else batch
+        return copied_to("GPU:0", batch) if self.on_gpu else tf.nest.map_structure(tf.constant, batch)
 
     def local_variables(self, initial: np.ndarray) -> list[tf.Variable]:
         """One separate variable on each of this rank's replicas."""

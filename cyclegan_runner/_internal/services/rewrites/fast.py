@@ -63,18 +63,23 @@ def _conv_rule(node: Node) -> Swap | None:
     doubling = start.source if start.source and _is_nearest_doubling(start.source.op) else None
 
     def direct(x: tf.Tensor) -> tf.Tensor:
-        if padding.reflect:
-            return tf.nn.conv2d(padding.apply(x), _kernel(layer), stride, "VALID")
-        return tf.nn.conv2d(x, _kernel(layer), stride, padding.sides)
+        # Given the widths of a padding, TensorFlow computes gradients without oneDNN. Only thin inputs gain from that.
+        if inputs <= MAX_THIN_CHANNELS and not padding.reflect:
+            return tf.nn.conv2d(x, _kernel(layer), stride, padding.sides)
+        if stride == 1 and size % 2 and padding == Padding(size // 2):
+            return tf.nn.conv2d(x, _kernel(layer), 1, "SAME")
+        return tf.nn.conv2d(padding.apply(x), _kernel(layer), stride, "VALID")
 
     def by_winograd(x: tf.Tensor) -> tf.Tensor:
-        return winograd.convolve(x, _kernel(layer), _kernel(layer, winograd.transform_kernel), padding)
+        return winograd.convolve(x, _kernel(layer), _kernel(layer, winograd.transform_kernel), padding, layer.trainable)
 
     if stride == 1 and doubling and size == 3 and padding == Padding(1, reflect=True):
         start, convolve = doubling, lambda x: upsample.upsample_and_convolve(x, _kernel(layer, upsample.merge_kernel))
     elif size > stride and outputs >= MIN_DEEP_CHANNELS and _pixels(node) <= MAX_DEEP_PIXELS:
         convolve = lambda x: deep.convolve(x, _kernel(layer), stride, padding)  # noqa: E731
-    elif stride > 1 or size == 1 or not _is_large(node):
+    elif size == stride == 1:
+        convolve = lambda x: _pointwise(padding.apply(x), _kernel(layer))  # noqa: E731
+    elif stride > 1 or not _is_large(node):
         convolve = direct
     elif outputs <= MAX_THIN_CHANNELS:
         convolve = lambda x: thin.convolve_to_few(x, _kernel(layer), padding)  # noqa: E731
@@ -118,6 +123,13 @@ def _3d_rule(node: Node) -> Swap | None:
 
 CONV_RULES: list[Rule] = [_conv_rule, _transposed_rule, _3d_rule]
 RULES: list[Rule] = [_norm_rule, *CONV_RULES]
+
+
+def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    if None in x.shape:
+        return tf.nn.conv2d(x, kernel, 1, "VALID")
+    product = tf.reshape(x, (-1, x.shape[-1])) @ tf.reshape(kernel, kernel.shape[-2:])
+    return tf.reshape(product, (*x.shape[:-1], -1))
 
 
 def _with_bias(convolve: Callable[[Any], Any], layer: Any, node: Node) -> Callable[[Any], Any]:

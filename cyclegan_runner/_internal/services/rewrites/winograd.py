@@ -33,14 +33,20 @@ def transform_kernel(kernel: tf.Tensor) -> tf.Tensor:
     return _on_both_sides(_evaluation(kernel.shape[0]) / _SCALE, tf.stop_gradient(kernel))
 
 
-def convolve(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor, padding: Padding) -> tf.Tensor:
+def convolve(
+    x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor, padding: Padding, learns: bool = True
+) -> tf.Tensor:
     """A stride-1 convolution. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
     size, shape = kernel.shape[0], tuple(x.shape[:3])
 
     @tf.custom_gradient
     def operation(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor) -> tuple[tf.Tensor, object]:
         y, tiles = _forward(x, transformed, size, padding)
-        return y, lambda dy: (*_backward(dy, tiles, transformed, shape, size, padding), None)
+
+        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None, None]:
+            return *_backward(dy, tiles if learns else None, transformed, shape, size, padding), None
+
+        return y, gradient
 
     return operation(x, kernel, transformed)
 
@@ -54,14 +60,18 @@ def _forward(x: tf.Tensor, transformed: tf.Tensor, size: int, padding: Padding) 
 
 @traced_once
 def _backward(
-    dy: tf.Tensor, tiles: tf.Tensor, transformed: tf.Tensor, shape: tuple[int, ...], size: int, padding: Padding
-) -> tuple[tf.Tensor, tf.Tensor]:
+    dy: tf.Tensor, tiles: tf.Tensor | None, transformed: tf.Tensor, shape: tuple[int, ...], size: int, padding: Padding
+) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """The gradients of the input and, if given the input's `tiles`, of the kernel."""
     inputs, outputs, a = _tiling(shape, size, padding)
     d_products = _on_both_sides(a, outputs.cut(dy))
-    d_kernel = _on_both_sides((_evaluation(size) / _SCALE).T, _product(tiles, d_products, transpose_a=True))
-    with tf.control_dependencies([d_kernel]):  # One gradient after the other, to limit memory.
+    d_kernel = None
+    if tiles is not None:
+        summed = _on_both_sides((_evaluation(size) / _SCALE).T, _product(tiles, d_products, transpose_a=True))
+        d_kernel = tf.reshape(summed, (size, size, *transformed.shape[1:]))
+    with tf.control_dependencies([] if d_kernel is None else [d_kernel]):  # One after the other, to limit memory.
         d_tiles = _product(d_products, transformed, transpose_b=True)
-    return inputs.add_up(_on_both_sides(_BT.T, d_tiles)), tf.reshape(d_kernel, (size, size, *transformed.shape[1:]))
+    return inputs.add_up(_on_both_sides(_BT.T, d_tiles)), d_kernel
 
 
 def _tiling(shape: tuple[int, ...], size: int, padding: Padding) -> tuple[Windows, Windows, np.ndarray]:
