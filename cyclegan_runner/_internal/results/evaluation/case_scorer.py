@@ -68,12 +68,12 @@ class CaseScorer:
                 scores[f"{direction}/uncertainty_scale"] = 1 / means["predicted_ratio"]
         return scores
 
-    def seconds(self) -> float:
+    def seconds(self, calls: int) -> float:
         """Goes by the first case."""
         began = time.monotonic()
         for direction in self._generators:
             self._row(direction, self.numbers[0])
-        return (time.monotonic() - began) * len(self.numbers[:: self._cluster.size])
+        return calls * (time.monotonic() - began) * len(self.numbers[:: self._cluster.size])
 
     def table(self, direction: str) -> dict[str, object]:
         """A `summary` of all cases, with a progress bar."""

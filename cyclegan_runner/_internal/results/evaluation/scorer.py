@@ -28,6 +28,7 @@ T = TypeVar("T")
 Net = Callable[[Any], Any]
 
 _OF_CROPS = ("l1", "psnr", "ssim", "correlation")
+_TIMED_BATCHES = 4
 _NO_DATA = (
     "scores need held-out data: at least 2 images in each of valA and valB, or of testA and testB. "
     "Add some, or set evaluation.freq=0."
@@ -41,8 +42,8 @@ class Scorer(Protocol):
 
     def __call__(self) -> dict[str, float]: ...
 
-    def seconds(self) -> float:
-        """About how long a call takes."""
+    def seconds(self, calls: int) -> float:
+        """About how long this many calls take."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Together:
     def __call__(self) -> dict[str, float]:
         return {name: value for scorer in self._scorers for name, value in scorer().items()}
 
-    def seconds(self) -> float:
-        return sum(scorer.seconds() for scorer in self._scorers)
+    def seconds(self, calls: int) -> float:
+        return sum(scorer.seconds(calls) for scorer in self._scorers)
 
 
 class TranslationScorer:
@@ -119,14 +120,15 @@ class TranslationScorer:
     def __call__(self) -> dict[str, float]:
         return {f"{name}/{key}": value for name in self._directions for key, value in self._score(name).items()}
 
-    def seconds(self) -> float:
-        """Times the features of the real images, which are needed anyway. Those of the translations take as long."""
-        if not self._sets:
-            return _seconds_of(self)
-        self._sets.look_at([self._columns["a"][item] for item in self._batches["a"][0]])  # This one compiles.
-        seconds = _seconds_of(lambda: self._real)
-        translated = sum(len(self._real[direction[0]]) for direction in self._directions)
-        return seconds * translated / sum(map(len, self._real.values()))
+    def seconds(self, calls: int) -> float:
+        """Times the features of a few batches. Those of the real images are computed once."""
+        if not (sets := self._sets):
+            return calls * _seconds_of(self)
+        few = [[self._columns["a"][item] for item in items] for items in self._batches["a"][:_TIMED_BATCHES]]
+        sets.look_at(few[0])  # This one compiles.
+        of_a_batch = _seconds_of(lambda: list(map(sets.look_at, few))) / len(few)
+        shares = {domain: len(batches[:: self._cluster.size]) for domain, batches in self._batches.items()}
+        return of_a_batch * (sum(shares.values()) + calls * sum(shares[name[0]] for name in self._directions))
 
     def warn_if_few(self, only: str | None = None) -> None:
         """Warns of each Fréchet distance that has too few images, or `only` of the one with that name."""
@@ -203,8 +205,8 @@ class ValidationScorer:
         results = shared(self._cluster, self._score, self._batches)
         return {name: float(np.concatenate([result[name] for result in results]).mean()) for name in results[0]}
 
-    def seconds(self) -> float:
-        return _seconds_of(self)
+    def seconds(self, calls: int) -> float:
+        return calls * _seconds_of(self)
 
     def _score(self, items: list[int]) -> dict[str, np.ndarray]:
         batch = {name: np.stack([column[item] for item in items]) for name, column in self._columns.items()}

@@ -10,9 +10,9 @@ from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.base.progress import Progress
 
-_TIMED_SHARE, _TIMED_SECONDS = 0.025, (1, 60)
+_TIMED_SECONDS = 1, 60
 # The work besides steps and scores is estimated, from runs on a CPU.
-_ONCE_SECONDS, _EPOCH_SECONDS, _SAVED_BYTES_A_SECOND = 4, 0.5, 200e6
+_ONCE_SECONDS, _EPOCH_SECONDS, _BETWEEN_STEPS_SECONDS, _SAVED_BYTES_A_SECOND = 4, 0.5, 0.0005, 200e6
 
 
 class FitToMinutes(Callback):
@@ -27,17 +27,14 @@ class FitToMinutes(Callback):
         settings, evaluation = trainer.config.trainer, trainer.config.evaluation
         budget, epochs = 60 * (settings.minutes or 0), settings.num_epochs
         log.info("Timing the steps, to fit the run into %s.", duration(budget))
+        candidates = range(evaluation.begin_epoch, epochs + 1) if self._scores else ()
+        scorings = sum(n % evaluation.freq == 0 or n == epochs for n in candidates)
         with trainer.busy("timing the steps"):
-            step = trainer.time_steps(float(np.clip(_TIMED_SHARE * budget, *_TIMED_SECONDS)))
-            scoring = self._scores.seconds() if self._scores else 0
+            step = _BETWEEN_STEPS_SECONDS + trainer.time_steps(float(np.clip(budget**0.5 / 3, *_TIMED_SECONDS)))
+            scoring = self._scores.seconds(scorings) if self._scores else 0
             sheet = self._samples.seconds(step) if trainer.cluster.is_master else 0
-        scored = [
-            n
-            for n in range(evaluation.begin_epoch, epochs + 1)
-            if scoring and (n % evaluation.freq == 0 or n == epochs)
-        ]
         saving = sum(array.nbytes for array in trainer.state().values()) / _SAVED_BYTES_A_SECOND
-        other = self._launch.seconds_spent + _ONCE_SECONDS + len(scored) * scoring
+        other = self._launch.seconds_spent + _ONCE_SECONDS + scoring
         other += epochs * (_EPOCH_SECONDS + saving + (sheet / settings.predict_freq if settings.predict_freq else 0))
         steps = trainer.cluster.broadcast(max(1, round((budget - other) / step / epochs)))
         log.info("A step takes %.3g s, so there is time for %d epochs of %d steps.", step, epochs, steps)

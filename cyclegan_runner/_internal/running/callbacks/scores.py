@@ -69,9 +69,9 @@ class Scores(Callback):
                 f"{did_you_mean(self._metric, known)} Its scores: {', '.join(known) or 'none'}."
             )
 
-    def seconds(self) -> float:
-        """About how long it takes to score an epoch. All ranks call it together."""
-        return self._scorer.seconds()
+    def seconds(self, epochs: int) -> float:
+        """About how long it takes to score this many epochs. All ranks call it together."""
+        return self._scorer.seconds(epochs)
 
     def on_start(self, trainer: BaseTrainer) -> None:
         """Picks the best model from the kept checkpoints, in case the resume went back or changed the metric."""
