@@ -64,4 +64,5 @@ def test_translate_gives_the_pictures_of_the_cpu(devices, flags):
     folder, on_cpu = ROOT / "datasets/demo/testA", cr.load(FIXTURE_RUN)
     main("translate", FIXTURE_RUN, folder, "--out", "out", "--scale", "native", *flags, *devices.flags[:1])
     for file in folder.glob("*.png"):
-        np.testing.assert_allclose(Image.open(f"out/{file.name}"), on_cpu(file, "native"), atol=3)
+        colours = Image.open(f"out/{file.name}").convert("RGB")  # The file also has its input's transparency.
+        np.testing.assert_allclose(colours, on_cpu(file, "native"), atol=3)
