@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +75,16 @@ def test_a_test_folder_inside_or_equal_to_the_training_folder(capsys):
     with pytest.raises(UsageError, match="every file in data/trainA is also held out"):
         loader("dataset.test_a=data/trainA")
     assert trained(loader("dataset.test_a=data/trainA", "dataset.splits_may_overlap=true")) == {1, 2, 3}
+
+
+def test_check_gives_and_counts_each_warning_once(capsys):
+    fill("trainA", [1, 2, 3]), fill("trainB", [7, 8]), fill("testA", [3]), fill("testB", [9])
+    Path("data/trainA/raw.cr2").write_bytes(bytes(9))  # The survey meets this first, and keeps quiet.
+    command("check", "--config", TINY, "dataset.path=data")
+    printed = capsys.readouterr()
+    warnings = [line for line in printed.err.splitlines() if line.startswith("warning")]
+    assert len(set(warnings)) == len(warnings) and sum("also held out" in line for line in warnings) == 1
+    assert any("raw.cr2" in line for line in warnings) and f"the {len(warnings)} warning(s)" in printed.out
 
 
 def test_a_lone_test_folder_is_held_out_and_a_lone_validation_folder_is_used():

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import logging
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +22,7 @@ from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts,
 from cyclegan_runner._internal.ground.config.methods import method_named, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.unused_keys import PluginReads, keys_without_effect
-from cyclegan_runner._internal.ground.log.console import log, print_error, with_progress
+from cyclegan_runner._internal.ground.log.console import NewWarnings, log, print_error, with_progress
 from cyclegan_runner._internal.ground.log.secrets import setting
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
@@ -72,14 +71,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
-    log.addFilter(warnings := _WarningCount())
+    log.addFilter(warnings := NewWarnings())
     try:
         return _check(flags, warnings)
     finally:
         log.removeFilter(warnings)
 
 
-def _check(flags: argparse.Namespace, warnings: "_WarningCount") -> int:
+def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
     if not flags.step and (flags.horovod or flags.gpus != 1 or flags.cpu):
         raise UsageError("--horovod, --gpus and --cpu choose the devices for --step. Add that flag.")
     apply_data_arguments(flags)
@@ -113,7 +112,8 @@ def _check(flags: argparse.Namespace, warnings: "_WarningCount") -> int:
     problems = sum(map(_finds_problem, checks if cluster is None or cluster.is_master else []))
     if cluster and not undecided:
         problems += _finds_problem(functools.partial(_steps, config, cluster))
-    doubts = f"Nothing would stop a run, but read the {warnings.count} warning(s) above." if warnings.count else ""
+    count = len(warnings.given)
+    doubts = f"Nothing would stop a run, but read the {count} warning(s) above." if count else ""
     log.info("%s", f"{problems} check(s) found a problem." if problems else doubts or "All is well.")
     return 2 if problems else 0
 
@@ -254,14 +254,6 @@ def _model(reads: PluginReads) -> None:
         trainer.train()
     for warning in reads.warnings():
         log.warning("%s", warning)
-
-
-class _WarningCount(logging.Filter):
-    count = 0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        self.count += record.levelno == logging.WARNING
-        return True
 
 
 class _OneStep(Callback):

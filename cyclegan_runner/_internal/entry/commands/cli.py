@@ -35,7 +35,7 @@ COMMANDS = {
     "evaluate": "score a model on the test images, or two folders of images",
     "translate": "translate image files or folders with a trained model",
     "serve": "try a model in the browser",
-    "export": "write a generator as .keras or .onnx",
+    "export": "write a generator as .keras, .onnx, or a .zip for Fiji",
     "import": "convert a generator from the official PyTorch CycleGAN code",
     "supervise": "restart any launch after a crash, also one under horovodrun",
     "bot": "answer /status, /sample, /curves and /stop on Telegram",

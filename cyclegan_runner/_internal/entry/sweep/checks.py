@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from cyclegan_runner._internal.entry.sweep.trials import Sweep, Trial, request_for
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.log.console import log, with_progress
+from cyclegan_runner._internal.ground.log.console import NewWarnings, log, with_progress
 from cyclegan_runner._internal.running.launch.claim import refuse_if_used
 from cyclegan_runner._internal.running.launch.plan import Plan, plan
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
@@ -69,7 +69,8 @@ def _shape(config: Config) -> str:
 
 def _build_each(sweep: Sweep, trials: list[Trial]) -> int:
     """Sets each up as a launch would, which writes nothing. Returns the number of GPUs."""
-    log.addFilter(_NewWarnings())
+    log.addFilter(lambda record: record.levelno >= logging.WARNING)
+    log.addFilter(NewWarnings())
     for trial in with_progress(trials, len(trials), "Checking"):
         with _naming(trial):
             config = process_config(sweep.config, checkpoint="auto", overrides=trial.overrides, cpu=sweep.cpu)
@@ -90,13 +91,3 @@ def _naming(trial: Trial) -> Iterator[None]:
     except Exception as error:
         failure = describe_error(error)
         raise UsageError(f"{trial.run.name}: {failure.cause}\n{failure.stack}No run has started.") from None
-
-
-class _NewWarnings(logging.Filter):
-    def __init__(self) -> None:
-        self._seen: set[str] = set()
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        is_new = record.getMessage() not in self._seen
-        self._seen.add(record.getMessage())
-        return is_new and record.levelno >= logging.WARNING

@@ -39,6 +39,21 @@ class _File(logging.FileHandler):
         """Ignores a failed write. A full disk is reported once, by the save that fails."""
 
 
+class NewWarnings(logging.Filter):
+    """Lets each warning through once. It is for checks that read the same data more than once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
+        is_new = record.getMessage() not in self.given
+        self.given.add(record.getMessage())
+        return is_new
+
+
 _terminal = _Terminal()
 _terminal.setFormatter(_Formatter("%(label)s%(message)s"))
 _early_lines = logging.handlers.BufferingHandler(capacity=10_000)

@@ -46,7 +46,7 @@ class InputWatch:
         if len(looks) and (distance := familiar.distance(looks)) > familiar.limit:
             path = (source if isinstance(source, Reader) else source.reader).path
             log.warning(
-                "%s is unlike the model's training inputs (distance %.1f, limit %.1f). Its result may be wrong.",
+                "%s is unlike the model's training inputs (distance %.2f, limit %.2f). Its result may be wrong.",
                 *(path if path.name else "the image", distance, familiar.limit),
             )
 

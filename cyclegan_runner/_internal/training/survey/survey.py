@@ -141,7 +141,7 @@ def _warnings_muted() -> Iterator[None]:
     def is_shown(record: logging.LogRecord) -> bool:
         return record.levelno < logging.WARNING
 
-    log.addFilter(is_shown)
+    log.filters.insert(0, is_shown)  # First, so that no other filter takes a muted warning for one that was given.
     try:
         yield
     finally:
