@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from keras import layers
 from support.launch import TINY, Run, assert_identical, main, train
@@ -104,11 +104,16 @@ def test_3d_convolutions(shape, depth, size, step, enlarges):
 
 
 @settings(max_examples=30)
+@example(shape=(1, 20, 8, 4), size=1, stride=2, width=1, learns=True)
 @given(shape=shapes, size=st.integers(1, 4), stride=st.integers(1, 2), width=st.integers(0, 2), learns=st.booleans())
 def test_any_padded_convolution(always_fast, shape, size, stride, width, learns):
     image, layer = keras.Input((None, None, shape[3] + 2)), layers.Conv2D(6, size, stride, trainable=learns)
     network, x = keras.Model(image, layer(layers.ZeroPadding2D(width)(image))), seeded((*shape[:3], shape[3] + 2), 0)
-    assert_same(Rewritten(network, fast.RULES), network, x, [weight.value for weight in network.trainable_weights])
+
+    def plain(x):  # Keras's own layer would crash in oneDNN, for a strided 1×1 kernel.
+        return tf.nn.conv2d(x, layer.kernel.value, stride, Padding(width).sides) + layer.bias
+
+    assert_same(Rewritten(network, fast.RULES), plain, x, [weight.value for weight in network.trainable_weights])
 
 
 def test_winograd_at_the_paper_s_width():

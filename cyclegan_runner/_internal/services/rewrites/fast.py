@@ -63,8 +63,9 @@ def _conv_rule(node: Node) -> Swap | None:
     doubling = start.source if start.source and _is_nearest_doubling(start.source.op) else None
 
     def direct(x: tf.Tensor) -> tf.Tensor:
-        # Given the widths of a padding, TensorFlow computes gradients without oneDNN. Only thin inputs gain from that.
-        if inputs <= MAX_THIN_CHANNELS and not padding.reflect:
+        # Given the widths of a padding, TensorFlow computes gradients without oneDNN, which is mostly slower.
+        # But oneDNN is slow for thin inputs, and its gradient of a strided 1×1 kernel can crash the process.
+        if (inputs <= MAX_THIN_CHANNELS or size < stride) and not padding.reflect:
             return tf.nn.conv2d(x, _kernel(layer), stride, padding.sides)
         if stride == 1 and size % 2 and padding == Padding(size // 2):
             return tf.nn.conv2d(x, _kernel(layer), 1, "SAME")
