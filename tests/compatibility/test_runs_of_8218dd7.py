@@ -1,0 +1,64 @@
+"""Whole runs as the release at 8218dd7 wrote them. Never make these fixtures anew.
+
+Each archive is a working folder: `my.yml`, its `data`, a finished run of two epochs, what `translate` wrote in `out`,
+and what `evaluate --json` printed in `scores.json`. The painter's frozen network is a sparse stand-in, to compress.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+from support.launch import ROOT, Run, assert_identical, build, command
+
+import cyclegan_runner as cr
+
+INPUTS = {"painter": "data/testA", "regression": "data/p0", "pairs": "data/test"}
+pytestmark = pytest.mark.parametrize("name", INPUTS)
+
+
+@pytest.fixture
+def run(name):
+    shutil.unpack_archive(ROOT / f"tests/fixtures/written-by-8218dd7/{name}.tar.xz")
+    return Run("experiments/stored")
+
+
+def pixels_of(path):
+    return np.asarray(nibabel.load(path).dataobj if ".nii" in path.name else Image.open(path), int)
+
+
+def test_it_opens_and_resumes_with_all_its_state(run, no_report, capsys):
+    assert cr.open_run(run.path).state == "finished"
+    rows, held = run.rows, json.loads((run.path / "survey.json").read_text())["held_out"]
+    trainer = build(config=None, checkpoint=run.path / "checkpoints/epoch-0001")
+    assert_identical(trainer.state(), run.arrays("epoch-0001"))
+    assert trainer.data_loader.held_out_cases() == held
+    trainer.train()
+    for then, now in zip(rows, run.rows, strict=True):
+        measured = {key: value for key, value in then.items() if key.startswith(("loss/", "eval/"))}
+        assert {key: now[key] for key in measured} == pytest.approx(measured, rel=0.02, abs=1e-4)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_it_translates_as_it_did_and_knows_its_results(run, name, capsys):
+    assert command("translate", run.path, INPUTS[name], "--out", "again") == 0
+    assert (results := list(Path("out").glob("[!.]*")))
+    for then in results:
+        np.testing.assert_allclose(pixels_of(Path("again", then.name)), pixels_of(then), atol=1)
+    assert command("translate", run.path, INPUTS[name], "--out", "out", "--skip-existing") == 0
+    assert f"Skipping {len(results)} that" in capsys.readouterr().out
+
+
+def test_it_gets_the_scores_that_it_got(run, name, request):
+    if name == "painter":
+        request.getfixturevalue("weights")
+    then, now = json.loads(Path("scores.json").read_text())["a2b"], cr.evaluate(run.path)["a2b"]
+    assert [row["case"] for row in now.pop("cases", ())] == [row["case"] for row in then.pop("cases", ())]
+    assert {key: now[key] for key in then} == pytest.approx(then, rel=0.01, abs=1e-3)
+
+
+def test_it_exports(run):
+    assert command("export", run.path, "--out", "model.onnx") == 0 and Path("model.onnx").stat().st_size
