@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from dotmap import DotMap
 
 from cyclegan_runner._internal.ground.config.editable import LAUNCH, Origin, request_of, write_back
-from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.methods.method import OpaqueMethod
 from cyclegan_runner._internal.ground.short_names import share_with_full_name
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.services.cluster.devices import run_passes_side_by_side
+from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.callback import Callback
@@ -31,7 +32,7 @@ __all__ = ["build_model_and_trainer", "get_data_loader"]
 def get_data_loader(config: DotMap) -> BaseDataLoader:
     """The loader that `dataset.data_loader.type` names. `config` comes from `process_config`."""
     launch = _planned_launch(config)
-    loader = make_loader(launch.config, lambda: launch.cluster)
+    loader = make_loader(launch.config, lambda: launch.cluster, launch.dataset)
     if launch.plan.split is not None:
         loader.keep_split(launch.plan.split)
     return loader
@@ -40,16 +41,15 @@ def get_data_loader(config: DotMap) -> BaseDataLoader:
 def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tuple["BaseModel", "BaseTrainer[Any]"]:
     """The method that `model.structure` names, at its starting state. Nothing is written until `trainer.train()`."""
     launch = _planned_launch(config, for_trainer=True)
-    settings, cluster = launch.config, launch.cluster
-    if data_loader.config is not settings:
-        launch.plugin_reads.ignore_loader()
-        if isinstance(data_loader.config, Config) and data_loader.config.dataset != launch.plan.config.dataset:
-            log.warning("the loader was made with other dataset keys than the config now has, and keeps those.")
+    settings, cluster, method = launch.config, launch.cluster, method_of(launch.config)
+    if isinstance(data_loader.config, Config) and data_loader.config.dataset != settings.dataset:
+        log.warning("the loader was made with other dataset keys than the config now has, and keeps those.")
     if not cluster.on_gpu:
-        run_passes_side_by_side(method_named(settings.model.structure).parallel_passes)
+        run_passes_side_by_side(method.parallel_passes)
     with only_training_thread(), cluster.scope():  # Building seeds the whole process's random generators.
         model, trainer_class = make_model(settings, data_loader)
-    if launch.plan.is_new_config and not cluster.on_gpu:
+    # An opaque method's optimizers and passes are unknown, and so is its need for memory.
+    if launch.plan.is_new_config and not cluster.on_gpu and not isinstance(method, OpaqueMethod):
         from cyclegan_runner._internal.training.memory import refuse_if_step_is_too_large
 
         refuse_if_step_is_too_large(launch.plan.config, model)

@@ -11,6 +11,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from cyclegan_runner._internal.ground.config.request import make_request  # noqa: PLC2701
+from cyclegan_runner._internal.services.dataset.dataset import Dataset  # noqa: PLC2701
 from cyclegan_runner._internal.training.survey.survey import surveyed  # noqa: PLC2701
 
 
@@ -28,7 +29,7 @@ def main() -> None:
         settings = {"extends": "auto", "dataset": {"path": root}}
         request = make_request(settings, {}, horovod=False, gpus=1, checkpoint=0, cpu=True)
         began = time.monotonic()
-        surveyed(request)
+        surveyed(request, Dataset(request.config.dataset))
         print(f"The survey of {flags.count:,} photos took {time.monotonic() - began:.1f} s.")
 
 

@@ -16,9 +16,11 @@ from cyclegan_runner._internal.ground.short_names import enable_short_names
 from cyclegan_runner._internal.ground.system.project import VERSION
 
 if TYPE_CHECKING:
+    from cyclegan_runner._internal.entry.api.export import export
     from cyclegan_runner._internal.entry.api.run import Run, evaluate, load, open_run
     from cyclegan_runner._internal.entry.api.training import train
-    from cyclegan_runner._internal.results.inference.translate import ImageTranslator
+    from cyclegan_runner._internal.ground.methods.method import Method
+    from cyclegan_runner._internal.results.inference.translator import ImageTranslator
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
     from cyclegan_runner._internal.services.pictures.single import ImageError, read_image
     from cyclegan_runner.base.base_data_loader import BaseDataLoader
@@ -39,11 +41,13 @@ __all__ = [
     "Config",
     "ImageError",
     "ImageTranslator",
+    "Method",
     "Run",
     "RunError",
     "Translator",
     "UsageError",
     "evaluate",
+    "export",
     "load",
     "main",
     "open_run",
@@ -57,11 +61,13 @@ _MODULES = {
     "open_run": "_internal.entry.api.run",
     "load": "_internal.entry.api.run",
     "evaluate": "_internal.entry.api.run",
+    "export": "_internal.entry.api.export",
     "ImageError": "_internal.services.pictures.single",
     "read_image": "_internal.services.pictures.single",
     "BaseDataLoader": "base.base_data_loader",
     "Callback": "base.callback",
     "Config": "utils.schema",
+    "Method": "_internal.ground.methods.method",
     "RunError": "utils.errors",
     "UsageError": "utils.errors",
 }
@@ -69,13 +75,14 @@ _MODULES_WITH_TENSORFLOW = {
     "BaseModel": "base.base_model",
     "BaseTrainer": "base.base_trainer",
     "Cluster": "_internal.services.cluster.cluster",
-    "ImageTranslator": "_internal.results.inference.translate",
+    "ImageTranslator": "_internal.results.inference.translator",
     "Translator": "models.translator",
 }
 
 
 def main() -> int:
     """Runs the `cyclegan-runner` command on `sys.argv`, and returns its exit status."""
+
     from cyclegan_runner.__main__ import main as run
 
     return run()

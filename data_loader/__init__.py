@@ -1,4 +1,4 @@
-"""Image loaders: finding files, their order, and augmentation."""
+"""Image loaders: they draw training samples from a data set, and augment them."""
 
 from cyclegan_runner._internal.ground.short_names import share_with_full_name
 

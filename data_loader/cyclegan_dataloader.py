@@ -1,14 +1,13 @@
 """Unpaired images: two folders, shuffled and augmented independently."""
 
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner.base.base_data_loader import Sample
 from cyclegan_runner.data_loader._image_loader import ImageLoader
-from cyclegan_runner.data_loader._layout import locate
-from cyclegan_runner.data_loader._pairs import MatchedFolders
-from cyclegan_runner.data_loader._source import Source
-from cyclegan_runner.data_loader._splits import Record, Sources
+from cyclegan_runner.data_loader._sampler import Sampler
 from cyclegan_runner.utils.errors import UsageError
-from cyclegan_runner.utils.schema import Config, DatasetConfig, ModelConfig
+from cyclegan_runner.utils.schema import Config
 
 __all__ = ["CycleGanDataLoader"]
 
@@ -20,19 +19,15 @@ class CycleGanDataLoader(ImageLoader):
     3-D. With `dataset.pairs_a` it also has one of those pairs, as `pair_a` and `pair_b`.
     """
 
-    def __init__(self, config: Config) -> None:
-        if config.model.structure == "cyclegan" and config.model.generator.pair_weight and not config.dataset.pairs_a:
+    def __init__(self, config: Config, dataset: Dataset | None = None) -> None:
+        wants_pairs = config.model.generator.pair_weight and "dataset.pairs_a" in method_of(config).keys
+        if wants_pairs and not config.dataset.pairs_a:
             raise UsageError(
                 "model.generator.pair_weight needs a few pairs, since unpaired scans do not say which tissue becomes "
                 "which. Put them in pairsA and pairsB beside trainA, or set dataset.pairs_a and pairs_b."
             )
-        super().__init__(config)
-        self._pairs: Source | None = None
-        if config.model.generator.pair_weight and config.dataset.pairs_a:
-            settings = config.dataset.model_copy(update={"masks_a": None, "masks_b": None})
-            locations = {domain: found for domain in "ab" if (found := locate(settings, "pairs", domain))}
-            self._all_pairs = MatchedFolders(settings, locations, Cache(settings.cache_megabytes / 2), is_training=True)
-            self._pairs = self._splits.without_held_out(self._all_pairs)
+        self._pairs: Sampler | None = None
+        super().__init__(config, dataset)
 
     def sample(self, index: int) -> Sample:
         """Reads an image of each domain, and returns a random crop of each, and of any mask and pair."""
@@ -43,16 +38,8 @@ class CycleGanDataLoader(ImageLoader):
         """A hash of the training files' names and sizes."""
         return super().fingerprint() + (self._pairs.fingerprint() if self._pairs else "")
 
-    def keep_split(self, record: Record) -> None:
-        """Holds out the training files that a stored `split_record` names, and no others."""
-        is_other = record != self.split_record()
-        super().keep_split(record)
-        if is_other and self._pairs:
-            self._pairs = self._splits.without_held_out(self._all_pairs)
-
-    @classmethod
-    def _find_sources(cls, settings: DatasetConfig, split: str, cache: Cache, model: ModelConfig) -> Sources:
-        return {
-            domain: Source(settings, {domain: location}, cache, is_training=split == "train")
-            for domain, location in cls._locations(settings, split).items()
-        }
+    def _take_split(self) -> None:
+        super()._take_split()
+        if self.config.model.generator.pair_weight and self.config.dataset.pairs_a:
+            pairs = self._splits.without_held_out(self._dataset.extra_pairs())
+            self._pairs = Sampler(pairs, Cache(self.config.dataset.cache_megabytes / 2))

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from cyclegan_runner._internal.ground.methods.networks import DISCRIMINATORS, NetworkKind, frozen_stages
 from cyclegan_runner._internal.services.step.update import recall, remember
 from cyclegan_runner._internal.training.frozen_weights import NAME, as_rgb, frozen_in, rgb_mixture
 from cyclegan_runner.base.base_model import BaseModel, Tensor
@@ -23,8 +24,9 @@ class Features:
         """Uses the generator's frozen network, if that has one, so that a checkpoint holds it once."""
         network = frozen_in(model.networks.values())
         if network is None:
-            judge = model.config.model.discriminator
-            network = model.networks["features"] = _resnet18(judge.stages if judge.model == "painter" else 3)
+            settings = model.config.model.discriminator
+            row = DISCRIMINATORS.get(settings.model, NetworkKind(settings.model))
+            network = model.networks["features"] = _resnet18(frozen_stages(settings, row))
         self._run = model.runnable(network)
 
     def __call__(self, images: Tensor) -> list[Tensor]:

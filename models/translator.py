@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from cyclegan_runner._internal.ground.config.methods import GENERATORS
+from cyclegan_runner._internal.ground.methods.networks import GENERATORS
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng

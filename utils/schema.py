@@ -1,10 +1,16 @@
-"""Every config key: its type, default and description. docs/configuration.md is generated from this file."""
+"""The config keys: their types, defaults and descriptions. A method declares its own keys in `ground/methods/`.
+
+The tables in docs/configuration.md are generated from both.
+"""
 
 import os
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cyclegan_runner._internal.ground.keys import NUMBER, Amount, Count, Fraction, Positive, Section, Whole
+from cyclegan_runner._internal.ground.methods.table import METHOD_KEYS
 
 __all__ = [
     "Config",
@@ -25,12 +31,6 @@ __all__ = [
 
 MAX_MEGAPIXELS = 250  # Also the default of `translate` and `read_image`.
 NOT_IN_WANDB_PROJECTS = r"[/\\#?%:]"
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
 
 
 def _folder_name(name: str) -> str:
@@ -69,12 +69,6 @@ def _expand_home(path: Any) -> Any:
     return os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path
 
 
-_NUMBER = BeforeValidator(_not_a_flag)
-Count = Annotated[int, Field(ge=1), _NUMBER]
-Whole = Annotated[int, Field(ge=0), _NUMBER]
-Positive = Annotated[float, Field(gt=0), _NUMBER]
-Amount = Annotated[float, Field(ge=0), _NUMBER]
-Fraction = Annotated[float, Field(ge=0, lt=1), _NUMBER]
 FilePath = Annotated[str, Field(min_length=1), BeforeValidator(_expand_home)]
 ValueRange = Annotated[tuple[float, float], AfterValidator(_ascending)]
 RangeChoice = ValueRange | Literal["auto", "per_channel"] | None
@@ -82,14 +76,6 @@ DomainRange = RangeChoice | Annotated[tuple[ValueRange, ...], Field(min_length=1
 Pattern = Annotated[str, AfterValidator(_names_a_case)]
 Patterns = Pattern | Annotated[tuple[Pattern, ...], Field(min_length=1)]
 Options = dict[str, Any]
-
-
-class Section(BaseModel):
-    """A frozen part of the config that refuses unknown keys."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
-    )
 
 
 class Plugin(Section):
@@ -132,7 +118,7 @@ class LoaderConfig(Section):
     """Scale, keeping the aspect, until the image covers crop × ratio. Off: crop at native resolution."""
     random_fit: bool = False
     """Draw the ratio for each image, from 1 up to `random_fit_max_ratio`."""
-    random_fit_max_ratio: Annotated[float, Field(ge=1, le=16), _NUMBER] = 1.117
+    random_fit_max_ratio: Annotated[float, Field(ge=1, le=16), NUMBER] = 1.117
     """The ratio: 1.117 scales to 286 for a crop of 256."""
     random_flip: bool = True
     """Flip left to right, half of the time."""
@@ -143,7 +129,7 @@ class LoaderConfig(Section):
     random_contrast: bool = False
     """Stretch by up to ±10 %."""
     pair_order: Literal["ab", "ba", "ba_halves"] = "ab"
-    """`ba` swaps the domains: the halves of side-by-side images, or two folders. `ba_halves`: only halves."""
+    """`ba` swaps the domains: the halves of side-by-side images, or two folders."""
     options: Options = {}
     """Free-form settings for your own loader."""
 
@@ -182,7 +168,7 @@ class DatasetConfig(Section):
     regions: FilePath | None = None
     """Where a paired loss and the paired scores count: a folder of masks named as the cases, or `{case}/mask.mha`."""
     pairs_a: FilePath | None = None
-    """CycleGAN: a few images of A whose true translations are known. Surveyed, as `<path>/pairsA`."""
+    """A few images of A whose true translations are known. Surveyed, as `<path>/pairsA`."""
     pairs_b: FilePath | None = None
     """Those translations, under the same names."""
     image_size: Count | tuple[Count, Count] | tuple[Count, Count, Count] = 256
@@ -292,8 +278,8 @@ class NetworkConfig(OptimizerConfig):
     """Free-form settings for your own network."""
 
 
-class GeneratorConfig(NetworkConfig):
-    """The `model.generator` keys: the network, its optimizer and its losses' weights."""
+class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
+    """The `model.generator` keys: the network, its optimizer, and the keys that each method declares."""
 
     model: str = "resnet"
     """`resnet`, `light` (with a skip), `unet`, `plain_unet` (also 3-D), `projected`, `painter`, or `file.py:name`."""
@@ -303,28 +289,8 @@ class GeneratorConfig(NetworkConfig):
     """Dropout of 0.5, in training only."""
     upsample: Literal["transpose", "resize", "blur"] = "transpose"
     """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
-    recons_weight: Amount = 10
-    """CycleGAN: weight of the cycle loss. At 0 its passes are skipped."""
-    identity_weight: Amount = 5
-    """CycleGAN: absolute weight of the identity loss. At 0 its passes are skipped."""
-    nce_weight: Amount = 1
-    """CUT and FastCUT: weight of the PatchNCE loss."""
-    l1_weight: Amount = 100
-    """pix2pix: weight of the L1 loss."""
-    pair_weight: Amount = 0
-    """CycleGAN: weight of the L1 loss on `dataset.pairs_a` and `pairs_b`. By default 20 if there are any."""
-    pixel_weight: Amount = 0.2
-    """Projected and painter (0.4): weight of the distance between the pixels of output and input."""
-    feature_weight: Amount = 1
-    """The same for their frozen features; 0 for the painter. Higher keeps more of the input; lower changes more."""
-    texture_weight: Amount = 0.9
-    """Painter: the price of new fine texture. Higher keeps smooth areas smooth."""
-    gate_weight: Amount = 0.7
-    """Painter: the price of an open gate. Lower changes more of the picture."""
     brush: Literal["bold", "soft"] = "bold"
-    """Painter: learnt upsampling and a gate that shuts fully; or a smaller, smooth decoder and a gate that fades."""
-    uncertainty_weight: Amount = 0
-    """Regression: weight of the loss by which it learns its own error. By default 0.02 with `plain_unet`."""
+    """The painter's decoder. Stored runs may have `soft`: smaller and smooth, with a gate that never quite shuts."""
     keep_weight: Amount = 0
     """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
 
@@ -333,7 +299,7 @@ class DiscriminatorConfig(NetworkConfig):
     """The `model.discriminator` keys: the network and its optimizer."""
 
     model: str = "patchgan"
-    """`patchgan`, `projected` or the wider `painter` (both judge `model.features`), or `file.py:function`."""
+    """`patchgan`, `projected` or the wider `painter` (both see `model.features`), or `file.py:function`."""
     layers: Count = 3
     """How many convolutions halve the image."""
     spectral_norm: bool = False
@@ -344,7 +310,7 @@ class ModelConfig(Section):
     """The `model` keys: the method and its networks."""
 
     structure: str = "cyclegan"
-    """`cyclegan`, `cut`, `fastcut`, `pix2pix`, `regression`, `projected`, `painter`, or `file.py:function`."""
+    """The [method](methods.md): a built-in one's name, or your own as `file.py:NAME`."""
     align: bool = False
     """Pairs are out of line: register each training target to its input, and learn from that."""
     pretrained: FilePath | dict[str, FilePath] | None = None
@@ -397,7 +363,7 @@ class TrainerConfig(Section):
     dis_steps: Count = 1
     """Discriminator updates on each batch."""
     fake_pool_size: Whole = 50
-    """CycleGAN: earlier fakes kept for each discriminator. 0 is off."""
+    """Earlier fakes kept for each discriminator. 0 is off."""
     label_smoothing: bool = False
     """Draw the discriminator's targets from 0.8–1 and 0–0.2."""
     average: Literal["none", "ema", "swa"] = "none"

@@ -45,7 +45,8 @@ def test_it_opens_and_resumes_with_all_its_state(run, no_report, capsys):
 
 def test_it_translates_as_it_did_and_knows_its_results(run, name, capsys):
     assert command("translate", run.path, INPUTS[name], "--out", "again") == 0
-    assert (results := list(Path("out").glob("[!.]*")))
+    results = list(Path("out").glob("[!.]*"))
+    assert results
     for then in results:
         np.testing.assert_allclose(pixels_of(Path("again", then.name)), pixels_of(then), atol=1)
     assert command("translate", run.path, INPUTS[name], "--out", "out", "--skip-existing") == 0

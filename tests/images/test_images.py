@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support.launch import CAPPED_PYTHON, ROOT, main, shared
 
-from cyclegan_runner._internal.services.folders.listing import list_images
+from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import write_image
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.single import ImageError, read_image
@@ -52,7 +52,7 @@ def test_exif_photos_come_out_upright():
 def test_tiff_bmp_and_webp_equal_their_png():
     folder = shared("formats/tiff_bmp_webp")
     compared = 0
-    for name in list_images(folder).images:
+    for name in Listing().contents(folder).images:
         image, twin = levels(folder / name), folder / f"{name.split('.')[0]}.png"
         if twin.exists() and "lossy" not in name:
             np.testing.assert_allclose(image, levels(twin), atol=0.01, err_msg=name)
@@ -159,6 +159,6 @@ def test_what_a_folder_s_listing_holds():
     (folder / "scan.raw").write_bytes(bytes(100))
     (folder / "linked").symlink_to("sub")
     (folder / "sub/up").symlink_to("..")
-    listing = list_images(folder)
+    listing = Listing().contents(folder)
     assert listing.images == ["a.JPG", "linked/b.png", "no-suffix", "phone.heic", "sub/b.png"]
     assert listing.unsupported == ["art.jxl", "scan.raw"]

@@ -19,7 +19,7 @@ from pydicom.encaps import encapsulate
 from support.files import at, noise, write_dicom, write_nifti
 
 from cyclegan_runner._internal.entry.serve.translation import open_upload
-from cyclegan_runner._internal.services.folders.listing import list_images
+from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
@@ -93,7 +93,7 @@ def test_a_nifti_result_says_what_it_is():
 @pytest.mark.parametrize("suffix", ITK_SUFFIXES)
 def test_an_itk_volume_is_cut_as_its_nifti_twin_is(suffix, compressed):
     sitk.WriteImage(write_itk(f"in/a{suffix}", noise((3, 4, 5), "int16"), compressed), "twin.nii")
-    listing = list_images(Path("in"))
+    listing = Listing().contents(Path("in"))
     assert (listing.images, listing.unsupported, listing.damaged) == ([f"a{suffix}"], [], [])
     for cut in ("auto", "coronal", 2):
         reader, twin = (opened(name, slice_axis=cut) for name in (f"in/a{suffix}", "twin.nii"))

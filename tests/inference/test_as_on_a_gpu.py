@@ -12,7 +12,7 @@ from PIL import Image
 from support.launch import FIXTURE_RUN, ROOT, command
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.results.inference import files, generator
+from cyclegan_runner._internal.results.inference import engine, job_runner
 from cyclegan_runner._internal.results.inference.compiled import Compiled, in_batches
 
 EMOJI = sorted((ROOT / "datasets/demo/testA").glob("*.png"))
@@ -28,8 +28,8 @@ def batches(monkeypatch):
         return call(self, images, *more)
 
     monkeypatch.setattr(Compiled, "__call__", noted)
-    monkeypatch.setattr(generator, "wants_xla", lambda: True)
-    monkeypatch.setattr(generator, "_FAST_AFTER_PIXELS", 0)
+    monkeypatch.setattr(engine, "wants_xla", lambda: True)
+    monkeypatch.setattr(engine, "_FAST_AFTER_PIXELS", 0)
     return sizes
 
 
@@ -47,7 +47,7 @@ def test_each_image_gets_its_own_result_in_order(shapes):
 
 @pytest.mark.parametrize("held_bytes", [2**26, 1])
 def test_a_folder_of_two_sizes_with_bad_files(batches, held_bytes, monkeypatch, capsys):
-    monkeypatch.setattr(files, "_MAX_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(job_runner, "_MAX_HELD_BYTES", held_bytes)
     Path("in").mkdir()
     for number, file in enumerate(EMOJI[:10]):
         Image.open(file).resize((16, 16 if number % 4 else 24)).save(f"in/{number}.png")

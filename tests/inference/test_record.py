@@ -90,7 +90,7 @@ def killed_in_effect(words, moves, monkeypatch):
         return counted
 
     with monkeypatch.context() as patch:
-        patch.setattr("cyclegan_runner._internal.results.inference.files._THREADS", 1)
+        patch.setattr("cyclegan_runner._internal.results.inference.job_runner._THREADS", 1)
         for name in ("rename", "replace", "unlink"):
             patch.setattr(os, name, counting(getattr(os, name)))
         command(*words)

@@ -18,7 +18,7 @@ from support.launch import BIN, FIXTURE_RUN, ROOT, command, main
 from support.seeded import seeded, seeded_weights
 
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
-from cyclegan_runner._internal.results.inference.translate import ImageTranslator
+from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.services.pictures.single import read_image
 from cyclegan_runner._internal.services.runs.model_card import Card
 from cyclegan_runner.models.networks import light, resnet, unet

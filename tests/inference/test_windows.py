@@ -17,8 +17,8 @@ from support.launch import ROOT, Launch
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.inference.saved import save_model
-from cyclegan_runner._internal.results.inference.windows import Windows
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.rewrites.windows import Windows
 from cyclegan_runner._internal.services.runs.model_card import Card
 
 CT = dataclasses.asdict(Intensity(1, "int16", (-1000, 1000)))

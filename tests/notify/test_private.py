@@ -11,7 +11,7 @@ from support.files import at, noise, write_dicom, write_geotiff, write_nifti, wr
 from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.entry.bot.answers import Answers
-from cyclegan_runner._internal.services.folders.data_files import data_audience
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
@@ -102,7 +102,7 @@ def test_whoever_cannot_read_the_data_is_shut_out(closed, mode, expected):
     """The working folder guards the data and the run alike."""
     os.chmod(closed, mode)
     (folder := Path("run")).mkdir(0o755)
-    data_audience(typed(process_config(TINY, overrides=SETTINGS)).dataset, folder).restrict(folder)
+    Dataset(typed(process_config(TINY, overrides=SETTINGS)).dataset).audience(folder).restrict(folder)
     assert stat.S_IMODE(folder.stat().st_mode) == expected
 
 

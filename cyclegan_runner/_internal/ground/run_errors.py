@@ -9,10 +9,6 @@ class UnreadableError(UsageError):
     """A held-out file cannot be used. The message names it."""
 
 
-class AllHeldOutError(UsageError):
-    """Every training file is also a test or validation file."""
-
-
 class FinalError(RunError):
     """A restart would only fail in the same way, as after a NaN."""
 

@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from cyclegan_runner._internal.ground.config.limits import refuse_if_over_memory
-from cyclegan_runner._internal.ground.config.methods import GENERATORS, METHODS
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
+from cyclegan_runner._internal.ground.methods.networks import GENERATORS
 from cyclegan_runner._internal.services.rewrites.rewrite import trace
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.utils.schema import Config
@@ -34,8 +34,6 @@ def build_if_it_fits(config: Config, section: str, build: Callable[..., keras.Mo
 
 def refuse_if_step_is_too_large(config: Config, model: BaseModel) -> None:
     """For a CPU. Counts each weight with its gradient and two moments, and one pass through each built-in generator."""
-    if config.model.structure not in METHODS:  # A plugin's optimizers and passes are unknown.
-        return
     weights = (weight for network in model.networks.values() for weight in network.trainable_weights)
     needed = 4 * 4 * sum(math.prod(weight.shape) for weight in weights)
     is_built_in = config.model.generator.model in GENERATORS

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import read_override_dict
 from cyclegan_runner._internal.ground.config.stored import stored_config
 from cyclegan_runner._internal.results.evaluation.saved_models import evaluate_model
@@ -17,7 +18,7 @@ from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner.utils.schema import Config
 
 if TYPE_CHECKING:
-    from cyclegan_runner._internal.results.inference.translate import ImageTranslator
+    from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,10 +77,9 @@ def load(model: str | os.PathLike[str], direction: str | None = None, *, half: b
     """
     source, name = find_model(os.fspath(model), direction)
     connect_if_free()
-    from cyclegan_runner._internal.results.inference.saved import load_model
-    from cyclegan_runner._internal.results.inference.translate import ImageTranslator
+    from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 
-    return ImageTranslator(load_model(source, name), half)
+    return ImageTranslator.of(source, name, half=half)
 
 
 def evaluate(
@@ -87,6 +87,7 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     *,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    data: str | os.PathLike[str] | None = None,
     cases: str | os.PathLike[str] | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Scores a model on the test images, and returns what `evaluate --json` prints: `{"a2b": {"kid_dinov2": …}, …}`.
@@ -95,7 +96,9 @@ def evaluate(
         model: As for `load`.
         overrides: Values by dotted key, such as `{"evaluation.max_images": 100}`.
         config: A file, a shipped name or a dict that says where the test images are. By default the run's own config.
+        data: Another data set's folder, which is read as the model's card says. Test folders alone are enough.
         cases: For pairs: a `.csv`, `.md` or `.tex` file for each case's scores. The result has them too, as `cases`.
     """
     file = Path(cases).expanduser() if cases else None
-    return evaluate_model(os.fspath(model), config, read_override_dict(overrides), connect_if_free, file)
+    settings = tree.merge(read_override_dict({"dataset.path": data} if data else {}), read_override_dict(overrides))
+    return evaluate_model(os.fspath(model), config, settings, connect_if_free, file)

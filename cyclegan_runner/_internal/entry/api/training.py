@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from cyclegan_runner._internal.ground.config.files import read_override_dict
 from cyclegan_runner._internal.ground.config.request import ConfigSource, make_request
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.project import AUTO_CONFIG
+from cyclegan_runner._internal.ground.wording import worded_for_python
 from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
@@ -25,16 +25,6 @@ from cyclegan_runner._internal.services.cluster.launcher import check_launch, fi
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader, start_launch
 from cyclegan_runner.utils.errors import RunError, UsageError
-
-# Messages are worded for the command line. These turn its flags into `train`'s arguments.
-_FLAGS_AS_ARGUMENTS = {
-    r"--chkpt (latest|auto)\b": r'chkpt="\1"',
-    r"--(chkpt|gpus) (\d+|N)\b": r"\1=\2",
-    r"--(cpu|horovod)\b": r"\1=True",
-    r"--(chkpt|gpus)\b": r"\1",
-    r"(?m)^command line:": "overrides:",
-    r", or add (\S+)=… to the command": r", or in the overrides",
-}
 
 
 def train(
@@ -72,7 +62,7 @@ def train(
     """
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
         raise UsageError(f"callbacks is {callbacks!r}, but should be a list of Callback objects, such as [Mine()].")
-    with only_training_thread(), _worded_for_python(), _random_state_kept():
+    with only_training_thread(), worded_for_python(), _random_state_kept():
         given = {
             key: value for key, value in {"dataset.path": data, "trainer.minutes": minutes}.items() if value is not None
         }
@@ -114,17 +104,6 @@ def _train(config: DotMap, link: Link, callbacks: Sequence[Callback]) -> Run:
             )
         raise
     return Run(launch.run.path.absolute())
-
-
-@contextlib.contextmanager
-def _worded_for_python() -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        message = str(error)
-        for flag, argument in _FLAGS_AS_ARGUMENTS.items():
-            message = re.sub(flag, argument, message)
-        raise UsageError(message) from None
 
 
 @contextlib.contextmanager

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from cyclegan_runner._internal.ground.config.files import override
 from cyclegan_runner._internal.ground.system.project import AUTO_CONFIG
-from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner.utils.errors import UsageError
 
 MODEL_HELP = "a run folder (its best, else newest), a checkpoint or a .keras file"
 RUNS_HELP = "run folders or names in experiments/; a sweep stands for its runs"
@@ -63,11 +61,3 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
     add("--horovod", action="store_true", help="be one rank of a job started with horovodrun, mpirun or srun")
     add("--gpus", type=int, default=1, metavar="N", help="use N GPUs of this machine in one process (default: 1)")
     add("--cpu", action="store_true", help="use no GPU; with --gpus N, N logical CPU devices")
-
-
-def refuse_runs_own_model(out: Path) -> None:
-    """Refuses an `--out` among the best or final models of any run, superseded ones included."""
-    for place in (out.resolve(), out.parent.resolve() / out.name):  # The file or its folder may be a link.
-        is_model = place.suffix == ".keras" and place.parts[-3:-1] in (("models", "best"), ("models", "final"))
-        if is_model and (run := next((run for run in map(RunFolder, place.parents) if run.is_run()), None)):
-            raise UsageError(f"--out {out} is where the run {run.name} keeps its own models. Choose another folder.")

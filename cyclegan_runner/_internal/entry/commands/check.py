@@ -16,14 +16,15 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     add_device_arguments,
     apply_data_arguments,
 )
-from cyclegan_runner._internal.ground.config.combinations import check_names
+from cyclegan_runner._internal.ground.config.combinations import check_config
 from cyclegan_runner._internal.ground.config.editable import request_of
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
-from cyclegan_runner._internal.ground.config.methods import method_named, uses_frozen_features
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
-from cyclegan_runner._internal.ground.config.unused_keys import PluginReads, keys_without_effect
+from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.log.console import NewWarnings, log, print_error, with_progress
 from cyclegan_runner._internal.ground.log.secrets import setting
+from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
+from cyclegan_runner._internal.ground.methods.networks import uses_frozen_features
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
@@ -38,24 +39,23 @@ from cyclegan_runner._internal.services.cluster.devices import (
     visible_gpus,
 )
 from cyclegan_runner._internal.services.cluster.launcher import horovod_is_installed
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, find_inception
-from cyclegan_runner._internal.services.folders.data_files import data_audience
 from cyclegan_runner._internal.services.notify.bot_api import recent_chats
 from cyclegan_runner._internal.services.notify.channels import channels, log_channels, notify
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.services.pictures.view import flat
-from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, named_by
+from cyclegan_runner._internal.training.plugins.loading import method_of
+from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, planned_method
 from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
-from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
 if TYPE_CHECKING:
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
-    from cyclegan_runner.base.base_trainer import BaseTrainer
 
 _SHEET_COLUMNS = 8
 
@@ -82,36 +82,37 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
     if not flags.step and (flags.horovod or flags.gpus != 1 or flags.cpu):
         raise UsageError("--horovod, --gpus and --cpu choose the devices for --step. Add that flag.")
     apply_data_arguments(flags)
-    given = process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu)
+    request = request_of(process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu))
+    dataset, survey, undecided = Dataset(request.config.dataset), None, None
     try:
-        request, survey = surveyed(request_of(given), thorough=True)
-        undecided = None
+        request, survey = surveyed(request, dataset, thorough=True)
     except UsageError as error:  # The checks that need no data can still be made.
-        request, survey, undecided = request_of(given), None, error
-    config = request.config
-    check_names(config)
+        request, undecided = request.with_choices({}, planned_method(request)), error
+    config, method = request.config, planned_method(request)
+    dataset = dataset.with_settings(config.dataset)
+    check_config(config, method)
     refuse_absurd_counts(config)
-    refuse_if_images_are_too_large(config)
+    refuse_if_images_are_too_large(config, method)
     cluster = _devices_for_steps(config, flags.cpu) if flags.step else None
     log.info(
         "Config: %s, %s on %s", config.exp.name, config.model.structure, config.dataset.path or "the given folders"
     )
     for line in survey.lines() if survey else ():
         log.info("%s", line)
-    for warning in keys_without_effect(config).values():
+    for warning in keys_without_effect(config, method).values():
         log.warning("%s", warning)
-    warn_of_flattering_scores(config)
+    warn_of_flattering_scores(config, method)
     checks: list[Callable[[], None]] = [
-        lambda: _notifications(config, flags.notify),
+        lambda: _notifications(config, dataset, flags.notify),
         lambda: _trackers(config),
         _devices,
         _horovod,
-        lambda: _images(config, survey, undecided),
-        lambda: _model(PluginReads(config)),
+        lambda: _images(config, dataset, survey, undecided),
+        lambda: _model(config, method),
     ]
     problems = sum(map(_finds_problem, checks if cluster is None or cluster.is_master else []))
     if cluster and not undecided:
-        problems += _finds_problem(functools.partial(_steps, config, cluster))
+        problems += _finds_problem(functools.partial(_steps, config, cluster, dataset))
     count = len(warnings.given)
     doubts = f"Nothing would stop a run, but read the {count} warning(s) above." if count else ""
     log.info("%s", f"{problems} check(s) found a problem." if problems else doubts or "All is well.")
@@ -131,16 +132,15 @@ def _devices_for_steps(config: Config, cpu: bool) -> "Cluster":
     """Sets up the devices as a launch would. It must come before any other check starts TensorFlow."""
     cluster = connect_for(config, cpu)
     if not cluster.on_gpu:
-        run_passes_side_by_side(method_named(config.model.structure).parallel_passes)
+        run_passes_side_by_side(method_of(config).parallel_passes)
     return cluster
 
 
-def _steps(config: Config, cluster: "Cluster") -> None:
+def _steps(config: Config, cluster: "Cluster", dataset: Dataset) -> None:
     from cyclegan_runner._internal.running.trial.trial import try_steps
 
     try:
-        settings = config.trainer.model_copy(update={"n_gpus": cluster.replicas})
-        try_steps(config.model_copy(update={"trainer": settings}), cluster)
+        try_steps(config.with_keys({"trainer.n_gpus": cluster.replicas}), cluster, dataset)
     except Exception as error:
         failure = describe_error(error, cluster.size)
         if failure.stack:
@@ -148,9 +148,9 @@ def _steps(config: Config, cluster: "Cluster") -> None:
         raise UsageError(failure.cause) from None
 
 
-def _notifications(config: Config, send: bool) -> None:
+def _notifications(config: Config, dataset: Dataset, send: bool) -> None:
     log_channels()
-    if wants_privacy(config):
+    if wants_privacy(config, dataset.listing):
         log.info("The run will be private: it sends no picture, model or file name (notify.private).")
     if not send:
         return
@@ -191,7 +191,7 @@ def _horovod() -> None:
     log.info("Horovod: installed, with %s.", ", ".join(back_ends()))
 
 
-def _images(config: Config, survey: Survey | None, undecided: UsageError | None) -> None:
+def _images(config: Config, dataset: Dataset, survey: Survey | None, undecided: UsageError | None) -> None:
     if undecided:
         raise undecided
     if is_plugin(config.dataset.data_loader.type):
@@ -200,62 +200,47 @@ def _images(config: Config, survey: Survey | None, undecided: UsageError | None)
             loader.sample(index)
         log.info("Data: read %d samples.", loader.epoch_size)
         return
-    if bad := named_by(config, "dataset.data_loader.type").count_bad_images(config.dataset):
+    if bad := dataset.count_bad_images():
         raise UsageError(
             f"{bad} image(s) cannot be used. Training does without them, unless they are over 5 % of a domain. "
             "`evaluate` refuses bad test images."
         )
-    _save_sheet(make_loader(config))
+    _save(_sheet_of(make_loader(config, dataset=dataset)), config, dataset, "check", "What the networks will see")
     if survey and survey.misalignment:
         caption = "Each input in green, under its target in magenta, before and after alignment"
-        _save(draw_sheet(survey.misalignment.overlays), config, "alignment", caption)
+        _save(draw_sheet(survey.misalignment.overlays), config, dataset, "alignment", caption)
         if survey.misalignment.matters and not config.model.align:
             log.warning("%s, which blurs what a model learns. Set model.align=true.", survey.misalignment)
 
 
-def _save_sheet(loader: BaseDataLoader) -> None:
+def _sheet_of(loader: BaseDataLoader) -> Image.Image:
     samples = [loader.sample(index) for index in range(_SHEET_COLUMNS)]
     rows = {}
     for name in samples[0]:
         row = flat(np.stack([sample[name] for sample in samples]))
         rows[name.upper() if name in "ab" else name] = 2 * row - 1 if name.startswith("mask_") else row
-    _save(draw_sheet(rows), loader.config, "check", "What the networks will see")
+    return draw_sheet(rows)
 
 
-def _save(sheet: Image.Image, config: Config, name: str, what: str) -> None:
+def _save(sheet: Image.Image, config: Config, dataset: Dataset, name: str, what: str) -> None:
     file = Path(config.exp.experiment_dir, f"{config.exp.name}-{name}.png")
     try:
         with atomically(file) as partial:
             partial.touch()
-            data_audience(config.dataset, file).restrict(partial)
+            dataset.audience(file).restrict(partial)
             sheet.save(partial, "PNG")
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}. Set exp.experiment_dir.") from None
     log.info("%s: %s", what, file)
 
 
-def _model(reads: PluginReads) -> None:
-    config = reads.config
+def _model(config: Config, method: Method) -> None:
     connect_if_free()
-    from cyclegan_runner._internal.services.cluster.cluster import Cluster
-
-    loader = make_loader(config) if is_plugin(config.model.structure) or reads.warnings() else None
-    model, trainer_class = make_model(config, loader)
+    model, _ = make_model(config, make_loader(config) if isinstance(method, OpaqueMethod) else None)
     log.info("Networks: %s", ", ".join(f"{name} {net.count_params():,}" for name, net in model.networks.items()))
-    if uses_frozen_features(config):
+    if uses_frozen_features(config, method):
         log.info("Frozen features: weights in %s", RESNET18.find(config.model.features))
     if config.evaluation.freq and config.evaluation.features and model.exports.keys() & {"a2b", "b2a"}:
         log.info("Scores: weights in %s", DINOV2.find(config.evaluation.features))
         if config.evaluation.inception:
             log.info("FID: weights in %s", find_inception(config.evaluation.inception))
-    if loader and reads.warnings():  # A plugin may read these keys only in its step.
-        trainer = trainer_class(model, loader, Cluster())
-        trainer.callbacks = [_OneStep()]
-        trainer.train()
-    for warning in reads.warnings():
-        log.warning("%s", warning)
-
-
-class _OneStep(Callback):
-    def on_step(self, trainer: "BaseTrainer") -> None:
-        trainer.request_stop("check")

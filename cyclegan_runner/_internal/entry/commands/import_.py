@@ -2,10 +2,11 @@
 
 import argparse
 
-from cyclegan_runner._internal.entry.commands.arguments import path, positive, refuse_runs_own_model
+from cyclegan_runner._internal.entry.commands.arguments import path, positive
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.torch_file import refuse_if_too_large
 from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.runs.find_model import refuse_runs_own_model
 from cyclegan_runner._internal.services.runs.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
 

@@ -9,7 +9,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.comparison.results import read_results
 from cyclegan_runner._internal.results.comparison.table import Table
-from cyclegan_runner._internal.results.evaluation.side_by_side import side_by_side
+from cyclegan_runner._internal.results.evaluation.examples import example_rows
 from cyclegan_runner._internal.results.report.page import comparison_page, is_our_page, run_page
 from cyclegan_runner._internal.services.cluster.connect import connect
 from cyclegan_runner._internal.services.runs.damage import damage_of, printable
@@ -38,7 +38,7 @@ def run(flags: argparse.Namespace) -> None:
             raise UsageError("no run is left to compare.")
         for warning in table.warnings:
             log.warning("%s", warning)
-        page = comparison_page(table, side_by_side(table.results, lambda: connect(False, 1, True)))
+        page = comparison_page(table, example_rows(table.results, lambda: connect(False, 1, True)))
     with (atomically if is_our_page(out) or out == runs[0].report else superseding)(out) as partial:
         partial.touch()
         Audience([run.config for run in runs], out).restrict(partial)

@@ -16,8 +16,10 @@ from cyclegan_runner._internal.ground.log.secrets import setting
 from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.system.processes import handle_signals
 from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.of_run import settings_of_run
 from cyclegan_runner._internal.services.notify.privacy import is_private
-from cyclegan_runner._internal.services.runs.find_model import find_models, stored_settings
+from cyclegan_runner._internal.services.runs.find_model import find_models
 from cyclegan_runner.utils.errors import UsageError
 
 _USUAL_PORTS = range(7860, 7960)
@@ -62,17 +64,17 @@ def _serve(flags: argparse.Namespace, listener: socket.socket, scratch: Path) ->
     from cyclegan_runner._internal.entry.serve.app import Page, login_page
     from cyclegan_runner._internal.entry.serve.examples import find_examples
     from cyclegan_runner._internal.entry.serve.models import Models
-    from cyclegan_runner._internal.results.inference.generator import Generator
-    from cyclegan_runner._internal.results.inference.saved import load_model
+    from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 
     models, port, is_local = Models(flags.model), listener.getsockname()[1], is_loopback(flags.host)
-    generators = {name: Generator(load_model(source, name)) for name, source in models.sources.items()}
+    translators = {name: ImageTranslator.of(source, name) for name, source in models.sources.items()}
     examples = {}
     if models.run and not is_private(models.run):
-        dataset = resolve(stored_settings(next(iter(models.sources.values()))), flags.model).dataset
-        translators = {name: generator for name, generator in generators.items() if name in ("a2b", "b2a")}
+        dataset = Dataset(resolve(settings_of_run(next(iter(models.sources.values()))), flags.model).dataset)
         examples = {
-            name: find_examples(dataset, name[0], generator, scratch) for name, generator in translators.items()
+            name: find_examples(dataset, name[0], translator, scratch)
+            for name, translator in translators.items()
+            if name in ("a2b", "b2a")
         }
     made_up = "" if is_local or setting("SERVE_PASSWORD") else secrets.token_urlsafe(9)
     access = Access(Page(models, examples, scratch).app, made_up or setting("SERVE_PASSWORD"), port, login_page)

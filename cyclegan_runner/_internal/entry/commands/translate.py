@@ -11,8 +11,7 @@ from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.cluster.connect import connect
-from cyclegan_runner._internal.services.folders.patterns import NamePatterns
-from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES, has_suffix, suffix_of
+from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES, suffix_of, suffixes_of
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
@@ -62,30 +61,26 @@ def run(flags: argparse.Namespace) -> int:
         raise UsageError(f"--out {flags.out} is a file, and should be a folder.")
     record = Record(flags.out)
     inputs, unsupported = find_inputs(flags.inputs, record)
-    if seconds and not any(has_suffix("video", suffix_of(file.name)) for file in inputs):
+    if seconds and not any(suffix_of(file.name) in suffixes_of(lambda row: row.is_video) for file in inputs):
         raise UsageError("--seconds is for videos, and there is none among the inputs.")
 
     connect(False, 1, flags.cpu)
-    from cyclegan_runner._internal.results.inference.cautions import warn_of_shrinking
-    from cyclegan_runner._internal.results.inference.files import FileTranslator
-    from cyclegan_runner._internal.results.inference.generator import Generator
-    from cyclegan_runner._internal.results.inference.halves import Halves
+    from cyclegan_runner._internal.results.inference.job_runner import JobRunner
     from cyclegan_runner._internal.results.inference.outputs import OutputFolder
-    from cyclegan_runner._internal.results.inference.saved import load_model
-    from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
+    from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 
-    models = {"": load_model(source, direction)} | (
-        {"_cycle": load_model(way_back, direction[::-1])} if way_back else {}
-    )
-    chain = {tag: Generator(saved, flags.half) for tag, saved in models.items()}
+    translator = ImageTranslator.of(source, direction, half=flags.half)
+    chain = {"": translator}  # By the tag that each one's results get in their names.
+    if way_back:
+        chain["_cycle"] = ImageTranslator.of(way_back, direction[::-1], half=flags.half)
+    digest = "+".join(each.saved.sha256() for each in chain.values())
     if flags.uncertainty:
-        chain["_uncertainty"] = mapper = UncertaintyMapper(models[""], flags.half)
-        mapper.say_what_it_shows()
-    for generator in chain.values() if flags.tile else ():
-        generator.refuse_tiles_if_unsuited()
-    if patterns := NamePatterns(match) if (match := models[""].card.match) else None:
-        inputs = fitting(inputs, flags.inputs, patterns)
-    reading = chain[""].reading(flags.max_megapixels)
+        chain["_uncertainty"] = translator.for_errors()
+    for each in chain.values():
+        each.check_tile(flags.tile)
+    if translator.patterns:
+        inputs = fitting(inputs, flags.inputs, translator.patterns)
+    reading = translator.reading(flags.max_megapixels)
     reading = dataclasses.replace(reading, pages=flags.pages or reading.pages, seconds=seconds)
     options = {
         "direction": direction,
@@ -95,20 +90,19 @@ def run(flags: argparse.Namespace) -> int:
         "pages": reading.pages,
         **({"seconds": flags.seconds} if seconds else {}),
     }
-    digest = "+".join(saved.sha256() for saved in models.values())
     with OutputFolder(record, Audience(inputs, flags.out), os.path.abspath(source.path), digest, options) as out:
-        targets = {tag: generator.target for tag, generator in chain.items()}
-        suffix, halves = PHOTO_SUFFIXES.get(flags.format), Halves.of(source, direction)
-        jobs = plan_jobs(inputs, record, targets, reading, patterns, suffix, halves)
+        targets = {tag: each.target for tag, each in chain.items()}
+        cases = translator.open_files(inputs, reading)
+        jobs = plan_jobs(inputs, cases, record, targets, PHOTO_SUFFIXES.get(flags.format))
         if not jobs:
             raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
         if flags.skip_existing:
             before, jobs = len(jobs), [job for job in with_progress(jobs, len(jobs), "Checking") if not out.has(job)]
             log.info("Skipping %d that are there already.", before - len(jobs))
-        warn_of_shrinking([job.reader for job in jobs if job.reader], chain[""], flags.scale)
+        translator.warn_of_shrinking([job.reader for job in jobs if job.reader], flags.scale)
         log.info("Translating %d image(s) with %s of %s", len(jobs), direction, source)
         single = [job for job in jobs if job.reader is None or job.reader.is_plain]
-        files = FileTranslator(list(chain.values()), flags.scale, flags.tile, out)
+        files = JobRunner(list(chain.values()), flags.scale, flags.tile, out)
         with contextlib.closing(files.pictures(single)) as results:
             done = sum(with_progress(results, len(single), "Translating"))
         done += sum(files.in_parts(job) for job in jobs if job.reader and not job.reader.is_plain)

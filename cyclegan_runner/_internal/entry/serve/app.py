@@ -5,6 +5,7 @@ Each translation is one request, whose answer has the pictures, caption and down
 
 import asyncio
 import io
+import itertools
 import json
 import re
 import tempfile
@@ -30,7 +31,7 @@ from cyclegan_runner.utils.errors import UsageError
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 _HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
-_NAME_BYTES = 120
+_NAME_BYTES, _MOST_FILES = 120, 64
 _ENDING = re.compile(r"(?i)(\.ome|\.nii)?(\.[a-z]\w*)?$")  # A DICOM file's name may have none, or end in a number.
 
 
@@ -73,7 +74,9 @@ class Page:
         return FileResponse(example.file, media_type="application/octet-stream", headers=_HEADERS)
 
     async def _translation(self, request: Request) -> Response:
-        name, direction, checkpoint = (request.query_params.get(key, "") for key in ("name", "direction", "checkpoint"))
+        """The body holds the files one after another. The query has each one's `name`, and its `size` in bytes."""
+        query = request.query_params
+        names, name = query.getlist("name") or [""], ", ".join(query.getlist("name"))
         content = bytearray()
         try:
             async for chunk in request.stream():
@@ -85,36 +88,52 @@ class Page:
         async with self._one_at_a_time:
             if await request.is_disconnected():  # The visitor has chosen something else meanwhile.
                 return Response(status_code=400)
-            chosen = direction, checkpoint, request.query_params.get("uncertainty") == "true"
-            return await run_in_threadpool(self._translate, _safe_name(name), content, *chosen)
+            chosen = query.get("direction", ""), query.get("checkpoint", ""), query.get("uncertainty") == "true"
+            return await run_in_threadpool(self._translate, _files_in(content, names, query.getlist("size")), *chosen)
 
-    def _translate(self, name: str, content: bytearray, direction: str, checkpoint: str, uncertainty: bool) -> Response:
+    def _translate(self, files: dict[str, bytearray], direction: str, checkpoint: str, uncertainty: bool) -> Response:
         try:
             model = self._models.choose(checkpoint, direction)
         except UsageError as error:
             raise HTTPException(409, str(error)) from None
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             try:
-                (file := Path(folder, "in", name)).parent.mkdir()
-                file.write_bytes(content)
-                result = translate(file, model.saved, Path(folder, "out"), uncertainty)
+                # The folder stands for the case, in a pattern such as `{case}/t1.nii.gz`.
+                (case := Path(folder, "case")).mkdir()
+                for name, content in files.items():
+                    (case / name).write_bytes(content)
+                result = translate([case / name for name in files], model.saved, Path(folder, "out"), uncertainty)
                 download = result.file.read_bytes()
-            except (ImageError, UsageError, OSError) as error:
-                cause = re.sub(rf"{re.escape(folder)}/\w+/", "", str(error)).rstrip(".")
-                raise HTTPException(422, f"Cannot use {name}: {cause}.") from None
+            except (ImageError, OSError, ValueError, MemoryError) as error:
+                cause = _without_folders(error.cause if isinstance(error, ImageError) else str(error), folder)
+                raise HTTPException(422, f"Cannot use {', '.join(files)}: {cause.rstrip('.')}.") from None
         label = f"_{direction}_{'-'.join(model.words)}{'_uncertainty' * uncertainty}"
         about = {
             "model": ", ".join(model.words),
             "shown": result.shown,
             "white": result.white,
-            "warnings": result.warnings,
+            "warnings": [_without_folders(line, folder) for line in result.warnings],
             "download": _ENDING.sub(lambda ending: label + ending[0], result.file.name, count=1),
         }
-        files = {"before": _png(result.before), "after": _png(result.after), "result": download}
+        parts = {"before": _png(result.before), "after": _png(result.after), "result": download}
         body, kind = encode_multipart_formdata(
-            {"about": json.dumps(about), **{key: (key, data) for key, data in files.items()}}
+            {"about": json.dumps(about), **{key: (key, data) for key, data in parts.items()}}
         )
         return Response(body, media_type=kind, headers=_HEADERS)
+
+
+def _files_in(content: bytearray, names: list[str], sizes: list[str]) -> dict[str, bytearray]:
+    """Cuts a request's body into its files, by their safe names. A single file needs no size."""
+    ends = list(itertools.accumulate(int(size) for size in sizes if re.fullmatch("[0-9]{1,9}", size))) or [len(content)]
+    if len(ends) != len(names) or ends[-1] != len(content) or len(names) > _MOST_FILES:
+        raise HTTPException(400, f"Send up to {_MOST_FILES} files, each with its name and its size.")
+    spans = itertools.pairwise([0, *ends])
+    return {_safe_name(name): content[start:end] for name, (start, end) in zip(names, spans, strict=True)}
+
+
+def _without_folders(message: str, scratch: str) -> str:
+    """The visitor knows a file by its name alone."""
+    return message.replace(f"{scratch}/case/", "").replace(f"{scratch}/out/", "").replace(f"{scratch}/", "")
 
 
 def _safe_name(name: str) -> str:

@@ -7,11 +7,12 @@ const CHOICES_SECONDS = 5;
 
 let choices = { directions: [], checkpoints: [], examples: {} };
 let direction;
-let source; // Either {name, file} for the visitor's own, or {name, url} for a test image.
+let source; // Either {name, files} for the visitor's own, or {name, url} for a test image.
 let request = new AbortController();
 let objectUrls = [];
 
 const arrow = (name) => ({ a2b: "A → B", b2a: "B → A" })[name] ?? name;
+const caseOf = (files) => ({ name: files.map((file) => file.name).join(", "), files }); // Several files are channels.
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
 function say(text, isFailure = false) {
@@ -39,17 +40,18 @@ function emptyResult() {
 }
 
 function markSource() {
-  byId("file").textContent = source?.file ? source.name : invitation;
-  upload.classList.toggle("chosen", Boolean(source?.file));
-  byId("clear").hidden = !source?.file;
+  byId("file").textContent = source?.files ? source.name : invitation;
+  upload.classList.toggle("chosen", Boolean(source?.files));
+  byId("clear").hidden = !source?.files;
   for (const button of examples.children) button.ariaPressed = String(button.value === source?.url);
 }
 
-async function contentOf({ name, file, url }, signal) {
+async function contentOf({ name, files, url }, signal) {
   if (url) return (await ask(url, { signal })).blob();
   const { megabytes } = upload.dataset;
-  if (file.size > megabytes * 1e6) throw new Error(`Cannot use ${name}: it is over ${megabytes} MB. Use the translate command.`);
-  return file.arrayBuffer().catch(() => {
+  const together = new Blob(files);
+  if (together.size > megabytes * 1e6) throw new Error(`Cannot use ${name}: it is over ${megabytes} MB. Use the translate command.`);
+  return together.arrayBuffer().catch(() => {
     throw new Error(`Cannot read ${name}. It is a folder, or has changed since you chose it.`);
   });
 }
@@ -60,8 +62,10 @@ async function update() {
   emptyResult();
   markSource();
   if (!source) return say(examples.children.length ? "Drop an image, or pick one." : "Drop an image.");
-  const { name } = source;
-  const query = new URLSearchParams({ name, direction, checkpoint: checkpoint.value, uncertainty: byId("uncertainty").checked });
+  const { name, files } = source;
+  const query = new URLSearchParams({ direction, checkpoint: checkpoint.value, uncertainty: byId("uncertainty").checked });
+  for (const each of files ?? [source]) query.append("name", each.name);
+  for (const { size } of files ?? []) query.append("size", size);
   say(`Translating ${name}…`);
   try {
     const body = await contentOf(source, signal);
@@ -105,7 +109,7 @@ function showDirections() {
     radio.onchange = () => {
       direction = name;
       showExamples();
-      choose(source?.file && source); // A test image belongs to the other direction.
+      choose(source?.files && source); // A test image belongs to the other direction.
     };
     byId("directions").appendChild(element("label")).append(radio, arrow(name));
   }
@@ -122,8 +126,7 @@ async function refreshChoices() {
 }
 
 upload.querySelector("input").onchange = ({ target }) => {
-  const [file] = target.files;
-  if (file) choose({ name: file.name, file });
+  if (target.files.length) choose(caseOf([...target.files]));
   target.value = ""; // Or choosing the same file again would be no change.
 };
 byId("clear").onclick = () => choose(undefined);
@@ -138,9 +141,9 @@ addEventListener("dragleave", () => document.body.classList.remove("dragging"));
 addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  const [file, ...others] = event.dataTransfer.files;
-  choose(file && !others.length ? { name: file.name, file } : undefined);
-  if (!source) say(file ? "Drop one file at a time. A series is for the translate command." : "That is no file. Save it, and drop the file.", true);
+  const files = [...event.dataTransfer.files];
+  choose(files.length ? caseOf(files) : undefined);
+  if (!source) say("That is no file. Save it, and drop the file.", true);
 });
 
 try {

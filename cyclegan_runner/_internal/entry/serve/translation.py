@@ -1,9 +1,8 @@
-"""Translates a file for the page, with the same code as the `translate` command."""
+"""Translates a file for the page, through the same translator as the `translate` command."""
 
-import contextlib
 import logging
+import logging.handlers
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,34 +10,27 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.system.permissions import Audience
-from cyclegan_runner._internal.results.inference.cautions import warn_of_shrinking
-from cyclegan_runner._internal.results.inference.files import FileTranslator
-from cyclegan_runner._internal.results.inference.generator import Generator
-from cyclegan_runner._internal.results.inference.jobs import plan_jobs
-from cyclegan_runner._internal.results.inference.outputs import OutputFolder
+from cyclegan_runner._internal.results.inference.names import name_results
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.saved import Saved
-from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
-from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
+from cyclegan_runner._internal.results.inference.translator import ImageTranslator
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, UnknownFormatError, decoding
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.table import (
-    FORMAT_LABELS,
     START_BYTES,
     formats_of,
-    has_suffix,
+    labels_of,
     suffix_of,
+    suffixes_of,
 )
 from cyclegan_runner._internal.services.pictures.formats.text_header import TextHeader, has_text_header
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb8
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reader, Reading
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 from cyclegan_runner._internal.services.pictures.view import network_input
 
 MAX_MEGABYTES, MAX_MEGAPIXELS = 30, 50
-_PREVIEW_SIDE = 1024
-_FORMATS = "PNG, JPEG, TIFF, BMP, WebP, GIF, PNM, HEIC, AVIF, MetaImage, NRRD, DICOM or NIfTI"
+_PREVIEW_SIDE, _MOST_WARNINGS = 1024, 100
 
 
 @dataclass(frozen=True)
@@ -51,37 +43,55 @@ class Translation:
     white: float | None  # Of an uncertainty: the error that is shown as white.
 
 
-def translate(file: Path, saved: Saved, out: Path, uncertainty: bool = False) -> Translation:
-    """Writes the result, or its uncertainty, into the folder `out`. Call it for one file at a time."""
-    # A fresh one: after many images a generator switches kernels, and rounds differently.
-    generator = UncertaintyMapper(saved) if uncertainty else Generator(saved)
-    reading = generator.reading(MAX_MEGAPIXELS)
-    reader, record = open_upload(file, reading), Record(out)
-    before = preview(reader, generator)
-    with _log_diverted() as lines, OutputFolder(record, Audience([], out), "", "", {}) as folder:
-        warn_of_shrinking([reader], generator, "full")
-        if isinstance(generator, UncertaintyMapper):
-            generator.say_what_it_shows()
-        [job] = plan_jobs({file: Path(file.name)}, record, {"": generator.target}, reading)
-        files = FileTranslator([generator], "full", None, folder)
-        if not (all(files.pictures([job])) if reader.is_plain else files.in_parts(job)):
-            raise ImageError(lines[-1].removeprefix(f"{file}: "))
-    result = open_file(out / job.files[0], replace(reading, channels=generator.target.channels))
+def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = False) -> Translation:
+    """Translates the files of one case into the folder `out`: the result, or its uncertainty."""
+    # Warnings go to the visitor, and not to the terminal.
+    log, lines = logging.Logger("page", logging.WARNING), logging.handlers.BufferingHandler(_MOST_WARNINGS)
+    log.addHandler(lines)
+    # A fresh one: after many images a translator switches kernels, and rounds differently.
+    translator = ImageTranslator(saved, log=log)
+    translator = translator.for_errors() if uncertainty else translator
+    reader = open_upload(files, translator)
+    before = preview(reader, translator)
+    translator.warn_of_shrinking([reader], "full")
+    source = reader.picture() if reader.is_plain else reader
+    translator.check(source)
+    names = {file: Path(file.name) for file in files}
+    [[name]] = name_results({reader.path: reader}, names, {"": translator.target}, Record(out))[reader.path]
+    translator.write(translator.run(source, quiet=True), reader, [out / name])
+    result = open_file(out / name, replace(reader.reading, channels=translator.target.channels))
     number, shown = reader.middle()
     picture = result.picture(min(number, result.plane_count - 1))
     white = float(f"{np.percentile(picture.values[..., :3], 99.5) or 1:.2g}") if uncertainty else None
-    window = (0, white) if white else generator.target.value_range
-    after = _to_show(picture, replace(generator.target, value_range=window, own_range=False))
-    warnings = [line.replace(f"{file.parent}/", "") for line in lines]
+    window = (0, white) if white else translator.target.value_range
+    after = _to_show(picture, replace(translator.target, value_range=window, own_range=False))
+    warnings = [record.getMessage() for record in lines.buffer]
     return Translation(before, after, shown, result.path, warnings, white)
 
 
-def open_upload(file: Path, reading: Reading) -> Reader:
-    """Refuses what is too large, and the kinds of file that can refer to other files."""
+def open_upload(files: list[Path], translator: ImageTranslator) -> Reader:
+    """Opens a visitor's files as one case. It refuses what is too large, or would give several files."""
+    for file in files:
+        _refuse_if_not_for_the_page(file)
+    patterns = translator.patterns
+    if len(files) > 1 and not (patterns and patterns.stacks):
+        raise ImageError("this model takes one file at a time. A series is for the translate command")
+    if len(files) > 1 and patterns and not all(map(patterns.hit_anywhere, files)):  # A browser keeps no order.
+        raise ImageError(f"the files' names do not tell their channels apart. This model takes {patterns}")
+    try:
+        reader = translator.open_case(files, translator.reading(MAX_MEGAPIXELS))
+    except UnknownFormatError:
+        raise ImageError(f"damaged, or not one of {labels_of(lambda row: row.can_be_uploaded)}") from None
+    if reader.plane_count * math.prod(reader.plane_shape) > MAX_MEGAPIXELS * 1e6:
+        raise ImageError(f"it has over {MAX_MEGAPIXELS} megapixels. Shrink it, or use the translate command")
+    return reader
+
+
+def _refuse_if_not_for_the_page(file: Path) -> None:
+    """Refuses the formats that take long, and files that could make the server read other files."""
     with decoding(), file.open("rb") as opened:
-        suffix = suffix_of(file.name)
-        formats = formats_of(opened.read(START_BYTES), suffix)
-        if "video" in formats or has_suffix("slide", suffix):
+        formats = formats_of(opened.read(START_BYTES), suffix := suffix_of(file.name))
+        if suffix in suffixes_of(lambda row: not row.can_be_uploaded):
             raise ImageError("videos and slides are for the translate command")
         if suffix in (".mhd", ".nhdr") or (has_text_header(file.name) and TextHeader(file).data_file is not None):
             raise ImageError("it is a header for another file. Use the translate command")
@@ -89,38 +99,13 @@ def open_upload(file: Path, reading: Reading) -> Reader:
             with tifffile.TiffFile(file) as tiff:
                 if any(series.is_multifile for series in tiff.series):
                     raise ImageError("it is one of several files. Use the translate command")
-    try:
-        reader = open_file(file, reading)
-    except ImageError as error:  # Two of its messages are written for the command line, so they are reworded.
-        cause = str(error).replace(f"one of {FORMAT_LABELS}", _FORMATS)
-        raise ImageError(cause.partition(" (raise dataset.")[0]) from None
-    if reader.plane_count * math.prod(reader.plane_shape) > MAX_MEGAPIXELS * 1e6:
-        raise ImageError(f"it has over {MAX_MEGAPIXELS} megapixels. Shrink it, or use the translate command")
-    return reader
 
 
-def preview(reader: Reader, generator: Generator) -> Image.Image:
-    return _to_show(reader.picture(reader.middle()[0]), generator.source)
+def preview(reader: Reader, translator: ImageTranslator) -> Image.Image:
+    return _to_show(reader.picture(reader.middle()[0]), translator.source)
 
 
 def _to_show(picture: Picture, intensity: Intensity) -> Image.Image:
     """The picture as a network would see it, in 8-bit RGB, whatever its range and channels."""
     grid = picture.grid.scaled(min(1, _PREVIEW_SIDE / max(picture.grid.shape)))
     return Image.fromarray(as_rgb8(network_input(picture, grid.shape, Region.of(grid.shape), intensity)))
-
-
-@contextlib.contextmanager
-def _log_diverted() -> Iterator[list[str]]:
-    """Yields the warnings and errors that are logged in the block. They go to the visitor, and not to the terminal."""
-    lines: list[str] = []
-
-    def divert(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            lines.append(record.getMessage())
-        return False
-
-    log.addFilter(divert)
-    try:
-        yield lines
-    finally:
-        log.removeFilter(divert)

@@ -4,8 +4,9 @@ import contextlib
 import json
 import logging
 import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import TypeVar
 
 from cyclegan_runner._internal.entry.sweep.trials import Sweep, Trial, request_for
 from cyclegan_runner._internal.ground.config import tree
@@ -20,13 +21,14 @@ from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import RunError, UsageError, some_of
 from cyclegan_runner.utils.schema import Config
 
+T = TypeVar("T")
 _SHAPE_NOTHING = ("exp.", "notify.", "trainer.", "evaluation.begin_epoch")
 _SHAPE_SOMETHING = ("dataset.", "trainer.callbacks.", "trainer.precision")
 
 
 def check(sweep: Sweep) -> tuple[list[Trial], int]:
     """Returns the trials that have work left, and the number of GPUs."""
-    plans = [_plan(sweep, trial) for trial in sweep.trials]
+    plans = _in_a_process(_plan_each, sweep)
     if stale := {key for planned in plans if planned.finished for key in planned.changes}:
         log.warning("runs that have finished stay as they are, without the change to %s.", some_of(sorted(stale)))
     waiting = [(trial, planned) for trial, planned in zip(sweep.trials, plans, strict=True) if not planned.finished]
@@ -36,19 +38,28 @@ def check(sweep: Sweep) -> tuple[list[Trial], int]:
         log.warning("evaluation.freq is 0, so runs get no scores to be compared by.")
     distinct = {_shape(planned.config): trial for trial, planned in reversed(waiting)}
     log.info("Checking the data and networks of %d combination(s).", len(waiting))
-    # In a process of its own, which gives back its GPU and memory before the runs start.
+    gpus = _in_a_process(_build_each, sweep, list(reversed(distinct.values())))
+    return [trial for trial, _ in waiting], gpus
+
+
+def _in_a_process(work: Callable[..., T], *arguments: object) -> T:
+    """Runs work that may load TensorFlow in a child, which gives back its GPU and memory before the runs start."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
-            gpus = process.submit(_build_each, sweep, list(reversed(distinct.values()))).result()
+            return process.submit(work, *arguments).result()
         except BrokenExecutor:
             raise RunError("a combination crashed while it was built. `check` tries one at a time.") from None
-    return [trial for trial, _ in waiting], gpus
+
+
+def _plan_each(sweep: Sweep) -> list[Plan]:
+    log.addFilter(lambda _: False)  # Building the runs gives the same warnings.
+    return [_plan(sweep, trial) for trial in sweep.trials]
 
 
 def _plan(sweep: Sweep, trial: Trial) -> Plan:
     with _naming(trial):
         refuse_if_live(trial.run)
-        planned = plan(request_for(sweep.config, trial.overrides, sweep.cpu))
+        planned = plan(request_for(sweep.config, trial.overrides, sweep.cpu), sweep.datasets[0])
         planned.refuse_if_absurd()
         refuse_if_used(planned)
     return planned

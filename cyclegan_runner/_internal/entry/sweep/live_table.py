@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from cyclegan_runner._internal.entry.sweep.messages import tally
 from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.model_card import best_cards
+from cyclegan_runner._internal.services.runs.model_file import best_cards
 from cyclegan_runner._internal.services.runs.status import Status
 
 _REFRESH_SECONDS = 1

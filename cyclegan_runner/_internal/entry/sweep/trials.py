@@ -19,12 +19,14 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.log.secrets import note_secrets, redact_all
 from cyclegan_runner._internal.ground.system.atomic import write_json, write_text
 from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
-from cyclegan_runner._internal.services.folders.data_files import data_audience, data_folders
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.listing import data_folders
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.services.runs.damage import printable
 from cyclegan_runner._internal.services.runs.folder import RunFolder, is_sweep, records_of_sweep, runs_in
+from cyclegan_runner._internal.training.plugins.loading import is_function_or_class
 from cyclegan_runner.utils.errors import UsageError
-from cyclegan_runner.utils.schema import Config, DatasetConfig
+from cyclegan_runner.utils.schema import Config
 
 _VALUE_CHARACTERS, _LABEL_BYTES = 32, 180
 _SCORING = "evaluation.freq=5"
@@ -46,7 +48,7 @@ class Sweep:
     cpu: bool
     keys: list[str]
     """Every key that has ever been swept in this folder. Their values tell the runs apart."""
-    datasets: list[DatasetConfig]
+    datasets: list[Dataset]
     """The runs' `dataset` sections, one for each distinct set of data folders."""
 
     @classmethod
@@ -63,7 +65,9 @@ class Sweep:
         names, damaged = _identities(existing, keys)
         taken = {run.name.casefold() for run in existing}
         by_data = {tuple(data_folders(request.config.dataset)): request.config for request in requests}
-        is_private = any(map(wants_privacy, by_data.values()))
+        first = Dataset(requests[0].config.dataset)
+        datasets = [first.with_settings(each.dataset) for each in by_data.values()]
+        is_private = any(wants_privacy(each, first.listing) for each in by_data.values())
         trials: dict[str, Trial] = {}
         for combination, overrides, request in zip(combinations, words, requests, strict=True):
             if (identity := _identity(request.config, keys)) not in names:
@@ -74,7 +78,6 @@ class Sweep:
             scoring = [_SCORING] if _lacks_scoring(request) and not run.has_checkpoint() else []
             naming = [override("exp.experiment_dir", str(folder)), override("exp.name", names[identity])]
             trials.setdefault(identity, Trial(run, [*overrides, *scoring, *naming]))
-        datasets = [each.dataset for each in by_data.values()]
         return cls(folder, list(trials.values()), config, requests[0].from_file, cpu, keys, datasets)
 
     def record(self) -> list[str]:
@@ -84,7 +87,7 @@ class Sweep:
         """
         records = records_of_sweep(self.folder)
         for dataset in self.datasets:  # The runs' output, which names files, is kept here.
-            data_audience(dataset, self.folder).restrict(self.folder)
+            dataset.audience(self.folder).restrict(self.folder)
         write_json(records.path / "sweep.json", stamped({"keys": self.keys}))
         records.stop_request.unlink(missing_ok=True)
         config = self.config
@@ -100,7 +103,10 @@ def request_for(config: str | None, overrides: list[str], cpu: bool) -> Request:
 
 def _lacks_scoring(request: Request) -> bool:
     """Whether to switch scores on. A sweep needs them, but not if the user says no, or if a plugin may lack them."""
-    is_own = is_plugin(request.config.model.structure) or is_plugin(request.config.dataset.data_loader.type)
+    structure = request.config.model.structure
+    is_own = is_plugin(request.config.dataset.data_loader.type) or (
+        is_plugin(structure) and is_function_or_class(structure, "model.structure")
+    )
     return tree.get(request.settings, "evaluation.freq") is None and not is_own
 
 

@@ -2,20 +2,34 @@
 
 import operator
 
-from cyclegan_runner._internal.ground.config.methods import (
-    CHOICES,
-    METHODS,
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.plugins import is_plugin
+from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
+from cyclegan_runner._internal.ground.methods.networks import (
+    DISCRIMINATORS,
     NETWORKS,
+    frozen_stages,
     generator_named,
-    method_named,
     uses_frozen_features,
 )
-from cyclegan_runner._internal.ground.config.plugins import is_plugin
+from cyclegan_runner._internal.ground.methods.table import METHODS
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
 
+LOADERS = {
+    "cyclegan": "data_loader.cyclegan_dataloader:CycleGanDataLoader",
+    "paired": "data_loader.paired_dataloader:PairedDataLoader",
+}
+# The keys that name code, and each one's built-in choices. Any of them may name a plugin instead.
+CHOICES = {
+    "dataset.data_loader.type": LOADERS,
+    "model.structure": {name: method.model for name, method in METHODS.items()},
+    **{f"{section}.model": {name: row.build for name, row in rows.items()} for section, rows in NETWORKS.items()},
+}
 
-def check_names(config: Config) -> None:
+
+def check_config(config: Config, method: Method) -> None:
+    """Raises a UsageError for an unknown name, or for settings that cannot work together or with this method."""
     for key, known in CHOICES.items():
         name = operator.attrgetter(key)(config)
         if name not in known and not is_plugin(name):
@@ -23,48 +37,65 @@ def check_names(config: Config) -> None:
                 f"{key} is {name!r}, which is unknown.{did_you_mean(name, known)} "
                 f"Choose from {', '.join(known)}, or give your own as file.py:name."
             )
-    if method_named(config.model.structure).needs_pairs and config.dataset.data_loader.type == "cyclegan":
+    if method.needs_pairs and config.dataset.data_loader.type == "cyclegan":
         raise UsageError(f"{config.model.structure} needs pairs of images. Set dataset.data_loader.type=paired.")
-    generator = config.model.generator.model
-    if (method := generator_named(generator).only_for) and config.model.structure in METHODS.keys() - {method}:
-        raise UsageError(f"model.generator.model: {generator} is only for model.structure: {method}. Set that too.")
-    if method_named(structure := config.model.structure).needs_generator not in (None, generator):
-        raise UsageError(f"{structure} needs its own generator, and not {generator}. Remove model.generator.model.")
-    seen = config.model.generator.stages if generator == "painter" else 3
-    judges_deeper = config.model.discriminator.model == "painter" and config.model.discriminator.stages > seen
-    if judges_deeper and generator_named(generator).uses_frozen_features:
-        raise UsageError(f"the generator's frozen network has {seen} stages. Set model.discriminator.stages={seen}.")
+    _check_networks(config)
+    if is_plugin(config.model.structure) and not isinstance(method, OpaqueMethod):
+        _check_options(config, method)
     if config.model.generator.keep_weight:
-        _check_masks(config)
+        _check_masks(config, method)
     if config.dataset.depth:
-        _check_slabs(config)
+        _check_slabs(config, method)
     if not config.dataset.is_3d and (config.model.generator.depth_strides or config.model.discriminator.depth_strides):
         raise UsageError("depth_strides is for 3-D networks. Give dataset.image_size three numbers, or leave it out.")
     _check_pairs(config)
+    method.check(config)
 
 
-def _check_masks(config: Config) -> None:
+def _check_networks(config: Config) -> None:
+    model, generator = config.model, generator_named(config.model.generator.model)
+    if generator.only_for not in (None, model.structure) and not is_plugin(model.structure):
+        raise UsageError(
+            f"model.generator.model: {model.generator.model} is only for model.structure: {generator.only_for}. "
+            "Set that too."
+        )
+    seen, discriminator = frozen_stages(model.generator, generator), DISCRIMINATORS.get(model.discriminator.model)
+    if generator.uses_frozen_features and discriminator and frozen_stages(model.discriminator, discriminator) > seen:
+        raise UsageError(f"the generator's frozen network has {seen} stages. Set model.discriminator.stages={seen}.")
+
+
+def _check_options(config: Config, method: Method) -> None:
+    """Refuses a mistyped key among a plugin method's own."""
+    known = tree.get(tree.nested(method.defaults), "model.options", {})
+    for name in config.model.options.keys() - known.keys():
+        raise UsageError(
+            f"model.options.{name} is not a key of {config.model.structure}.{did_you_mean(name, known)} "
+            f"Its `defaults` declare: {', '.join(known) or 'none'}."
+        )
+
+
+def _check_masks(config: Config, method: Method) -> None:
     dataset, structure = config.dataset, config.model.structure
     if dataset.channels_of("a") != dataset.channels_of("b"):
         raise UsageError(
             "masks and model.generator.keep_weight compare output with input, so dataset.channels must be equal."
         )
-    is_built_in = structure in METHODS and not is_plugin(dataset.data_loader.type)
-    if is_built_in and not (dataset.masks_a or (dataset.masks_b and "dataset.masks_b" in METHODS[structure].keys)):
+    is_known = not isinstance(method, OpaqueMethod) and not is_plugin(dataset.data_loader.type)
+    if is_known and not (dataset.masks_a or (dataset.masks_b and "dataset.masks_b" in method.keys)):
         raise UsageError(f"model.generator.keep_weight needs masks, and {structure} has none. Set dataset.masks_a.")
 
 
-def _check_slabs(config: Config) -> None:
-    dataset, model, method = config.dataset, config.model, method_named(config.model.structure)
+def _check_slabs(config: Config, method: Method) -> None:
+    dataset, model, is_known = config.dataset, config.model, not isinstance(method, OpaqueMethod)
     cause = "dataset.image_size with three numbers" if dataset.is_3d else "dataset.neighbours"
     if dataset.is_3d and dataset.neighbours:
         raise UsageError(f"dataset.neighbours is for 2.5-D, and {cause} for 3-D. Set only one.")
-    if model.structure in METHODS and not method.takes_slabs:
+    if is_known and not method.takes_slabs:
         able = ", ".join(name for name, each in METHODS.items() if each.takes_slabs)
         raise UsageError(f"{model.structure} works on flat images, so it cannot take {cause}. These can: {able}.")
-    if model.diffaugment or uses_frozen_features(config):
+    if model.diffaugment or uses_frozen_features(config, method):
         raise UsageError(f"model.diffaugment and the pretrained networks are for flat images, and not for {cause}.")
-    if dataset.is_3d and model.structure in METHODS:
+    if dataset.is_3d and is_known:
         _check_3d_network(config, "model.generator", "blocks")
         if method.is_adversarial:
             _check_3d_network(config, "model.discriminator", "layers")
@@ -89,9 +120,3 @@ def _check_pairs(config: Config) -> None:
         raise UsageError("model.align registers the pairs of dataset.data_loader.type: paired, and this run has none.")
     if dataset.regions and loader == "cyclegan":
         raise UsageError("dataset.regions is for paired data. To protect parts of unpaired images, set masks_a.")
-    if config.model.structure != "cyclegan" or is_plugin(loader):
-        return
-    if bool(dataset.pairs_a) != bool(dataset.pairs_b):
-        raise UsageError("dataset.pairs_a and dataset.pairs_b go together. Set both.")
-    if (dataset.pairs_a or config.model.generator.pair_weight) and loader == "paired":
-        raise UsageError("dataset.pairs_a and pair_weight add pairs to unpaired data, and this run's data is paired.")

@@ -4,13 +4,14 @@ import os
 import re
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.methods import generator_named, method_named
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.config.validation import validate
+from cyclegan_runner._internal.ground.methods.method import Method
+from cyclegan_runner._internal.ground.methods.networks import generator_named
+from cyclegan_runner._internal.ground.methods.table import built_in_method
+from cyclegan_runner._internal.ground.scores import score_named
 from cyclegan_runner.utils.schema import Config, DatasetConfig
 
-PAIRED_SCORES = ("mae", "psnr", "ssim", "correlation", "l1")
-_OF_FEATURES = ("kid", "fid", "fd_", "content", "structure")
 # These say how the networks see the files. If the user leaves them open, the survey chooses them once for a run.
 SURVEYED = (
     *(f"dataset.{key}" for key in "channels value_range pages slice_axis spacing pixel_size crops_per_image".split()),
@@ -20,18 +21,22 @@ SURVEYED = (
 )
 
 
-def resolve(settings: Tree, source: str, overrides: Tree | None = None) -> Config:
-    """Validates the settings and fills in all the rest. `source` and `overrides` tell messages where a key is from."""
-    method, settings = method_named(tree.get(settings, "model.structure")), _named_after_data(settings)
-    partly_filled = validate(tree.merge(method.defaults, settings), source, overrides)
+def resolve(settings: Tree, source: str, overrides: Tree | None = None, method: Method | None = None) -> Config:
+    """Validates the settings, and fills in all the rest.
+
+    `source` and `overrides` tell messages where a key is from. A plugin's defaults count only if its `method` is
+    given, so that opening a config never runs a user's code.
+    """
+    method, settings = method or built_in_method(tree.get(settings, "model.structure")), _named_after_data(settings)
+    partly_filled = validate(tree.merge(_fixed_defaults(method), settings), source, overrides)
     for _ in range(3):  # Some depend on others: the patch gives the generator, that its blocks, and those the strides.
-        partly_filled = validate(tree.merge(defaults_for(partly_filled), settings), source)
+        partly_filled = validate(tree.merge(defaults_for(partly_filled, method), settings), source)
     return partly_filled
 
 
-def defaults_for(config: Config) -> Tree:
+def defaults_for(config: Config, method: Method) -> Tree:
     """The defaults that replace the schema's, given this config's method, generator, length, data and scoring."""
-    method, generator, crop = method_named(config.model.structure), config.model.generator, config.dataset.crop
+    generator, crop = config.model.generator, config.dataset.crop
     derived: Tree = {
         "dataset": {"val_fraction": "auto" if config.evaluation.freq else 0},
         "model": {"generator": generator_named(generator.model).defaults(crop)},
@@ -43,11 +48,12 @@ def defaults_for(config: Config) -> Tree:
         derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
     if config.dataset.masks_a or config.dataset.masks_b:
         derived["model"]["generator"]["keep_weight"] = 10
-    if config.dataset.pairs_a and config.model.structure == "cyclegan":
-        derived["model"]["generator"]["pair_weight"] = 20
-    if method.predicts_values and generator.model == "plain_unet":
-        derived["model"]["generator"]["uncertainty_weight"] = 0.02
-    return tree.merge(method.defaults, derived, _for_3d(config), _for_paired_scores(config))
+    own = tree.nested(method.derived_defaults(config))
+    return tree.merge(_fixed_defaults(method), derived, own, _for_3d(config), _for_paired_scores(config, method))
+
+
+def _fixed_defaults(method: Method) -> Tree:
+    return tree.nested({**({"dataset.data_loader.type": "paired"} if method.needs_pairs else {}), **method.defaults})
 
 
 def _for_3d(config: Config) -> Tree:
@@ -68,15 +74,13 @@ def _depth_strides(dataset: DatasetConfig, levels: int) -> tuple[int, ...]:
     return tuple(strides)
 
 
-def _for_paired_scores(config: Config) -> Tree:
+def _for_paired_scores(config: Config, method: Method) -> Tree:
     """Measurements should be right rather than look real. Without units, a file's gain would swamp the error."""
     dataset = config.dataset
-    if dataset.data_loader.type != "paired" or not (
-        dataset.range_choice("b") or config.model.structure == "regression"
-    ):
+    if dataset.data_loader.type != "paired" or not (dataset.range_choice("b") or method.predicts_values):
         return {}
     metric = "correlation" if dataset.has_auto_range("b") else "mae"
-    needs_features = config.evaluation.inception or config.evaluation.metric.startswith(_OF_FEATURES)
+    needs_features = config.evaluation.inception or score_named(config.evaluation.metric).needs_features
     return {"evaluation": {"metric": metric, **({} if needs_features else {"features": None})}}
 
 

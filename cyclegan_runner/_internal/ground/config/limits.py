@@ -8,8 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
+from cyclegan_runner._internal.ground.methods.method import Method
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
@@ -34,17 +35,17 @@ def refuse_absurd_counts(config: Config, changed: Container[str] | None = None) 
         if value != "auto" and value > most and (changed is None or key in changed):
             raise UsageError(f"{key} is {value}, over the limit of {most}. Lower it.")
     if not config.trainer.use_horovod and config.trainer.n_gpus > _MOST_DEVICES:
-        raise UsageError(f"--gpus is {config.trainer.n_gpus}, over the limit of {_MOST_DEVICES}. Lower it.")
+        raise UsageError(f"{flag('gpus')} is {config.trainer.n_gpus}, over the limit of {_MOST_DEVICES}. Lower it.")
 
 
-def refuse_if_images_are_too_large(config: Config) -> None:
+def refuse_if_images_are_too_large(config: Config, method: Method) -> None:
     """Checks what can be known before TensorFlow loads: the batches that are read ahead, and the image pool."""
     sample = 4 * math.prod(config.dataset.patch) * sum(map(config.dataset.channels_of, "ab"))
     sizes = "dataset.image_size", "dataset.channels"
     if not is_plugin(config.dataset.data_loader.type):
         batches = 3 * config.trainer.batch_size * sample
         refuse_if_over_memory(config, "the images of a step", batches, "trainer.batch_size", *sizes)
-    if "trainer.fake_pool_size" in method_named(config.model.structure).keys:
+    if "trainer.fake_pool_size" in method.keys:
         pool = config.trainer.fake_pool_size * sample
         refuse_if_over_memory(config, "the image pool", pool, "trainer.fake_pool_size", *sizes)
 

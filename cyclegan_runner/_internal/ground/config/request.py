@@ -5,6 +5,7 @@ import numbers
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from dotmap import DotMap
@@ -13,13 +14,17 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.ground.config.tree import Key, Tree
+from cyclegan_runner._internal.ground.methods.method import Method
+from cyclegan_runner._internal.ground.methods.recipe import Keys
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
 FROM_DICT = "the config dict"
 FILLED_IN = ("exp.source_dir", "trainer.use_horovod", "trainer.n_gpus")
-ONE_DEVICE = {"use_horovod": False, "n_gpus": 1}  # The trainer keys that plugins see in a command that does not train.
+# What plugins see in a command that does not train.
+ONE_DEVICE = {"trainer.use_horovod": False, "trainer.n_gpus": 1}
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
@@ -49,20 +54,25 @@ class Request:
     fork: str | None = None
     """For a restart: the checkpoint that the run began from, in case it has none of its own yet."""
 
-    def filled_in(self, section: str, **values: Any) -> "Request":
-        """A copy with values that the program has worked out. Defaults are not recomputed."""
-        changed = getattr(self.config, section).model_copy(update=values)
-        settings = tree.merge(self.settings, {section: values})
-        return dataclasses.replace(self, settings=settings, config=self.config.model_copy(update={section: changed}))
+    def filled_in(self, values: Keys) -> "Request":
+        """Returns a copy with values that the program has worked out, by dotted key. Defaults are not recomputed."""
+        settings = tree.merge(self.settings, tree.nested(values))
+        return dataclasses.replace(self, settings=settings, config=self.config.with_keys(values))
 
-    def with_choices(self, chosen: Tree) -> "Request":
-        """A copy whose config has the survey's values. They stay out of `settings`, so a new launch chooses anew."""
-        return dataclasses.replace(self, config=resolve(tree.merge(self.settings, chosen), self.source))
+    def with_choices(self, chosen: Tree, method: Method) -> "Request":
+        """Returns a copy whose config has the survey's values, and this method's defaults.
 
-    def overridden(self, section: str, **values: Any) -> "Request":
+        Both stay out of `settings`, so a new launch chooses anew.
+        """
+        return dataclasses.replace(self, config=resolve(tree.merge(self.settings, chosen), self.source, method=method))
+
+    def moved(self, folder: Path) -> "Request":
+        """Returns a copy that trains in this run folder, as if the user had named it."""
+        return self.overridden({"exp.name": folder.name, "exp.experiment_dir": str(folder.parent)})
+
+    def overridden(self, values: Keys) -> "Request":
         """Like `filled_in`, as if the user had given the values."""
-        overrides = tree.merge(self.overrides, {section: values})
-        return dataclasses.replace(self.filled_in(section, **values), overrides=overrides)
+        return dataclasses.replace(self.filled_in(values), overrides=tree.merge(self.overrides, tree.nested(values)))
 
     def restarted(self, folder: str, from_file: Tree, fork: str | None) -> "Request":
         """The request for a restart in `folder`. It uses `from_file`, the config as it was first read."""
@@ -71,10 +81,9 @@ class Request:
         request = dataclasses.replace(
             self, from_file=from_file, settings=settings, config=config, checkpoint="auto", is_restart=True, fork=fork
         )
-        parent, name = os.path.split(folder)
         if os.path.abspath(os.path.join(config.exp.experiment_dir, config.exp.name)) == folder:
             return request
-        return request.overridden("exp", name=name, experiment_dir=parent)
+        return request.moved(Path(folder))
 
 
 def make_request(
@@ -82,11 +91,17 @@ def make_request(
 ) -> Request:
     """Reads and checks a config. None stands for the demo."""
     if not isinstance(gpus, numbers.Integral) or gpus < 1:
-        raise UsageError(f"--gpus is {gpus!r}, but must be a count of at least 1. To use no GPU, pass --cpu.")
+        raise UsageError(
+            f"{flag('gpus')} is {gpus!r}, but must be a count of at least 1. To use no GPU, pass {flag('cpu', True)}."
+        )
     if horovod and gpus > 1:
-        raise UsageError(f"--horovod gives each rank one GPU. Drop --gpus {gpus} and use horovodrun -np {gpus}.")
+        raise UsageError(
+            f"{flag('horovod', True)} gives each rank one GPU. Drop {flag('gpus', gpus)} and use horovodrun -np {gpus}."
+        )
     if reserved := sorted(tree.flatten(overrides).keys() & FILLED_IN):
-        raise UsageError(f"{reserved[0]} is filled in by the program. Choose devices with --gpus N or --horovod.")
+        raise UsageError(
+            f"{reserved[0]} is filled in by the program. Choose devices with {flag('gpus')} or {flag('horovod')}."
+        )
     if isinstance(config, DotMap):
         raise UsageError("a config from process_config() is for the builders. Pass typed(config), or the file.")
     if isinstance(config, Config):  # Such as another run's.

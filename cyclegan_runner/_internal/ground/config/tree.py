@@ -1,7 +1,7 @@
 """Settings as nested dicts, addressed by dotted keys."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 Tree = dict[str, Any]
@@ -22,6 +22,11 @@ def nest(key: str | Key, value: Any) -> Tree:
     for part in reversed(_parts(key)):
         value = {part: value}
     return dict(value)
+
+
+def nested(values: Mapping[str, Any]) -> Tree:
+    """Turns values by dotted key into a tree. It is the opposite of `flatten`."""
+    return merge(*(nest(key, value) for key, value in values.items()))
 
 
 def leaves(tree: Tree, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:

@@ -10,8 +10,10 @@ from pydantic.fields import FieldInfo
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.suggestions import suggest_key
 from cyclegan_runner._internal.ground.config.tree import Key, Tree
+from cyclegan_runner._internal.ground.keys import Section
+from cyclegan_runner._internal.ground.wording import place_of_overrides
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
-from cyclegan_runner.utils.schema import Config, Section
+from cyclegan_runner.utils.schema import Config
 
 
 def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -79,7 +81,7 @@ def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Conf
         # A bad key below `tracking.wandb` also makes that fail as true or false. Report only the key.
         problems = {key: found for key, found in problems.items() if not any(k.startswith(f"{key}.") for k in problems)}
         lines = [
-            f"{'command line' if tree.get(overrides or {}, key, ...) is not ... else source}: "
+            f"{place_of_overrides() if tree.get(overrides or {}, key, ...) is not ... else source}: "
             + _explain(key, tree.get(settings, key), found)
             for key, found in problems.items()
         ]
@@ -114,15 +116,18 @@ def _key_at(settings: Tree, problem: Any) -> str:
 def _explain(key: str, value: Any, problems: list[Any]) -> str:
     field = dict(all_keys()).get(key)
     if problems[0]["type"] == "missing" and value is None:
-        return f"{key} is missing. Set it in the file, or add {key}=… to the command."
+        return f"{key} is missing. Set it in the file, or add it to the {place_of_overrides()}."
     if problems[0]["type"] == "extra_forbidden":
         return f"unknown key {key}. A plugin takes `use` and `options`, and a loss also `weight`."
-    reasons = dict.fromkeys(
-        problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected").split(", unable")[0]
-        for problem in problems
-    )
+    reasons = dict.fromkeys(map(_reason, problems))
     choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)] if field else []
     hint = did_you_mean(str(value), choices) or (f" ({field.description})" if field else "")
-    reasons = dict.fromkeys(re.sub(r"a valid dictionary or instance of \w+", "settings", text) for text in reasons)
     shown = "empty" if value is None else repr(value)[:80]
-    return f"{key} is {shown}: {', or '.join(reasons).replace('valid tuple', 'list')}.{hint}"
+    return f"{key} is {shown}: {', or '.join(reasons)}.{hint}"
+
+
+def _reason(problem: Any) -> str:
+    """Words one of pydantic's complaints for someone who writes YAML."""
+    in_our_words = {"model_type": "expected settings", "tuple_type": "expected a list"}.get(problem["type"])
+    message: str = problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    return in_our_words or message.partition(", unable")[0]

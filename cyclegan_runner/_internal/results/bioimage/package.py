@@ -16,8 +16,8 @@ from scipy import ndimage
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
 from cyclegan_runner._internal.results.bioimage.readme import readme
 from cyclegan_runner._internal.results.bioimage.tensors import Tensors
-from cyclegan_runner._internal.results.inference.export import OPSET, export
-from cyclegan_runner._internal.results.inference.generator import takes_any_size
+from cyclegan_runner._internal.results.inference.engine import takes_any_size
+from cyclegan_runner._internal.results.inference.export import OPSET, write_checked
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.errors import UsageError
@@ -39,7 +39,7 @@ def write_package(saved: Saved, run: RunFolder | None, credit: Credit, path: Pat
         raise UsageError("a BioImage.IO package needs a model that maps images of any size to images. Use .onnx.")
     tensors = Tensors(saved)
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
-        difference = export(saved, weights := Path(folder, "weights.onnx"))
+        difference = write_checked(saved, weights := Path(folder, "weights.onnx"))
         files = {weights.name: weights.read_bytes(), "README.md": readme(saved, tensors, run).encode()}
     given, wanted = _test_tensors(saved, tensors)
     files |= {"test_input.npy": _npy(given), "test_output.npy": _npy(wanted)}

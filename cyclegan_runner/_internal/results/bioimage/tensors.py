@@ -20,8 +20,8 @@ _UNITS = {"mm": "millimeter", "µm": "micrometer", "m": "meter"}
 
 class Tensors:
     def __init__(self, saved: Saved) -> None:
-        network, self._card, self._view = saved.network, saved.card, saved.card.view
-        self.source, self.target = saved.card.intensities(network.input_shape[-1], network.output_shape[-1])
+        network, self._card, self._view = saved.network, saved.card.completed_by(saved.network), saved.card.view
+        self.source, self.target = self._card.source, self._card.target
         geometry, view = Geometry.of(network), self._view
         self.tile: Shape
         self.halo: Shape
@@ -73,7 +73,7 @@ class Tensors:
     @property
     def _levels(self) -> np.ndarray:
         """The format knows no foreground. So plain percentiles get the values that they had in the training files."""
-        return np.array(self._card.from_loader.get("percentile_levels", (-1.0, 1.0)))
+        return np.array(self._card.percentile_levels)
 
     def _before(self) -> list[Entry]:
         if not self.source.own_range:

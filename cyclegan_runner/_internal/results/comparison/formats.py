@@ -14,7 +14,7 @@ import rich.console
 import rich.table
 import rich.text
 
-from cyclegan_runner._internal.results.comparison.table import Record, Spread, Table
+from cyclegan_runner._internal.results.comparison.table import Spread, Table, TableRow
 from cyclegan_runner._internal.services.runs.superseding import superseding
 
 _LATEX = {
@@ -51,7 +51,7 @@ def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
     records = [record for block in table.blocks for record in (*block.runs, *block.baselines)]
     digits = {score: _digits([record.get(score) for record in records]) for score in table.scores} | {"hours": 2}
 
-    def row(record: Record) -> list[str]:
+    def row(record: TableRow) -> list[str]:
         record = record | {"error": textwrap.shorten(record.get("error", ""), _ERROR_CHARACTERS, placeholder=" ...")}
         return [shown(record[column], digits.get(column)) if column in record else "" for column in headings]
 

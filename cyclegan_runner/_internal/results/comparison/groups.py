@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from cyclegan_runner._internal.ground.scores import ScoreKey, score_sign
 from cyclegan_runner._internal.results.comparison.results import Result
-from cyclegan_runner._internal.services.runs.summary import score_sign
 
 _DATA_KEYS = (
     "path match test_ val_ splits_may_overlap image_size channels value_range pixel_size spacing regions".split()
@@ -50,7 +50,9 @@ def measure_keys(results: list[Result]) -> list[str]:
 
 
 def baseline_of(result: Result) -> dict[str, float]:
-    return {key.replace("baseline_", ""): value for key, value in result.scores.items() if "baseline_" in key}
+    """Returns the run's baselines, under the keys of their scores."""
+    parsed = ((ScoreKey.parse(key), value) for key, value in result.scores.items())
+    return {each.key: value for each, value in parsed if each.part == "baseline"}
 
 
 def _are_comparable(one: Result, other: Result) -> bool:

@@ -10,13 +10,14 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import defaults_for
 from cyclegan_runner._internal.ground.config.stored import stored_config
 from cyclegan_runner._internal.ground.log.secrets import redact_all
+from cyclegan_runner._internal.ground.methods.table import built_in_method
+from cyclegan_runner._internal.ground.scores import SCORES, ScoreKey, score_sign
 from cyclegan_runner._internal.services.runs.damage import printable, sound_runs
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
-from cyclegan_runner._internal.services.runs.model_card import best_cards
-from cyclegan_runner._internal.services.runs.records import FRECHET_NEEDS, Scoring
+from cyclegan_runner._internal.services.runs.model_file import best_cards
+from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner._internal.services.runs.status import Status
-from cyclegan_runner._internal.services.runs.summary import score_sign
 from cyclegan_runner.utils.schema import Config, ExpConfig
 
 
@@ -65,9 +66,9 @@ def _read(run: RunFolder, label: str) -> Result:
     config, rows, scoring = stored_config(run.config), read_metrics(run), Scoring.read(run)
     settings = redact_all(tree.flatten(config.model_dump(mode="json")))
     best = _chosen_rows(run, config, scoring, scoring.comparable(rows))
-    too_few = [
-        name for name, needed in FRECHET_NEEDS.items() if scoring.images < needed and name != config.evaluation.metric
-    ]
+    too_few = {row.name for row in SCORES.values() if row.fewest_images > max(1, scoring.images)} - {
+        config.evaluation.metric
+    }
     return Result(
         run=run,
         label=label,
@@ -82,14 +83,14 @@ def _read(run: RunFolder, label: str) -> Result:
             key.removeprefix("eval/"): value
             for start, row in best.items()
             for key, value in row.items()
-            if key.startswith(f"eval/{start}") and key.rpartition("/")[2].removeprefix("baseline_") not in too_few
+            if key.startswith(f"eval/{start}") and ScoreKey.parse(key).score.name not in too_few
         },
     )
 
 
 def _derived_keys(config: Config, settings: dict[str, Any]) -> set[str]:
     plain = Config(exp=ExpConfig(name=config.exp.name)).model_dump(mode="json")
-    defaults = tree.flatten(tree.merge(plain, defaults_for(config)))
+    defaults = tree.flatten(tree.merge(plain, defaults_for(config, built_in_method(config.model.structure))))
     return {key for key, value in settings.items() if defaults.get(key) == value and key != "model.structure"}
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.scores import ScoreKey, score_named
 from cyclegan_runner._internal.results.comparison.groups import Group, baseline_of, group_results, measure_keys
 from cyclegan_runner._internal.results.comparison.results import Result
-from cyclegan_runner._internal.services.runs.summary import baseline_label
 
 _SEED = "exp.seed"
 _FEW_KEYS = 4
@@ -18,7 +18,7 @@ _NOT_OF_THE_EXPERIMENT = (
     *("notify.", "tracking.", "trainer.max_steps", "trainer.max_minutes"),
 )
 
-Record = dict[str, Any]  # A row's values, by column.
+TableRow = dict[str, Any]  # A row's values, by column.
 
 
 class Spread(NamedTuple):
@@ -29,9 +29,9 @@ class Spread(NamedTuple):
 @dataclass(frozen=True)
 class Block:
     group: Group
-    runs: list[Record]
-    means: list[Record]
-    baselines: list[Record]
+    runs: list[TableRow]
+    means: list[TableRow]
+    baselines: list[TableRow]
     """The scores of the untranslated inputs, if the runs have them."""
 
 
@@ -78,15 +78,15 @@ class Table:
             if column in self.keys
             else column.removeprefix("a2b/").replace("b2a/", "b2a ").replace("best_", "best ")
             for column in self.columns
-            if not column.endswith("_ci95") or column in self.keys
+            if ScoreKey.parse(column).part != "interval" or column in self.keys
             if not column.startswith("b2a/") or column.removeprefix("b2a/") in metrics
         }
 
-    def objects(self) -> list[Record]:
+    def objects(self) -> list[TableRow]:
         """For `--json`: an object for each run, with its block's caption, its baselines and its seeds' means."""
         objects = []
         for block in self.blocks:
-            means: dict[str, Record] = {}
+            means: dict[str, TableRow] = {}
             for seeds in _seed_groups(block.group.results):
                 means |= dict.fromkeys((result.label for result in seeds), _mean(seeds, [], self.scores))
             for result, record in zip(block.group.results, block.runs, strict=True):
@@ -102,7 +102,7 @@ class Table:
 
 def _block(group: Group, keys: list[str], scores: list[str]) -> Block:
     baseline = {key: value for result in reversed(group.results) for key, value in baseline_of(result).items()}
-    label = baseline_label(group.results[0].config.evaluation.metric)
+    label = score_named(group.results[0].config.evaluation.metric).baseline
     return Block(
         group,
         runs=[_record(result, keys, scores) for result in group.results],
@@ -132,11 +132,16 @@ def _score_columns(results: list[Result]) -> list[str]:
         own = [result for result in results if start in result.best_epochs]
         columns += [f"{start}best_epoch" if start != "a2b/" else "best_epoch"]
         columns += [start + result.config.evaluation.metric for result in own]
-        columns += [key for result in own for key in result.scores if key.startswith(start) and "baseline_" not in key]
+        columns += [
+            key
+            for result in own
+            for key in result.scores
+            if key.startswith(start) and ScoreKey.parse(key).part != "baseline"
+        ]
     return list(dict.fromkeys(columns))
 
 
-def _record(result: Result, keys: list[str], scores: list[str]) -> Record:
+def _record(result: Result, keys: list[str], scores: list[str]) -> TableRow:
     epochs = {f"{start}best_epoch".removeprefix("a2b/"): epoch for start, epoch in result.best_epochs.items()}
     return {
         "run": result.label,
@@ -161,7 +166,7 @@ def _seed_groups(results: list[Result]) -> list[list[Result]]:
     return sorted(several, key=lambda group: statistics.mean(each.badness for each in group))
 
 
-def _mean(group: list[Result], keys: list[str], scores: list[str]) -> Record:
+def _mean(group: list[Result], keys: list[str], scores: list[str]) -> TableRow:
     values = {score: [result.scores.get(score, math.nan) for result in group] for score in scores}
     return {
         "run": f"mean of {len(group)} seeds" + (f" (as {group[0].label})" if len(keys) > _FEW_KEYS else ""),
@@ -170,6 +175,6 @@ def _mean(group: list[Result], keys: list[str], scores: list[str]) -> Record:
         **{
             score: Spread(statistics.mean(found), statistics.stdev(found))
             for score, found in values.items()
-            if not score.endswith("_ci95") and not any(map(math.isnan, found))
+            if ScoreKey.parse(score).part != "interval" and not any(map(math.isnan, found))
         },
     }

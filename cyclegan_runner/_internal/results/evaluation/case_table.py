@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cyclegan_runner._internal.ground.config.defaults import PAIRED_SCORES
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.scores import SCORES, TARGET_UNITS, ScoreKey, baseline_key, scores_of, spread_key
 from cyclegan_runner._internal.results.comparison.formats import (
     BY_SUFFIX,
     latex_rows,
@@ -20,17 +20,18 @@ from cyclegan_runner._internal.results.comparison.formats import (
 )
 from cyclegan_runner._internal.results.comparison.table import Spread
 from cyclegan_runner._internal.results.evaluation.paired import Truth
+from cyclegan_runner._internal.services.dataset.held_out import Pair
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner.data_loader._internal import Case
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 Row = dict[str, Any]  # A case's name under "case", and its scores unless its region is empty.
-NAMES = [*PAIRED_SCORES, *(f"baseline_{name}" for name in PAIRED_SCORES)]
-OF_UNCERTAINTY = ("doubted_ratio", "predicted_ratio")
-COLUMNS = [name for name in NAMES if not name.endswith("l1")]
+_SHOWN = [row.name for row in scores_of("pair") if row.digits is not None]
+_ALL = [row.name for row in scores_of("pair")]
+NAMES, COLUMNS = ([*names, *map(baseline_key, names)] for names in (_ALL, _SHOWN))
+OF_UNCERTAINTY = [row.name for row in SCORES.values() if "uncertainty" in row.needs]
 
 
-def truth_of(case: Case, target: Intensity) -> Truth:
+def truth_of(case: Pair, target: Intensity) -> Truth:
     """The range is the domain's. Values without units have none, and take that of the case's own truth."""
     low, high = (float(case.truth.min()), float(case.truth.max())) if target.own_range else target.limits
     return Truth(case.truth, case.region, (low, high if high > low else low + 1), case.is_volume)
@@ -43,7 +44,7 @@ def summary(rows: list[Row]) -> dict[str, Any]:
     if not (rows := [row for row in rows if "mae" in row]):
         raise UsageError("no held-out case has anything inside its region, so nothing can be scored.")
     means = {name: statistics.fmean(row[name] for row in rows) for name in NAMES}
-    spreads = {f"{name}_sd": statistics.stdev(row[name] for row in rows) for name in NAMES if len(rows) > 1}
+    spreads = {spread_key(name): statistics.stdev(row[name] for row in rows) for name in NAMES if len(rows) > 1}
     if mapped := [row for row in rows if OF_UNCERTAINTY[0] in row]:
         means |= {name: statistics.fmean(row[name] for row in mapped) for name in OF_UNCERTAINTY}
     return means | spreads | {"cases": rows}
@@ -52,15 +53,16 @@ def summary(rows: list[Row]) -> dict[str, Any]:
 def cells(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
     """The rows of a `summary`, rounded, and the row of their means."""
     largest = max(scores["mae"], scores["baseline_mae"]) or 1
-    digits = {"mae": max(0, 2 - math.floor(math.log10(largest)) + (largest >= 100)), "psnr": 2}
+    in_units = max(0, 2 - math.floor(math.log10(largest)) + (largest >= 100))  # Three or four figures.
 
     def cell(name: str, value: float | Spread) -> str:
-        return shown(value, digits.get(name.removeprefix("baseline_"), 3))
+        score = ScoreKey.parse(name).score
+        return shown(value, in_units if score.unit == TARGET_UNITS else score.digits)
 
     rows = [[shown(row["case"], None), *(cell(name, row[name]) for name in COLUMNS)] for row in scores["cases"]]
     if len(rows) == 1:
         return rows, []
-    return rows, ["mean ± SD", *(cell(name, Spread(scores[name], scores[f"{name}_sd"])) for name in COLUMNS)]
+    return rows, ["mean ± SD", *(cell(name, Spread(scores[name], scores[spread_key(name)])) for name in COLUMNS)]
 
 
 def refuse_unknown_format(file: Path | None) -> None:

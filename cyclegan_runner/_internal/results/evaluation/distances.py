@@ -42,8 +42,3 @@ def structure_distance(first: np.ndarray, second: np.ndarray) -> float:
 def cosine_similarity(x: np.ndarray, y: np.ndarray) -> float:
     """The mean cosine between each row of `x` and the same row of `y`."""
     return float(np.mean((x * y).sum(axis=1) / np.linalg.norm(x, axis=1) / np.linalg.norm(y, axis=1)))
-
-
-def mean_error(image: np.ndarray, truth: np.ndarray) -> float:
-    """The mean absolute error, as a fraction of the whole range."""
-    return float(np.abs(image - truth).mean() / 2)

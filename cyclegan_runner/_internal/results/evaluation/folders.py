@@ -9,7 +9,8 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.tree import Tree
-from cyclegan_runner._internal.ground.log.console import with_progress
+from cyclegan_runner._internal.ground.log.console import log, with_progress
+from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner._internal.ground.spread import spread_over
 from cyclegan_runner._internal.results.evaluation.case_table import (
     refuse_unknown_format,
@@ -17,11 +18,18 @@ from cyclegan_runner._internal.results.evaluation.case_table import (
     truth_of,
     write_cases,
 )
-from cyclegan_runner._internal.results.evaluation.held_out import in_groups
 from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores
-from cyclegan_runner._internal.results.evaluation.saved_models import read_given, with_survey
-from cyclegan_runner.data_loader._internal import FolderImages, folder_cases
+from cyclegan_runner._internal.results.evaluation.saved_models import read_given
+from cyclegan_runner._internal.results.evaluation.sharing import in_groups
+from cyclegan_runner._internal.services.dataset.as_seen import intensity_for, unsuited_keys
+from cyclegan_runner._internal.services.dataset.crops import intensity_of, plain_crop
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.items import Items
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.survey import survey
 from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import DatasetConfig
 
 _READ_KEYS = (
     *(f"evaluation.{key}" for key in ("features", "inception", "max_images")),
@@ -70,10 +78,10 @@ def evaluate_folders(
     settings = layer(layer({"exp": {"name": "folders"}}, settings), overrides)
     resolve(settings, origin, overrides)
     if cases_file:
-        return _score_cases(folders, with_survey(settings, origin) if given else settings, overrides, cases_file)
-    config = resolve(with_survey(settings, origin) if given else _scaled_as(folders[1], settings), origin)
+        return _score_cases(folders, _with_survey(settings, origin) if given else settings, overrides, cases_file)
+    config = resolve(_with_survey(settings, origin) if given else _scaled_as(folders[1], settings), origin)
     crops, limits = (given or tree.get(overrides, key) for key in ("dataset.image_size", "evaluation.max_images"))
-    sources = [FolderImages(folder, config.dataset, bool(crops)) for folder in folders]
+    sources = [_FolderImages(folder, config.dataset, bool(crops)) for folder in folders]
     counts = [min(len(source), config.evaluation.max_images) if limits else len(source) for source in sources]
     if min(counts) < 2:
         raise UsageError(f"scores need at least 2 images in each folder, and {folders[np.argmin(counts)]} has 1.")
@@ -88,10 +96,10 @@ def evaluate_folders(
     scores = SetScores(config.evaluation, xla, min(counts))
     scores.warn_if_few()
 
-    def features(source: FolderImages, count: int) -> list[Vectors]:
+    def features(source: _FolderImages, count: int) -> list[Vectors]:
         batches = in_groups(spread_over(range(len(source)), count), MAX_BATCH if xla else 1)
         images = ([source[item] for item in items] for items in with_progress(batches, len(batches), "Scoring"))
-        return [vectors for batch in images for vectors in scores.look_at(batch)[0]]
+        return [each.vectors for batch in images for each in scores.features_of(batch)]
 
     return {"fake_images": counts[0], "real_images": counts[1], **scores.compare(*map(features, sources, counts))}
 
@@ -107,7 +115,9 @@ def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Pat
     dataset = resolve(_scaled_as(folders[1], of_truth, always=True), "--folders", overrides).dataset
     as_b = {"channels": dataset.channels_of("b"), "value_range": (dataset.range_choice("b"),) * 2, "match": match}
     where = {"train_a": str(folders[0]), "train_b": str(folders[1]), "path": str(folders[1])}
-    cases, target = folder_cases(dataset.model_copy(update=as_b | where))
+    both = Dataset(dataset.with_keys(as_b | where), paired=True)
+    [pairs] = both.cases("train").values()
+    cases, target = both.whole_pairs(pairs, has_inputs=False), intensity_for(both.profile("b"), pairs)
     rows = []
     for case in map(cases.read, with_progress(range(len(cases)), len(cases), "Scoring cases")):
         truth = truth_of(case, target)
@@ -120,6 +130,42 @@ def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Pat
 def _scaled_as(real: Path, settings: Tree, always: bool = False) -> Tree:
     """If the real images are not ordinary pictures, both folders get the channels and range that suit those."""
     folders = {"dataset": {"train_a": str(real), "train_b": str(real)}}
-    surveyed = with_survey(tree.merge(settings, folders), "--folders")["dataset"]
+    surveyed = _with_survey(tree.merge(settings, folders), "--folders")["dataset"]
     reading = {key: surveyed[key] for key in ("channels", "value_range", "pages", "slice_axis") if key in surveyed}
     return tree.merge(settings, {"dataset": reading}) if always or surveyed.get("value_range") else settings
+
+
+def _with_survey(settings: Tree, origin: str) -> Tree:
+    config = resolve(settings, origin)
+    survey(choices := Choices(settings, config, Dataset(config.dataset), built_in_method(config.model.structure)))
+    return tree.merge(settings, choices.chosen)
+
+
+class _FolderImages:
+    """A folder's images, read with domain B's settings, in −1…1: as centre crops, or whole."""
+
+    def __init__(self, folder: Path, settings: DatasetConfig, crops: bool) -> None:
+        places = {"path": None, "match": None, "train_a": str(folder), "train_b": str(folder)}
+        flat = {"image_size": settings.crop, "neighbours": 0, "cache_megabytes": settings.cache_megabytes // 2}
+        # Otherwise large photos would be decoded at the crop's resolution.
+        full_size = {} if crops else {"data_loader.fit_resize": False}
+        self._dataset, self._folder = Dataset(settings.with_keys(places | flat | full_size), paired=False), folder
+        self._items, self._crops = Items(self._dataset.cases("train")["b"], self._dataset.cache), crops
+        self._intensity = intensity_of(settings, "b")
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, item: int) -> np.ndarray:
+        try:
+            picture = self._items.read(item)["b"]
+        except ImageError as error:  # Replacing the image would change what is scored.
+            raise UsageError(f"{error}. Repair or remove it.") from None
+        if self._crops:
+            return plain_crop(picture, self._intensity, self._dataset.settings)
+        return self._intensity.fitted_to(picture).to_network(picture.values)
+
+    def warn_if_unsuited(self) -> None:
+        profile, cases = self._dataset.profile("b"), self._items.cases
+        for warning in unsuited_keys(profile, cases, intensity_for(profile, cases), str(self._folder)):
+            log.warning("%s", warning)

@@ -4,19 +4,21 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError
 from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.held_out import WholePairs, paired_cases
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import some_of
 
 
 @dataclass(frozen=True)
-class Readable:
+class Usable:
     columns: Columns
     problems: list[str]
     """An error message for each file that has been left out."""
@@ -33,7 +35,7 @@ class Readable:
             log.warning("%d bad file(s) are left out of %s: %s.", len(self.problems), purpose, some_of(self.problems))
 
 
-def readable(columns: Columns, limit: int) -> Readable:
+def usable(columns: Columns, limit: int) -> Usable:
     """Reads at most `limit` items of each column, evenly spread, and keeps those that can be read."""
     digest, problems = hashlib.sha256(), dict[str, None]()
     chosen = {name: spread_over(range(len(column)), limit) for name, column in columns.items()}
@@ -48,7 +50,7 @@ def readable(columns: Columns, limit: int) -> Readable:
     if len(set(map(len, columns.values()))) == 1:  # The columns may be pairs, or images and their labels.
         bad = dict.fromkeys(columns, set().union(*bad.values()))
     kept = {name: _Part(columns[name], [item for item in chosen[name] if item not in bad[name]]) for name in columns}
-    return Readable(kept, list(problems), digest.hexdigest()[:16])
+    return Usable(kept, list(problems), digest.hexdigest()[:16])
 
 
 def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndarray]]:
@@ -57,7 +59,7 @@ def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndar
     choice = 4 if loader.config.dataset.spacing or loader.config.dataset.crops_per_image > 1 else 1
     for split in ("test", "val", "train"):
         columns = loader.held_out(split)
-        found = readable(columns, min([count * choice, *map(len, columns.values())]))
+        found = usable(columns, min([count * choice, *map(len, columns.values())]))
         found.warn_of_problems("the sample pictures")
         if found.count:
             groups = np.array_split(range(found.count), min(count, found.count))
@@ -72,10 +74,6 @@ def _variety(columns: Columns, item: int) -> float:
     return math.prod(float(np.std(column[item])) for column in columns.values())
 
 
-def in_groups(items: list[int], size: int) -> list[list[int]]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
-
-
 class _Part(Sequence[np.ndarray]):
     def __init__(self, column: Sequence[np.ndarray], items: list[int]) -> None:
         self._column, self._items = column, items
@@ -85,3 +83,17 @@ class _Part(Sequence[np.ndarray]):
 
     def __getitem__(self, item: Any) -> Any:
         return self._column[self._items[item]]
+
+
+class HeldOut(NamedTuple):
+    """What a translator is scored on."""
+
+    crops: Columns
+    paired: bool
+    pairs: WholePairs | None = None
+    """None if the data is unpaired, or a user's loader reads it in its own way."""
+
+    @classmethod
+    def of(cls, crops: Columns, paired: bool, dataset: Dataset, patience: float = 0) -> "HeldOut":
+        cases = paired_cases(crops)
+        return cls(crops, paired, dataset.whole_pairs(cases, patience) if cases else None)

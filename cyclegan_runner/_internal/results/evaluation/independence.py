@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from cyclegan_runner._internal.ground.config.methods import uses_frozen_features
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.methods.method import Method
+from cyclegan_runner._internal.ground.methods.networks import uses_frozen_features
 from cyclegan_runner.utils.schema import Config
 
 
-def warn_of_flattering_scores(config: Config) -> None:
-    if not uses_frozen_features(config) or not config.evaluation.features:
+def warn_of_flattering_scores(config: Config, method: Method) -> None:
+    if not uses_frozen_features(config, method) or not config.evaluation.features:
         return
     if Path(config.model.features).resolve() == Path(config.evaluation.features).resolve():
         log.warning(

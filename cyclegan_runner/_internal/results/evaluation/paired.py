@@ -1,11 +1,14 @@
 """Scores a result against its truth, as docs/scores.md defines. Arrays are (planes, rows, columns, channels)."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+
+from cyclegan_runner._internal.ground.scores import Score, baseline_key, scores_of
 
 _WINDOW = 7
 _CHUNK_PIXELS = 2**22  # SSIM works through a volume in parts of about this size, to bound the memory.
@@ -26,21 +29,41 @@ class Truth(NamedTuple):
         return cls(values, np.ones(values.shape[:3], bool), (-1, 1))
 
 
-def paired_scores(result: np.ndarray, truth: Truth) -> dict[str, float]:
-    """`mae` is in the values' own units, and `l1` is that as a share of the range."""
-    result, width = result.reshape(truth.values.shape), truth.limits[1] - truth.limits[0]
-    found, wanted = (each[truth.region].astype(np.float32) for each in (result, truth.values))
-    correlation = np.mean(list(map(_correlation, found.T, wanted.T)))
-    error = np.abs(np.subtract(found, wanted, out=found), out=found)
-    mae, squared = float(error.mean(dtype=np.float64)), float(np.square(error, out=error).mean(dtype=np.float64))
-    psnr = min(_MOST_PSNR, 10 * float(np.log10(width**2 / squared))) if squared else _MOST_PSNR
-    return {
-        "mae": mae,
-        "psnr": psnr,
-        "ssim": _ssim(result, truth),
-        "correlation": float(correlation),
-        "l1": mae / width,
-    }
+class Compared:
+    """A result beside its truth. It keeps what several scores need."""
+
+    def __init__(self, result: np.ndarray, truth: Truth) -> None:
+        self.result, self.truth = result.reshape(truth.values.shape), truth
+        self.width = truth.limits[1] - truth.limits[0]
+        self.found, self.wanted = (each[truth.region].astype(np.float32) for each in (self.result, truth.values))
+        """(values inside the region, channels)"""
+
+    @functools.cached_property
+    def errors(self) -> np.ndarray:
+        return np.asarray(np.abs(self.found - self.wanted))
+
+
+def paired_scores(result: np.ndarray, truth: Truth, scores: Sequence[Score] = ()) -> dict[str, float]:
+    """Computes these scores, or else all that the table has for pairs."""
+    compared = Compared(result, truth)
+    return {score.name: float(score.function(compared)) for score in scores or scores_of("pair")}
+
+
+def mae(pair: Compared) -> float:
+    return float(pair.errors.mean(dtype=np.float64))
+
+
+def l1(pair: Compared) -> float:
+    return mae(pair) / pair.width
+
+
+def psnr(pair: Compared) -> float:
+    squared = float(np.square(pair.errors).mean(dtype=np.float64))
+    return min(_MOST_PSNR, 10 * float(np.log10(pair.width**2 / squared))) if squared else _MOST_PSNR
+
+
+def correlation(pair: Compared) -> float:
+    return float(np.mean(list(map(_correlation, pair.found.T, pair.wanted.T))))
 
 
 def uncertainty_scores(result: np.ndarray, expected: np.ndarray, truth: Truth) -> dict[str, float]:
@@ -68,7 +91,8 @@ def baseline_scores(truth: Truth, given: np.ndarray | None = None) -> dict[str, 
         guesses.append(given)
     scores = [paired_scores(guess, truth) for guess in guesses]
     return {
-        f"baseline_{name}": (min if name in ("mae", "l1") else max)(each[name] for each in scores) for name in scores[0]
+        baseline_key(score.name): (max if score.higher_is_better else min)(each[score.name] for each in scores)
+        for score in scores_of("pair")
     }
 
 
@@ -81,9 +105,10 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
     return float(products[0] / np.sqrt(products[1] * products[2]))
 
 
-def _ssim(result: np.ndarray, truth: Truth) -> float:
+def ssim(pair: Compared) -> float:
     """The mean over the windows that lie wholly in the image, and whose centres are in the region."""
-    shape = truth.region.shape
+    result, truth = pair.result, pair.truth
+    shape: tuple[int, ...] = truth.region.shape
     side = min(_WINDOW, (min(shape[1:]) - 1) | 1)
     window = (side if truth.is_volume and shape[0] >= side else 1, side, side)
     inner = tuple(slice(size // 2, length - size // 2) for size, length in zip(window, shape, strict=True))
@@ -94,8 +119,7 @@ def _ssim(result: np.ndarray, truth: Truth) -> float:
     for read, kept in _chunks(shape, window[0] // 2):
         for channel in range(result.shape[3]) if counted[read][kept].any() else ():
             x, y = ((each[read, ..., channel] - np.float64(truth.limits[0])) for each in (result, truth.values))
-            width = truth.limits[1] - truth.limits[0]
-            total += _ssim_map(x / width, y / width, window)[kept][counted[read][kept]].sum()
+            total += _ssim_map(x / pair.width, y / pair.width, window)[kept][counted[read][kept]].sum()
     return float(total / counted.sum() / result.shape[3])
 
 

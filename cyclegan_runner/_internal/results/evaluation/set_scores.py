@@ -3,34 +3,21 @@
 Both networks take three channels. An image of more is cut into groups of three, and a score is the groups' mean.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.scores import interval_key, scores_of
 from cyclegan_runner._internal.results.evaluation import dinov2, inception
-from cyclegan_runner._internal.results.evaluation.distances import (
-    cosine_similarity,
-    frechet_distance,
-    kid_with_interval,
-)
+from cyclegan_runner._internal.results.evaluation.per_image import ImageFeatures, in_step
 from cyclegan_runner._internal.results.inference.compiled import Images
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, find_inception
 from cyclegan_runner._internal.services.pictures.view import middle_slice
-from cyclegan_runner._internal.services.runs.records import FRECHET_NEEDS
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig
 
-
-class _Space(NamedTuple):
-    kid: str
-    frechet: str
-
-
-_SPACES = (_Space("kid_dinov2", "fd_dinov2"), _Space("kid", "fid"))
-Vectors = tuple[np.ndarray, ...]  # One image's features in each space, DINOv2's first: (groups of channels, width).
+Vectors = dict[str, np.ndarray]
 
 
 class SetScores:
@@ -39,53 +26,50 @@ class SetScores:
         if not settings.features:
             raise UsageError("evaluation.features is null, but these scores need DINOv2's features. Leave the key out.")
         self._inception = (
-            [inception.InceptionFeatures(find_inception(settings.inception), xla)] if settings.inception else []
+            inception.InceptionFeatures(find_inception(settings.inception), xla) if settings.inception else None
         )
-        self._dinov2 = dinov2.Features(DINOV2.find(settings.features), xla)
-        self._spaces, self._count = _SPACES[: 1 + len(self._inception)], count
-        is_asked_for = settings.inception or settings.metric in FRECHET_NEEDS  # Papers give FID on 120 images.
-        self._has_frechet = is_asked_for or count >= FRECHET_NEEDS["fd_dinov2"]
-        self.names = [name for space in self._spaces for name in (space.kid, f"{space.kid}_ci95", space.frechet)]
-        if not self._has_frechet:
-            self.names.remove("fd_dinov2")
+        self._dinov2, self._count = dinov2.Features(DINOV2.find(settings.features), xla), count
+        self._possible = [row for row in scores_of("set") if self._inception or "inception" not in row.needs]
+        # Papers give FID on as few as 120 images, so whoever asks for Inception gets the Fréchet distances too.
+        self.scores = [
+            row
+            for row in self._possible
+            if count >= row.fewest_images or self._inception or row.name == settings.metric
+        ]
 
-    def look_at(self, images: Images) -> tuple[list[Vectors], list[np.ndarray]]:
-        """Each image's feature vectors, and its `Seen.layout`. The images must have the same number of channels."""
+    @property
+    def names(self) -> list[str]:
+        """The keys of what `compare` returns."""
+        return [key for row in self.scores for key in (row.name, interval_key(row.name))[: 1 + row.has_interval]]
+
+    def features_of(self, images: Images) -> list[ImageFeatures]:
+        """Runs the pretrained networks on images that have the same number of channels."""
         images = list(map(middle_slice, images))
         groups = [image[..., first : first + 3] for image in images for first in range(0, image.shape[2], 3)]
         summaries, layouts = zip(*self._dinov2(groups), strict=True)
-        by_image = [
-            np.reshape(found, (len(images), len(groups) // len(images), -1))
-            for found in (layouts, summaries, *(network(groups) for network in self._inception))
+        found = {"dinov2": summaries, **({"inception": self._inception(groups)} if self._inception else {})}
+        shape = len(images), len(groups) // len(images), -1
+        vectors = {network: np.reshape(each, shape) for network, each in found.items()}
+        return [
+            ImageFeatures({network: each[number] for network, each in vectors.items()}, layout)
+            for number, layout in enumerate(np.reshape(layouts, shape).mean(axis=1))
         ]
-        return list(zip(*by_image[1:], strict=True)), list(by_image[0].mean(axis=1))
 
     def compare(self, fakes: Sequence[Vectors], reals: Sequence[Vectors]) -> dict[str, float]:
-        scores = {}
-        for number, space in enumerate(self._spaces):
-            groups = list(_paired_groups(fakes, reals, number))
-            kids = np.mean([kid_with_interval(*sets) for sets in groups], axis=0)
-            scores[space.kid], scores[f"{space.kid}_ci95"] = kids.tolist()
-            if self._has_frechet:
-                scores[space.frechet] = float(np.mean([frechet_distance(*sets) for sets in groups]))
-        return scores
-
-    @staticmethod
-    def similarity(inputs: Sequence[Vectors], outputs: Sequence[Vectors]) -> float:
-        """The mean cosine between the DINOv2 features of each input and its output."""
-        return float(np.mean([cosine_similarity(*sets) for sets in _paired_groups(inputs, outputs, 0)]))
+        """Computes each score between two sets, given each image's `ImageFeatures.vectors`."""
+        values = []
+        for row in self.scores:
+            network = "inception" if "inception" in row.needs else "dinov2"
+            sets = (np.stack([vectors[network] for vectors in images], axis=1) for images in (fakes, reals))
+            values += np.atleast_1d(np.mean([row.function(*group) for group in in_step(*sets)], axis=0)).tolist()
+        return dict(zip(self.names, values, strict=True))
 
     def warn_if_few(self, only: str | None = None) -> None:
-        for name in (space.frechet for space in self._spaces if only in (None, space.frechet)):
-            if self._count < FRECHET_NEEDS[name]:
-                outcome = "is far too high: compare it only at equal counts" if self._has_frechet else "is left out"
+        """Warns of each score that has too few images, or `only` of the one with that name."""
+        for row in self._possible:
+            if self._count < row.fewest_images and only in (None, row.name):
+                outcome = "is far too high: compare it only at equal counts" if row in self.scores else "is left out"
                 log.warning(
                     "%d images are too few for a Fréchet distance: %s needs over %d, and %s.",
-                    *(self._count, name, FRECHET_NEEDS[name] - 1, outcome),
+                    *(self._count, row.name, row.fewest_images - 1, outcome),
                 )
-
-
-def _paired_groups(first: Sequence[Vectors], second: Sequence[Vectors], space: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """Both sets' (images, width) features for each group of channels. The set with fewer groups reuses them."""
-    sets = [np.stack([vectors[space] for vectors in images], axis=1) for images in (first, second)]
-    return itertools.islice(zip(*map(itertools.cycle, sets), strict=False), max(map(len, sets)))

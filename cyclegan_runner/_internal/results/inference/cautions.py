@@ -1,11 +1,12 @@
 """Warns of inputs that do not suit a model, and refuses those whose values it could not see."""
 
+import logging
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.generator import Generator, Scale
+from cyclegan_runner._internal.results.inference.engine import Engine, Scale
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
 from cyclegan_runner._internal.services.pictures.familiarity import looks_at
 from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
@@ -16,10 +17,10 @@ from cyclegan_runner.utils.errors import some_of
 _MAX_WARNINGS = 20
 
 
-def warn_of_shrinking(readers: list[Reader], generator: Generator, scale: Scale) -> None:
-    if scale == "native" or (scale == "full" and generator.keeps_detail):
+def warn_of_shrinking(readers: Sequence[Reader], engine: Engine, scale: Scale, log: logging.Logger) -> None:
+    if scale == "native" or (scale == "full" and engine.keeps_detail):
         return
-    factors = {reader.path: reader.grid.shape[-2] / generator.grid_for(reader).shape[-2] for reader in readers}
+    factors = {reader.path: reader.grid.shape[-2] / engine.grid_for(reader).shape[-2] for reader in readers}
     if drastic := [path for path, factor in factors.items() if factor > 4]:
         log.warning(
             "%d image(s) will be shrunk up to %.0f× to the trained scale and enlarged again, which blurs them: %s. "
@@ -34,18 +35,18 @@ def warn_of_shrinking(readers: list[Reader], generator: Generator, scale: Scale)
 
 
 class InputWatch:
-    def __init__(self, generator: Generator) -> None:
-        self._trained_on, self._view, self._familiar = generator.source, generator.card.view, generator.card.familiar
-        self._count, self._lock = 0, threading.Lock()
+    def __init__(self, engine: Engine, log: logging.Logger) -> None:
+        self._trained_on, self._view, self._familiar = engine.source, engine.card.view, engine.card.familiar
+        self._log, self._count, self._lock = log, 0, threading.Lock()
 
-    def look_at(self, source: Readable) -> None:
+    def check(self, source: Readable) -> None:
         self._check_range(source)
         if not (familiar := self._familiar):
             return
         looks = looks_at(source, self._view, self._trained_on, familiar.are_scans)
         if len(looks) and (distance := familiar.distance(looks)) > familiar.limit:
             path = (source if isinstance(source, Reader) else source.reader).path
-            log.warning(
+            self._log.warning(
                 "%s is unlike the model's training inputs (distance %.2f, limit %.2f). Its result may be wrong.",
                 *(path if path.name else "the image", distance, familiar.limit),
             )
@@ -76,7 +77,7 @@ class InputWatch:
                 self._count += 1
             if self._count <= _MAX_WARNINGS:
                 ending = " More such files go unnamed." if self._count == _MAX_WARNINGS else ""
-                log.warning("%s: %s, so it sees little of the image.%s", reader.path, found, ending)
+                self._log.warning("%s: %s, so it sees little of the image.%s", reader.path, found, ending)
 
     def _least_share(self, dtype: np.dtype, width: float) -> float:
         """How much of the model's range an input must span. Below that it is on another scale, and not just dark."""

@@ -18,7 +18,7 @@ TOLERANCE, OPSET = 1e-4, 17
 Runner = Callable[[np.ndarray], np.ndarray]
 
 
-def export(saved: Saved, path: Path) -> float:
+def write_checked(saved: Saved, path: Path) -> float:
     """Returns the largest difference that the check found. After an error, the file at `path` is not to be kept."""
     written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, path)
     difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved))

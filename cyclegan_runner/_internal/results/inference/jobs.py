@@ -7,18 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.halves import Halves
 from cyclegan_runner._internal.results.inference.names import Outputs, name_results
 from cyclegan_runner._internal.results.inference.record import Record, sha256_of
-from cyclegan_runner._internal.services.folders.listing import list_images, name_pattern
-from cyclegan_runner._internal.services.folders.patterns import NamePatterns
+from cyclegan_runner._internal.services.dataset.inputs import Inputs, readers_among
+from cyclegan_runner._internal.services.dataset.listing import Listing
+from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.converted import Converted
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
-from cyclegan_runner._internal.services.pictures.stacked import stacked
+from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner._internal.services.runs.superseding import SUPERSEDED
 from cyclegan_runner.utils.errors import UsageError, some_of
 
@@ -26,9 +24,12 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 @dataclass(frozen=True)
 class Job:
     source: Path
-    reader: Reader | None  # None if it cannot be translated.
+    found: Reader | ImageError  # The case's reader, or why it has none.
     outputs: Outputs
-    problem: str = ""  # Why it cannot be translated.
+
+    @property
+    def reader(self) -> Reader | None:
+        return self.found if isinstance(self.found, Reader) else None
 
     @property
     def files(self) -> list[str]:
@@ -39,9 +40,9 @@ class Job:
         return sha256_of([*self.opened().files, *self.opened().other_files])
 
     def opened(self) -> Reader:
-        if self.reader is None:
-            raise ImageError(self.problem)
-        return self.reader
+        if isinstance(self.found, ImageError):
+            raise self.found
+        return self.found
 
 
 def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], int]:
@@ -51,7 +52,7 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
     unsupported = 0
     for given in inputs:
         if given.is_dir():
-            listing = list_images(given)
+            listing = Listing().contents(given)
             listing.warn_of_unsupported()
             unsupported += len(listing.unsupported)
             names = sorted([*listing.images, *listing.damaged])
@@ -78,34 +79,23 @@ def fitting(inputs: dict[Path, Path], named: list[Path], patterns: NamePatterns)
 
 
 def plan_jobs(
-    inputs: dict[Path, Path],
-    record: Record,
-    results: dict[str, Intensity],
-    reading: Reading,
-    patterns: NamePatterns | None = None,
-    suffix: str | None = None,
-    halves: Halves | None = None,
+    inputs: dict[Path, Path], cases: Inputs, record: Record, results: dict[str, Intensity], suffix: str | None
 ) -> list[Job]:
-    """`results` has each result's `Intensity`, by the tag that is added to its name: "", "_cycle" and so on.
+    """Names each case's results, and refuses to overwrite an input.
 
-    `suffix` is the format that single pictures get, in place of their own.
+    Args:
+        inputs: Each file's path relative to its argument.
+        cases: What the translator has made of those files.
+        record: What the output folder holds already.
+        results: Each result's `Intensity`, by the tag that is added to its name: "", "_cycle" and so on.
+        suffix: The format that single pictures get, in place of their own.
     """
-    opened = open_all(inputs, reading)
-    problems = {source: _problem_of(source, reading) for source, reader in opened.items() if reader is None}
-    damaged = {name_pattern(source): source for source in problems}
-    for source, reader in opened.items():
-        if reader and reader.series and len(reader.files) > 1 and (gap := damaged.get(name_pattern(source))):
-            problems[source] = f"its series is skipped, since {gap.name} may be a slice of it. Repair or remove that"
-    if patterns and patterns.stacks:
-        _stack_channels(opened, problems, patterns)
-    readers = {source: reader for source, reader in opened.items() if reader and source not in problems}
-    if halves:
-        readers = halves.cut(readers, problems)
+    readers = readers_among(cases)
     if suffix:
         readers = _converted(readers, suffix, results.values())
     outputs = name_results(readers, inputs, results, record)
     sources, out = set(map(os.path.realpath, inputs)), record.file.parent
-    jobs = [Job(source, readers.get(source), outputs.get(source, []), problems.get(source, "")) for source in opened]
+    jobs = [Job(source, readers.get(source, found), outputs.get(source, [])) for source, found in cases.items()]
     for file in (out / name for job in jobs for name in job.files):
         if os.path.realpath(file) in sources:
             raise UsageError(f"{file} is an input, and would be overwritten. Choose another --out folder.")
@@ -113,32 +103,11 @@ def plan_jobs(
 
 
 def _converted(readers: dict[Path, Reader], suffix: str, targets: Iterable[Intensity]) -> dict[Path, Reader]:
-    for target in targets if any(reader.is_plain for reader in readers.values()) else ():
-        if not can_hold(suffix, target):
+    has_pictures = any(reader.is_plain for reader in readers.values())
+    for target in targets:
+        if has_pictures and not can_hold(suffix, target):
             kind = "classes" if target.is_labels else f"{target.channels} channel(s) of {target.dtype}"
             raise UsageError(f"--format {suffix[1:]} cannot hold this model's results, which are {kind}. Use tif.")
     if others := [path for path, reader in readers.items() if not reader.is_plain]:
         log.warning("%d input(s) are no single pictures, and keep their format: %s.", len(others), some_of(others))
     return {path: Converted(reader, suffix) if reader.is_plain else reader for path, reader in readers.items()}
-
-
-def _stack_channels(opened: dict[Path, Reader | None], problems: dict[Path, str], patterns: NamePatterns) -> None:
-    """Replaces the files of each picture by one reader, under the first one's name."""
-    readers = {str(path): reader for path, reader in opened.items() if reader and path not in problems}
-    hits = ((name, hit) for name in readers if (hit := patterns.hit_anywhere(name)))
-    for names in patterns.pictures(hits, {name for name, reader in readers.items() if len(reader.files) > 1}).values():
-        first, *others = map(Path, names)
-        try:
-            opened[first] = stacked([readers[name] for name in names])
-        except ImageError as error:
-            problems[first] = str(error)
-        for other in others:
-            del opened[other]
-
-
-def _problem_of(source: Path, reading: Reading) -> str:
-    try:
-        open_file(source, reading)
-    except ImageError as error:
-        return str(error)
-    return "changed while it was being read"

@@ -17,7 +17,8 @@ from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, atomi
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.ground.system.stored import NewerFormatError
 from cyclegan_runner._internal.services.runs.find_model import Source
-from cyclegan_runner._internal.services.runs.model_card import Card, add_card, read_card
+from cyclegan_runner._internal.services.runs.model_card import Card, read_card
+from cyclegan_runner._internal.services.runs.model_file import add_card
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def save_model(network: keras.Model, card: Card, path: Path) -> None:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             keras.saving.save_model(network, as_saved := Path(folder, "model.keras"))
         _copy_for_older_keras(as_saved, partial)
-        add_card(partial, card)
+        add_card(partial, card.document())
 
 
 def load_model(source: Source, name: str) -> Saved:
@@ -82,7 +83,7 @@ def _from_checkpoint(source: Source, name: str) -> Saved:
     for index, weight in enumerate(network.weights):
         key = f"{name}/{index:03d}"
         weight.assign(arrays.get(f"average/{key}", arrays[f"weights/{key}"]))
-    return Saved(network, Card.parse(export["card"]))
+    return Saved(network, Card.parse(source.card_document(name)))
 
 
 def _copy_for_older_keras(source: Path, target: Path) -> None:

@@ -14,7 +14,7 @@ from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.torch_file import read_state_dict
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.view import View
-from cyclegan_runner._internal.services.runs.model_card import Card, describe_data
+from cyclegan_runner._internal.services.runs.model_card import Card, card_entries
 from cyclegan_runner._internal.training.memory import count_weights
 from cyclegan_runner.models.networks import resnet, unet
 from cyclegan_runner.utils.errors import UsageError, some_of
@@ -49,7 +49,9 @@ def import_generator(path: Path, crop: int = 256, stored_statistics: bool = Fals
     if stored_statistics and not norms:
         raise UsageError(f"--eval is for batch norms, and {path} has none. Leave it out.")
     domains = (Intensity(shape[-1]) for shape in (network.input_shape, network.output_shape))
-    return Saved(network, Card(VERSION, from_loader=describe_data(View((crop, crop), covers_patch=True), *domains)))
+    return Saved(
+        network, Card.parse({"version": VERSION} | card_entries(View((crop, crop), covers_patch=True), *domains))
+    )
 
 
 def _resnet(state: State) -> keras.Model:

@@ -1,12 +1,12 @@
 """Makes maps of a result's expected error, by the same route as the result itself."""
 
+import logging
 from dataclasses import replace
 
 import keras
 import numpy as np
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.generator import Generator
+from cyclegan_runner._internal.results.inference.engine import Engine
 from cyclegan_runner._internal.results.inference.passes import LONGEST_SHIFT, Run, spread_over_variants
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.services.pictures.decoded import type_range
@@ -17,8 +17,8 @@ from cyclegan_runner.utils.errors import UsageError
 _SHOWN_SHARE = 1 / 8  # Of a measurement's range: the errors that a viewer's window spans.
 
 
-class UncertaintyMapper(Generator):
-    """Where a `Generator` gives a result, this gives its expected absolute error, in the same units and pixel type."""
+class UncertaintyMapper(Engine):
+    """Where an `Engine` gives a result, this gives its expected absolute error, in the same units and pixel type."""
 
     makes_maps = True
 
@@ -34,7 +34,7 @@ class UncertaintyMapper(Generator):
         self._gain = (saved.card.uncertainty_scale or 1) / (_SHOWN_SHARE if self.target.value_range else 1)
         self.target, self.keeps_detail = _of_errors(self.target), False
 
-    def say_what_it_shows(self) -> None:
+    def say_what_it_shows(self, log: logging.Logger) -> None:
         if not self.is_learnt:
             log.info(
                 "The uncertainty is the spread over flips and shifts. It cannot see errors that all of them share."

@@ -18,7 +18,7 @@ from cyclegan_runner._internal.services.pictures.resampling import resample
 _BATCH_VOXELS, _MOST_WINDOWS = 2**18, 16
 
 
-class Windows:
+class SlidingWindows:
     def __init__(
         self, network: keras.Model, run: Callable[[np.ndarray], np.ndarray], patch: Shape, batched: bool
     ) -> None:

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key, interval_key
 from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
 from cyclegan_runner._internal.results.report.colours import HIGHLIGHTED, colour
 from cyclegan_runner._internal.services.runs.metrics import Row
-from cyclegan_runner._internal.services.runs.summary import baseline_label
 
 _MAX_POINTS = 600  # The most in one curve. Scores are exempt.
 _ALL_POINTS, _ALL_CSV_BYTES = 16_000, 500_000  # Shared among all such curves, so that the page stays small.
@@ -50,7 +50,7 @@ class Chart:
 def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> list[Chart]:
     """`metrics` holds each run's rows, by its label. A baseline and an interval are drawn in their score's chart."""
     keys = dict.fromkeys(key for rows in metrics.values() for row in rows for key in row)
-    charted = [key for key in keys if "/baseline_" not in key and not key.endswith("_ci95")]
+    charted = [key for key in keys if ScoreKey.parse(key).part == "value"]
     drawn = [key for prefix in prefixes for key in charted if key.startswith(prefix)]
     curves = max(1, sum(not _is_score(key) for key in drawn) * len(metrics))
     points = int(np.clip(_ALL_POINTS // curves, 20, _MAX_POINTS))
@@ -63,8 +63,8 @@ def plot(
     axes: Axes, metrics: dict[str, list[Row]], key: str, max_points: int = _MAX_POINTS
 ) -> list[tuple[str, Line2D]]:
     """Draws one quantity, and returns the legend's entries: the runs, the baseline and the confidence band."""
-    x_key, baseline_key = "epoch" if _is_score(key) else "step", "/baseline_".join(key.rsplit("/", 1))
-    baselines = {f"{row[baseline_key]:.3g}" for rows in metrics.values() for row in rows if baseline_key in row}
+    x_key, beside = "epoch" if _is_score(key) else "step", baseline_key(key)
+    baselines = {f"{row[beside]:.3g}" for rows in metrics.values() for row in rows if beside in row}
     entries = {label: Line2D([], [], color=colour(at)) for at, label in enumerate(list(metrics)[:HIGHLIGHTED])}
     notes, is_thinned = {}, False
     if len(metrics) > HIGHLIGHTED:
@@ -74,11 +74,11 @@ def plot(
         x, y = ([row[name] for row in rows] for name in (x_key, key))
         is_marked, is_thinned = len(rows) < (30 if number < HIGHLIGHTED else 2), is_thinned or not is_whole
         axes.plot(x, y, color=colour(number), linewidth=1.3 if is_whole else 0.7, marker="." if is_marked else None)
-        if _is_score(key) and rows and baseline_key in rows[-1] and number < HIGHLIGHTED:
+        if _is_score(key) and rows and beside in rows[-1] and number < HIGHLIGHTED:
             shade = "black" if len(baselines) == 1 < len(metrics) else colour(number)
-            axes.axhline(rows[-1][baseline_key], color=shade, linewidth=1, linestyle="--")
-            notes[baseline_label(key.rpartition("/")[2])] = Line2D([], [], color=shade, linewidth=1, linestyle="--")
-        if len(metrics) <= 3 and any(reach := [row.get(f"{key}_ci95", 0) for row in rows]):
+            axes.axhline(rows[-1][beside], color=shade, linewidth=1, linestyle="--")
+            notes[ScoreKey.parse(key).score.baseline] = Line2D([], [], color=shade, linewidth=1, linestyle="--")
+        if len(metrics) <= 3 and any(reach := [row.get(interval_key(key), 0) for row in rows]):
             axes.fill_between(x, np.subtract(y, reach), np.add(y, reach), color=colour(number), alpha=0.15, linewidth=0)
             notes["95 % interval"] = Line2D([], [], color=colour(number), alpha=0.15, linewidth=7)
     axes.set_xlabel(f"{x_key} (thinned to lows and highs)" if is_thinned else x_key)

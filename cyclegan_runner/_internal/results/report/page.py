@@ -14,6 +14,7 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.stored import stored_config, stored_settings_in
 from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.ground.log.secrets import redact
+from cyclegan_runner._internal.ground.scores import ScoreKey
 from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.results.comparison.formats import cells
 from cyclegan_runner._internal.results.comparison.results import training_seconds
@@ -24,7 +25,7 @@ from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.damage import printable
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
-from cyclegan_runner._internal.services.runs.model_card import best_cards
+from cyclegan_runner._internal.services.runs.model_file import best_cards
 from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring
 from cyclegan_runner._internal.services.runs.status import Status
 
@@ -63,7 +64,7 @@ def comparison_page(table: Table, pictures: dict[str, list[tuple[str, Image.Imag
     metrics, scores = dict[str, list[Row]](), 0
     for label, folder in list(folders.items())[:_MAX_CURVES]:
         rows = read_metrics(folder)
-        scores += sum(key.startswith("eval/") and "/baseline_" not in key for row in rows for key in row)
+        scores += sum(key.startswith("eval/") and ScoreKey.parse(key).part != "baseline" for row in rows for key in row)
         if scores > _MAX_SCORES and len(metrics) >= _MAX_DETAILED:
             break
         metrics[label] = rows

@@ -9,13 +9,13 @@ from PIL import Image
 
 from cyclegan_runner._internal.services.pictures.formats.pillow import open_any_size
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner._internal.services.runs.model_file import CardSummary
 
 _MAX_SHEETS, _SHEET_WIDTH, _STRIP_WIDTH = 30, 1400, 1000
 _PICTURE_BYTES = 600_000  # A picture that would be larger is saved at a lower JPEG quality.
 
 
-def embedded_sheets(folder: RunFolder, best: dict[str, Card], max_bytes: int) -> list[dict[str, Any]]:
+def embedded_sheets(folder: RunFolder, best: dict[str, CardSummary], max_bytes: int) -> list[dict[str, Any]]:
     """The newest sheet, and as many more as fit in `max_bytes`: the best epochs', and then others, evenly spread."""
     paths = folder.sample_sheets()
     best_for = {epoch: [name for name, card in best.items() if card.epoch == epoch] for epoch in paths}

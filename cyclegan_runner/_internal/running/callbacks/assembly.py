@@ -6,14 +6,14 @@ from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.checkpoints import Checkpoints
 from cyclegan_runner._internal.running.callbacks.fitting import FitToMinutes
 from cyclegan_runner._internal.running.callbacks.health import Health
-from cyclegan_runner._internal.running.callbacks.lifecycle import CloseRun, OpenRun, WarnOfUnreadKeys
+from cyclegan_runner._internal.running.callbacks.lifecycle import CloseRun, OpenRun
 from cyclegan_runner._internal.running.callbacks.outputs import FinalModels, Metrics
 from cyclegan_runner._internal.running.callbacks.progress import Display, ProgressMessages
 from cyclegan_runner._internal.running.callbacks.report import Report
 from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
 from cyclegan_runner._internal.running.callbacks.stopping import FolderWatch, Limits
-from cyclegan_runner._internal.running.callbacks.tensorboard import Profile, TensorBoard
+from cyclegan_runner._internal.running.callbacks.tensorboard import Profiler, TensorBoard
 from cyclegan_runner._internal.running.callbacks.tracking import Tracking
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -25,7 +25,7 @@ def all_callbacks(
 ) -> list[Callback]:
     """The callbacks that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
     config, run = launch.config, launch.run
-    samples, scores = Samples(run, trainer), Scores(run, trainer) if config.evaluation.freq else None
+    samples, scores = Samples(run, trainer), Scores(run, trainer, launch.dataset) if config.evaluation.freq else None
     callbacks = [
         *([FitToMinutes(launch, scores, samples)] if config.trainer.minutes and not launch.plan.checkpoint else []),
         OpenRun(launch),
@@ -39,13 +39,12 @@ def all_callbacks(
         Checkpoints(launch, users, fingerprint),
         FinalModels(run),
         # These only show what has happened, in any order.
-        WarnOfUnreadKeys(launch.plugin_reads),
         Display(),
         ProgressMessages(launch),
         *([Health(launch, samples)] if config.notify.warnings else []),
         Report(run),
         TensorBoard(run),
-        *([Profile(run)] if config.trainer.profile else []),
+        *([Profiler(run)] if config.trainer.profile else []),
         *([Tracking(launch)] if trainer.cluster.is_master and services_of(config) else []),
         CloseRun(launch),
     ]

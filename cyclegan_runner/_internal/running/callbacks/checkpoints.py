@@ -15,7 +15,7 @@ from cyclegan_runner._internal.results.inference.saved import card_of
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs import state as named
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, checkpoints_of
-from cyclegan_runner._internal.services.runs.model_card import best_cards
+from cyclegan_runner._internal.services.runs.model_file import best_cards
 from cyclegan_runner._internal.services.step.schedule import base_lr
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback, State

@@ -45,4 +45,5 @@ class FitToMinutes(Callback):
                 duration(other),
             )
         self._launch.set_steps_per_epoch(steps)
+        trainer.config = self._launch.config
         trainer.progress = Progress(epoch_size=steps * trainer.global_batch)

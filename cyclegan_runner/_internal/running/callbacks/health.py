@@ -4,8 +4,8 @@ import contextlib
 import copy
 from pathlib import Path
 
-from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.scores import score_sign
 from cyclegan_runner._internal.results.evaluation.symptoms import (
     WORSENING_SCORES,
     has_collapsed,
@@ -18,7 +18,7 @@ from cyclegan_runner._internal.running.callbacks.sheet import ROWS
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
 from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring
-from cyclegan_runner._internal.services.runs.summary import score_sign
+from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.models.translator import Translator
@@ -100,7 +100,7 @@ class Health(Callback):
         wanted = self._config.notify.warnings
         if kind in self._record.warned or not (wanted is True or kind in (wanted or ())):
             return
-        weights = [key for key in method_named(self._config.model.structure).keys if key.endswith("_weight")]
+        weights = [key for key in method_of(self._config).keys if key.endswith("_weight")]
         keeping = " or ".join(weights) or "weight on the loss that ties an output to its input"
         text = self._record.warned[kind] = _WARNINGS[kind].format(subject=subject, count=count, keeping=keeping)
         self._store()

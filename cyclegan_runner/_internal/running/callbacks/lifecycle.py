@@ -1,7 +1,5 @@
 """Ties the trainer's loop to its launch."""
 
-from cyclegan_runner._internal.ground.config.unused_keys import PluginReads
-from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
@@ -36,15 +34,3 @@ class CloseRun(Callback):
 
     def on_failure(self, trainer: BaseTrainer, error: BaseException) -> None:
         self._launch.close(error)
-
-
-class WarnOfUnreadKeys(Callback):
-    """Warns after the first step, since by then a plugin has read every key that it trains with."""
-
-    def __init__(self, reads: PluginReads) -> None:
-        self._reads = reads
-
-    def on_step(self, trainer: BaseTrainer) -> None:
-        if trainer.seconds_per_step is None:
-            for warning in self._reads.warnings():
-                log.warning("%s", warning)

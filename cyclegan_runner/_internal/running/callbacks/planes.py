@@ -4,15 +4,15 @@ import numpy as np
 from scipy import ndimage
 
 from cyclegan_runner._internal.running.callbacks.sheet import signed_colours
+from cyclegan_runner._internal.services.dataset.held_out import Pair
 from cyclegan_runner._internal.services.pictures.resampling import in_square
-from cyclegan_runner.data_loader._internal import Case
 
 _SIDE = 300
 
 
-def three_planes(case: Case, result: np.ndarray, expected: np.ndarray | None = None) -> dict[str, np.ndarray]:
+def three_planes(pair: Pair, result: np.ndarray, expected: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """Rows for `draw_sheet`. Result and truth share one window, and so do the error and the `expected` one."""
-    region = case.region if case.region.any() else np.ones_like(case.region)
+    region = pair.region if pair.region.any() else np.ones_like(pair.region)
     # Each plane goes through the middle of the region, as its projection on that axis has it.
     others = [(1, 2), (0, 2), (0, 1)]
     centre = [round(ndimage.center_of_mass(region.sum(axis=axes))[0]) for axes in others]
@@ -21,18 +21,18 @@ def three_planes(case: Case, result: np.ndarray, expected: np.ndarray | None = N
         return [np.take(volume, place, axis).astype(np.float32) for axis, place in enumerate(centre)]
 
     def row(planes: list[np.ndarray]) -> np.ndarray:
-        return np.stack([_fitted(plane, case, axis) for axis, plane in enumerate(planes)])
+        return np.stack([_fitted(plane, pair, axis) for axis, plane in enumerate(planes)])
 
     def windowed(volume: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return row([np.clip(2 * (plane - low) / (high - low) - 1, -1, 1) for plane in cut(volume)])
 
-    window = _window(case.truth[region])
+    window = _window(pair.truth[region])
     scale = float(f"{np.max(window[1] - window[0]) / 2:.1g}")
-    errors = [signed_colours((found - true) / scale) for found, true in zip(cut(result), cut(case.truth), strict=True)]
+    errors = [signed_colours((found - true) / scale) for found, true in zip(cut(result), cut(pair.truth), strict=True)]
     return {
-        "A": windowed(case.given, *_window(case.given[region])),
+        "A": windowed(pair.given, *_window(pair.given[region])),
         "A to B": windowed(result, *window),
-        "true B": windowed(case.truth, *window),
+        "true B": windowed(pair.truth, *window),
         f"error\n±{scale:g}": row(errors),
         **({} if expected is None else {"uncertainty": row([signed_colours(each / scale) for each in cut(expected)])}),
     }
@@ -45,9 +45,9 @@ def _window(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return low - width / 8, low + width
 
 
-def _fitted(plane: np.ndarray, case: Case, axis: int) -> np.ndarray:
+def _fitted(plane: np.ndarray, pair: Pair, axis: int) -> np.ndarray:
     """All planes have one scale in mm, and the head is at the top."""
-    if axis and case.grid.is_placed and case.grid.affine[2, 0] > 0:
+    if axis and pair.grid.is_placed and pair.grid.affine[2, 0] > 0:
         plane = plane[::-1]
-    extent = np.multiply(case.grid.shape, case.grid.spacing)
+    extent = np.multiply(pair.grid.shape, pair.grid.spacing)
     return in_square(plane, np.delete(extent, axis) / extent.max(), _SIDE)

@@ -7,21 +7,21 @@ import time
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.ground.run_errors import UnreadableError
+from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.results.evaluation.case_scorer import generators_of, result_of
 from cyclegan_runner._internal.results.evaluation.held_out import images_to_show
-from cyclegan_runner._internal.results.inference.generator import Generator
-from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
+from cyclegan_runner._internal.results.inference.engine import takes_any_size
+from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.running.callbacks.planes import three_planes
 from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_columns, with_differences
+from cyclegan_runner._internal.services.dataset.held_out import Pair, WholePairs, paired_cases
 from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import epoch_is_due
 from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
-from cyclegan_runner.data_loader._internal import Case, whole_cases
 
 _COLUMN_COST = 0.2  # As a share of what training on one sample takes.
 
@@ -67,20 +67,24 @@ class Samples(Callback):
                 trainer.sample_sheet = path
 
     @functools.cached_property
-    def _volume(self) -> tuple[Case, list[Generator]] | None:
-        """The first held-out case and what makes its rows, if the data is paired volumes."""
-        found = (whole_cases(self._trainer.data_loader, split, None) for split in ("test", "val", "train"))
-        cases = next(filter(None, found), None)
-        if cases and cases.is_volume(0) and (saved := generators_of(self._trainer).get("a2b")):
-            for number in filter(cases.is_volume, range(len(cases))):
-                with contextlib.suppress(UnreadableError):
-                    has_map = predicts_its_error(saved.network) and "b" not in self._trainer.config.dataset.labels
-                    kinds = (Generator, UncertaintyMapper) if has_map else (Generator,)
-                    return cases.read(number), [kind(saved, repeatable=True) for kind in kinds]
+    def _volume(self) -> tuple[Pair, list[ImageTranslator]] | None:
+        """The first held-out pair and what makes its rows, if the data is paired volumes."""
+        found = (paired_cases(self._trainer.data_loader.held_out(split)) for split in ("test", "val", "train"))
+        if not (cases := next(filter(None, found), None)):
+            return None
+        pairs = WholePairs(cases.with_masks({}), outage_patience(self._trainer.config.trainer.stall_minutes))
+        if not (pairs.is_volume(0) and (saved := generators_of(self._trainer).get("a2b")) and takes_any_size(saved)):
+            return None
+        translators = [translator := ImageTranslator(saved, repeatable=True)]
+        if predicts_its_error(saved.network) and not translator.target.is_labels:
+            translators.append(translator.for_errors(quiet=True))
+        for number in filter(pairs.is_volume, range(len(pairs))):
+            with contextlib.suppress(UnreadableError):
+                return pairs.read(number), translators
         return None
 
-    def _planes(self, case: Case, generators: list[Generator]) -> dict[str, np.ndarray]:
-        return three_planes(case, *(result_of(generator, case) for generator in generators))
+    def _planes(self, pair: Pair, translators: list[ImageTranslator]) -> dict[str, np.ndarray]:
+        return three_planes(pair, *(result_of(translator, pair) for translator in translators))
 
     def _crops(self) -> dict[str, np.ndarray]:
         # One at a time, to need no more memory than a step.

@@ -5,34 +5,26 @@ import math
 import shutil
 from dataclasses import replace
 
-from cyclegan_runner._internal.ground.config.defaults import PAIRED_SCORES
 from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.ground.run_errors import outage_patience
+from cyclegan_runner._internal.ground.scores import score_named, score_sign
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer, generators_of
-from cyclegan_runner._internal.results.evaluation.held_out import readable
-from cyclegan_runner._internal.results.evaluation.scorer import (
-    Direction,
-    Scorer,
-    Together,
-    TranslationScorer,
-    ValidationScorer,
-)
-from cyclegan_runner._internal.results.inference.compiled import wants_xla
+from cyclegan_runner._internal.results.evaluation.crop_scorer import Direction
+from cyclegan_runner._internal.results.evaluation.held_out import HeldOut, usable
+from cyclegan_runner._internal.results.evaluation.scorer import Scorer, TranslationScorer, ValidationScorer
 from cyclegan_runner._internal.results.inference.saved import Saved, card_of, load_model, save_model
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
-from cyclegan_runner._internal.services.runs.model_card import Card, best_cards
+from cyclegan_runner._internal.services.runs.model_file import CardSummary, best_cards
 from cyclegan_runner._internal.services.runs.records import Scoring
-from cyclegan_runner._internal.services.runs.summary import score_sign
 from cyclegan_runner._internal.services.step.schedule import epoch_is_scored
 from cyclegan_runner._internal.training.expected_error import predicts_its_error
-from cyclegan_runner._internal.training.plugins.registry import with_options
-from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
-from cyclegan_runner.data_loader._internal import whole_cases
 from cyclegan_runner.models.translator import Translator
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
@@ -41,15 +33,16 @@ from cyclegan_runner.utils.schema import Config
 class Scores(Callback):
     every_rank = True
 
-    def __init__(self, run: RunFolder, trainer: BaseTrainer) -> None:
+    def __init__(self, run: RunFolder, trainer: BaseTrainer, dataset: Dataset) -> None:
         settings, loader = trainer.config.evaluation, trainer.data_loader
         self._run, self._metric, self._sign = run, settings.metric, score_sign(settings)
         validation = loader.held_out("val")
-        images = readable(validation or loader.held_out("test"), settings.max_images)
+        split, patience = "val" if validation else "test", outage_patience(trainer.config.trainer.stall_minutes)
+        held_out = HeldOut.of(validation or loader.held_out("test"), loader.paired, dataset, patience)
+        images = usable(held_out.crops, settings.max_images)
         images.warn_of_problems("the scores")
-        split = "val" if validation else "test"
-        whole = _case_scorer(trainer, split)
-        self._scorer = scorer = _scorer_for(trainer, images.columns, whole)
+        self._scorer = scorer = _scorer_for(trainer, held_out._replace(crops=images.columns), split)
+        whole = scorer.cases if isinstance(scorer, TranslationScorer) else None
         self.scoring = Scoring(
             split=split,
             images=len(whole.numbers) if whole and not settings.features else images.count,
@@ -117,17 +110,17 @@ class Scores(Callback):
             except UsageError as error:
                 log.warning("%s", error)
 
-    def _is_comparable(self, card: Card) -> bool:
+    def _is_comparable(self, card: CardSummary) -> bool:
         return card.metric == self._metric and (card.step or 0) > self.scoring.since_step
 
     def _is_best(self, name: str, score: float) -> bool:
-        best = best_cards(self._run).get(name, Card())
+        best = best_cards(self._run).get(name, CardSummary())
         to_beat = self._sign * best.score if best.score is not None and self._is_comparable(best) else math.inf
         return self.scoring.picks_best and self._sign * score < to_beat
 
     def _keep(self, name: str, score: float, model: Saved) -> None:
         file = self._run.best_models / f"{name}.keras"
-        if file.exists() and not self._is_comparable(best_cards(self._run).get(name, Card())):
+        if file.exists() and not self._is_comparable(best_cards(self._run).get(name, CardSummary())):
             with atomically(copy := timestamped(self._run.superseded) / file.relative_to(self._run.path)) as partial:
                 shutil.copy(file, partial)
             log.info("The best %s by the earlier measure is now %s", name, shown(copy))
@@ -149,34 +142,26 @@ def _describe(scoring: Scoring) -> tuple[int, str]:
 
 def _of_cases(config: Config, whole: CaseScorer | None) -> str:
     """What else the main score depends on."""
-    is_whole = whole and config.evaluation.metric in PAIRED_SCORES
+    is_whole = whole and score_named(config.evaluation.metric).of == "pair"
     return f", whole cases in {config.dataset.regions or 'the foreground'}" if is_whole else ""
 
 
-def _case_scorer(trainer: BaseTrainer, split: str) -> CaseScorer | None:
-    cases = whole_cases(trainer.data_loader, split, trainer.config.dataset.regions)
-    if not (cases and (models := generators_of(trainer))):
-        return None
-    calibrated = [name for name, saved in models.items() if split == "val" and predicts_its_error(saved.network)]
-    scorer = CaseScorer(cases, models, trainer.cluster, trainer.config.evaluation.max_images, calibrated)
-    scorer.leave_out_bad_cases()
-    if not scorer.numbers:
-        raise UsageError(f"no {split} case can be read and has anything inside its region, so nothing can be scored.")
-    return scorer
-
-
-def _scorer_for(trainer: BaseTrainer, columns: Columns, whole: CaseScorer | None) -> Scorer:
-    config, model, loader = trainer.config, trainer.model, trainer.data_loader
-    metrics = with_options("evaluation.metrics", config.evaluation.metrics)
+def _scorer_for(trainer: BaseTrainer, held_out: HeldOut, split: str) -> Scorer:
+    config, model = trainer.config, trainer.model
     if not isinstance(model, Translator):
-        if metrics:
+        if config.evaluation.metrics:
             raise UsageError("evaluation.metrics scores translations. Return this model's scores from its validate().")
-        return ValidationScorer(config, trainer.cluster, columns, model.validate)
+        return ValidationScorer(config, trainer.cluster, held_out.crops, model.validate)
+    models = generators_of(trainer) if held_out.pairs else {}
+    calibrated = [name for name, saved in models.items() if split == "val" and predicts_its_error(saved.network)]
     directions = {name: Direction(net, model.generators.get(name[::-1])) for name, net in model.generators.items()}
-    xla = wants_xla(config.trainer.jit)
-    scorer = TranslationScorer(
-        config.evaluation, trainer.cluster, columns, directions, loader.paired, metrics, xla, bool(whole)
-    )
+    scorer = TranslationScorer(config, trainer.cluster, held_out, models, directions, calibrated)
+    if scorer.cases:
+        scorer.cases.leave_out_bad_cases()
+        if not scorer.cases.numbers:
+            raise UsageError(
+                f"no {split} case can be read and has anything inside its region, so nothing can be scored."
+            )
     if trainer.cluster.is_master:
-        scorer.warn_if_few(only=config.evaluation.metric)
-    return Together(whole, scorer) if whole else scorer
+        scorer.crops.warn_if_few(only=config.evaluation.metric)
+    return scorer

@@ -52,7 +52,7 @@ class TensorBoard(Callback):
             self._writer.flush()
 
 
-class Profile(Callback):
+class Profiler(Callback):
     """Traces this launch's steps 3 to 5: the first ones compile and tune."""
 
     def __init__(self, run: RunFolder) -> None:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
-from cyclegan_runner._internal.ground.config.methods import method_named
 from cyclegan_runner._internal.ground.config.stored import as_stored
 from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.log.console import duration, log, shown
@@ -19,6 +18,7 @@ from cyclegan_runner._internal.results.evaluation.independence import warn_of_fl
 from cyclegan_runner._internal.running.launch.plan import Plan, progress_at
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import base_lr, lr_factor
+from cyclegan_runner._internal.training.plugins.loading import method_of
 
 if TYPE_CHECKING:
     from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -26,15 +26,15 @@ if TYPE_CHECKING:
 
 def where_and_warnings(plan: Plan) -> None:
     """Logs where the run is, and warns of settings that are probably a mistake."""
-    config, run = plan.config, plan.run
+    config, run, method = plan.config, plan.run, method_of(plan.config)
     log.info("%s: host %s, folder %s, pid %d", run.name, socket.gethostname(), shown(run.path), os.getpid())
     if plan.finished:
         log.info("This run has finished. To train on, raise trainer.num_epochs.")
     for line in plan.survey.lines() if plan.survey else ():
         log.info("%s", line)
-    for warning in keys_without_effect(config).values():
+    for warning in keys_without_effect(config, method).values():
         log.warning("%s", warning)
-    warn_of_flattering_scores(config)
+    warn_of_flattering_scores(config, method)
     for key, value in tree.flatten(config.model_dump(mode="json")).items():
         if HIDDEN in str(value):
             log.warning("%s held a secret, and secrets are not stored. Give it again, if it is still needed.", key)
@@ -44,10 +44,7 @@ def where_and_warnings(plan: Plan) -> None:
             "these are the demo's toy settings (small crops and networks, a few epochs), on other data. "
             "For the paper's, give a config of your own that sets exp.name and dataset.path."
         )
-    if (
-        "model.generator.identity_weight" in method_named(config.model.structure).keys
-        and len(set(map(config.dataset.channels_of, "ab"))) > 1
-    ):
+    if "model.generator.identity_weight" in method.keys and len(set(map(config.dataset.channels_of, "ab"))) > 1:
         log.info("The domains have different numbers of channels, so the identity loss is off.")
 
 

@@ -7,9 +7,10 @@ from filelock import BaseFileLock
 
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, remove_partials
+from cyclegan_runner._internal.ground.system.permissions import Audience
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.running.launch.plan import Plan
 from cyclegan_runner._internal.running.launch.supersede import supersede_after, supersede_all
-from cyclegan_runner._internal.services.folders.data_files import data_audience
 from cyclegan_runner._internal.services.runs.folder import timestamped
 from cyclegan_runner._internal.services.runs.lock import RunInUseError, lock_run
 from cyclegan_runner._internal.services.runs.status import Status
@@ -33,7 +34,7 @@ def refuse_if_used(plan: Plan) -> None:
     holds_source = plan.checkpoint and plan.checkpoint.path.resolve().is_relative_to(run.path.resolve())
     if holds_source or (plan.config.exp.if_exists == "refuse" and plan.request.checkpoint != "auto"):
         raise UsageError(
-            f"{run.path} already holds a run. Continue it with --chkpt latest, choose another exp.name, "
+            f"{run.path} already holds a run. Continue it with {flag('chkpt', 'latest')}, choose another exp.name, "
             "or set it aside with exp.if_exists=archive."
         )
 
@@ -52,13 +53,13 @@ def _lock_folder(plan: Plan) -> BaseFileLock:
         raise UsageError(f"cannot write to {plan.run.path}: {error.strerror}. Set exp.experiment_dir.") from None
 
 
-def claim_folder(plan: Plan, progress: Progress) -> BaseFileLock:
-    """Locks the folder, and moves aside what the launch would replace. Returns the lock."""
+def claim_folder(plan: Plan, progress: Progress, audience: Audience) -> BaseFileLock:
+    """Locks the folder, keeps it to the audience, and moves aside what the launch would replace. Returns the lock."""
     run, lock = plan.run, _lock_folder(plan)
     try:
         _refuse_if_overtaken(plan)
         refuse_if_used(plan)  # Again, now that no other launch can change the answer.
-        data_audience(plan.config.dataset, run.path).restrict(run.path)
+        audience.restrict(run.path)
         remove_partials(run.path)
         if not plan.request.is_restart:  # After a restart, the request to stop is still meant for this run.
             run.stop_request.unlink(missing_ok=True)
@@ -68,7 +69,7 @@ def claim_folder(plan: Plan, progress: Progress) -> BaseFileLock:
             archive = run.path.rename(timestamped(run.path.parent, f"{run.path.name}."))
             log.info("The earlier run of this name is now %s", shown(archive))
             lock.release()
-            return claim_folder(plan, progress)
+            return claim_folder(plan, progress, audience)
         else:
             supersede_all(run)
     except BaseException:
@@ -86,5 +87,5 @@ def _refuse_if_overtaken(plan: Plan) -> None:
     if depends_on_folder or (not plan.continues and plan.config.exp.if_exists == "refuse"):
         raise RunInUseError(
             f"another launch has used {plan.run.path} while this one was setting up. "
-            "Choose another exp.name, or launch again with --chkpt latest to continue its run."
+            f"Choose another exp.name, or launch again with {flag('chkpt', 'latest')} to continue its run."
         )

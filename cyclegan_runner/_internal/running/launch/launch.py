@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from cyclegan_runner._internal.ground.config.request import Request
-from cyclegan_runner._internal.ground.config.unused_keys import PluginReads
 from cyclegan_runner._internal.ground.log.console import is_interactive, log, log_to_files, log_to_terminal, shown
 from cyclegan_runner._internal.ground.log.secrets import note_secrets
 from cyclegan_runner._internal.running.launch import announce
@@ -28,6 +27,7 @@ from cyclegan_runner._internal.running.watchdog.supervision import (
 )
 from cyclegan_runner._internal.services.cluster.connect import connect_for
 from cyclegan_runner._internal.services.cluster.launcher import find_place
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.notify.privacy import is_private, wants_privacy
 from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.services.runs.held_folder import HeldFolder
@@ -52,7 +52,7 @@ class Launch:
         """`callbacks` are the user's, besides those that the config names."""
         self.request, self.callbacks = request, callbacks
         self.has_trainer = False
-        self._link = link
+        self._link, self._dataset = link, Dataset(request.config.dataset)
         self._while_open = contextlib.ExitStack()
         self._is_first = request.config.exp.source_dir is None  # No launch has filled in this config yet.
         self._supervision: Supervision | None = None
@@ -83,7 +83,7 @@ class Launch:
             planned = self.cluster.broadcast(planned)
         assert planned is not None
         devices = self.cluster.replicas if horovod else planned.config.trainer.n_gpus
-        self.request = planned.request.filled_in("trainer", n_gpus=devices)
+        self.request = planned.request.filled_in({"trainer.n_gpus": devices})
         return dataclasses.replace(planned, request=self.request)
 
     @functools.cached_property
@@ -96,24 +96,24 @@ class Launch:
         """Since this launch began or, under a supervisor, since the first launch did."""
         return time.time() - self._supervision.began if self._supervision else time.monotonic() - self.link.began
 
-    @functools.cached_property
-    def plugin_reads(self) -> PluginReads:
-        return PluginReads(self.plan.config)
-
     @property
     def config(self) -> Config:
         """The final config, for the loader, the model and the trainer."""
-        return self.plugin_reads.config
+        return self.plan.config
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        """The final config's data set. On the master, planning has listed it already."""
+        return self._dataset.with_settings(self.config.dataset)
 
     @property
     def cluster(self) -> "Cluster":
         return connect_for(self.request.config, self.request.cpu)
 
     def set_steps_per_epoch(self, steps: int) -> None:
-        """Before `open`. The loader, the model and the trainer share `config`, so that is changed in place."""
-        self.request = self.plan.request.filled_in("trainer", steps_per_epoch=steps)
+        """Replaces the plan's config by one with this many steps. Call it before `open`, which stores the config."""
+        self.request = self.plan.request.filled_in({"trainer.steps_per_epoch": steps})
         self.plan = dataclasses.replace(self.plan, request=self.request)
-        vars(self.config.trainer)["steps_per_epoch"] = steps
 
     def open(self, trainer: "BaseTrainer[Any]") -> None:
         """Takes the run folder and sends `started`. Nothing is written before this. All ranks call it together."""
@@ -168,7 +168,9 @@ class Launch:
     def _is_private(self) -> bool:
         """For a launch that has failed in its set-up, perhaps before it had a plan."""
         config = self.request.config
-        return wants_privacy(config) or (config.notify.private == "auto" and is_private(folder_for(self.request)))
+        return wants_privacy(config, self._dataset.listing) or (
+            config.notify.private == "auto" and is_private(folder_for(self.request))
+        )
 
     def _plan_on_master(self) -> Plan:
         """Plans, and refuses a folder that is taken.
@@ -184,7 +186,7 @@ class Launch:
         if self._is_first:
             refuse_if_live(run)
         try:
-            planned = plan(self.request)
+            planned = plan(self.request, self._dataset)
             planned.refuse_if_absurd()
             announce.where_and_warnings(planned)
             if self._is_first:
@@ -192,14 +194,15 @@ class Launch:
         except UsageError:
             refuse_if_live(run)  # A launch that has taken the folder just now is the real cause.
             raise
-        request = planned.request.filled_in("exp", source_dir=str(timestamped(run.path / "source")))
+        request = planned.request.filled_in({"exp.source_dir": str(timestamped(run.path / "source"))})
         return dataclasses.replace(planned, request=request)
 
     def _open_on_master(self, trainer: "BaseTrainer[Any]", ranks: list[dict[str, Any]]) -> Opening:
         run = self.plan.run
         if not self._is_first:
             refuse_if_live(run)
-        self._while_open.callback(claim_folder(self.plan, trainer.progress).release)
+        audience = self.dataset.audience(run.path)
+        self._while_open.callback(claim_folder(self.plan, trainer.progress, audience).release)
         self._while_open.callback(self.run.let_go)
         start = Start(self.plan, trainer, ranks, self._supervision)
         opening = start.opening(self._hints())
@@ -218,6 +221,6 @@ class Launch:
 
     def _follow(self, moved: RunFolder, start: Start) -> None:
         if not moved.is_run():  # The folder was deleted, and this is a new, empty one.
-            start.write_essentials(moved)
+            start.write_essentials(moved, self.dataset.audience(moved.path))
         log.warning("%s is no longer this run's folder. It now writes to %s", self.run.first_path, shown(moved.path))
         self.link.moved(os.path.abspath(moved.path), self._hints(moved))

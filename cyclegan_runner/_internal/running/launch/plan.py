@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.combinations import check_names
+from cyclegan_runner._internal.ground.config.combinations import check_config
 from cyclegan_runner._internal.ground.config.files import override
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.log.console import shown
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.running.launch.resume_config import (
     TRAINING_DATA,
     Changes,
@@ -20,10 +21,13 @@ from cyclegan_runner._internal.running.launch.resume_config import (
     first_history,
     resumed,
 )
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, checkpoints_of, newest_whole
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner._internal.training.plugins.loading import method_of
+from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import UsageError, some_of
@@ -69,17 +73,18 @@ class Plan:
     def refuse_if_absurd(self) -> None:
         if self.is_new_config:
             refuse_absurd_counts(self.config, self.changes if self.checkpoint else None)
-            refuse_if_images_are_too_large(self.config)
+            refuse_if_images_are_too_large(self.config, method_of(self.config))
 
 
-def plan(request: Request) -> Plan:
-    """Works out the final config and the checkpoint to start from, from the request and the run folder."""
+def plan(request: Request, dataset: Dataset) -> Plan:
+    """Works out the final config and the checkpoint to start from, from the request, its data and its folder."""
     request = _named_after_checkpoint(request)
     run = _folder_of(request.config)
     status = Status.read(run)
     earlier_launch, was_finished = (status.launch, status.state == "finished") if status else (None, False)
     checkpoint = _find_checkpoint(run, request.checkpoint) or _find_checkpoint(run, request.fork or "0")
     if checkpoint is None:
+        request = request.with_choices({}, planned_method(request))
         _refuse_before_the_survey(request)
         finished = was_finished and request.checkpoint == "auto"
         if finished and status and request.config.trainer.num_epochs > status.num_epochs:
@@ -88,13 +93,13 @@ def plan(request: Request) -> Plan:
                 f"continue to trainer.num_epochs={request.config.trainer.num_epochs}. To start from its generators, "
                 f"give a new exp.name and {shlex.quote(override('model.pretrained', str(run.path)))}"
             )
-        request, survey = (request, None) if finished else surveyed(request)
-        check_names(request.config)
-        request = _with_privacy_decided(request)
+        request, survey = (request, None) if finished else surveyed(request, dataset)
+        check_config(request.config, planned_method(request))
+        request = _with_privacy_decided(request, dataset)
         return Plan(request, first_history(request), earlier_launch, finished=finished, survey=survey)
 
     request, history, changes = resumed(checkpoint, request)
-    check_names(request.config)
+    check_config(request.config, planned_method(request))
     continues = checkpoint.path.resolve().parent == run.checkpoints.resolve()
     done, num_epochs = progress_at(checkpoint).epochs_done, request.config.trainer.num_epochs
     finished = continues and was_finished and done >= num_epochs
@@ -102,16 +107,23 @@ def plan(request: Request) -> Plan:
         raise UsageError(f"{checkpoint.path} is past trainer.num_epochs={num_epochs}. Raise it.")
     split = checkpoint.document("launch").get("split") if changes.keys().isdisjoint(TRAINING_DATA) else None
     return Plan(
-        _with_privacy_decided(request), history, earlier_launch, checkpoint, continues, finished, changes, split
+        _with_privacy_decided(request, dataset),
+        history,
+        earlier_launch,
+        checkpoint,
+        continues,
+        finished,
+        changes,
+        split,
     )
 
 
 def _refuse_before_the_survey(request: Request) -> None:
     """Finds the mistakes that are quicker to find than it is to look at the data."""
     if not request.config.exp.auto:
-        check_names(request.config)
+        check_config(request.config, planned_method(request))
     if request.config.trainer.minutes and tree.get(request.overrides, "trainer.steps_per_epoch", "auto") != "auto":
-        raise UsageError("trainer.minutes (--minutes) sets trainer.steps_per_epoch. Give only one of the two.")
+        raise UsageError(f"trainer.minutes ({flag('minutes')}) sets trainer.steps_per_epoch. Give only one of the two.")
 
 
 def folder_for(request: Request) -> RunFolder:
@@ -123,9 +135,9 @@ def progress_at(checkpoint: Checkpoint) -> Progress:
     return Progress(**{key.name: checkpoint.manifest[key.name] for key in dataclasses.fields(Progress)})
 
 
-def _with_privacy_decided(request: Request) -> Request:
+def _with_privacy_decided(request: Request, dataset: Dataset) -> Request:
     """For medical data, `notify.private: auto` becomes `true`, for good. Otherwise the next launch looks again."""
-    return request.filled_in("notify", private=True) if wants_privacy(request.config) else request
+    return request.filled_in({"notify.private": True}) if wants_privacy(request.config, dataset.listing) else request
 
 
 def _folder_of(config: Config) -> RunFolder:
@@ -139,11 +151,11 @@ def _named_after_checkpoint(request: Request) -> Request:
     checkpoint = Checkpoint(Path(os.path.expanduser(request.checkpoint)))
     owner = RunFolder(checkpoint.path.absolute().parent.parent)
     if checkpoint.path.is_dir() and owner.is_run():
-        return request.overridden("exp", name=owner.name, experiment_dir=shown(owner.path.parent))
+        return request.moved(Path(shown(owner.path.parent), owner.name))
     if not (checkpoint.path / "manifest.json").is_file():
         return request
     checkpoint.verify()
-    return request.overridden("exp", name=checkpoint.document("config")["exp"]["name"])
+    return request.overridden({"exp.name": checkpoint.document("config")["exp"]["name"]})
 
 
 def _find_checkpoint(run: RunFolder, wanted: str) -> Checkpoint | None:
@@ -155,7 +167,9 @@ def _find_checkpoint(run: RunFolder, wanted: str) -> Checkpoint | None:
     if wanted == "latest":
         if checkpoint := newest_whole(run):
             return checkpoint
-        raise UsageError(f"{run.path} has no whole checkpoint. Check exp.name, or use --chkpt auto to start afresh.")
+        raise UsageError(
+            f"{run.path} has no whole checkpoint. Check exp.name, or use {flag('chkpt', 'auto')} to start afresh."
+        )
     if wanted.isdecimal():
         checkpoint = Checkpoint.after_epoch(run, int(wanted))
         if not checkpoint.path.is_dir():
@@ -164,13 +178,13 @@ def _find_checkpoint(run: RunFolder, wanted: str) -> Checkpoint | None:
         checkpoint = Checkpoint(Path(os.path.expanduser(wanted)))
         if RunFolder(checkpoint.path).is_run() or not checkpoint.path.is_dir():
             raise UsageError(
-                f"--chkpt {wanted} is not a checkpoint. Give an epoch's number, latest, auto, "
+                f"{flag('chkpt', wanted)} is not a checkpoint. Give an epoch's number, latest, auto, "
                 "or a folder such as experiments/NAME/checkpoints/epoch-0003."
             )
     try:
         checkpoint.verify()
     except UsageError as error:
-        raise UsageError(f"{str(error).rstrip('.')}. --chkpt latest takes the newest whole one.") from None
+        raise UsageError(f"{str(error).rstrip('.')}. {flag('chkpt', 'latest')} takes the newest whole one.") from None
     return checkpoint
 
 
@@ -178,5 +192,9 @@ def _what_there_is(run: RunFolder) -> str:
     checkpoints = checkpoints_of(run)
     epochs = [checkpoint.ended_epoch for checkpoint in checkpoints if checkpoint.ended_epoch]
     if epochs:
-        return f"It has epochs {some_of(epochs, limit=30)}; use --chkpt {epochs[-1]} or --chkpt latest."
-    return "It has one from mid-epoch; use --chkpt latest." if checkpoints else "It has none; check exp.name."
+        return (
+            f"It has epochs {some_of(epochs, limit=30)}; use {flag('chkpt', epochs[-1])} or {flag('chkpt', 'latest')}."
+        )
+    return (
+        f"It has one from mid-epoch; use {flag('chkpt', 'latest')}." if checkpoints else "It has none; check exp.name."
+    )

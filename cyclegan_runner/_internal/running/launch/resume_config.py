@@ -11,7 +11,9 @@ from cyclegan_runner._internal.ground.config.stored import as_stored
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.secrets import redact_all
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
+from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner.utils.errors import UsageError
 
 # These belong to a launch, and never come from a checkpoint.
@@ -84,7 +86,8 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
             base = tree.without(base, key) if weight is None else tree.merge(base, tree.nest(key, weight))
     now = request.config.model_dump(mode="json")
     settings = tree.merge(layer(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
-    config = resolve(settings, request.source, request.overrides)
+    request = dataclasses.replace(request, config=resolve(settings, request.source, request.overrides))
+    config = resolve(settings, request.source, method=planned_method(request))
 
     before, after = tree.flatten(stored), tree.flatten(config.model_dump(mode="json"))
     before, after = redact_all([before, after])  # A secret is not stored, so giving it again is no change.
@@ -118,6 +121,6 @@ def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> Non
             )
         if auto and key.startswith("model."):
             raise UsageError(
-                f"{change}. --chkpt auto does not change a model: start a new exp.name, "
-                "or use --chkpt latest to continue with the change."
+                f"{change}. {flag('chkpt', 'auto')} does not change a model: start a new exp.name, "
+                f"or use {flag('chkpt', 'latest')} to continue with the change."
             )

@@ -13,6 +13,7 @@ from cyclegan_runner._internal.ground.config.syntax import to_yaml
 from cyclegan_runner._internal.ground.log.console import log, log_to_files
 from cyclegan_runner._internal.ground.log.secrets import redact, redact_all
 from cyclegan_runner._internal.ground.system.atomic import write_json, write_text
+from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.report.upkeep import show_ending
 from cyclegan_runner._internal.running.launch import announce
 from cyclegan_runner._internal.running.launch.disk import CheckpointUse
@@ -21,7 +22,7 @@ from cyclegan_runner._internal.running.launch.snapshot import describe_environme
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.messages import Opening, Supervision
 from cyclegan_runner._internal.running.watchdog.supervision import is_in_sweep
-from cyclegan_runner._internal.services.folders.data_files import data_audience, data_folders
+from cyclegan_runner._internal.services.dataset.listing import data_folders
 from cyclegan_runner._internal.services.notify.channels import log_channels
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
@@ -85,10 +86,10 @@ class Start:
             show_ending(run)
             raise
 
-    def write_essentials(self, run: RunFolder) -> None:
+    def write_essentials(self, run: RunFolder, audience: Audience) -> None:
         """The least that makes a folder a run, for one that replaces a deleted folder."""
         self.status.write(run)
-        data_audience(self._plan.config.dataset, run.path).restrict(run.path)
+        audience.restrict(run.path)
         self._write_config(run)
 
     def log_summary(self) -> None:

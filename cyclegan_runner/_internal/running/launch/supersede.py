@@ -8,7 +8,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.folder import RunFolder, timestamped
 from cyclegan_runner._internal.services.runs.metrics import has_half_a_line, read_metrics, replace_metrics
-from cyclegan_runner._internal.services.runs.model_card import best_cards
+from cyclegan_runner._internal.services.runs.model_file import best_cards
 from cyclegan_runner.base.progress import Progress
 
 

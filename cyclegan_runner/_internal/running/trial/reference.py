@@ -41,8 +41,8 @@ class Comparison:
     def _plain_twin(self) -> BaseTrainer[Any]:
         config, loader = self._trainer.config, self._trainer.data_loader
         is_large = math.prod(config.dataset.patch) > 256 * 256  # The host may have less memory than the GPU.
-        settings = config.trainer.model_copy(update=_PLAIN | {"recompute": is_large})
-        model, trainer_class = make_model(config.model_copy(update={"trainer": settings}), loader)
+        plain = {f"trainer.{key}": value for key, value in (_PLAIN | {"recompute": is_large}).items()}
+        model, trainer_class = make_model(config.with_keys(plain), loader)
         for name, network in model.networks.items():
             network.set_weights(self._weights[name])
         twin = trainer_class(model, loader, Cluster())

@@ -12,15 +12,16 @@ from cyclegan_runner._internal.running.launch.first_weights import first_weights
 from cyclegan_runner._internal.running.trial.measures import disk_use, peak_memory, seconds_per_step, time_all_reduces
 from cyclegan_runner._internal.running.trial.reference import Comparison
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.utils.schema import Config
 
 
-def try_steps(config: Config, cluster: Cluster) -> None:
+def try_steps(config: Config, cluster: Cluster, dataset: Dataset) -> None:
     """All ranks call it together."""
     log.info("Taking training steps on %s. This takes a minute or two, and writes no run.", cluster.description)
-    loader = make_loader(config)
+    loader = make_loader(config, dataset=dataset)
     with cluster.scope():
         model, trainer_class = make_model(config, loader)
     trainer = trainer_class(model, loader, cluster)

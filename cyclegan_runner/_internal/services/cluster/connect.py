@@ -45,8 +45,13 @@ def connect_for(config: Config, cpu: bool) -> "Cluster":
     return connect(horovod, 1 if horovod else config.trainer.n_gpus, cpu)
 
 
-def connect_if_free() -> None:
-    """Sets up one device, unless this process has its devices already. Any will do for translating or scoring."""
+def connect_if_free(config: Config | None = None, cpu: bool = False) -> None:
+    """Sets up the config's devices, unless this process has its devices already.
+
+    Without a config it takes one device, since any will do for translating or scoring.
+    """
+    if config and not connect.cache_info().currsize:
+        connect_for(config, cpu)
     load_tensorflow()
     if not connect.cache_info().currsize:
         with contextlib.suppress(UsageError):

@@ -14,6 +14,7 @@ import psutil
 
 from cyclegan_runner._internal.ground.log.console import log, native_stderr_hidden
 from cyclegan_runner._internal.ground.system.surroundings import find_writable_caches
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.cluster.launcher import Place
 from cyclegan_runner.utils.errors import UsageError
 
@@ -85,8 +86,8 @@ def choose_gpus(available: int, wanted: int, rank: Place | None) -> list[int]:
     if rank is None:
         if wanted > max(available, 1):
             raise UsageError(
-                f"--gpus {wanted} was asked for, but TensorFlow sees {available} GPU(s). "
-                "Lower --gpus, check CUDA_VISIBLE_DEVICES, or add --cpu to try it on the CPU."
+                f"{flag('gpus', wanted)} was asked for, but TensorFlow sees {available} GPU(s). "
+                f"Lower {flag('gpus')}, check CUDA_VISIBLE_DEVICES, or add {flag('cpu', True)} to try it on the CPU."
             )
         return list(range(min(wanted, available)))
     if available <= 1:  # A scheduler may give each rank a GPU of its own.

@@ -9,6 +9,7 @@ import psutil
 
 from cyclegan_runner._internal.ground.system.processes import ancestors, command_line
 from cyclegan_runner._internal.ground.system.project import horovod_installer
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner.utils.errors import UsageError
 
 _LAUNCHERS = {"horovodrun", "mpirun", "mpiexec", "orterun", "prterun", "orted", "prted"}
@@ -56,10 +57,12 @@ def check_launch(place: Place, use_horovod: bool) -> None:
     if place.size > 1 and not use_horovod:
         raise UsageError(
             f"this is one of {place.size} processes that would each train alone in the same folder. "
-            "Add --horovod to train together, or launch one process."
+            f"Add {flag('horovod', True)} to train together, or launch one process."
         )
     if use_horovod and not horovod_is_installed():
-        raise UsageError(f"--horovod needs Horovod, which is not installed. Build it with: {horovod_installer()}")
+        raise UsageError(
+            f"{flag('horovod', True)} needs Horovod, which is not installed. Build it with: {horovod_installer()}"
+        )
 
 
 def horovod_is_installed() -> bool:

@@ -8,8 +8,7 @@ from pathlib import Path
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import read_config
 from cyclegan_runner._internal.ground.config.stored import stored_config
-from cyclegan_runner._internal.services.folders.data_files import data_folders, files_in
-from cyclegan_runner._internal.services.folders.medical import is_any_medical
+from cyclegan_runner._internal.services.dataset.listing import Listing, data_folders, is_any_medical
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.schema import Config
 
@@ -17,15 +16,15 @@ WITHHELD = "The cause is in the run's log, or on its terminal (notify.private)."
 _FILES_NEAR_A_MISSING_FOLDER = 2000
 
 
-def wants_privacy(config: Config) -> bool:
+def wants_privacy(config: Config, listing: Listing) -> bool:
     """Whether a run with this config is private. For `auto` it looks at the data. It never raises."""
     if config.notify.private != "auto":
         return config.notify.private
     folders = data_folders(config.dataset)
     # The error for a mistyped folder lists its neighbours, which may be named after patients.
     parents = [folder.parent for folder in folders if not os.path.isdir(folder)]
-    nearby = itertools.islice(files_in(parents), _FILES_NEAR_A_MISSING_FOLDER)
-    return is_any_medical(itertools.chain(files_in(folders), nearby))
+    nearby = itertools.islice(listing.files(parents), _FILES_NEAR_A_MISSING_FOLDER)
+    return is_any_medical(itertools.chain(listing.files(folders), nearby))
 
 
 def is_private(run: RunFolder) -> bool:
@@ -40,4 +39,4 @@ def is_private(run: RunFolder) -> bool:
         folders = data_folders(config.dataset, Path(json.loads(run.environment.read_bytes())["working_folder"]))
     except (ValueError, LookupError, TypeError, OSError):
         return run.config.exists()
-    return not all(map(os.path.isdir, folders)) or is_any_medical(files_in(folders))
+    return not all(map(os.path.isdir, folders)) or is_any_medical(Listing().files(folders))

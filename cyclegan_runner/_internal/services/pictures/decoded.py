@@ -23,6 +23,15 @@ class ImageError(Exception):
     file: Path | None = None
     """For a series: which of its files has the fault."""
 
+    def __init__(self, cause: str, fix: str = "") -> None:
+        """`fix` names a key or a flag. It is kept apart for the page of `serve`, whose visitors can set neither."""
+        super().__init__(f"{cause} ({fix})" if fix else cause)
+        self.cause = cause
+
+
+class UnknownFormatError(ImageError):
+    """No decoder recognises the file."""
+
 
 class ChannelError(ImageError):
     def __init__(self, found: int, wanted: int) -> None:
@@ -44,7 +53,7 @@ def decoding() -> Iterator[None]:
     except (ImageError, UsageError):
         raise
     except Image.UnidentifiedImageError:
-        raise ImageError(f"damaged, or not one of {FORMAT_LABELS}") from None
+        raise UnknownFormatError(f"damaged, or not one of {FORMAT_LABELS}") from None
     except Exception as error:
         raise ImageError(getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
 

@@ -161,3 +161,7 @@ class Grid:
 
 def _snapped(position: float) -> float:
     return round(position) if abs(position - round(position)) < _ROUNDING else position
+
+
+def size_text(shape: Shape) -> str:
+    return "×".join(map(str, shape[::-1]))

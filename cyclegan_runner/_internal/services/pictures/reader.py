@@ -16,6 +16,7 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ChannelError, Decoded, ImageError, decoding, finished
 from cyclegan_runner._internal.services.pictures.formats.header import Header
+from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, Format
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range, foreground_range, percentile_range
 from cyclegan_runner._internal.services.pictures.resampling import pixels_needed, resample
@@ -45,12 +46,17 @@ class Reading:
     must_cover: Shape | None = None  # A large photo may be decoded at a lower resolution that still covers this.
     cache: Cache = field(default_factory=Cache)
 
+    @property
+    def of_headers(self) -> Hashable:
+        """The options that decide what a file's header is taken to say. The others only change how it is decoded."""
+        return self.max_megapixels, self.pages, self.slice_axis, self.skip_formats, self.calibrate, self.seconds
+
     def check_size(self, height: int, width: int, channels: int) -> None:
         """Call it before decoding this much at once."""
         if height * width * max(1, channels / 4) > self.max_megapixels * 1e6:
             raise ImageError(
-                f"{width}×{height}×{channels} is over the limit of {self.max_megapixels:g} megapixels "
-                "(raise dataset.max_megapixels, or --max-megapixels in translate)"
+                f"{width}×{height}×{channels} is over the limit of {self.max_megapixels:g} megapixels",
+                fix="raise dataset.max_megapixels, or --max-megapixels in translate",
             )
 
 
@@ -107,7 +113,8 @@ class Reader(ABC):
     frame. A subclass describes its file in the attributes, decodes planes, and writes a result in the file's form.
     """
 
-    kind: str  # The format's name, for people.
+    format: Format = FORMATS["photo"]  # Set by `open_file`.
+    label: str  # What kind of file it is, for people. No code goes by it.
     grid: Grid
     channels: int  # As stored.
     stack: Sequence[tuple[str, int]] = ()  # The name and length of each axis that numbers planes, the slowest first.
@@ -119,11 +126,10 @@ class Reader(ABC):
 
     is_plain = False  # One picture in one file.
     is_scene = False  # A slide or map, which is read in windows.
-    is_film = False  # A video or animation.
+    is_microscopy = False  # Its metadata is that of a microscope's software.
+    is_lossy = False  # Compression has left noise on its flat areas.
     has_data_channels = False  # Its channels are not red, green, blue and alpha.
     has_absolute_units = False
-    skips_empty = False  # Training leaves out its planes of one flat value.
-    can_be_recut = False  # It follows `Reading.slice_axis`.
     other_files: Sequence[Path] = ()  # Files that are read besides `files`, and have no result of their own.
     run_length = 1  # How many planes in a row cost little more to decode than one.
 
@@ -151,6 +157,11 @@ class Reader(ABC):
     @abstractmethod
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         """Writes a translation of this file in the same form, and with the same geometry."""
+
+    @property
+    def skips_empty(self) -> bool:
+        """Whether training leaves out its planes of one flat value."""
+        return self.format.is_volume
 
     @property
     def plane_shape(self) -> Shape:
@@ -215,11 +226,15 @@ class Reader(ABC):
         return self.channels - (self.channels in (2, 4) and not self.has_data_channels)
 
     def with_channels(self, channels: int) -> Self:
-        """A reader of the same file that converts to another number of channels."""
+        """Returns a reader of the same file that converts to another number of channels."""
+        return self.with_reading(replace(self.reading, channels=channels))
+
+    def with_reading(self, reading: Reading) -> Self:
+        """Returns a reader of the same file. Only the `channels`, `must_cover` and `cache` may differ."""
         other = copy.copy(self)
         for name, _ in inspect.getmembers(type(self), lambda member: isinstance(member, functools.cached_property)):
             vars(other).pop(name, None)
-        other.reading = replace(self.reading, channels=channels)
+        other.reading = reading
         return other
 
     @functools.cached_property
@@ -250,10 +265,16 @@ class Derived(Reader):
     def __init__(self, source: Reader) -> None:
         super().__init__(source.path, source.reading)
         self.source = source
-        described = "kind grid channels stack axes meaning files other_files series series_id patient run_length"
-        flags = "is_scene is_film has_data_channels has_absolute_units skips_empty can_be_recut"
+        described = (
+            "format label grid channels stack axes meaning files other_files series series_id patient run_length"
+        )
+        flags = "is_scene is_microscopy is_lossy has_data_channels has_absolute_units"
         for name in f"{described} {flags}".split():
             setattr(self, name, getattr(source, name))
+
+    @property
+    def skips_empty(self) -> bool:
+        return self.source.skips_empty
 
     def result_suffix(self, target: Intensity) -> str | None:
         return self.source.result_suffix(target)

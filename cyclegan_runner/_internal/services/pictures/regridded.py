@@ -54,9 +54,11 @@ class _Regridded(Derived):
 
 
 class _Volume(_Regridded):
+    skips_empty = True
+
     def __init__(self, source: Reader, grid: Grid, within: Grid, nearest: bool) -> None:
         super().__init__(source, grid)
-        self.stack, self.run_length, self.skips_empty = [(SLICE, grid.shape[0])], grid.shape[0], True
+        self.stack, self.run_length = [(SLICE, grid.shape[0])], grid.shape[0]
         self._within, self._nearest = within, nearest
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:

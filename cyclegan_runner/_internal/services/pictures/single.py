@@ -32,7 +32,7 @@ def read_image(
 
 def one_picture(reader: Reader, plane: int | None = None) -> Picture:
     count = reader.plane_count
-    if plane is None and count > 1 and reader.is_film:
+    if plane is None and count > 1 and reader.format.is_video:
         log.warning(
             "%s has %d frames, and only the first is read. The translate command takes all.", reader.path, count
         )
@@ -51,6 +51,7 @@ def picture_of(pixels: np.ndarray | Decoded, channels: int) -> Picture:
 class _InMemory(Photo):
     def __init__(self, decoded: Decoded, channels: int) -> None:
         Reader.__init__(self, Path(), Reading(channels))
+        self.label = "array"
         self.grid, self._decoded = Grid.plain(decoded.pixels.shape[:2]), decoded
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:

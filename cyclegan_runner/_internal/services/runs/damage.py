@@ -9,7 +9,7 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.stored import NewerFormatError, parse_stored, read_stored
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import first_bad_line
-from cyclegan_runner._internal.services.runs.model_card import read_card
+from cyclegan_runner._internal.services.runs.model_file import read_summary
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -38,7 +38,7 @@ def damage_of(run: RunFolder) -> str | None:
         for file in sorted(run.path.glob("models/[!.]*/[!.]*.keras")):
             if not zipfile.is_zipfile(file):
                 return f"its {file.relative_to(run.path)} is damaged. Restore or delete that file."
-            read_card(file)
+            read_summary(file)
     except NewerFormatError as error:
         return str(error)
     except UsageError as error:

@@ -9,9 +9,11 @@ from typing import Any
 from cyclegan_runner._internal.ground.config.stored import as_stored, stored_settings_in
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.system.project import program
+from cyclegan_runner._internal.ground.system.stored import Document
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.runs.checkpoint import Arrays, Checkpoint, newest_whole
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.services.runs.model_card import read_card
+from cyclegan_runner._internal.services.runs.model_file import card_document, read_summary
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -34,6 +36,10 @@ class Source:
         arrays = {key: array for key, array in stored if key.partition("/")[2].rpartition("/")[0] in exports}
         return cls(checkpoint.path, exports, checkpoint.document("config"), arrays)
 
+    def card_document(self, name: str) -> Document:
+        """Returns the JSON of a generator's card, without loading the network."""
+        return dict(self.exports[name]["card"]) if self.exports else card_document(self.path)
+
     def __str__(self) -> str:
         return str(self.path)
 
@@ -46,7 +52,7 @@ def find_models(model: str) -> dict[str, Source]:
             raise UsageError(f"{path} is a PyTorch file. Convert it first: {program()} import {path} --out model.keras")
         if path.suffix != ".keras":
             raise UsageError(f"{path} is not a .keras file, a run folder or a checkpoint folder.")
-        return {read_card(path).direction: Source(path)}
+        return {str(card_document(path).get("direction", "a2b")): Source(path)}
     if (path / "manifest.json").exists() or path.parent.name == "checkpoints":
         Checkpoint(path).verify()
         return _exports_of(Checkpoint(path))
@@ -77,8 +83,8 @@ def find_way_back(source: Source, direction: str) -> Source | None:
     sibling = source.path.with_name(f"{direction[::-1]}.keras")
     if sibling == source.path or not sibling.exists():
         return None
-    card, run = read_card(source.path), run_of(source.path)
-    if run and card.epoch and read_card(sibling).step != card.step:
+    card, run = read_summary(source.path), run_of(source.path)
+    if run and card.epoch and read_summary(sibling).step != card.step:
         same_epoch = Checkpoint.after_epoch(run, card.epoch)
         with contextlib.suppress(FileNotFoundError):
             if same_epoch.step == card.step:
@@ -92,13 +98,20 @@ def run_of(source: Path) -> RunFolder | None:
 
 
 def stored_settings(source: Source) -> Tree:
+    """Returns the settings of the model's run. They are empty if the model has been copied out of it."""
     if source.config:
         return as_stored(source.config, source.path)
-    if run := run_of(source.path):
-        return stored_settings_in(run.config)
-    view = read_card(source.path).view
-    size = (view.depth, *view.patch) if view.depth and view.patch else view.patch or 256
-    return {"exp": {"name": source.path.stem}, "dataset": {"image_size": size, "slice_spacing": view.slice_spacing}}
+    return stored_settings_in(run.config) if (run := run_of(source.path)) else {}
+
+
+def refuse_runs_own_model(out: Path) -> None:
+    """Refuses an `--out` among the best or final models of any run, superseded ones included."""
+    for place in (out.resolve(), out.parent.resolve() / out.name):  # The file or its folder may be a link.
+        is_model = place.suffix == ".keras" and place.parts[-3:-1] in (("models", "best"), ("models", "final"))
+        if is_model and (run := next((run for run in map(RunFolder, place.parents) if run.is_run()), None)):
+            raise UsageError(
+                f"{flag('out', str(out))} is where the run {run.name} keeps its own models. Choose another folder."
+            )
 
 
 def _newest_exports(run: RunFolder) -> dict[str, Source]:

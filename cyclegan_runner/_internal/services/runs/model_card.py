@@ -1,129 +1,176 @@
-"""The model card: what a saved model records about its training. In a `.keras` file it is one extra zip member."""
+"""The model card: what a saved model needs of its inputs, and what its results mean.
 
-import json
-import zipfile
-from dataclasses import asdict, dataclass, field
+This is the one module that knows the names of the card's entries. docs/using-a-model.md shows users some of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cyclegan_runner._internal.ground.system.stored import Document, Upgrades, fields_of, parse_stored, stamped
-from cyclegan_runner._internal.services.runs.folder import RunFolder
+import numpy as np
 
-if TYPE_CHECKING:  # They load NumPy, which `status` and the watchdog do without.
-    from cyclegan_runner._internal.services.pictures.familiarity import Familiar
-    from cyclegan_runner._internal.services.pictures.intensity import Intensity
-    from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.ground.system.stored import Document
+from cyclegan_runner._internal.services.pictures.detail import are_both_pictures
+from cyclegan_runner._internal.services.pictures.familiarity import Familiar
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.services.runs.model_file import CardSummary, card_document
+from cyclegan_runner.utils.errors import UsageError
 
-_MEMBER = "cyclegan_runner.json"
-# Format 2 only adds entries, but a release that ignored them would scale its inputs wrongly.
-_UPGRADES: Upgrades = [lambda card: card]
+if TYPE_CHECKING:
+    import keras
 
 
 @dataclass(frozen=True)
-class Card:
-    """Every field is empty for a model that another program has saved."""
+class Cutting:
+    """How the training files were cut into planes and channels. These are options of a `Reading`."""
 
-    version: str | None = None
-    epoch: int | None = None
-    step: int | None = None
-    metric: str | None = None
-    """For a best model: the score that picked it."""
-    score: float | None = None
+    pages: str = "fitting"
+    slice_axis: str | int = "auto"
+    calibrate: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the training data was laid out, in the terms of the `dataset` keys."""
+
+    paired: bool
+    side_by_side: bool
+    pair_order: str
+    match: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Card(CardSummary):
+    """The defaults describe a model that was saved before an entry existed, or by another program."""
+
     uncertainty_scale: float | None = None
     """For a model that predicts its error: the true error over the predicted one, on the validation cases."""
-    from_loader: Document = field(default_factory=dict)
-    """What the loader's `model_card` returned: the entries of `describe_data`, or a plugin's own."""
+    direction: str = "a2b"
+    view: View = field(default_factory=View)
+    source: Intensity = field(default_factory=Intensity)
+    target: Intensity = field(default_factory=Intensity)
+    cutting: Cutting = field(default_factory=Cutting)
+    layout: Layout | None = None
+    patterns: Sequence[str] = ()
+    """What the names of the input's training files were like, if `dataset.match` chose them."""
+    keeps_detail: bool = False
+    """Whether an input's fine detail belongs in its result."""
+    averages_flips: bool = False
+    familiar: Familiar | None = None
+    percentile_levels: Sequence[Any] = (-1.0, 1.0)
+    """What the inputs' plain percentiles became in the network's range, for tools that can scale only by those."""
+    entries: Document = field(default_factory=dict)
+    """What the loader's `model_card` returned, with a plugin's own entries. The fields above are read from it."""
+    is_understood: bool = True
+    """False if a plugin has used one of our entries' names for something else. Such a model cannot be translated."""
 
     @classmethod
     def parse(cls, document: Document) -> "Card":
-        own = fields_of(cls, document)
-        own.pop("from_loader", None)
-        return cls(**own, from_loader={key: document[key] for key in document if key not in (*own, "format")})
+        own = {key: document[key] for key in _OF_THE_RUN if key in document}
+        entries = {key: value for key, value in document.items() if key not in (*own, "format")}
+        try:
+            return cls(**own, **_typed(entries), entries=entries)
+        except (TypeError, ValueError):
+            return cls(**own, entries=entries, is_understood=False)
 
     def document(self) -> Document:
-        own = {key: value for key, value in vars(self).items() if key != "from_loader" and value is not None}
-        return own | self.from_loader
+        """Returns the JSON to store. A stored card comes back as it was, so its model's digest stays the same."""
+        return {key: value for key in _OF_THE_RUN if (value := getattr(self, key)) is not None} | self.entries
 
-    @property
-    def direction(self) -> str:
-        return str(self.from_loader.get("direction", "a2b"))
+    def completed_by(self, network: "keras.Model") -> "Card":
+        """Fills in what the card does not say from its network: 8-bit pictures of the network's channels."""
+        if not self.is_understood:
+            raise UsageError("this model's card has a plugin's own entries under the names that `translate` reads.")
+        source = self.source if "source" in self.entries else Intensity(network.input_shape[-1])
+        target = self.target if "target" in self.entries else Intensity(network.output_shape[-1])
+        is_of_pairs = network.name == "unet"  # Such as label maps and photos, which share no detail.
+        keeps_detail = self.entries.get("keeps_detail", are_both_pictures(source, target) and not is_of_pairs)
+        return replace(self, source=source, target=target, keeps_detail=bool(keeps_detail))
 
-    @property
-    def view(self) -> "View":
-        from cyclegan_runner._internal.services.pictures.view import View
+    def reading_keys(self) -> dict[str, Any]:
+        """Returns the `dataset` keys that read files as the model's training files were read, as far as it knows."""
+        keys: dict[str, Any] = asdict(self.cutting) if "reading" in self.entries else {}
+        if (view := self.view).patch:
+            keys |= {
+                "image_size": [view.depth, *view.patch] if view.depth else list(view.patch),
+                "neighbours": 0,
+                "slice_spacing": view.slice_spacing,
+                "spacing": view.spacing if view.unit == "mm" else None,
+                "pixel_size": view.spacing if view.unit != "mm" else None,
+                "data_loader.fit_resize": view.covers_patch,
+            }
+        if self.entries.keys() >= {"source", "target"}:
+            domains = self.intensities()
+            keys |= {
+                "channels": [domains[each].channels for each in "ab"],
+                "value_range": [_range_key(domains[each]) for each in "ab"],
+                "labels": [each for each in "ab" if domains[each].is_labels],
+            }
+        return {f"dataset.{key}": value for key, value in keys.items()}
 
-        stored = self.from_loader
-        spacing, unit = stored.get("pixel_size") or (None, "")
-        covers, slab = stored.get("size_rule") == "cover", stored.get("slab", {})
-        return View(stored.get("crop"), covers, stored.get("scale", 1), spacing, unit, **slab)
+    def layout_keys(self) -> dict[str, Any]:
+        """Returns the `dataset` keys that find the cases of another set with the same layout."""
+        if not (layout := self.layout):
+            return {}
+        # An order of halves says nothing about the other set's folders, if it has those.
+        order = "ba_halves" if layout.side_by_side and layout.pair_order != "ab" else layout.pair_order
+        loader = {"type": "paired" if layout.paired else "cyclegan", "pair_order": order}
+        return {"dataset.match": layout.match} | {f"dataset.data_loader.{key}": value for key, value in loader.items()}
 
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The options of the `Reading` that the training files were read with."""
-        return {"calibrate": False, **self.from_loader.get("reading", {"pages": "fitting"})}
-
-    @property
-    def match(self) -> list[str]:
-        """The patterns that the names of the input's training files had, if `dataset.match` chose them."""
-        return list(self.from_loader.get("match", ()))
-
-    @property
-    def averages_flips(self) -> bool:
-        return bool(self.from_loader.get("averages_flips"))
-
-    @property
-    def familiar(self) -> "Familiar | None":
-        from cyclegan_runner._internal.services.pictures.familiarity import Familiar
-
-        return Familiar(**stored) if (stored := self.from_loader.get("familiar")) else None
-
-    def keeps_detail(self, source: "Intensity", target: "Intensity", network: str) -> bool:
-        """Whether an input's fine detail belongs in its result.
-
-        A card that does not say goes by its domains, and by the network's name: a U-Net is trained on pairs, such as
-        label maps and photos.
-        """
-        from cyclegan_runner._internal.services.pictures.detail import are_both_pictures
-
-        return bool(self.from_loader.get("keeps_detail", are_both_pictures(source, target) and network != "unet"))
-
-    def intensities(self, channels_in: int, channels_out: int) -> tuple["Intensity", "Intensity"]:
-        """Of the source domain and the target domain. If the card has none: 8 bits, with the network's channels."""
-        from cyclegan_runner._internal.services.pictures.intensity import Intensity
-
-        source = self.from_loader.get("source", {"channels": channels_in})
-        return Intensity(**source), Intensity(**self.from_loader.get("target", {"channels": channels_out}))
+    def intensities(self) -> dict[str, Intensity]:
+        """Returns `source` and `target` by their domains, "a" and "b"."""
+        return dict(zip(self.direction.split("2"), (self.source, self.target), strict=True))
 
 
-def describe_data(view: "View", source: "Intensity", target: "Intensity") -> Document:
-    """The entries from which a card's `view` and `intensities` are read."""
+_OF_THE_RUN = ("version", "epoch", "step", "metric", "score", "uncertainty_scale")
+# The entry in which each field is stored. `view` has several.
+_ENTRIES = {"cutting": "reading", "patterns": "match", "layout": "data_layout"} | {
+    name: name for name in "direction source target keeps_detail averages_flips familiar percentile_levels".split()
+}
+_RECORDS: dict[str, type] = {
+    "source": Intensity,
+    "target": Intensity,
+    "cutting": Cutting,
+    "layout": Layout,
+    "familiar": Familiar,
+}
+
+
+def card_entries(view: View, source: Intensity, target: Intensity, **others: Any) -> Document:
+    """Returns the entries to store. `others` are further fields of `Card`, and are left out if they are None."""
     return {
         "crop": view.patch,
         "size_rule": "cover" if view.covers_patch else "native",
         "scale": view.scene_factor,
         "pixel_size": (view.spacing, view.unit) if view.spacing else None,
         **({"slab": {"depth": view.depth, "slice_spacing": view.slice_spacing}} if view.depth else {}),
-        "source": asdict(source),
-        "target": asdict(target),
+    } | {
+        _ENTRIES[name]: asdict(value) if name in _RECORDS else value
+        for name, value in {"source": source, "target": target, **others}.items()
+        if value is not None
     }
 
 
-def add_card(model_file: Path, card: Card) -> None:
-    with zipfile.ZipFile(model_file, "a") as archive:
-        archive.writestr(_MEMBER, json.dumps(stamped(card.document(), _UPGRADES), indent=2))
-
-
 def read_card(model_file: Path) -> Card:
-    """An empty card if the file is damaged, or another program has saved it."""
-    try:
-        with zipfile.ZipFile(model_file) as archive:
-            text = archive.read(_MEMBER)
-    except (KeyError, ValueError, zipfile.BadZipFile):
-        return Card()
-    return Card.parse(parse_stored(text, model_file, _UPGRADES))
+    """Returns an empty card if the file is damaged, or another program has saved it."""
+    return Card.parse(card_document(model_file))
 
 
-def best_cards(run: RunFolder) -> dict[str, Card]:
-    """The cards of the run's best models, by direction. A damaged file is left out."""
-    cards = {file.stem: read_card(file) for file in sorted(run.best_models.glob("[!.]*.keras"))}
-    return {name: card for name, card in cards.items() if card != Card()}
+def _typed(entries: Document) -> dict[str, Any]:
+    """Turns stored entries into the fields of a `Card`. One that is missing keeps the field's default."""
+    spacing, unit = entries.get("pixel_size") or (None, "")
+    covers = entries.get("size_rule") == "cover"
+    view = View(entries.get("crop"), covers, entries.get("scale", 1), spacing, unit, **entries.get("slab", {}))
+    stored = {name: entries[entry] for name, entry in _ENTRIES.items() if entries.get(entry) is not None}
+    return {"view": view} | {
+        name: _RECORDS[name](**value) if name in _RECORDS else value for name, value in stored.items()
+    }
+
+
+def _range_key(intensity: Intensity) -> Any:
+    """Returns the `dataset.value_range` that gives this intensity."""
+    if intensity.own_range:
+        return "per_channel" if intensity.per_channel else "auto"
+    return intensity.value_range and np.transpose(intensity.value_range).tolist()

@@ -8,9 +8,6 @@ from cyclegan_runner._internal.ground.system.stored import fields_of, read_store
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row
 
-# A Fréchet distance needs more images than features. With fewer, it mostly reflects how many images there are.
-FRECHET_NEEDS = {"fd_dinov2": 385, "fid": 2049}
-
 
 @dataclass(frozen=True)
 class Scoring:

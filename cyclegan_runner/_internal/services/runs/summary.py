@@ -3,23 +3,10 @@
 import contextlib
 from collections.abc import Mapping
 
-from cyclegan_runner._internal.ground.config.defaults import PAIRED_SCORES
+from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
-from cyclegan_runner._internal.services.runs.model_card import best_cards
-from cyclegan_runner.utils.schema import EvaluationConfig
-
-_HIGHER_IS_BETTER = ("content", "psnr", "ssim", "correlation", "accuracy")
-
-
-def score_sign(settings: EvaluationConfig) -> int:
-    """What to multiply the main score by, so that lower is better."""
-    return -1 if settings.mode == "max" or (settings.mode == "auto" and settings.metric in _HIGHER_IS_BETTER) else 1
-
-
-def baseline_label(metric: str) -> str:
-    """A paired score's baseline may be a constant, and not the input."""
-    return "baseline" if metric in PAIRED_SCORES else "untranslated"
+from cyclegan_runner._internal.services.runs.model_file import best_cards
 
 
 def main_scores(scores: Mapping[str, float], metric: str) -> list[str]:
@@ -48,6 +35,5 @@ def newest_scores(run: RunFolder) -> dict[str, float]:
 
 
 def _beside_baseline(scores: Mapping[str, float], key: str) -> str:
-    direction, _, metric = key.rpartition("/")
-    baseline = scores.get(f"{direction}/baseline_{metric}")
-    return "" if baseline is None else f" ({baseline_label(metric)} {baseline:.3g})"
+    baseline = scores.get(baseline_key(key))
+    return "" if baseline is None else f" ({ScoreKey.parse(key).score.baseline} {baseline:.3g})"

@@ -4,32 +4,62 @@ The folder is not put on `sys.path`, where its `utils.py` or `models.py` would c
 It becomes a package with a name of its own, and the `import` statements in its files look there first.
 """
 
+import ast
 import builtins
+import contextlib
 import functools
 import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cyclegan_runner._internal.ground.config.plugins import split_reference
+from cyclegan_runner._internal.ground.config.plugins import is_plugin, split_reference
+from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
+from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner._internal.ground.short_names import full_name
 from cyclegan_runner._internal.training.plugins.neighbours import files_beside
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
+from cyclegan_runner.utils.schema import Config
 
 
 def load_plugin(reference: str, key: str) -> Any:
-    """The function or class that `file.py:name` means. `key` is where the config has the reference."""
+    """Returns the function, class or `Method` that `file.py:name` means.
+
+    `key` is where the config has the reference.
+    """
     path, name = split_reference(reference, key)
     names = vars(_folder_at(path.parent).load(path))
-    if not callable(names.get(name)):
+    if not (callable(names.get(name)) or isinstance(names.get(name), Method)):
         raise UsageError(f"{key}: {path} has no function or class {name}.{did_you_mean(name, names)}")
     return names[name]
+
+
+def method_of(config: Config, connect: Callable[[], object] = lambda: None) -> Method:
+    """Returns the method that `model.structure` names.
+
+    A plugin's file imports Keras, so `connect` is first called to set up the devices. If the file defines the name
+    with `def` or `class`, that is no `Method`, and nothing is loaded yet.
+    """
+    structure = config.model.structure
+    if not is_plugin(structure) or is_function_or_class(structure, "model.structure"):
+        return built_in_method(structure)
+    connect()
+    found = load_plugin(structure, "model.structure")
+    return found if isinstance(found, Method) else OpaqueMethod(found)
+
+
+def is_function_or_class(reference: str, key: str) -> bool:
+    """Whether the file defines the name with `def` or `class`. It reads the file, and does not run it."""
+    path, name = split_reference(reference, key)
+    with contextlib.suppress(SyntaxError):  # Python reports it when the file is run.
+        return any(getattr(statement, "name", None) == name for statement in ast.parse(path.read_bytes()).body)
+    return False
 
 
 class _Folder(MetaPathFinder):

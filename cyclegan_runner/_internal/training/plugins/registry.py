@@ -6,9 +6,13 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from cyclegan_runner._internal.ground.config.methods import CHOICES, METHODS
+from cyclegan_runner._internal.ground.config.combinations import CHOICES
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
-from cyclegan_runner._internal.training.plugins.loading import load_plugin
+from cyclegan_runner._internal.ground.config.request import Request
+from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
+from cyclegan_runner._internal.services.cluster.connect import connect_if_free
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.training.plugins.loading import load_plugin, method_of
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.utils.schema import Config, Plugin
 
@@ -23,6 +27,11 @@ def named_by(config: Config, key: str) -> Any:
     return load_plugin(name, key) if is_plugin(name) else _built_in(CHOICES[key][name])
 
 
+def planned_method(request: Request) -> Method:
+    """Returns the request's method, for a launch that has not yet chosen its devices."""
+    return method_of(request.config, lambda: connect_if_free(request.config, request.cpu))
+
+
 def with_options(key: str, plugins: Mapping[str, Plugin]) -> dict[str, Any]:
     """Each plugin in a key such as `model.losses`, with its options bound."""
     return {
@@ -31,16 +40,23 @@ def with_options(key: str, plugins: Mapping[str, Plugin]) -> dict[str, Any]:
     }
 
 
-def make_loader(config: Config, connect: Callable[[], object] = lambda: None) -> BaseDataLoader:
-    """`connect` sets up the devices. It is called before a plugin's loader is made, which may use TensorFlow."""
-    if is_plugin(config.dataset.data_loader.type):
+def make_loader(
+    config: Config, connect: Callable[[], object] = lambda: None, dataset: Dataset | None = None
+) -> BaseDataLoader:
+    """Makes the loader that the config names.
+
+    A plugin's loader may use TensorFlow, so `connect` is first called to set up the devices. A built-in one takes
+    the `dataset`, if the caller has listed that already.
+    """
+    if is_own := is_plugin(config.dataset.data_loader.type):
         connect()
-    loader: BaseDataLoader = named_by(config, "dataset.data_loader.type")(config)
+    make = named_by(config, "dataset.data_loader.type")
+    loader: BaseDataLoader = make(config) if is_own else make(config, dataset)
     return loader
 
 
 def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseModel", "type[BaseTrainer[Any]]"]:
-    """The method's model with seeded weights, and its trainer's class. Only a plugin method needs the loader."""
+    """The method's model with seeded weights, and its trainer's class. Only an `OpaqueMethod` needs the loader."""
     import keras
 
     from cyclegan_runner._internal.training.memory import build_if_it_fits
@@ -48,9 +64,8 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
     from cyclegan_runner.models.translator import Parts
 
     keras.utils.set_random_seed(config.exp.seed)
-    method = named_by(config, "model.structure")
-    if is_plugin(config.model.structure):
-        model, trainer_class = method(config, loader)
+    if isinstance(method := method_of(config), OpaqueMethod):
+        model, trainer_class = named_by(config, "model.structure")(config, loader)
         return model, trainer_class
 
     def builder(section: str) -> Callable[..., keras.Model]:
@@ -58,8 +73,9 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
         return functools.partial(over_slices, build, config.dataset.depth) if config.dataset.neighbours else build
 
     parts = Parts(builder("generator"), builder("discriminator"), with_options("model.losses", config.model.losses))
-    return method(config, parts), _built_in(METHODS[config.model.structure].trainer)
+    return _built_in(method.model)(config, parts), _built_in(method.trainer)
 
 
-def _built_in(reference: str) -> Any:
-    return pkgutil.resolve_name(f"cyclegan_runner.{reference}")
+def _built_in(reference: Any) -> Any:
+    """Imports `module:name` from this package. A plugin's `Method` holds the class itself."""
+    return pkgutil.resolve_name(f"cyclegan_runner.{reference}") if isinstance(reference, str) else reference

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cyclegan_runner._internal.services.dataset.crops import intensity_of
+from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.body import body_of
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner._internal.services.pictures.registration import register
 from cyclegan_runner._internal.services.pictures.resampling import in_square
 from cyclegan_runner._internal.training.survey.choices import Choices
-from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner._internal.training.survey.pairing import some_pairs
-from cyclegan_runner.data_loader._internal import intensity_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 _PAIRS, _SIDE = 3, 300
@@ -36,7 +36,7 @@ class Misalignment:
         return f"The pairs are about {self.mm:.1f} mm out of line"
 
 
-def choose_alignment(choices: Choices, a: Domain, b: Domain, always: bool) -> Misalignment | None:
+def choose_alignment(choices: Choices, a: Profile, b: Profile, always: bool) -> Misalignment | None:
     """Measuring takes seconds. So unless `always`, it is left out if the user has set `model.align`."""
     is_open = choices.is_open("model.align")
     found = _mean_misalignment(a, b, choices.config.dataset) if always or is_open else None
@@ -47,7 +47,7 @@ def choose_alignment(choices: Choices, a: Domain, b: Domain, always: bool) -> Mi
     return found
 
 
-def _mean_misalignment(a: Domain, b: Domain, settings: DatasetConfig) -> Misalignment | None:
+def _mean_misalignment(a: Profile, b: Profile, settings: DatasetConfig) -> Misalignment | None:
     if settings.data_loader.type != "paired" or not a.is_scans or settings.labels:
         return None
     found = []

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from cyclegan_runner._internal.ground.config.limits import machine_memory
 from cyclegan_runner._internal.services.cluster.launcher import find_place
+from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.training.survey.choices import Choices
-from cyclegan_runner._internal.training.survey.domain import Domain
 
 
-def choose_cache(choices: Choices, a: Domain, b: Domain) -> None:
+def choose_cache(choices: Choices, a: Profile, b: Profile) -> None:
     wanted = math.ceil(1.3 * (_bytes_of(a) + _bytes_of(b)) / 1e6)  # With room for masks.
     if wanted <= (given := choices.config.dataset.cache_megabytes):
         return
@@ -22,7 +22,7 @@ def choose_cache(choices: Choices, a: Domain, b: Domain) -> None:
         choices.note(f"Not all volumes fit in the cache, which is slow. They need dataset.cache_megabytes={wanted}")
 
 
-def _bytes_of(domain: Domain) -> int:
+def _bytes_of(domain: Profile) -> int:
     volumes = [reader for reader in domain.readers if len(reader.grid.shape) == 3]
     values = sum(reader.plane_count * math.prod(reader.plane_shape) * reader.channels for reader in volumes)
     return values and values * max((sample.values.itemsize for sample in domain.samples), default=0)

@@ -10,6 +10,10 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import override
 from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner._internal.ground.methods.method import Method
+from cyclegan_runner._internal.ground.methods.recipe import Keys
+from cyclegan_runner._internal.ground.methods.table import built_in_method
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
@@ -28,25 +32,33 @@ class Choice:
 
 
 class Choices:
-    def __init__(self, settings: Tree, config: Config) -> None:
+    def __init__(self, settings: Tree, config: Config, dataset: Dataset, method: Method) -> None:
         """`settings` are the user's own, and `config` is those with the defaults."""
-        self._settings, self.config = settings, config
+        self._settings, self._method = settings, method
+        self.config, self.dataset = config, dataset.with_settings(config.dataset)
         self.made: list[Choice] = []
 
     @property
     def chosen(self) -> Tree:
         return tree.merge(*(tree.nest(key, value) for choice in self.made for key, value in choice.values.items()))
 
+    @property
+    def method(self) -> Method:
+        """The user's method or, once that is chosen, the survey's."""
+        chosen = tree.get(self.chosen, "model.structure")
+        return built_in_method(chosen) if chosen else self._method
+
     def is_open(self, key: str) -> bool:
         value = tree.get(self._settings, key, ...)
         return value is ... or (value == "auto" and key in _OPEN_IF_AUTO)
 
-    def choose(self, why: str, values: dict[str, Any]) -> None:
+    def choose(self, why: str, values: Keys) -> None:
         """Takes the values of the keys that are open, unless they are the defaults anyway."""
         now = self.config.model_dump(mode="json")
         if new := {key: value for key, value in values.items() if self.is_open(key) and value != tree.get(now, key)}:
             self.made.append(Choice(new, why))
-            self.config = resolve(tree.merge(self._settings, self.chosen), "the survey")
+            self.config = resolve(tree.merge(self._settings, self.chosen), "the survey", method=self.method)
+            self.dataset = self.dataset.with_settings(self.config.dataset)
 
     def note(self, fact: str) -> None:
         self.made.append(Choice({}, fact))

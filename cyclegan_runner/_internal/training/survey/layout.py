@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.spread import spread_over
-from cyclegan_runner._internal.services.folders.listing import list_images
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.layout import dataset_root, find_folder
+from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, suffix_of
+from cyclegan_runner._internal.services.pictures.halves import look_side_by_side
 from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.names import (
@@ -21,43 +24,44 @@ from cyclegan_runner._internal.training.survey.names import (
     partner_patterns,
     patterns_in,
 )
-from cyclegan_runner._internal.training.survey.pairing import is_side_by_side
-from cyclegan_runner.data_loader._internal import dataset_root, find_folder
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 Roles = Mapping[str, Path | str]  # What could be a domain, by its word: a folder or a pattern.
 _MOST_PROPOSALS = 6
 
 
-def find_domains(choices: Choices) -> None:
+def find_domains(choices: Choices, split: str = "train") -> None:
     """Chooses `dataset.match` or the domains' folders if the names make them evident, and otherwise proposes them."""
     settings, is_auto = choices.config.dataset, choices.config.exp.auto
     if settings.match:
         return
+    listing = choices.dataset.listing
     may_be_paired = settings.data_loader.type == "paired" or is_auto
-    a, b = (find_folder(settings, "train", domain) for domain in "ab")
-    if a and b and may_be_paired and (patterns := partner_patterns(_entries(a), _entries(b))):
-        choices.choose("The names in both folders differ by one word", _keys(*patterns))
+    a, b = (find_folder(settings, split, domain) for domain in "ab")
+    if a and b and may_be_paired and (patterns := partner_patterns(_entries(listing, a), _entries(listing, b))):
+        choices.choose("The names in both folders differ by one word", _keys(split, *patterns))
     if a or b:
         return
 
-    training = find_folder(settings, "train")
+    training = find_folder(settings, split)
     folder = training or dataset_root(settings)
-    names = list_images(folder).images
+    names = listing.contents(folder).images
     may_be_side_by_side = may_be_paired and training and _are_pictures(folder, names)
     if not names or (may_be_side_by_side and not is_auto):
         return
     roles = _domain_folders(folder, names) or patterns_in(names)
     if len(evident_pairs(roles)) == 1:
-        choices.choose("The names tell the domains apart", _proposals(roles)[0])
+        choices.choose("The names tell the domains apart", _proposals(roles, split)[0])
     elif not training and len(names) > 4 and (inner := os.path.commonpath(names)):
         raise UsageError(f"all images are in {folder / inner}. Give that folder as the data, or set dataset.match.")
-    elif may_be_side_by_side and (not roles or is_side_by_side([folder / n for n in spread_over(names, 16)], (1, 1))):
+    elif may_be_side_by_side and (not roles or look_side_by_side([folder / n for n in spread_over(names, 16)], (1, 1))):
         why = "There is one training folder, so its images are pairs side by side"
         choices.choose(why, {"dataset.data_loader.type": "paired"})
     elif roles:
         question = f"which files in {folder} are the input, and which the target?"
-        raise undecided(f"{question} There are {some_of(roles, MOST_ROLES)}.", *_proposals(roles)[:_MOST_PROPOSALS])
+        raise undecided(
+            f"{question} There are {some_of(roles, MOST_ROLES)}.", *_proposals(roles, split)[:_MOST_PROPOSALS]
+        )
     elif may_be_paired and training:
         raise UsageError(
             f"{folder} holds volumes, which are never two pictures side by side. Put the inputs in trainA and the "
@@ -68,25 +72,25 @@ def find_domains(choices: Choices) -> None:
 def find_pairs(choices: Choices) -> None:
     """`pairsA` and `pairsB` beside unpaired folders."""
     config = choices.config
-    if config.model.structure == "cyclegan" and config.dataset.data_loader.type == "cyclegan":
+    if "dataset.pairs_a" in choices.method.keys and config.dataset.data_loader.type == "cyclegan":
         a, b = (find_folder(config.dataset, "pairs", domain) for domain in "ab")
         if a and b:
             choices.choose("A few pairs steer the translation", {"dataset.pairs_a": str(a), "dataset.pairs_b": str(b)})
 
 
-def _proposals(roles: Roles) -> list[dict[str, Any]]:
+def _proposals(roles: Roles, split: str) -> list[dict[str, Any]]:
     """The keys for each choice of input and target, the likeliest first."""
     evident, inputs = evident_pairs(roles), list(filter(is_likely_input, roles))
     pairs = sorted(itertools.permutations(roles, 2), key=lambda pair: (pair not in evident, pair[0] not in inputs))
-    proposals = [_keys(roles[a], roles[b]) for a, b in pairs]
+    proposals = [_keys(split, roles[a], roles[b]) for a, b in pairs]
     if len(inputs) == 1 and "*" in inputs[0] and len(roles) > 2 and not evident:  # Planes, and a file for each stain.
-        proposals.insert(0, _keys(roles[inputs[0]], [roles[word] for word in roles if word not in inputs]))
+        proposals.insert(0, _keys(split, roles[inputs[0]], [roles[word] for word in roles if word not in inputs]))
     return proposals
 
 
-def _entries(folder: Path) -> list[str]:
-    names = (name for name in os.listdir(folder) if not name.startswith("."))
-    return [name for name in names if suffix_of(name) in SUFFIXES or (folder / name).is_dir()]
+def _entries(listing: Listing, folder: Path) -> list[str]:
+    files, folders = listing.entries(folder)
+    return [name for name in files if suffix_of(name) in SUFFIXES] + folders
 
 
 def _are_pictures(folder: Path, names: list[str]) -> bool:
@@ -94,7 +98,7 @@ def _are_pictures(folder: Path, names: list[str]) -> bool:
     for name in names:
         with contextlib.suppress(ImageError):
             reader = open_file(folder / name, Reading())
-            return not (reader.can_be_recut or reader.kind == "DICOM")
+            return reader.is_scene or not reader.format.is_medical
     return True
 
 
@@ -105,7 +109,19 @@ def _domain_folders(folder: Path, names: list[str]) -> Roles:
     return {top: folder / top for top in tops[:MOST_ROLES]} if are_domains else {}
 
 
-def _keys(a: Path | str, b: Any) -> dict[str, Any]:
+def _keys(split: str, a: Path | str, b: Any) -> dict[str, Any]:
     if isinstance(a, Path):
-        return {"dataset.train_a": os.fspath(a), "dataset.train_b": os.fspath(b)}
+        return {f"dataset.{split}_a": os.fspath(a), f"dataset.{split}_b": os.fspath(b)}
     return {"dataset.match": {"a": a, "b": b}}
+
+
+def refuse_single_images(dataset: Dataset, split: str = "train") -> None:
+    """Refuses a folder whose pictures would be cut in two, although they do not look like pairs."""
+    folder = dataset.pairs_folder(split)
+    some = [folder / name for name in spread_over(dataset.listing.contents(folder).images, 16)] if folder else []
+    if some and not look_side_by_side(some, dataset.settings.crop):
+        raise UsageError(
+            f"the files in {folder} do not look like pairs side by side: they have no middle seam, and their "
+            "halves are not square. If they are single images, put them in trainA and trainB. If they are pairs, "
+            "give dataset.image_size the shape of a half, as [height, width]."
+        )

@@ -5,13 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
-from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, split_suffix, suffix_of
+from cyclegan_runner._internal.services.pictures.formats.table import split_suffix, suffix_of, suffixes_of
 
-Split = tuple[str, str] | None  # A name's case, and the pattern that is left. None if the name has another form.
+Parsed = tuple[str, str] | None  # A name's case, and the pattern that is left. None if the name has another form.
 _LAST_WORD = re.compile(r"(?P<case>.+)(?P<role>[-_. ][^-_. ]+)")
 _FIRST_WORD = re.compile(r"(?P<role>[^-_. ]+[-_. ])(?P<case>.+)")
 MOST_ROLES = 8  # More kinds of name than this are cases or slices.
-_VOLUMES = " ".join(FORMATS[name].suffixes for name in ("nifti", "metaimage", "nrrd")).split()
+_VOLUMES = suffixes_of(lambda row: row.is_volume)
 _FEWEST_PLANES = 3  # Two numbered names are more likely T1 and T2.
 # The words for an input, and for its target, that leave no doubt about the direction.
 _EVIDENT = [("mr mri t1 t1w t2 t2w cbct", "ct"), ("input inputs source src", "target targets output gt")]
@@ -41,7 +41,7 @@ def is_likely_input(word: str) -> bool:
     return "*" in word or _says(word, _LIKELY_INPUTS)
 
 
-def _patterns_of(splits: Iterable[Split]) -> dict[str, str]:
+def _patterns_of(splits: Iterable[Parsed]) -> dict[str, str]:
     cases: dict[str, set[str]] = defaultdict(set)
     for case, pattern in filter(None, splits):
         cases[pattern].add(case)
@@ -78,29 +78,29 @@ def _with_planes_joined(cases: dict[str, set[str]]) -> dict[str, set[str]]:
     return joined
 
 
-def _in_case_folders(name: str) -> Split:
+def _in_case_folders(name: str) -> Parsed:
     case, *inner = name.split("/")
     return (case, f"{{case}}/{inner[0].replace(case, '{case}') if len(case) > 2 else inner[0]}") if inner else None
 
 
-def _deep_in_case_folders(name: str) -> Split:
+def _deep_in_case_folders(name: str) -> Parsed:
     """As in BIDS: `sub-01/anat/sub-01_T1w.nii.gz`."""
     case, _, inner = name.partition("/")
     return (case, name.replace(case, "{case}")) if len(case) > 2 and "/" in inner and case in inner else None
 
 
-def _in_groups_of_cases(name: str) -> Split:
+def _in_groups_of_cases(name: str) -> Parsed:
     """Such as `head/patient1/mr.mha`."""
     parts = name.split("/")
     return (parts[1], f"*/{{case}}/{parts[2]}") if len(parts) == 3 and suffix_of(name) in _VOLUMES else None
 
 
-def _by_last_word(name: str) -> Split:
+def _by_last_word(name: str) -> Parsed:
     stem, suffix = _top_name(name)
     return (found["case"], f"{{case}}{found['role']}{suffix}") if (found := _LAST_WORD.fullmatch(stem)) else None
 
 
-def _by_first_word(name: str) -> Split:
+def _by_first_word(name: str) -> Parsed:
     stem, suffix = _top_name(name)
     return (found["case"], f"{found['role']}{{case}}{suffix}") if (found := _FIRST_WORD.fullmatch(stem)) else None
 

@@ -2,35 +2,34 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.grid import Region
-from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
+from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner._internal.services.pictures.regridded import can_be_regridded, overlap, regridded
 from cyclegan_runner._internal.services.pictures.resampling import resample
-from cyclegan_runner._internal.training.survey.domain import Domain
 
 _PAIRS, _SIDE, _BINS = 24, 48, 8
 _AGREEING = 0.7  # The share of the pairs that must fit better than strangers do. Chance gives a quarter.
 
 
-def names_match(a: Domain, b: Domain) -> bool:
+def names_match(a: Profile, b: Profile) -> bool:
     """Whether over half of the pictures have a partner of the same name."""
     stems = [set(map(domain.files.stem, domain.files.names)) for domain in (a, b)]
     return 2 * len(stems[0] & stems[1]) > max(map(len, stems))
 
 
-def some_pairs(a: Domain, b: Domain, count: int) -> Iterator[tuple[Reader, Reader]]:
+def some_pairs(a: Profile, b: Profile, count: int) -> Iterator[tuple[Reader, Reader]]:
     """Files of the same name, evenly spread. Both are on one grid, if they say where they lie."""
     numbers = [{domain.files.stem(name): file for file, name in enumerate(domain.files.names)} for domain in (a, b)]
     for stem in spread_over(sorted(numbers[0].keys() & numbers[1].keys()), count):
         try:
-            one, other = a.files.reader(numbers[0][stem]), b.files.reader(numbers[1][stem])
+            one, other = a.reader(numbers[0][stem]), b.reader(numbers[1][stem])
         except ImageError:
             continue
         one, other = (reader.with_channels(reader.own_channels) for reader in (one, other))
@@ -43,7 +42,7 @@ def some_pairs(a: Domain, b: Domain, count: int) -> Iterator[tuple[Reader, Reade
         yield one, other
 
 
-def contents_match(a: Domain, b: Domain) -> bool:
+def contents_match(a: Profile, b: Profile) -> bool:
     """Whether a picture says more about its partner than about three strangers."""
     pairs = []
     for readers in some_pairs(a, b, _PAIRS):
@@ -59,23 +58,9 @@ def contents_match(a: Domain, b: Domain) -> bool:
     return bool(wins) and bool(np.mean(wins) >= _AGREEING)
 
 
-def is_side_by_side(paths: list[Path], crop: tuple[int, int]) -> bool:
-    """Whether most files have halves of the crop's shape, or a seam down the middle."""
-    votes = []
-    for path in paths:
-        with contextlib.suppress(ImageError):
-            reader = open_file(path, Reading(must_cover=(256, 512)))
-            shade = reader.with_channels(reader.own_channels).picture().values.mean(axis=2)
-            aspect = shade.shape[1] / 2 / shade.shape[0]
-            steps, middle = np.abs(np.diff(shade, axis=1)).mean(axis=0), shade.shape[1] // 2
-            around = steps[max(0, middle - 9) : middle + 8]
-            has_seam = around.size > 2 and steps[middle - 1 : middle + 1].max() > 2 * np.median(around)
-            votes.append(has_seam or any(abs(aspect / wanted - 1) < 0.05 for wanted in (1, crop[1] / crop[0])))
-    return 2 * sum(votes) >= len(votes)
-
-
 def _thumbnail(reader: Reader) -> np.ndarray:
     """The middle plane, or the middle of a scene, as ranks in a few bins. Ranks make the contrast irrelevant."""
+    reader = reader.with_reading(replace(reader.reading, must_cover=(256, 256))) if reader.is_plain else reader
     if reader.is_scene:
         extent = np.minimum(reader.grid.shape, 1024)
         middle = Region.of(extent.tolist(), ((reader.grid.shape - extent) // 2).tolist())

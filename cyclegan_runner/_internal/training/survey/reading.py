@@ -5,11 +5,17 @@ from collections import Counter
 
 import numpy as np
 
-from cyclegan_runner._internal.services.pictures.formats.table import FORMAT_LABELS, has_suffix, split_suffix, suffix_of
+from cyclegan_runner._internal.services.dataset.profile import Profile
+from cyclegan_runner._internal.services.pictures.formats.table import (
+    FORMAT_LABELS,
+    FORMATS,
+    has_suffix,
+    split_suffix,
+    suffix_of,
+)
+from cyclegan_runner._internal.services.pictures.grid import size_text
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner._internal.training.survey.pairing import names_match
-from cyclegan_runner.data_loader._internal import size_text
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 _MOST_CONTRASTS = 8  # A longer fourth axis is time.
@@ -18,7 +24,7 @@ _COARSER = 1.5  # An axis counts as coarse if its voxels are this many times as 
 _CUTS = ("axial", "coronal", "sagittal")  # By the axis of an axially read volume.
 
 
-def choose_reading(choices: Choices, a: Domain, b: Domain) -> None:
+def choose_reading(choices: Choices, a: Profile, b: Profile) -> None:
     for domain in (a, b):
         _refuse_if_mostly_unread(domain)
     _skip_companion_clips(choices, (a, b))
@@ -28,7 +34,7 @@ def choose_reading(choices: Choices, a: Domain, b: Domain) -> None:
         _choose_slice_axis(choices, a, b)
 
 
-def _refuse_if_mostly_unread(domain: Domain) -> None:
+def _refuse_if_mostly_unread(domain: Profile) -> None:
     files = domain.files
     stems = {split_suffix(name)[0] for name in files.names} if files.unsupported else set()
     # A camera's raw file beside its JPEG, or a sidecar such as x.tif.ovr, is no picture that is missed.
@@ -45,7 +51,7 @@ def _stems_of(name: str) -> list[str]:
     return [stem, split_suffix(stem)[0]]
 
 
-def _skip_companion_clips(choices: Choices, domains: tuple[Domain, Domain]) -> None:
+def _skip_companion_clips(choices: Choices, domains: tuple[Profile, Profile]) -> None:
     """A phone's Live Photo is a picture and a short clip of the same name."""
     companions, others = list[str](), list[str]()
     for files in (domain.files for domain in domains):
@@ -61,15 +67,18 @@ def _skip_companion_clips(choices: Choices, domains: tuple[Domain, Domain]) -> N
         choices.choose(f"{len(companions)} clip(s) only accompany photos of the same name", skip)
 
 
-def _choose_pages(choices: Choices, a: Domain, b: Domain) -> None:
+def _choose_pages(choices: Choices, a: Profile, b: Profile) -> None:
     channels, slices = {"dataset.pages": "channels"}, {"dataset.pages": "slices"}
     for domain, other in ((a, b), (b, a)):
-        frames = {reader.stack[0][1] for reader in domain.readers if reader.can_be_recut}
-        planes = {reader.plane_count for reader in domain.readers if "TIFF" in reader.kind}
+        frames = {reader.stack[0][1] for reader in domain.readers if reader.format.is_volume}
+        planes = {reader.plane_count for reader in domain.readers if reader.format is FORMATS["tiff"]}
         unnamed = {
             reader.channels
             for reader in domain.readers
-            if reader.kind == "TIFF" and reader.has_data_channels and reader.axes[0] in "QI"
+            if reader.format is FORMATS["tiff"]
+            and not reader.is_microscopy
+            and reader.has_data_channels
+            and reader.axes[0] in "QI"
         }
         if frames and 1 < max(frames) <= _MOST_CONTRASTS:
             _choose_fourth_axis(choices, domain, frames)
@@ -90,9 +99,9 @@ def _choose_pages(choices: Choices, a: Domain, b: Domain) -> None:
         return
 
 
-def _choose_fourth_axis(choices: Choices, domain: Domain, lengths: set[int]) -> None:
+def _choose_fourth_axis(choices: Choices, domain: Profile, lengths: set[int]) -> None:
     settings, length = choices.config.dataset, max(lengths)
-    example = next(reader for reader in domain.readers if reader.can_be_recut and reader.stack[0][1] == length)
+    example = next(reader for reader in domain.readers if reader.format.is_volume and reader.stack[0][1] == length)
     found = f"{domain.name}'s volumes, such as {size_text((length, *example.grid.shape))}, have a short fourth axis"
     if len(lengths) == 1 and (choices.is_open("dataset.channels") or settings.channels_of(domain.letter) == length):
         choices.choose(found, {"dataset.pages": "channels"})
@@ -105,12 +114,12 @@ def _choose_fourth_axis(choices: Choices, domain: Domain, lengths: set[int]) -> 
     raise undecided(question, as_channels, {"dataset.pages": "slices"})
 
 
-def _choose_slice_axis(choices: Choices, a: Domain, b: Domain) -> None:
-    if any(reader.plane_count > 1 and not reader.can_be_recut for reader in (*a.readers, *b.readers)):
+def _choose_slice_axis(choices: Choices, a: Profile, b: Profile) -> None:
+    if any(reader.plane_count > 1 and not reader.format.is_volume for reader in (*a.readers, *b.readers)):
         return
     # A pair is read on its input's grid.
     is_paired = choices.config.dataset.data_loader.type == "paired" or (choices.config.exp.auto and names_match(a, b))
-    volumes = [reader.grid for reader in a.readers + ([] if is_paired else b.readers) if reader.can_be_recut]
+    volumes = [reader.grid for reader in a.readers + ([] if is_paired else b.readers) if reader.format.is_volume]
     spacings = (grid.spacing for grid in volumes if min(grid.shape) > 1)
     votes = Counter(_CUTS[int(np.argmax(each))] for each in spacings if max(each) >= _COARSER * min(each))
     if not votes:

@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 
-from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.dataset.profile import IN_MM, Profile
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.domain import Domain
 from cyclegan_runner.utils.schema import DatasetConfig
 
-_IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
 _SAME_SIZE = 1.02  # Pixel sizes within this factor count as equal.
 
 
-def choose_scale(choices: Choices, a: Domain, b: Domain) -> None:
+def choose_scale(choices: Choices, a: Profile, b: Profile) -> None:
     # A pair is read on its input's grid.
     domains = [a] if choices.config.dataset.data_loader.type == "paired" else [a, b]
     _refuse_scales_far_apart(choices, domains)
@@ -25,29 +23,19 @@ def choose_scale(choices: Choices, a: Domain, b: Domain) -> None:
         choices.choose("Microscopy keeps its resolution", {"dataset.data_loader.fit_resize": False})
     if not any(domain.is_photos for domain in domains):
         _choose_spacing(choices, domains)
-    if choices.config.dataset.depth and all(thickness := [typical_slice(domain) or 0 for domain in domains]):
+    if choices.config.dataset.depth and all(thickness := [domain.typical_slice or 0 for domain in domains]):
         choices.choose("Slices get one distance", {"dataset.slice_spacing": float(f"{max(thickness):.4g}")})
     if not (a.is_photos and b.is_photos):
         _choose_crops(choices, domains)
 
 
-def typical_pixel(domain: Domain) -> float | None:
-    """The median pixel size in mm. None unless most files state one."""
-    sizes = [min(grid.spacing[-2:]) * _IN_MM[grid.unit] for grid in _measured(domain)]
-    return float(np.median(sizes)) if 2 * len(sizes) > len(domain.readers) else None
-
-
-def typical_slice(domain: Domain) -> float | None:
-    """The same for the distance between a volume's slices."""
-    sizes = [grid.spacing[0] * _IN_MM[grid.unit] for grid in _measured(domain) if len(grid.shape) == 3]
-    return float(np.median(sizes)) if 2 * len(sizes) > len(domain.readers) else None
-
-
-def _refuse_scales_far_apart(choices: Choices, domains: list[Domain]) -> None:
+def _refuse_scales_far_apart(choices: Choices, domains: list[Profile]) -> None:
     """The usual cause is a header with the wrong unit."""
     key = "dataset.pixel_size" if domains[0].is_scenes else "dataset.spacing"
-    pixels = [typical_pixel(domain) or 0 for domain in domains]
-    for domain, pixel in zip(domains, pixels, strict=True) if all(pixels) and choices.is_open(key) else ():
+    pixels = [domain.typical_pixel or 0 for domain in domains]
+    if not (all(pixels) and choices.is_open(key)):
+        return
+    for domain, pixel in zip(domains, pixels, strict=True):
         if max(pixels) > 4 * pixel and domain.short_side * pixel < 8 * max(pixels):
             raise undecided(
                 f"{domain.name}'s headers give pixels of {pixel:.3g} mm, and the other domain's of {max(pixels):.3g} "
@@ -56,11 +44,7 @@ def _refuse_scales_far_apart(choices: Choices, domains: list[Domain]) -> None:
             )
 
 
-def _measured(domain: Domain) -> list[Grid]:
-    return [reader.grid for reader in domain.readers if reader.grid.unit in _IN_MM]
-
-
-def _choose_for_scenes(choices: Choices, domains: list[Domain]) -> None:
+def _choose_for_scenes(choices: Choices, domains: list[Profile]) -> None:
     grids = [[reader.grid for reader in domain.readers if reader.is_scene] for domain in domains]
     sizes = [size for each in grids for grid in each for size in grid.spacing]
     units = {grid.unit for each in grids for grid in each}
@@ -70,12 +54,12 @@ def _choose_for_scenes(choices: Choices, domains: list[Domain]) -> None:
         choices.choose(why, {"dataset.pixel_size": float(f"{coarser:.4g}")})
 
 
-def _choose_spacing(choices: Choices, domains: list[Domain]) -> None:
-    settings, typical = choices.config.dataset, [typical_pixel(domain) for domain in domains]
+def _choose_spacing(choices: Choices, domains: list[Profile]) -> None:
+    settings, typical = choices.config.dataset, [domain.typical_pixel for domain in domains]
     if None in typical:
         return
-    grids = [grid for domain in domains for grid in _measured(domain)]
-    sizes = [size * _IN_MM[grid.unit] for grid in grids for size in grid.spacing[-2:]]
+    grids = [grid for domain in domains for grid in domain.measured_grids]
+    sizes = [size * IN_MM[grid.unit] for grid in grids for size in grid.spacing[-2:]]
     if settings.data_loader.fit_resize:
         spacing = min(map(_fitting_spacing, domains, [settings] * 2))
         why = "Scans get one scale, at which the smaller field of view covers the crop"
@@ -89,15 +73,15 @@ def _choose_spacing(choices: Choices, domains: list[Domain]) -> None:
     choices.choose(why, {"dataset.spacing": float(f"{spacing:.4g}")})
 
 
-def _fitting_spacing(domain: Domain, settings: DatasetConfig) -> float:
+def _fitting_spacing(domain: Profile, settings: DatasetConfig) -> float:
     """At which a typical picture is as much larger than the crop as a photo would be."""
-    extents = [np.multiply(grid.shape, grid.spacing)[-2:] * _IN_MM[grid.unit] for grid in _measured(domain)]
+    extents = [np.multiply(grid.shape, grid.spacing)[-2:] * IN_MM[grid.unit] for grid in domain.measured_grids]
     return float(
         np.median(np.min(np.divide(extents, settings.crop), axis=1)) / settings.data_loader.random_fit_max_ratio
     )
 
 
-def _choose_crops(choices: Choices, domains: list[Domain]) -> None:
+def _choose_crops(choices: Choices, domains: list[Profile]) -> None:
     settings = choices.config.dataset
     if settings.data_loader.fit_resize and choices.is_open("dataset.spacing"):
         return

@@ -1,18 +1,16 @@
 """Chooses each domain's channels, and how its values are scaled for the networks."""
 
-import contextlib
 import math
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.log.console import with_progress
-from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE
+from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
+from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.hounsfield import is_named_ct
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.domain import Domain, Sampled
-from cyclegan_runner.data_loader._internal import MAX_BAD_SHARE
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -20,7 +18,7 @@ CT_WINDOW = [-1024, 3071]  # All that a scanner's twelve bits hold, so that no b
 _MOST_CLASSES = 32
 
 
-def choose_values(choices: Choices, a: Domain, b: Domain) -> None:
+def choose_values(choices: Choices, a: Profile, b: Profile) -> None:
     if choices.is_open("dataset.value_range") and (maps := [each.letter for each in (a, b) if _is_label_maps(each)]):
         choices.choose("A few small whole numbers are classes", {"dataset.labels": maps})
     if choices.is_open("dataset.channels"):
@@ -45,17 +43,17 @@ def _for_both(values: list[Any]) -> Any:
     return values[0] if values[0] == values[1] else values
 
 
-def _is_8_bit_photos(domain: Domain) -> bool:
+def _is_8_bit_photos(domain: Profile) -> bool:
     return domain.is_photos and all(sample.values.dtype == np.uint8 for sample in domain.samples)
 
 
-def _is_label_maps(domain: Domain) -> bool:
+def _is_label_maps(domain: Profile) -> bool:
     samples = [sample.values for sample in domain.samples]
     are_numbers = all(each.shape[1] == 1 and np.isin(each, range(_MOST_CLASSES)).all() for each in samples)
     return are_numbers and 2 * sum(each.min() == 0 < each.max() for each in samples) > len(samples)
 
 
-def _channels_of(domain: Domain) -> int:
+def _channels_of(domain: Profile) -> int:
     counts = Counter(reader.own_channels for reader in domain.readers)
     [(commonest, count)] = counts.most_common(1)
     if domain.is_photos:  # Grey and colour convert to each other.
@@ -67,13 +65,13 @@ def _channels_of(domain: Domain) -> int:
     return commonest
 
 
-def _range_of(domain: Domain, settings: DatasetConfig) -> tuple[Any, str]:
+def _range_of(domain: Profile, settings: DatasetConfig) -> tuple[Any, str]:
     """The domain's `value_range`, and what kind of values it has."""
     samples = domain.samples
     if not samples or (_is_8_bit_photos(domain) and domain.letter not in settings.labels):
         return None, "8-bit pictures"
     if domain.letter in settings.labels:
-        return _range_of_labels(domain), "labels"
+        return _range_of_labels(domain, settings), "labels"
     # A scan without air, such as a CT of a small part, gives no sign of what it is.
     scans = [
         sample for sample in samples if sample.is_ct or sample.reader.meaning.get("modality") or sample.range.min() >= 0
@@ -137,14 +135,9 @@ def _rounded_outwards(low: float, high: float) -> list[float]:
     return [int(end) if end.is_integer() else end for end in ends]
 
 
-def _range_of_labels(domain: Domain) -> list[float] | None:
-    """Classes numbered 0, 1, 2 would all look black. Every map is read, since a rare class must not be clipped."""
-    if _fill_their_type(domain.samples) or domain.is_scenes:
+def _range_of_labels(domain: Profile, settings: DatasetConfig) -> list[float] | None:
+    """Spreads the classes over the range, since those numbered 0, 1, 2 would all look black."""
+    if _fill_their_type(domain.samples) or domain.is_scenes or not (classes := domain.classes(settings)):
         return None
-    low, high = math.inf, -math.inf
-    for file in with_progress(range(len(domain.files.names)), len(domain.files.names), "Finding classes"):
-        with contextlib.suppress(ImageError):
-            reader = domain.files.reader(file)
-            for picture in reader.with_channels(reader.own_channels).pictures():
-                low, high = min(low, picture.values.min().item()), max(high, picture.values.max().item())
+    low, high = min(map(min, classes)), max(map(max, classes))
     return [low, high] if low < high else None

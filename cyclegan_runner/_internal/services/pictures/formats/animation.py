@@ -16,11 +16,11 @@ from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, 
 
 
 class Animation(Photo):
-    axes, is_plain, is_film = "TYX", False, True
+    axes, is_plain = "TYX", False
 
     def __init__(self, path: Path, reading: Reading, image: Any) -> None:
         super().__init__(path, reading, image)
-        self.kind, self._format = f"animated {self.kind}", self.kind
+        self.label = f"animated {self.codec}"
         self.stack, self.run_length = [("frame", image.n_frames)], image.n_frames
         reading.check_size(image.height, image.width, 4 * image.n_frames)  # Pillow holds all frames to write them.
 
@@ -36,7 +36,7 @@ class Animation(Photo):
                 yield decode_pillow(image)
 
     def result_suffix(self, target: Intensity) -> str:
-        return f".{self._format.lower()}"
+        return f".{self.codec.lower()}"
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         frames, options = [Image.fromarray(target.for_display(plane)) for plane in slabs], dict[str, Any]()
@@ -44,7 +44,7 @@ class Animation(Photo):
         if any(alpha is not None for alpha in alphas):
             for frame, alpha in zip(frames, alphas, strict=True):
                 frame.putalpha(255 if alpha is None else Image.fromarray(rescaled(alpha[..., 0], "uint8")))
-            if self._format == "GIF":
+            if self.codec == "GIF":
                 options["disposal"] = 2  # Or each frame would show through the next.
         with self.path.open("rb") as file:
             image = open_any_size(file)
@@ -52,6 +52,4 @@ class Animation(Photo):
                 options["loop"] = image.info["loop"]
             durations = [frame.copy().info.get("duration", 0) for frame in ImageSequence.Iterator(image)]
         with atomically(paths[0]) as partial:
-            frames[0].save(
-                partial, self._format, save_all=True, append_images=frames[1:], duration=durations, **options
-            )
+            frames[0].save(partial, self.codec, save_all=True, append_images=frames[1:], duration=durations, **options)

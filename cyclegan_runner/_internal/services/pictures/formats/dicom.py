@@ -22,7 +22,7 @@ _SCOUT = re.compile("locali[sz]er|scout|^survey", re.IGNORECASE)  # MR scanners 
 
 
 class Dicom(Reader):
-    kind = "DICOM"
+    label = "DICOM"
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

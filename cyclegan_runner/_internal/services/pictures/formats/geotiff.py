@@ -31,7 +31,7 @@ Marked = tuple[np.ndarray, np.ndarray]  # Stored (height, width, bands), and whe
 
 
 class GeoTiff(Canvas):
-    kind, has_absolute_units = "GeoTIFF", True
+    label, has_absolute_units = "GeoTIFF", True
     crs: str  # Equal for files in the same coordinate system. Empty if the file names none.
 
     def __init__(self, path: Path, reading: Reading, tiff: Any) -> None:

@@ -26,10 +26,10 @@ class _ItkVolume(Volume):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        self._itk = need("SimpleITK", "medical", f"Reading {self.kind}")
+        self._itk = need("SimpleITK", "medical", f"Reading {self.label}")
         self._header = header = TextHeader(path)
         if not header.is_whole:
-            raise ImageError(f"is damaged: its {self.kind} header has no end")
+            raise ImageError(f"is damaged: its {self.label} header has no end")
         if header.data_file is not None:
             self.other_files = [_data_file(path, header.data_file)]
         with self._reader() as reader:
@@ -62,7 +62,7 @@ class _ItkVolume(Volume):
         try:
             yield reader
         except RuntimeError:  # ITK's message is about its own source code, and often gives an unrelated reason.
-            raise ImageError(f"is damaged or truncated, or is a kind of {self.kind} that ITK does not read") from None
+            raise ImageError(f"is damaged or truncated, or is a kind of {self.label} that ITK does not read") from None
 
     @functools.cached_property
     def _fault(self) -> str | None:
@@ -112,7 +112,7 @@ class _ItkVolume(Volume):
 
 
 class MetaImage(_ItkVolume):
-    kind, _io, _suffix = "MetaImage", "MetaImageIO", ".mha"
+    label, _io, _suffix = "MetaImage", "MetaImageIO", ".mha"
 
     @functools.cached_property
     def _fault(self) -> str | None:
@@ -123,7 +123,7 @@ class MetaImage(_ItkVolume):
 
 
 class Nrrd(_ItkVolume):
-    kind, _io, _suffix = "NRRD", "NrrdImageIO", ".nrrd"
+    label, _io, _suffix = "NRRD", "NrrdImageIO", ".nrrd"
 
     def _save(self, path: Path, voxels: np.ndarray, target: Intensity, description: str) -> None:
         """Puts back what ITK leaves out of the header."""

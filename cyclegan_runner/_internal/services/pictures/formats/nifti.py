@@ -16,7 +16,7 @@ _RGB = np.dtype([(name, "u1") for name in "RGB"])
 class Nifti(Volume):
     """A NIfTI file has up to five axes: three of space, then time, then channels."""
 
-    kind = "NIfTI"
+    label = "NIfTI"
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

@@ -9,7 +9,13 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
 from cyclegan_runner._internal.services.pictures.formats.dicom import Dicom
 from cyclegan_runner._internal.services.pictures.formats.header import Header
-from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, START_BYTES, formats_of, suffix_of
+from cyclegan_runner._internal.services.pictures.formats.table import (
+    FORMATS,
+    START_BYTES,
+    formats_of,
+    labels_of,
+    suffix_of,
+)
 from cyclegan_runner._internal.services.pictures.reader import NoImageError, Reader, Reading
 from cyclegan_runner.utils.errors import some_of
 
@@ -19,10 +25,9 @@ def open_file(path: Path, reading: Reading) -> Reader:
         reader = _reader_for(path, reading)
     if min(*reader.grid.shape, reader.plane_count, reader.channels) < 1:
         raise ImageError("is damaged: its header gives a size of zero or less")
-    if reading.slice_axis != "auto" and reader.plane_count > 1 and not reader.can_be_recut:
-        raise ImageError(
-            f"only NIfTI, MetaImage and NRRD can be cut along dataset.slice_axis: {reading.slice_axis}. Set it to auto"
-        )
+    if reading.slice_axis != "auto" and reader.plane_count > 1 and not reader.format.is_volume:
+        able = labels_of(lambda row: row.is_volume)
+        raise ImageError(f"only {able} can be cut along dataset.slice_axis: {reading.slice_axis}. Set it to auto")
     return reader
 
 
@@ -75,6 +80,7 @@ def _reader_for(path: Path, reading: Reading) -> Reader:
         # Pillow gets whatever has no known signature: it reads PNM, and rejects the rest.
         for name in formats_of(start, suffix_of(path.name)) or ["photo"]:
             if name not in reading.skip_formats and (reader := _reader_class(name).open(header, reading)):
+                reader.format = FORMATS[name]
                 return reader
     raise NoImageError("has a format that is in dataset.skip_formats")
 

@@ -40,10 +40,11 @@ class Photo(Reader):
 
     def __init__(self, path: Path, reading: Reading, image: Image.Image) -> None:
         super().__init__(path, reading)
-        self.kind, self.channels = str(image.format), Image.getmodebands(usual_mode(image))
+        self.label = self.codec = str(image.format)  # Pillow's name for it.
+        self.channels, self.is_lossy = Image.getmodebands(usual_mode(image)), self.codec in ("JPEG", "MPO")
         reading.check_size(image.height, image.width, len(image.getbands()))
         # Asking a PNG for its orientation would decode the whole picture.
-        is_turned = self.kind != "PNG" and image.getexif().get(ORIENTATION_TAG, 1) in (5, 6, 7, 8)
+        is_turned = self.codec != "PNG" and image.getexif().get(ORIENTATION_TAG, 1) in (5, 6, 7, 8)
         self.grid = Grid.plain(image.size if is_turned else image.size[::-1])
         self._dpi, self._has_alpha = image.info.get("dpi"), image.has_transparency_data
 
@@ -66,15 +67,15 @@ class Photo(Reader):
                 # JPEG can decode at a lower resolution. Ask for twice what is needed: our own filter is the better one.
                 scale = 2 * cover_factor(self.grid.shape, self.reading.must_cover)
                 image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-            if self.kind == "PPM" and image.mode == "RGB" and (deep := _deep_ppm(self.path)):
+            if self.codec == "PPM" and image.mode == "RGB" and (deep := _deep_ppm(self.path)):
                 yield deep
                 return
-            if self.kind in ("HEIF", "AVIF"):
-                yield (decode_heic if self.kind == "HEIF" else decode_avif)(file, image)
+            if self.codec in ("HEIF", "AVIF"):
+                yield (decode_heic if self.codec == "HEIF" else decode_avif)(file, image)
                 return
             decoded = decode_pillow(image)
             # Pillow drops the low byte of 16-bit colour, and misses the transparency of grey PNGs under 8 bits.
-            if self.kind == "PNG" and (header[24] == 16 or (header[25] == 0 and "transparency" in image.info)):
+            if self.codec == "PNG" and (header[24] == 16 or (header[25] == 0 and "transparency" in image.info)):
                 import imagecodecs
 
                 file.seek(0)
@@ -87,7 +88,7 @@ class Photo(Reader):
     def result_suffix(self, target: Intensity) -> str:
         """The file's own, as it is typed, if that names its format and can hold the result."""
         own = suffix_of(self.path.name)
-        if format_of(own) == self.kind.replace("MPO", "JPEG") and can_hold(own, target):
+        if format_of(own) == self.codec.replace("MPO", "JPEG") and can_hold(own, target):
             return self.path.suffix
         return ".png" if can_hold(".png", target) else ".tif"
 

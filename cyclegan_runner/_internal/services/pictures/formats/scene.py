@@ -35,7 +35,7 @@ class Scene(Canvas):
         self.has_data_channels = tiff_access.has_data_channels(page, self.channels)
         self._is_colour = tiff_access.is_colour(page) and not self.has_data_channels
         self.meaning = meaning_of(tiff, self.channels)
-        self.kind = "pyramidal TIFF" if len(self.levels) > 1 else "tiled TIFF"
+        self.label = "pyramidal TIFF" if len(self.levels) > 1 else "tiled TIFF"
 
     @classmethod
     def open(cls, header: Header, reading: Reading) -> Reader | None:

@@ -23,7 +23,7 @@ from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, 
 
 
 class Slide(Canvas):
-    kind, channels, is_slide = "slide", 3, True
+    label, channels, is_slide = "slide", 3, True
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

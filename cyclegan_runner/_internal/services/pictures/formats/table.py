@@ -2,11 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 START_BYTES = 512  # What a signature is matched against.
-# Files with these extensions are taken to hold one picture each, without being opened.
-STILL_SUFFIXES = frozenset(".png .jpg .jpeg .jpe .jfif .bmp .ppm .pgm .pbm .pnm".split())
 # The formats that a photo can be written in, by their names in `translate --format`.
 PHOTO_SUFFIXES = {name: f".{name}" for name in "png jpg webp avif heic tif bmp".split()}
 PHOTO_SUFFIXES |= {"jpeg": ".jpg", "tiff": ".tif"}
@@ -14,36 +13,84 @@ _TIFF = rb"II[*+]\0|MM\0[*+]"
 
 
 class Format(NamedTuple):
-    reader: str  # `module:Class`, in this package.
-    label: str  # For the message that lists the formats. Empty if another row's label covers this one.
-    suffixes: str
-    signature: bytes | None  # A regular expression for the file's first bytes. If there is none, the extension decides.
+    """What holds for every file of one format. What differs from file to file is in its `Reader`."""
 
+    reader: str
+    """`module:Class`, in this package."""
+    label: str
+    """For the message that lists the formats. Empty if another row's label covers this one."""
+    suffixes: str
+    signature: bytes | None = None
+    """A regular expression for the file's first bytes. If there is none, the extension decides."""
+    still_suffixes: str = ""
+    """Those of its extensions whose files are taken to hold one picture each, without being opened."""
+    is_photo: bool = False
+    """Its files are usually pictures made for the eye, and not measurements."""
+    is_video: bool = False
+    """Its planes are frames in time."""
+    is_volume: bool = False
+    """One file holds a grid of voxels, which follows `Reading.slice_axis`. Training leaves out its empty slices."""
+    is_medical: bool = False
+    """A run on such files is private."""
+    names_patient: bool = False
+    """A result keeps the patient's details from its input's header."""
+    has_text_header: bool = False
+    """It starts with text, which may name another file that holds the voxels."""
+    can_be_uploaded: bool = True
+    """The page of `serve` takes it."""
+
+
+_STILLS = ".png .jpg .jpeg .jpe .jfif .bmp .ppm .pgm .pbm .pnm"
 
 # A file goes to the first row whose signature matches and whose reader accepts it.
 FORMATS = {
     # DICOM is first, since the 128 bytes before its signature may be a TIFF's header. Some files lack those bytes.
-    "dicom": Format("dicom:Dicom", "DICOM", ".dcm", rb".{128}DICM|\x08\0[\0\x05\x08]\0"),
-    "nifti": Format("nifti:Nifti", "NIfTI", ".nii .nii.gz", None),
-    "metaimage": Format("itk:MetaImage", "MetaImage", ".mha .mhd", None),
-    "nrrd": Format("itk:Nrrd", "NRRD", ".nrrd .nhdr", None),
-    "slide": Format("slide:Slide", "slides", ".svs .ndpi .scn .bif", _TIFF),
+    "dicom": Format(
+        "dicom:Dicom", "DICOM", ".dcm", rb".{128}DICM|\x08\0[\0\x05\x08]\0", is_medical=True, names_patient=True
+    ),
+    "nifti": Format("nifti:Nifti", "NIfTI", ".nii .nii.gz", is_volume=True, is_medical=True),
+    "metaimage": Format(
+        "itk:MetaImage", "MetaImage", ".mha .mhd", is_volume=True, is_medical=True, has_text_header=True
+    ),
+    "nrrd": Format("itk:Nrrd", "NRRD", ".nrrd .nhdr", is_volume=True, is_medical=True, has_text_header=True),
+    "slide": Format("slide:Slide", "slides", ".svs .ndpi .scn .bif", _TIFF, is_medical=True, can_be_uploaded=False),
     "scene": Format("scene:Scene", "", "", _TIFF),
-    "tiff": Format("tiff:Tiff", "TIFF", ".tif .tiff", _TIFF),
-    "animation": Format("animation:Animation", "", "", rb"\x89PNG|GIF8|.{8}WEBP"),
+    "tiff": Format("tiff:Tiff", "TIFF", ".tif .tiff", _TIFF, is_photo=True),
+    "animation": Format("animation:Animation", "", "", rb"\x89PNG|GIF8|.{8}WEBP", is_video=True),
     "photo": Format(
         "photo:Photo",
         "PNG, JPEG, BMP, WebP, GIF, PNM",
-        " ".join([*STILL_SUFFIXES, ".webp", ".gif"]),
+        f"{_STILLS} .webp .gif",
         rb"\x89PNG|\xff\xd8\xff|GIF8|.{8}WEBP|BM.{4}\0{4}",
+        still_suffixes=_STILLS,
+        is_photo=True,
     ),
-    "avif": Format("photo:Photo", "AVIF", ".avif", rb".{4}ftyp.{0,21}avi"),
-    "heic": Format("photo:Photo", "HEIC", ".heic .heif", rb".{4}ftyp(hei|hev|mif|msf)"),
-    "video": Format("video:Video", "video", ".mp4 .m4v .mov .mkv .webm .avi", None),
+    "avif": Format("photo:Photo", "AVIF", ".avif", rb".{4}ftyp.{0,21}avi", is_photo=True),
+    "heic": Format("photo:Photo", "HEIC", ".heic .heif", rb".{4}ftyp(hei|hev|mif|msf)", is_photo=True),
+    "video": Format("video:Video", "video", ".mp4 .m4v .mov .mkv .webm .avi", is_video=True, can_be_uploaded=False),
 }
-SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.suffixes.split())
 _SIGNATURES = {name: re.compile(row.signature, re.DOTALL) for name, row in FORMATS.items() if row.signature}
-FORMAT_LABELS = ", ".join(row.label for row in FORMATS.values() if row.label)
+
+
+def suffixes_of(is_wanted: Callable[[Format], bool]) -> frozenset[str]:
+    """Returns the extensions of the formats that pass the test."""
+    return frozenset(suffix for row in FORMATS.values() if is_wanted(row) for suffix in row.suffixes.split())
+
+
+def labels_of(is_wanted: Callable[[Format], bool]) -> str:
+    """Lists the formats that pass the test, for a message."""
+    return ", ".join(row.label for row in FORMATS.values() if row.label and is_wanted(row))
+
+
+SUFFIXES, FORMAT_LABELS = suffixes_of(bool), labels_of(bool)
+STILL_SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.still_suffixes.split())
+_DOUBLE_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix.count(".") > 1)
+
+# Formats that have no row. A warning names such files, and a name may be a patient's, so privacy must know them too.
+UNREAD_SUFFIXES = frozenset(".svg .eps .xpm .jxl .jp2 .exr .hdr .psd .fits".split())
+_UNREAD_MEDICAL = ".dicom .ima .img .mgh .mgz .mnc .rec .mrxs .vms .vmu .isyntax .qptiff"
+MEDICAL_SUFFIXES = suffixes_of(lambda row: row.is_medical) | set(_UNREAD_MEDICAL.split())
+RAW_SUFFIXES = (".cr2", ".nef", ".arw", ".dng")  # Camera raw. It looks like TIFF, but would read as a thumbnail.
 
 
 def formats_of(start: bytes, suffix: str = "") -> list[str]:
@@ -58,7 +105,11 @@ def has_suffix(format_name: str, suffix: str) -> bool:
 
 def split_suffix(name: str) -> tuple[str, str]:
     """As `os.path.splitext`, but `.nii.gz` is one suffix."""
-    return (name[:-7], name[-7:]) if name.lower().endswith(".nii.gz") else os.path.splitext(name)
+    stem, suffix = os.path.splitext(name)
+    if not name.lower().endswith(_DOUBLE_SUFFIXES):
+        return stem, suffix
+    stem, dot, inner = stem.rpartition(".")
+    return stem, dot + inner + suffix
 
 
 def suffix_of(name: str) -> str:

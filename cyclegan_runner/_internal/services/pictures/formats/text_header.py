@@ -4,16 +4,17 @@ import os
 import re
 from pathlib import Path
 
-from cyclegan_runner._internal.services.pictures.formats.table import has_suffix, suffix_of
+from cyclegan_runner._internal.services.pictures.formats.table import has_suffix, suffix_of, suffixes_of
 
 META_DATA_FILE = b"ElementDataFile"  # The last field of a MetaImage header.
+_SUFFIXES = suffixes_of(lambda row: row.has_text_header)
 _MOST_BYTES = 2**22
 _META_END = re.compile(META_DATA_FILE + rb"[ \t]*=[ \t]*[^\s=:][^\n]*\n?")
 _NRRD_END = re.compile(rb"\n\r?\n")
 
 
 def has_text_header(name: str) -> bool:
-    return has_suffix("metaimage", suffix_of(name)) or has_suffix("nrrd", suffix_of(name))
+    return suffix_of(name) in _SUFFIXES
 
 
 class TextHeader:

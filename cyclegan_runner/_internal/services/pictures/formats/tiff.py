@@ -32,7 +32,9 @@ class Tiff(Reader):
     def __init__(self, path: Path, reading: Reading, tiff: Any) -> None:
         super().__init__(path, reading)
         series, page = tiff.series[0], tiff.series[0].keyframe
-        self.kind = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else "TIFF"
+        self._is_ome, self._is_imagej = tiff.is_ome, tiff.is_imagej and not tiff.is_ome
+        self.is_microscopy = self._is_ome or self._is_imagej
+        self.label = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else "TIFF"
         self._stored_shape = page.imagelength, page.imagewidth
         if has_images := _has_several_ome_images(tiff):
             self._twins = _ome_images(tiff, reading)
@@ -92,7 +94,7 @@ class Tiff(Reader):
         for number in numbers:
             place = np.unravel_index(number, [self._shape[position] for position in self._cut] or [1])
             index: dict[int, Any] = dict(zip(self._cut, map(int, place), strict=False))
-            if self.plane_count > 1 and (len(self._twins) == 1 or self.kind == "OME-TIFF"):
+            if self.plane_count > 1 and (len(self._twins) == 1 or self._is_ome):
                 image = self._twins[index.pop(0, 0)]
                 decoded = tiff_access.read_part(self, {axis - 1: item for axis, item in index.items()}, image=image)
             else:
@@ -122,7 +124,7 @@ class Tiff(Reader):
         return ".tif"
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
-        is_imagej, is_ome = self.kind == "ImageJ TIFF", self.kind == "OME-TIFF"
+        is_imagej, is_ome = self._is_imagej, self._is_ome
         is_rgb = target.is_colour(self._is_colour)
         if is_imagej or is_ome:
             is_rgb = is_rgb and "C" not in self.axes and (is_ome or (target.channels, target.dtype) == (3, "uint8"))

@@ -38,7 +38,7 @@ _ORIENTATIONS: dict[tuple[int, ...], int] = {
 
 
 class Video(Reader):
-    kind, axes, channels, run_length, is_film = "video", "TYX", 3, 256, True
+    label, axes, channels, run_length = "video", "TYX", 3, 256
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

@@ -30,12 +30,11 @@ class Volume(Reader):
     A voxel that is not finite is no-data. It is read as the volume's lowest value, and is NaN in a result.
     """
 
-    skips_empty = can_be_recut = True
     _is_float: bool  # As stored.
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        self._nibabel = need("nibabel", "medical", f"Reading {self.kind}")
+        self._nibabel = need("nibabel", "medical", f"Reading {self.label}")
 
     @abstractmethod
     def _load(self, box: Box) -> np.ndarray: ...

@@ -1,0 +1,31 @@
+"""The keys, defaults and recipe of pix2pix. Its losses are in `models/pix2pix.py`."""
+
+from cyclegan_runner._internal.ground.keys import Amount
+from cyclegan_runner._internal.ground.methods.method import Method, MethodKeys
+from cyclegan_runner._internal.ground.methods.networks import unet_halvings
+from cyclegan_runner._internal.ground.methods.recipe import Keys, Situation, gan_recipe, patchgan_layers
+
+
+class Pix2PixKeys(MethodKeys):
+    l1_weight: Amount = 100
+    """Weight of the L1 loss."""
+
+
+def _recipe(situation: Situation) -> Keys:
+    scale = situation.width**2
+    generator = {"filters": 16 * scale, "lr": 0.0008 / scale, "dropout": False}
+    if situation.width == 1:
+        generator["blocks"] = max(2, unet_halvings(situation.config.dataset.crop) - 2)
+    return gan_recipe(situation, generator, {"filters": 16 * scale, "layers": patchgan_layers(situation)}, batch=4)
+
+
+BUILT_IN = {
+    "pix2pix": Method(
+        "models.pix2pix:Pix2Pix",
+        defaults={"model.gan_loss": "cross_entropy", "model.generator.model": "unet", "model.generator.dropout": True},
+        keys=Pix2PixKeys.dotted(),
+        recipe=_recipe,
+        needs_pairs=True,
+        takes_slabs=True,
+    )
+}

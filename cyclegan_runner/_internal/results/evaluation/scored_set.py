@@ -1,0 +1,199 @@
+"""Finds what a saved model is scored on: its run's held-out cases, or another data set, read as its card says."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.defaults import resolve
+from cyclegan_runner._internal.ground.config.files import layer
+from cyclegan_runner._internal.ground.config.plugins import is_plugin
+from cyclegan_runner._internal.ground.config.request import ONE_DEVICE
+from cyclegan_runner._internal.ground.config.tree import Tree
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.methods.table import built_in_method
+from cyclegan_runner._internal.services.dataset.crops import intensity_of
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.held_out import crops_of
+from cyclegan_runner._internal.services.dataset.items import Items
+from cyclegan_runner._internal.services.dataset.layout import find_folder, locate
+from cyclegan_runner._internal.services.dataset.of_run import settings_of_run, split_record_of
+from cyclegan_runner._internal.services.dataset.overlap import Overlap
+from cyclegan_runner._internal.services.dataset.splits import Split
+from cyclegan_runner._internal.services.runs.find_model import Source
+from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner._internal.training.plugins.registry import make_loader
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.layout import find_domains, refuse_single_images
+from cyclegan_runner.base.base_data_loader import Columns
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import Config, DatasetConfig
+
+# They describe the run's own folders, and say nothing about another data set.
+_OF_THE_OWN_DATA = [f"dataset.{key}" for key in "test_fraction val_fraction splits_may_overlap pairs_a pairs_b".split()]
+
+
+class ScoredSet:
+    """Works out the config and the held-out data for a model. It reads no pixels until `columns` is called.
+
+    Args:
+        model: Where the model is stored.
+        direction: Which of its generators' cards to go by.
+        asked: What the user has set. It comes before the card, and that before the run's config.
+        origin: What messages call those settings.
+        overrides: The part of them that is from the command line.
+    """
+
+    def __init__(self, model: Source, direction: str, asked: Tree, origin: str, overrides: Tree | None = None) -> None:
+        self._model, self._card = model, Card.parse(model.card_document(direction))
+        stored, self._record = settings_of_run(model), split_record_of(model)
+        own_settings = tree.merge({"exp": {"name": "evaluate"}}, stored, tree.nested(ONE_DEVICE))
+        own = resolve(own_settings, str(model))
+        if not is_plugin(own.dataset.data_loader.type):
+            own_settings = tree.merge(own_settings, tree.nested(self._card.reading_keys()))
+        self._own = Dataset(resolve(own_settings, str(model)).dataset)
+        self.config = resolve(layer(own_settings, asked), origin, overrides)
+        self.dataset = self._own.with_settings(self.config.dataset)
+        is_same_place = (
+            bool(stored)
+            and self.dataset.folders == self._own.folders
+            and self.config.dataset.match == own.dataset.match
+        )
+        self.is_own = is_same_place or (
+            bool(stored) and _training_files(self.dataset) == _training_files(self._own) != []
+        )
+        if not (self.is_own or is_plugin(self.config.dataset.data_loader.type)):
+            self._take_other_data(own_settings, asked, origin)
+        self.paired = self.dataset.paired
+
+    def columns(self, connect: Callable[[], object], splits: Sequence[str] = ("test", "val")) -> tuple[str, Columns]:
+        """Returns the first of the splits that has images, and their crops. `connect` is for a plugin's loader."""
+        if is_plugin(self.config.dataset.data_loader.type):
+            loader = make_loader(self.config, connect)
+            self.paired = loader.paired
+            if self._record is not None and self.is_own:
+                loader.keep_split(self._record)
+            found = ((split, loader.held_out(split)) for split in splits)
+        else:
+            found = ((split, self._crops(self._cases(split))) for split in splits)
+        return next(((split, columns) for split, columns in found if columns), (splits[0], {}))
+
+    def _take_other_data(self, own_settings: Tree, asked: Tree, origin: str) -> None:
+        """Keeps the model's way of reading, and finds out how the other set is laid out."""
+        base = tree.merge(tree.without(own_settings, *_OF_THE_OWN_DATA), tree.nested(self._card.layout_keys()))
+        regions = tree.get(base, "dataset.regions")
+        if regions and "{case}" not in regions and tree.get(asked, "dataset.regions", ...) is ...:
+            log.warning("%s has the regions of the run's own cases, and is not used. Set dataset.regions.", regions)
+            base = tree.without(base, "dataset.regions")
+        if tree.get(asked, "dataset.match") is None and not self._has_matches(resolve(layer(base, asked), origin)):
+            base = tree.without(base, "dataset.match")
+        config = resolve(layer(base, asked), origin)
+        # As under `auto`, names may tell the domains apart. Whether they are pairs is the model's to say.
+        settled = {"exp.auto": True, "dataset.data_loader.type": config.dataset.data_loader.type}
+        settings = tree.merge(layer(base, asked), tree.nested(settled))
+        choices = Choices(settings, config.with_keys(settled), self.dataset, built_in_method(config.model.structure))
+        find_domains(choices, _first_split(config.dataset))
+        self.config, self.dataset = choices.config, choices.dataset
+        refuse_single_images(self.dataset, _first_split(self.config.dataset))
+
+    def _has_matches(self, config: Config) -> bool:
+        """Whether the config's patterns fit any file."""
+        location = locate(config.dataset, _first_split(config.dataset), "a")
+        patterns = location and location.patterns
+        return bool(
+            location and patterns and any(map(patterns.hit, self.dataset.listing.contents(location.folder).images))
+        )
+
+    def _cases(self, split: str) -> Split:
+        dataset = self.dataset
+        if self.is_own:
+            return (
+                dataset.cases(split) if split == "test" and dataset.has(split) else self._as_in_the_run(dataset, split)
+            )
+        if split != "test":
+            return {}
+        if dataset.has("test"):
+            cases, where = dataset.cases("test"), "its test images"
+        elif self._is_the_own_data_moved():
+            log.info("This folder has the names that the run held out, so it is taken for the run's data.")
+            self.is_own = True
+            return self._cases(split)
+        elif dataset.settings.test_fraction:
+            cases, where = dataset.splits.test, "dataset.test_fraction of it"
+        elif dataset.has("val"):
+            cases, where = dataset.cases("val"), "its validation images"
+        else:
+            cases, where = dataset.cases("train"), "all of it"
+        log.info("This is another data set than the run's. Scoring %s.", where)
+        return self._without_those_trained_on(cases)
+
+    def _as_in_the_run(self, dataset: Dataset, split: str) -> Split:
+        """Holds out what the run did. Choosing again could pick cases that it has trained on."""
+        splits = dataset.splits
+        if self._record is not None:
+            splits.hold_out(self._record)
+        if gone := splits.count_missing(split):
+            raise UsageError(
+                f"{gone} of the cases that the run held out for `{split}` are no longer in its data under their names, "
+                "and the others' scores would be another set's. Restore them, or give a test folder with "
+                "dataset.test_a and dataset.test_b."
+            )
+        found: Split = getattr(splits, split)
+        return found
+
+    def _is_the_own_data_moved(self) -> bool:
+        if not self._record or not any(self._record.values()) or _training_files(self._own):
+            return False
+        splits = self.dataset.with_settings(self.dataset.settings.with_keys({"test_fraction": 0})).splits
+        splits.hold_out(self._record)
+        return not splits.count_missing("test") and not splits.count_missing("val")
+
+    def _without_those_trained_on(self, split: Split) -> Split:
+        """Leaves out the files, series and patients that are in the run's own training data, if that is still there."""
+        if self.dataset.settings.splits_may_overlap or not _training_files(self._own):
+            return split
+        known = [cases for name in ("train", "val") for cases in self._known_to_the_run(name).values()]
+        overlap, kept = Overlap([*known, *split.values()]), {}
+        for key, cases in split.items():
+            seen = overlap.find(cases, known)
+            if len(seen) == len(cases):
+                raise UsageError(
+                    f"the run has trained on every file in {cases.folders}, so their scores would flatter it. "
+                    "To score them anyway, set dataset.splits_may_overlap=true."
+                )
+            if seen:
+                log.warning(
+                    "%d file(s) are left out, since the run knows them: %s.", len(seen), some_of(seen.values(), 2)
+                )
+            kept[key] = cases.subset([number for number in range(len(cases)) if number not in seen])
+        return kept
+
+    def _known_to_the_run(self, split: str) -> Split:
+        if self._record is not None:
+            self._own.splits.hold_out(self._record)
+        found: Split = getattr(self._own.splits, split)
+        return found
+
+    def _crops(self, split: Split) -> Columns:
+        settings, trained = self.dataset.settings, self._card.intensities()
+        intensities = {
+            domain: replace(intensity_of(settings, domain), classes=each.classes, open_ended=each.open_ended)
+            for domain, each in trained.items()
+        }
+        return crops_of([Items(cases, self.dataset.cache) for cases in split.values()], intensities)
+
+
+def _training_files(dataset: Dataset) -> list[object]:
+    """Returns where the training files are, to tell two data sets apart. It is empty if they are not there."""
+    with contextlib.suppress(UsageError):
+        if folder := dataset.pairs_folder("train"):
+            return [folder.resolve()]
+        locations = (locate(dataset.settings, "train", domain) for domain in "ab")
+        return [(location.folder.resolve(), location.patterns) for location in locations if location]
+    return []
+
+
+def _first_split(settings: DatasetConfig) -> str:
+    """Returns the split of another data set that is scored: the test images, if it has any folder for them."""
+    splits = (split for split in ("test", "val") if find_folder(settings, split) or find_folder(settings, split, "a"))
+    return next(splits, "train")

@@ -1,0 +1,257 @@
+"""Takes pictures of any size to a generator's scale and range, through it, and back. It serves `ImageTranslator`."""
+
+import functools
+import itertools
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from cyclegan_runner._internal.ground.ahead import one_ahead
+from cyclegan_runner._internal.ground.log.console import with_progress
+from cyclegan_runner._internal.results.inference.compiled import (
+    MAX_BATCH,
+    Compiled,
+    Images,
+    by_shape,
+    in_batches,
+    wants_xla,
+)
+from cyclegan_runner._internal.results.inference.geometry import Geometry
+from cyclegan_runner._internal.results.inference.passes import Run, averaged_over_flips
+from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.steady import Steadier
+from cyclegan_runner._internal.results.inference.tiling import Tiler
+from cyclegan_runner._internal.results.inference.windows import SlidingWindows
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, Detailer
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
+from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Slabs
+from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
+from cyclegan_runner._internal.services.pictures.tiles import padded, tiles
+from cyclegan_runner._internal.services.pictures.view import network_input
+from cyclegan_runner._internal.services.rewrites import fast
+from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
+from cyclegan_runner._internal.services.rewrites.precision import in_half_precision
+from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
+from cyclegan_runner.utils.errors import UsageError
+
+Scale = Literal["full", "trained", "native"]
+_DEFAULT_TILE = 512
+_MAX_UNTILED_PIXELS = 1200 * 1000
+_MAX_BLOCK = 2048  # The most that a tile's side spans in the file, whose pixels may be far finer than the network's.
+_MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormous.
+_MAX_ENLARGEMENT = 16
+_NEEDS_VOLUMES = "is no volume, and this model looks at several slices at once. Give it a volume's file"
+_BAND_PIXELS = 2**20  # A large result is enlarged in bands, to bound the memory.
+# Fast kernels and XLA compile for one size, which pays once enough pixels of that size have been translated.
+_FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
+
+
+def takes_any_size(saved: Saved) -> bool:
+    """Whether an `Engine` can run the network: it maps one image, or one slab, of any height and width to another."""
+    axes = 5 if saved.card.view.depth else 4
+    return all(
+        isinstance(shape, tuple) and len(shape) == axes and shape[-3:-1] == (None, None) for shape in _shapes_of(saved)
+    )
+
+
+def _shapes_of(saved: Saved) -> list[Any]:
+    return [getattr(saved.network, name, None) for name in ("input_shape", "output_shape")]
+
+
+class Engine:
+    """Several threads may call it."""
+
+    makes_maps = False
+
+    def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
+        """With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels."""
+        network, shapes = saved.network, _shapes_of(saved)
+        if not takes_any_size(saved):
+            raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
+        self.card = card = saved.card.completed_by(network)
+        self.source, self.target, self.keeps_detail = card.source, card.target, card.keeps_detail
+        self._view = view = saved.card.view
+        self._geometry = Geometry.of(network)
+        xla = wants_xla()
+        rules = [in_half_precision("float16")] if half else [] if xla else fast.RULES
+        self._any_size = Compiled(
+            Rewritten(network, rules), False, [tf.TensorSpec((1, None, None, self.source.channels))]
+        )
+        self._one_size = Compiled(Rewritten(network, rules), xla)
+        self._tiler = Tiler(network, self._geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
+        self.batch_size = MAX_BATCH if xla and takes_any_batch(network, training=False) else 1
+        """How many pictures can go through the network together."""
+        self._windows = None
+        if view.depth and view.patch:
+            is_batched = takes_any_batch(network, training=False)
+            self._windows = SlidingWindows(network, self._passes(self._one_size), (view.depth, *view.patch), is_batched)
+        self._half, self._most_fast_sizes = half, 0 if repeatable else _MAX_FAST_SIZES
+        self._pixels_by_size: Counter[Shape] = Counter()
+        self._fast_sizes: set[Shape] = set()
+        self._lock = threading.Lock()
+
+    def refuse_tiles_if_unsuited(self) -> None:
+        if self._windows:
+            raise UsageError("a 2.5-D or 3-D model always works in windows of its patch's size. Leave the tile out.")
+        self._tiler.refuse_if_unsuited()
+
+    def grid_for(self, source: Readable, scale: Scale = "trained") -> Grid:
+        """The source in the network's pixels. At the trained scale, things are as large as they were in training."""
+        if scale == "native":
+            return source.grid
+        limit = max(1, (_MAX_ENLARGED_PIXELS / math.prod(source.grid.shape[-2:])) ** 0.5)
+        limit = _MAX_ENLARGEMENT if self._view.spacing_for(source.grid) else limit
+        return self._view.grid_for(source, most=limit)
+
+    def __call__(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
+        """Each picture's result, of the same height and width, in the target domain's pixel type."""
+        return [finish() for finish in self._begun(pictures, scale, tile)]
+
+    def _begun(
+        self, pictures: Sequence[Picture], scale: Scale, tile: int | None, steadier: Steadier | None = None
+    ) -> list[Callable[[], np.ndarray]]:
+        """Runs the network, and leaves bringing each result to its full size to the caller, or to another thread.
+
+        A `steadier` is for a video's frames. Frames that are translated in tiles do without it.
+        """
+        if self._windows:
+            raise ImageError(_NEEDS_VOLUMES)
+        grids = [self.grid_for(picture, scale) for picture in pictures]
+        if tile or any(math.prod(grid.shape) > _MAX_UNTILED_PIXELS for grid in grids):
+            if len(pictures) > 1:
+                return [self._begun([picture], scale, tile)[0] for picture in pictures]
+            return [functools.partial(self._tiled, pictures[0], grids[0], scale, tile or _DEFAULT_TILE)]
+        inputs = [
+            network_input(picture, grid.shape, Region.of(padded(grid.shape, self._geometry.multiple)), self.source)
+            for picture, grid in zip(pictures, grids, strict=True)
+        ]
+        passes = list(zip(inputs, by_shape(self._run, inputs), strict=True))
+        passes = list(itertools.starmap(steadier, passes)) if steadier else passes
+        return [
+            functools.partial(self._from_network, *each, grid, picture.grid, self._detailed(picture, grid, scale))
+            for each, grid, picture in zip(passes, grids, pictures, strict=True)
+        ]
+
+    def _tiled(self, picture: Picture, grid: Grid, scale: Scale, tile: int) -> np.ndarray:
+        with self._lock:  # One large picture at a time, to bound the memory.
+            return np.concatenate(list(self._in_tiles(picture, grid, scale, tile)))
+
+    def slabs(self, reader: Reader, scale: Scale, tile: int | None, quiet: bool = False) -> Slabs:
+        """A whole file's result, part by part, as `Reader.write` takes it. `quiet` shows no progress."""
+        grid = self.grid_for(reader, scale)
+        if tile and self._windows:
+            self.refuse_tiles_if_unsuited()
+        is_large = max(map(math.prod, (grid.shape, reader.grid.shape))) > _MAX_UNTILED_PIXELS
+        if reader.is_scene and (tile or is_large) and not self._windows:
+            return self._in_tiles(reader, grid, scale, tile or _DEFAULT_TILE)
+        planes = self._in_windows(reader, scale) if self._windows else self._plane_by_plane(reader, scale, tile)
+        return planes if quiet else with_progress(planes, reader.plane_count, reader.path.name)
+
+    def _passes(self, run: Run) -> Run:
+        """What makes an output of a batch, given what runs the network once."""
+        return averaged_over_flips(run) if self.card.averages_flips else run
+
+    def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
+        """For a video, four threads work at once: on decoding, the network, the full size and, the caller, writing."""
+        ahead = one_ahead if reader.format.is_video else iter
+        pictures, steadier = (
+            ahead(reader.pictures()),
+            Steadier() if reader.format.is_video and not self.makes_maps else None,
+        )
+        batches = iter(lambda: list(itertools.islice(pictures, self.batch_size)), [])
+        begun = (finish for batch in batches for finish in self._begun(batch, scale, tile, steadier))
+        return ahead(finish() for finish in ahead(begun))
+
+    def _in_windows(self, reader: Reader, scale: Scale) -> Slabs:
+        if len(reader.grid.shape) < 3:
+            raise ImageError(_NEEDS_VOLUMES)
+        assert self._windows
+        assert self._view.patch
+        own = reader.grid.slice(0)
+        plane = own.resized(self.grid_for(reader, scale).shape[1:])
+        region = Region.of(np.maximum(plane.shape, self._view.patch).tolist())
+        span = self._view.depth if scale == "native" else self._view.slices_in(reader.grid)
+        waiting, due = {}, 0  # A file may interleave its time points, and is written in its own order.
+        for numbers in reader.plane_numbers.tolist():
+            pictures = reader.pictures(numbers)
+            slices = (network_input(each, plane.shape, region, self.source) for each in pictures)
+            for number, output in zip(numbers, self._windows(slices, len(numbers), span), strict=True):
+                waiting[number] = self._from_network(output, output, plane, own, None)
+                while due in waiting:
+                    yield waiting.pop(due)
+                    due += 1
+
+    def _detailed(self, source: Readable, grid: Grid, scale: Scale) -> Readable | None:
+        """The source, if it has detail that the network does not see, and that the result should have."""
+        return source if scale == "full" and self.keeps_detail and grid.shape[-1] < source.grid.shape[-1] else None
+
+    def _in_tiles(self, source: Readable, grid: Grid, scale: Scale, tile: int) -> Iterator[np.ndarray]:
+        """Yields the result as bands of rows. `grid` is the source in the network's pixels."""
+        own, intensity, is_file = source.grid, self.source.fitted_to(source), isinstance(source, Reader)
+        detailed = self._detailed(source, grid, scale)
+        if not isinstance(source, Reader):
+            source = source.clipped(intensity).read(grid, nearest=intensity.is_labels)
+        read = functools.partial(network_input, source, grid.shape, intensity=intensity)
+
+        def is_foreground(region: Region) -> bool:
+            """Training skips a slide's background and a map's no-data, so instance norm's statistics skip them too."""
+            return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
+
+        statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground)
+        run = self._passes(functools.partial(self._tiler.apply, statistics=statistics))
+        factor = max(np.divide(grid.shape, own.shape))
+        # Resampling a tile back to the file looks beyond the kept part, whose edge is rounded by up to a pixel too.
+        rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
+        side = min(tile, math.ceil(_MAX_BLOCK * factor)) if is_file else tile
+        todo, band = list(tiles(grid, self._geometry.reach + rim, self._geometry.multiple, side)), []
+        for window, kept in with_progress(todo, len(todo), source.path.name) if isinstance(source, Reader) else todo:
+            start, stop = ((np.multiply(edge, own.shape) // grid.shape).tolist() for edge in (kept.start, kept.stop))
+            if min((block := Region(start, stop)).shape):  # An enlarged file's tile may hold none of its pixels.
+                image, seen = read(window), grid.part(window.within(grid.shape))
+                [output] = run(image[None])
+                band.append(self._from_network(image, output, seen, own.part(block), detailed))
+            if band and kept.stop[1] == grid.shape[1]:
+                rows, band = np.concatenate(band, axis=1), []
+                yield rows
+
+    def _from_network(
+        self, image: np.ndarray, output: np.ndarray, seen: Grid, wanted: Grid, detailed: Readable | None
+    ) -> np.ndarray:
+        """The target domain's pixels on the grid `wanted`, with the detail of `detailed`.
+
+        The network has made `output` of `image`. Both lie on the grid `seen`, plus padding.
+        """
+        if not np.isfinite(output).all():
+            raise ValueError("the model's output is not finite" + (". Try it without --half" if self._half else ""))
+        image, output = (each[Region.of(seen.shape).slices] for each in (image, output))
+        detailer = Detailer(image, output) if detailed else None
+        result, (height, width) = np.empty((*wanted.shape, self.target.channels), self.target.dtype), wanted.shape
+        for top in range(0, height, rows := max(64, _BAND_PIXELS // width)):
+            band = wanted.part(Region.of((min(rows, height - top), width), (top, 0)))
+            region, written = seen.region_of(band), result[top : top + rows]
+            if detailer and detailed:
+                for strip, values in detailer.strips(region, self.source.to_network(detailed.read(band).values)):
+                    written[strip] = self.target.from_network(values)
+            else:
+                written[:] = self.target.from_network(resample(output, region, band.shape, self.target.is_labels))
+        return result
+
+    def _run(self, alike: Images) -> list[np.ndarray]:
+        """Runs the network on inputs of one shape."""
+        size = alike[0].shape[:2]
+        with self._lock:
+            self._pixels_by_size[size] += math.prod(size) * len(alike)
+            if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < self._most_fast_sizes:
+                self._fast_sizes.add(size)
+            network = self._one_size if size in self._fast_sizes else self._any_size
+            is_batched = network is self._one_size and self.batch_size > 1
+            run = functools.partial(in_batches, self._passes(network), alike, is_batched)
+            if math.prod(size) > _MAX_UNTILED_PIXELS / 4:  # Large images run under the lock, one at a time, for memory.
+                return run()
+        return run()

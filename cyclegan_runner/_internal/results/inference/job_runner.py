@@ -1,0 +1,93 @@
+"""Reads, translates and writes files. A bad file is reported, and stops no other."""
+
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.results.inference.engine import Scale
+from cyclegan_runner._internal.results.inference.jobs import Job
+from cyclegan_runner._internal.results.inference.outputs import OutputFolder
+from cyclegan_runner._internal.results.inference.translator import ImageTranslator
+from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
+from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
+from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.pictures.reader import Picture
+
+_THREADS = 3  # One small image does not keep the cores busy, and reading and writing take time too.
+_MAX_HELD_BYTES = 2**26  # How much one thread holds while it fills a batch.
+_FAULTS = (ImageError, OSError, ValueError, MemoryError)
+
+
+class JobRunner:
+    def __init__(self, chain: list[ImageTranslator], scale: Scale, tile: int | None, out: OutputFolder) -> None:
+        """Each translator in `chain` translates the result of the one before, or maps the input. All is written."""
+        self._chain, self._scale, self._tile, self._out = chain, scale, tile, out
+
+    def pictures(self, jobs: list[Job]) -> Generator[bool, None, None]:
+        """Translates single pictures, several at a time. Yields a success or a failure for each job, in any order."""
+        size = self._chain[0].batch_size
+        threads = ThreadPoolExecutor(_THREADS)
+        try:
+            for results in threads.map(self._some, (jobs[first : first + size] for first in range(0, len(jobs), size))):
+                yield from results
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def in_parts(self, job: Job) -> bool:
+        """Translates a volume, video, scene or slide, and writes each part as it is made."""
+        try:
+            reader = job.opened()
+            if isinstance(reader, Canvas):
+                reader.refuse_if_too_wide()
+            self._chain[0].check(reader)
+            with self._out.making(job) as outputs, decoding():
+                for translator, paths, before in zip(self._chain, outputs, [None, *outputs], strict=False):
+                    if translator.maps_errors:
+                        reader = job.opened()
+                    elif before:
+                        reading = translator.reading(reader.reading.max_megapixels)
+                        reader = next(iter(open_all(before, reading).values())) or open_file(before[0], reading)
+                    translator.write(translator.run(reader, self._scale, self._tile), reader, paths)
+        except _FAULTS as error:
+            return _failed(job, error)
+        return True
+
+    def _some(self, jobs: list[Job]) -> list[bool]:
+        results: list[bool] = []
+        held: list[tuple[Job, Picture]] = []
+        for job in jobs:
+            try:
+                picture = job.opened().picture()
+                self._chain[0].check(picture)
+                held.append((job, picture))
+            except _FAULTS as error:
+                results.append(_failed(job, error))
+            if held and (job is jobs[-1] or sum(picture.values.nbytes for _, picture in held) > _MAX_HELD_BYTES):
+                results, held = results + self._together(held), []
+        return results
+
+    def _together(self, held: list[tuple[Job, Picture]]) -> list[bool]:
+        stages = [[picture for _, picture in held]]
+        try:
+            for translator in self._chain:
+                inputs = stages[0 if translator.maps_errors else -1]
+                results = zip(inputs, translator.run_together(inputs, self._scale, self._tile), strict=True)
+                stages.append([replace(picture, values=values) for picture, values in results])
+        except _FAULTS as error:  # Try them one by one, to find the picture that has caused it.
+            return [self._together([one])[0] for one in held] if len(held) > 1 else [_failed(held[0][0], error)]
+        return [self._write(job, images) for (job, _), *images in zip(held, *stages[1:], strict=True)]
+
+    def _write(self, job: Job, images: list[Picture]) -> bool:
+        try:
+            with self._out.making(job) as outputs:
+                for translator, paths, image in zip(self._chain, outputs, images, strict=True):
+                    translator.write(iter([image.values]), job.opened(), paths)
+        except _FAULTS as error:
+            return _failed(job, error)
+        return True
+
+
+def _failed(job: Job, error: Exception) -> bool:
+    log.error("%s: %s", getattr(error, "file", None) or job.source, error)
+    return False

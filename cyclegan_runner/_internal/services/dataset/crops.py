@@ -1,0 +1,75 @@
+"""What the `dataset` keys make of a picture: its scale, its range of values, and a crop of it."""
+
+import numpy as np
+
+from cyclegan_runner._internal.services.dataset.files import naming
+from cyclegan_runner._internal.services.pictures.grid import Region, Shape
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
+from cyclegan_runner._internal.services.pictures.view import View, network_input
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import DatasetConfig
+
+
+def view_of(settings: DatasetConfig, source: Readable) -> View:
+    """It leaves the windows of a scene as they are, since those are read at the network's scale."""
+    spacing = None if source.is_scene else settings.spacing
+    slab = settings.depth, settings.slice_spacing
+    return View(settings.crop, settings.data_loader.fit_resize, 1, spacing, "mm", *slab)
+
+
+def intensity_of(settings: DatasetConfig, domain: str) -> Intensity:
+    """What the keys alone say of a domain's values."""
+    channels, fixed = settings.channels_of(domain), settings.range_of(domain)
+    if fixed and not isinstance(fixed[0], float):
+        if len(fixed) != channels:
+            raise UsageError(
+                f"dataset.value_range has {len(fixed)} ranges for {domain.upper()}'s {channels} channel(s)."
+            )
+        fixed = tuple(zip(*fixed, strict=True))
+    is_per_channel = settings.range_choice(domain) == "per_channel"
+    return Intensity(channels, value_range=fixed, own_range=settings.has_auto_range(domain), per_channel=is_per_channel)
+
+
+def plain_crop(
+    picture: Picture, intensity: Intensity, settings: DatasetConfig, place: tuple[float, ...] = (0.5, 0.5)
+) -> np.ndarray:
+    """Returns a crop in −1…1, without augmentation. Along each axis, `place` runs from 0 to 1 between the edges."""
+    return cut_crop(picture, *place_crop(picture, settings, 1, place), intensity)
+
+
+def place_crop(
+    picture: Picture, settings: DatasetConfig, zoom: float, place: tuple[float, ...]
+) -> tuple[Shape, Region]:
+    """The picture's shape in the network's pixels, and the crop's region in that."""
+    shape, content = view_of(settings, picture).grid_for(picture, zoom).shape, picture.content or Region.of((1, 1))
+    patch = settings.patch
+    corner = tuple(map(_start, place, shape[-2:], patch[-2:], content.start, content.stop))
+    return shape, Region.of(patch, (0, *corner)[-len(patch) :])
+
+
+def cut_crop(picture: Picture, shape: Shape, region: Region, intensity: Intensity) -> np.ndarray:
+    with naming(str(picture.reader.path)):  # A file's own range needs all of the file, and reading that may fail.
+        return network_input(picture, shape, region, intensity)
+
+
+def _start(place: float, side: int, patch: int, first: float, last: float) -> int:
+    """Along one axis: the crop lies inside the content or, if that is the smaller, holds all of it."""
+    low, high = (
+        min(max(0, end), max(0, side - patch)) for end in sorted([round(first * side), round(last * side) - patch])
+    )
+    return low + int(place * (high - low + 1))
+
+
+def most_zoom(settings: DatasetConfig, picture: Picture) -> float:
+    """A picture of a physical scale keeps it, unless `random_fit` asks for more."""
+    is_fixed = view_of(settings, picture).spacing_for(picture.grid) and not settings.data_loader.random_fit
+    return 1 if is_fixed else settings.data_loader.random_fit_max_ratio
+
+
+def content_of(values: np.ndarray) -> Region:
+    """The box around what is brighter than a slice's mean, in shares of its sides. Around it there is only air."""
+    shade = values.max(axis=2)
+    rows, columns = (np.flatnonzero((shade >= min(shade.mean(), shade.max())).any(axis=axis)) for axis in (1, 0))
+    box = np.divide([[rows[0], columns[0]], [rows[-1] + 1, columns[-1] + 1]], shade.shape).tolist()
+    return Region(*map(tuple, box))

@@ -1,0 +1,224 @@
+"""The one owner of what a data set is. The survey, the loaders, `check`, scores and permissions all ask it."""
+
+import functools
+import itertools
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.system.permissions import Audience
+from cyclegan_runner._internal.services.dataset.cases import Cases, matched_by_name
+from cyclegan_runner._internal.services.dataset.files import Files, Opener
+from cyclegan_runner._internal.services.dataset.held_out import WholePairs
+from cyclegan_runner._internal.services.dataset.items import Items
+from cyclegan_runner._internal.services.dataset.layout import (
+    SPLITS,
+    Location,
+    dataset_root,
+    empty_folder,
+    locate,
+    missing_folder,
+    split_folder,
+)
+from cyclegan_runner._internal.services.dataset.listing import TEXT_SUFFIXES, Listing, data_folders
+from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, matched_masks
+from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
+from cyclegan_runner._internal.services.dataset.profile import Profile
+from cyclegan_runner._internal.services.dataset.splits import Split, Splits
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
+from cyclegan_runner._internal.services.pictures.halves import look_side_by_side
+from cyclegan_runner._internal.services.pictures.reader import Reading
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import DatasetConfig
+
+
+@dataclass
+class _Known:
+    """What has been read from the disk. It stays true when the survey changes keys."""
+
+    opener: Opener = field(default_factory=Opener)
+    profiles: dict[Hashable, Profile] = field(default_factory=dict)
+
+
+class Dataset:
+    """The files that the `dataset` keys name. Nothing is read until it is asked for, and nothing twice.
+
+    Example:
+        dataset = Dataset(config.dataset)
+        dataset.profile("a").typical_pixel
+        for case in dataset.splits.test["ab"]:
+            print(case.name, case.readers["b"].grid)
+
+    Args:
+        settings: The `dataset` keys.
+        paired: Whether its cases are pairs. By default, whether the keys name the paired loader.
+    """
+
+    def __init__(self, settings: DatasetConfig, paired: bool | None = None) -> None:
+        self.settings, self.paired = settings, settings.data_loader.type == "paired" if paired is None else paired
+        self.cache = Cache(settings.cache_megabytes)
+        """For decoded pictures."""
+        self._known = _Known()
+        self._cases: dict[str, Split] = {}
+
+    def with_settings(self, settings: DatasetConfig, paired: bool | None = None) -> "Dataset":
+        """Returns the data set that other keys describe. It shares the listings, headers and profiles made so far."""
+        other = Dataset(settings, paired)
+        other._known = self._known
+        return other
+
+    @property
+    def listing(self) -> Listing:
+        return self._known.opener.listing
+
+    @property
+    def folders(self) -> list[Path]:
+        """All folders that the keys name, whether or not they exist."""
+        return data_folders(self.settings)
+
+    def audience(self, destination: Path) -> Audience:
+        """Finds who can read all of the data. What is made from it must be kept to them."""
+        files = (file for file in self.listing.files(self.folders) if suffix_of(file) not in TEXT_SUFFIXES)
+        return Audience(itertools.chain(self.folders, files), destination)
+
+    def pairs_folder(self, split: str) -> Path | None:
+        """Returns the split's folder, if its files each hold a pair side by side.
+
+        The training split decides the layout. Unless that is side by side, a folder such as `test/` counts only if its
+        pictures look like pairs.
+        """
+        if not (folder := split_folder(self.settings, split) if self.paired else None):
+            return None
+        if split == "train" or split_folder(self.settings, "train"):
+            return folder
+        some = spread_over(self.listing.contents(folder).images, 16)
+        return folder if some and look_side_by_side([folder / name for name in some], self.settings.crop) else None
+
+    def has(self, split: str) -> bool:
+        """Whether the split has folders for both domains. It opens no file that it need not."""
+        return bool(self.pairs_folder(split)) or all(locate(self.settings, split, domain) for domain in "ab")
+
+    def profile(self, domain: str) -> Profile:
+        """Returns what the training folder of domain "a" or "b" holds."""
+        folder = self.pairs_folder("train")
+        if not (location := Location(folder) if folder else locate(self.settings, "train", domain)):
+            raise missing_folder(self.settings, "train", domain)
+        half, reading = self._halves()[domain] if folder else None, self._reading(3, exact=True)
+        if (key := (domain, location, half, reading.of_headers)) not in self._known.profiles:
+            self._known.profiles[key] = Profile(domain, self._files(location, replace(reading, cache=Cache())), half)
+        return self._known.profiles[key]
+
+    def cases(self, split: str) -> Split:
+        """Returns the cases in a split's folders: by domain, or as pairs under "ab". It may be empty."""
+        if split not in self._cases:
+            self._cases[split] = self._find_cases(split)
+        return self._cases[split]
+
+    @functools.cached_property
+    def splits(self) -> Splits:
+        """The training, validation and test cases, of which no two share a file or a patient."""
+        return Splits(self.settings, *map(self.cases, SPLITS))
+
+    def extra_pairs(self) -> Cases:
+        """Returns the few pairs that steer a run on unpaired data: `dataset.pairs_a` and `pairs_b`."""
+        locations = {domain: found for domain in "ab" if (found := locate(self.settings, "pairs", domain))}
+        return Cases(self.settings, "pairs", matched_by_name(self._domain_files(locations)))
+
+    def with_masks(self, cases: Cases) -> Cases:
+        """Returns training cases with the masks that the keys name."""
+        masks = self._regions(cases)
+        for domain, images in cases.domains.items():
+            if folder := getattr(self.settings, key := f"masks_{domain}"):
+                masks[f"mask_{domain}"] = self._masks(Location(Path(folder)), images, f"dataset.{key}")
+        return cases.with_masks(dict(sorted(masks.items())))
+
+    def whole_pairs(self, cases: Cases, patience: float = 0, has_inputs: bool = True) -> WholePairs:
+        """Returns pairs for scores, which count inside `dataset.regions` if that is set."""
+        return WholePairs(cases.with_masks(self._regions(cases)), patience, has_inputs)
+
+    def count_bad_images(self) -> int:
+        """Reads every image of every split, logs how many each has, and warns of each that is bad."""
+        total = 0
+        for split in SPLITS:
+            for cases in getattr(self.splits, split).values():
+                items = Items(self.with_masks(cases) if split == "train" else cases, Cache())
+                total += (bad := items.count_bad())
+                log.info("Images: %d in %s, %d of them bad (%s).", len(items), cases.folders, bad, split)
+        return total
+
+    def _find_cases(self, split: str) -> Split:
+        settings = self.settings
+        if folder := self.pairs_folder(split):
+            counts = {domain: settings.channels_of(domain) for domain in "ab"}
+            readings = {count: self._reading(count, bool(settings.labels), abreast=2) for count in counts.values()}
+            files = {count: self._files(Location(folder), reading) for count, reading in readings.items()}
+            return {"ab": Cases(settings, split, {domain: files[n] for domain, n in counts.items()}, self._halves())}
+        by_domain = self._domain_files(self._locations(split))
+        if self.paired:
+            return {"ab": Cases(settings, split, matched_by_name(by_domain))} if by_domain else {}
+        return {domain: Cases(settings, split, {domain: files}) for domain, files in by_domain.items()}
+
+    def _locations(self, split: str) -> dict[str, Location]:
+        """Finds the domains' folders. If only one exists, paired data drops it, and unpaired data keeps it."""
+        settings = self.settings
+        found = {domain: location for domain in "ab" if (location := locate(settings, split, domain))}
+        if len(found) == 2:
+            return found
+        error = missing_folder(settings, split, "b" if "a" in found else "a")
+        if split == "train":
+            raise error
+        is_dropped = self.paired or settings.splits_may_overlap
+        has_files = found or (self.paired and split_folder(settings, split))
+        if has_files and (is_dropped or split == "test" or not settings.val_fraction):
+            log.warning("%s The %s images go unused.", error, split)
+        return {} if is_dropped else found
+
+    def _halves(self) -> dict[str, bool]:
+        """For pairs side by side: whether each domain is the right half."""
+        return {domain: self.settings.data_loader.pair_order[0] != domain for domain in "ab"}
+
+    def _domain_files(self, locations: dict[str, Location]) -> dict[str, Files]:
+        return {
+            domain: self._files(
+                location, self._reading(self.settings.channels_of(domain), domain in self.settings.labels)
+            )
+            for domain, location in locations.items()
+        }
+
+    def _files(self, location: Location, reading: Reading) -> Files:
+        if not (files := self._known.opener.files(location, reading)).names:
+            raise empty_folder(*location)
+        return files
+
+    def _regions(self, cases: Cases) -> dict[str, Files]:
+        if not (regions := self.settings.regions) or len(cases.domains) < 2:
+            return {}
+        inputs, location = cases.files["a"], Location(Path(regions))
+        if "{case}" in regions:
+            location = Location(
+                inputs.folder if inputs.patterns else dataset_root(self.settings), NamePatterns(regions)
+            )
+        return {LOSS_MASK: self._masks(location, inputs, "dataset.regions")}
+
+    def _masks(self, location: Location, images: Files, key: str) -> Files:
+        if not location.folder.is_dir():
+            raise UsageError(f"{key} is {location.folder}, which is not a folder.")
+        return matched_masks(self._known.opener.files(location, self._reading(4, exact=True)), images, key)
+
+    def _reading(self, channels: int, exact: bool, abreast: int = 1) -> Reading:
+        """Unless `exact`, a large photo may be decoded smaller. `abreast` counts the pictures side by side in it."""
+        settings = self.settings
+        height, width = (math.ceil(side * settings.data_loader.random_fit_max_ratio) for side in settings.crop)
+        cover = (height, width * abreast) if settings.data_loader.fit_resize and not exact else None
+        options = (
+            settings.max_megapixels,
+            settings.pages,
+            settings.slice_axis,
+            settings.skip_formats,
+            settings.calibrate,
+        )
+        return Reading(channels, *options, must_cover=cover, cache=self.cache)

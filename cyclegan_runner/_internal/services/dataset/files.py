@@ -1,0 +1,158 @@
+"""One folder's files, as a domain's pictures or as masks."""
+
+import contextlib
+import copy
+import functools
+import os
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.log.console import log, with_progress
+from cyclegan_runner._internal.ground.run_errors import is_outage
+from cyclegan_runner._internal.services.dataset.layout import Location
+from cyclegan_runner._internal.services.dataset.listing import Contents, Listing
+from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
+from cyclegan_runner._internal.services.pictures.formats.table import FORMATS, STILL_SUFFIXES, split_suffix, suffix_of
+from cyclegan_runner._internal.services.pictures.reader import Reader, Reading
+from cyclegan_runner._internal.services.pictures.stacked import stacked
+from cyclegan_runner.utils.errors import UsageError, some_of
+
+Readers = dict[str, Reader | None]  # By name. None for a file that holds one picture, or cannot be opened.
+
+
+class Opener:
+    """Lists folders and reads their files' headers, each once, however often and with whatever channels it is asked."""
+
+    def __init__(self) -> None:
+        self.listing = Listing()
+        self._contents: dict[Location, Contents] = {}
+        self._readers: dict[Hashable, Readers] = {}
+
+    def files(self, location: Location, reading: Reading) -> "Files":
+        """Returns the location's files, to be read in this way."""
+        if unknown := set(reading.skip_formats) - FORMATS.keys():
+            raise UsageError(f"dataset.skip_formats has {some_of(unknown)}. The formats: {', '.join(FORMATS)}.")
+        contents = self._contents_at(location)
+        if (key := (location, reading.of_headers)) not in self._readers:
+            self._readers[key] = _open_unless_still(contents, reading)
+        kept = {name: _read_as(reader, reading) for name, reader in self._readers[key].items() if reader}
+        stills = _still_suffixes(reading)
+        names = [name for name in contents.images if name in self._readers[key] or suffix_of(name) in stills]
+        return Files(location, names, kept, reading, contents.unsupported)
+
+    def _contents_at(self, location: Location) -> Contents:
+        """Names the files that are left out, the first time that it is asked."""
+        if location not in self._contents:
+            folder, patterns = location
+            contents = self.listing.contents(folder)
+            contents = self._contents[location] = contents.only(patterns.hit) if patterns else contents
+            contents.warn_of_unsupported()
+            if contents.damaged:
+                log.warning(
+                    "%s: these files are empty or damaged, and are left out: %s.", folder, some_of(contents.damaged)
+                )
+        return self._contents[location]
+
+
+def _still_suffixes(reading: Reading) -> frozenset[str]:
+    return frozenset() if "photo" in reading.skip_formats else STILL_SUFFIXES
+
+
+def _open_unless_still(contents: Contents, reading: Reading) -> Readers:
+    """Opens the files that may hold many pictures. The later files of a series get no entry."""
+    stills = _still_suffixes(reading)
+    names = {contents.folder / name: name for name in contents.images if suffix_of(name) not in stills}
+    opened = open_all(with_progress(names, len(names), "Opening"), reading, keep_plain=False)
+    return {names[path]: reader for path, reader in opened.items()}
+
+
+def _read_as(reader: Reader, reading: Reading) -> Reader:
+    """A scene is opened again, since the channels decide whether its transparency is a band or a mask."""
+    return (
+        open_file(reader.path, reading)
+        if reader.is_scene and reader.reading is not reading
+        else reader.with_reading(reading)
+    )
+
+
+class Files:
+    """Pictures in a fixed order. It keeps a reader for each file that holds many, and of a photo only the name."""
+
+    def __init__(
+        self, location: Location, names: list[str], kept: dict[str, Reader], reading: Reading, unsupported: list[str]
+    ) -> None:
+        self.folder, self.patterns = location
+        self.names, self.kept, self.reading, self.unsupported = names, kept, reading, unsupported
+        self._stems: dict[str, str] = {}
+        if self.patterns:
+            self._stack_channels(self.patterns)
+
+    def _stack_channels(self, patterns: NamePatterns) -> None:
+        """Names each picture after its case. If it is in several files, the first stands for all."""
+        hits = ((name, hit) for name in self.names if (hit := patterns.hit(name)))
+        pictures = patterns.pictures(hits, {name for name, reader in self.kept.items() if len(reader.files) > 1})
+        for names in pictures.values() if patterns.stacks else ():
+            # A picture that fails here stays a single file, and is reported when its channels prove too few.
+            with _logging_bad(self.folder / names[0]):
+                kept = {name: self.kept.pop(name) for name in names if name in self.kept}
+                parts = [kept.get(name) or open_file(self.folder / name, self.reading) for name in names]
+                self.kept[names[0]] = stacked(parts)
+        self._stems = {names[0]: stem for stem, names in pictures.items()}
+        self.names = list(self._stems)
+
+    def only(self, names: Iterable[str]) -> "Files":
+        """Returns these of the files, in this order."""
+        subset = copy.copy(self)
+        subset.names = list(names)
+        subset.kept = {name: self.kept[name] for name in subset.names if name in self.kept}
+        return subset
+
+    def at_full_size(self) -> "Files":
+        """Returns the same files, with no photo decoded at a lower resolution."""
+        other = copy.copy(self)
+        other.reading = replace(self.reading, must_cover=None)
+        return other
+
+    def path(self, file: int) -> str:
+        return os.path.join(self.folder, self.names[file])
+
+    def stem(self, name: str) -> str:
+        """The name by which a partner or mask is matched. For a DICOM series that is its folder's."""
+        if name in self._stems:
+            return self._stems[name]
+        reader = self.kept.get(name)
+        is_series = reader and reader.series and len(reader.files) > 1
+        return f"{os.path.dirname(name)}/" if is_series else split_suffix(name)[0]
+
+    def group(self, name: str) -> str:
+        """Returns what is held out as a whole: a pattern's case, a folder of volumes or slides, or the one picture."""
+        stem = self.stem(name)
+        return stem.partition("/")[0] if self.patterns or (name in self.kept and self._has_case_folders) else stem
+
+    @functools.cached_property
+    def _has_case_folders(self) -> bool:
+        return len({name.partition("/")[0] for name in self.kept if "/" in name}) > 2
+
+    def reader(self, file: int) -> Reader:
+        with naming(self.path(file)):
+            return self.kept.get(self.names[file]) or open_file(Path(self.path(file)), self.reading)
+
+
+@contextlib.contextmanager
+def _logging_bad(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ImageError as error:
+        log.warning("%s: %s.", path, error)
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Adds the file's name to an ImageError. If a disk outage may be to blame, the OSError becomes its cause."""
+    try:
+        yield
+    except ImageError as error:
+        raise ImageError(f"{error.file or path}: {error}") from error.__context__ if is_outage(error) else None

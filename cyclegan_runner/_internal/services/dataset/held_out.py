@@ -1,0 +1,134 @@
+"""Reads held-out cases for scores and figures: as crops in −1…1, or as whole pairs in their files' own values.
+
+A file that cannot be read raises an UnreadableError. It is never replaced, since that would change a score.
+"""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.services.dataset.cases import Cases
+from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
+from cyclegan_runner._internal.services.dataset.items import Items
+from cyclegan_runner._internal.services.dataset.masks import Regions
+from cyclegan_runner._internal.services.dataset.outages import DiskWatch
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
+from cyclegan_runner._internal.services.pictures.regridded import on_own_grid
+
+
+class Crops(Sequence[np.ndarray]):
+    """One domain's images as centre crops or tiles, each read when it is indexed."""
+
+    def __init__(self, items: Items, domain: str, intensity: Intensity, patience: float = 0) -> None:
+        """A read waits for `patience` seconds if the disk is away."""
+        self.items, self._domain, self._intensity, self._patience = items, domain, intensity, patience
+
+    def __len__(self) -> int:
+        return len(self.items) * len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        item, tile = divmod(range(len(self))[index], len(self._places))
+
+        def read() -> np.ndarray:
+            picture = self.items.read(item)[self._domain]
+            return plain_crop(picture, self._intensity, self.items.settings, self._places[tile])
+
+        return self.items.disk.read_patiently(self.items.case_of(item).paths, read, self._patience)
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[float, ...]]:
+        """Where each image is cropped: in the middle or, if one crop shows little of it, in tiles."""
+        settings, counts = self.items.settings, [1, 1]
+        if settings.crops_per_image > 1 and (picture := self._first_picture()):
+            plane = view_of(settings, picture).grid_for(picture).shape[-2:]
+            counts = np.ceil(np.divide(plane, settings.crop)).astype(int).tolist()
+        return list(itertools.product(*(np.linspace(0, 1 - 1e-9, n).tolist() if n > 1 else [0.5] for n in counts)))
+
+    def _first_picture(self) -> Picture | None:
+        for item in range(len(self.items)):
+            with contextlib.suppress(ImageError):
+                return self.items.read(item)[self._domain]
+        return None
+
+
+def crops_of(items: Iterable[Items], intensities: Mapping[str, Intensity], patience: float = 0) -> dict[str, Crops]:
+    """Returns a split's crops by domain, or nothing unless it has both domains."""
+    columns = {name: Crops(each, name, intensities[name], patience) for each in items for name in each.cases.domains}
+    return dict(sorted(columns.items())) if len(columns) == 2 else {}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """An input and its truth. The arrays are (planes, rows, columns, channels), on the grid that both share."""
+
+    name: str
+    grid: Grid
+    given: np.ndarray
+    truth: np.ndarray
+    region: np.ndarray
+    """(planes, rows, columns): where scores count."""
+    source: Readable
+    """The input as `translate` reads it, which may reach further than the truth does."""
+    shared: tuple[slice, ...] = ()
+    """The part of the source's planes that the arrays hold."""
+
+    @property
+    def is_volume(self) -> bool:
+        return self.grid.shape == self.truth.shape[:3]
+
+
+class WholePairs:
+    """What paired scores are taken on: each volume, stack and photo, each frame of a video, and windows of a scene."""
+
+    def __init__(self, cases: Cases, patience: float = 0, has_inputs: bool = True) -> None:
+        """With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask."""
+        self._cases, self._patience, self._has_inputs = cases.at_full_size(), patience, has_inputs
+        self._regions, self._disk = Regions(cases.settings), DiskWatch()
+        counts = [1 if case.is_stack else case.count_parts() for case in self._cases]
+        self._parts = [(number, part, count) for number, count in enumerate(counts) for part in range(count)]
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def is_volume(self, number: int) -> bool:
+        """Whether the pair is one volume, with no axis of time. It reads no pixels."""
+        case = self._cases[self._parts[number][0]]
+        with contextlib.suppress(ImageError):
+            return case.is_stack and case.lead.grid.shape[:-2] == (case.lead.plane_count,)
+        return False
+
+    def read(self, number: int, direction: str = "a2b") -> Pair:
+        case = self._cases[self._parts[number][0]]
+        return self._disk.read_patiently(case.paths, lambda: self._read(number, *direction.split("2")), self._patience)
+
+    def _read(self, number: int, source: str, target: str) -> Pair:
+        index, part, count = self._parts[number]
+        case = self._cases[index]
+        name = case.name.rstrip("/") + (f" #{part + 1}" if count > 1 else "")
+        if case.is_windowed:
+            planes = [case.finished(case.window(np.random.default_rng(number)))]
+        else:
+            planes = list(map(case.finished, case.planes(range(case.lead.plane_count) if case.is_stack else [part])))
+        given, truth = (np.stack([plane[domain].values for plane in planes]) for domain in (source, target))
+        region = np.stack([self._regions.of_scores(plane, self._has_inputs) for plane in planes])
+        first = planes[0][source]
+        if not case.is_stack:
+            return Pair(name, first.grid, given, truth, region, first)
+        pair = Pair(name, first.reader.grid, given, truth, region, first.reader)
+        if source == "b" or (whole := on_own_grid(first.reader)) is first.reader:
+            return pair
+        return replace(pair, source=whole, shared=whole.grid.region_of(pair.grid).slices)
+
+
+def paired_cases(columns: Mapping[str, Sequence[np.ndarray]]) -> Cases | None:
+    """Returns the cases that these columns are crops of. None if they are unpaired, or a user's loader made them."""
+    a, b = columns.get("a"), columns.get("b")
+    return a.items.cases if isinstance(a, Crops) and isinstance(b, Crops) and a.items is b.items else None

@@ -1,0 +1,234 @@
+"""What one domain's files hold: their headers, and a bounded sample of their values."""
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.log.console import with_progress
+from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.services.dataset.files import Files
+from cyclegan_runner._internal.services.dataset.scene_windows import choose_window, count_windows
+from cyclegan_runner._internal.services.pictures.body import is_scan
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
+from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.halves import Half
+from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
+from cyclegan_runner._internal.services.pictures.intensity import foreground_range
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import DatasetConfig
+
+_PHOTO_HEADERS = 2000  # Of files that hold a volume, a scene or a video, every header is read.
+_SAMPLED_FILES, _SAMPLED_PLANES, _SAMPLED_PIXELS = 16, 12, 2**18
+_MOST_CLASSES, _WINDOWS_FOR_CLASSES = 256, 256
+_SMALL_PHOTO = (256, 256)  # A sample needs no more of a large one.
+IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Some of one file's values."""
+
+    reader: Reader
+    values: np.ndarray  # (pixels, channels), without transparency.
+    margin: float = 0  # Of a single picture: the share of its area that is a plain margin.
+
+    @functools.cached_property
+    def range(self) -> np.ndarray:
+        """Each channel's low and high, as two rows."""
+        return np.array(foreground_range(self.values), float)
+
+    @functools.cached_property
+    def is_ct(self) -> bool:
+        return is_ct(self.reader, self.values)
+
+
+class Profile:
+    """Looks at a domain's files once, for the survey's choices, the model's card and the warnings of `check`.
+
+    It does not depend on the crop, the channels or the range in the config, since those are chosen from it.
+    """
+
+    def __init__(self, letter: str, files: Files, is_right_half: bool | None = None) -> None:
+        """`is_right_half` is for pairs side by side, and None for whole pictures."""
+        self.letter, self.name, self.files, self._is_right_half = letter, letter.upper(), files, is_right_half
+        self._classes: dict[int, tuple[tuple[float, ...], ...]] = {}
+        many = [number for number, name in enumerate(files.names) if name in files.kept]
+        photos = spread_over(
+            [number for number, name in enumerate(files.names) if name not in files.kept], _PHOTO_HEADERS
+        )
+        self.readers: list[Reader] = list(map(self.reader, many))
+        for number in with_progress(photos, len(photos), "Surveying") if len(photos) > 1000 else photos:
+            with contextlib.suppress(ImageError):  # Training names bad files.
+                self.readers.append(self.reader(number))
+
+    def reader(self, number: int) -> Reader:
+        """Opens the domain's part of a file. Raises an ImageError for a bad one."""
+        reader = self.files.reader(number)
+        return reader if self._is_right_half is None else Half(reader, self._is_right_half)
+
+    @functools.cached_property
+    def samples(self) -> list[Sampled]:
+        samples, readers = [], spread_over(self.readers, _SAMPLED_FILES)
+        for reader in with_progress(readers, len(readers), "Surveying"):
+            with contextlib.suppress(ImageError):
+                samples.append(_sample(reader))
+        return samples
+
+    @property
+    def is_photos(self) -> bool:
+        """Whether most files are pictures made for the eye: photos, drawings and video."""
+        return self.most(reader.format.is_video or _is_photo(reader) for reader in self.readers)
+
+    @property
+    def is_scenes(self) -> bool:
+        return self.most(reader.is_scene for reader in self.readers)
+
+    @property
+    def is_scans(self) -> bool:
+        return self.most(map(is_scan, self.readers))
+
+    @property
+    def fewest_slices(self) -> int:
+        """0 unless every file is a volume."""
+        return min(reader.grid.shape[0] if len(reader.grid.shape) == 3 else 0 for reader in self.readers)
+
+    @property
+    def typical_slices(self) -> float:
+        return float(np.median([reader.grid.shape[0] for reader in self.readers]))
+
+    @property
+    def is_microscopy(self) -> bool:
+        """Whether most files are fields of view, whose edges mean nothing, and not pictures of one whole thing."""
+        return self.most(
+            not reader.is_scene and reader.grid.unit != "mm" and (reader.has_data_channels or reader.is_microscopy)
+            for reader in self.readers
+        )
+
+    @property
+    def short_side(self) -> float:
+        """A typical picture's, in its own pixels."""
+        return float(np.median([min(reader.plane_shape) for reader in self.readers]))
+
+    @property
+    def group_count(self) -> int:
+        patients = {reader.patient for reader in self.readers if reader.patient}
+        return len(patients) if len(patients) > 1 else len(set(map(self.files.group, self.files.names)))
+
+    def most(self, facts: Iterable[bool]) -> bool:
+        return 2 * sum(facts) > len(self.readers)
+
+    @property
+    def picture_count(self) -> int:
+        """Counts each slice and frame. A scene is one picture."""
+        return len(self.files.names) + sum(reader.plane_count - 1 for reader in self.readers)
+
+    @property
+    def measured_grids(self) -> list[Grid]:
+        """The grids of the files that state their pixels' size."""
+        return [reader.grid for reader in self.readers if reader.grid.unit in IN_MM]
+
+    @property
+    def typical_pixel(self) -> float | None:
+        """The median pixel size in mm. None unless most files state one."""
+        return self._median([min(grid.spacing[-2:]) * IN_MM[grid.unit] for grid in self.measured_grids])
+
+    @property
+    def typical_slice(self) -> float | None:
+        """The median distance in mm between a volume's slices. None unless most files state one."""
+        return self._median(
+            [grid.spacing[0] * IN_MM[grid.unit] for grid in self.measured_grids if len(grid.shape) == 3]
+        )
+
+    @property
+    def margin(self) -> float:
+        """The share of a typical picture's area that is a plain margin."""
+        return float(np.median([sample.margin for sample in self.samples] or [0]))
+
+    def classes(self, settings: DatasetConfig) -> tuple[tuple[float, ...], ...]:
+        """Finds the classes of label maps. It reads every map, since a missed class could never be a result."""
+        if (channels := settings.channels_of(self.letter)) not in self._classes:
+            classes: set[tuple[float, ...]] = set()
+            for picture in self._every_picture(settings):
+                pixels = picture.values.reshape(-1, channels)
+                changes = np.append(True, (pixels[1:] != pixels[:-1]).any(axis=1))  # Only these need sorting.
+                classes.update(map(tuple, np.unique(pixels[changes], axis=0).tolist()))
+                if len(classes) > _MOST_CLASSES:
+                    raise UsageError(
+                        f"dataset.labels names {self.letter}, but {picture.reader.path} brings it to over "
+                        f"{_MOST_CLASSES} values. JPEG and smooth resizing blend labels: save the maps as PNG, or "
+                        "leave dataset.labels out."
+                    )
+            self._classes[channels] = tuple(sorted(classes))
+        return self._classes[channels]
+
+    def facts(self) -> dict[str, Any]:
+        """For `survey.json` and the log: the commonest values of each property."""
+        readers, samples = self.readers, self.samples
+        found = {
+            "kinds": (reader.label for reader in readers),
+            "sizes": (_times([*r.plane_shape[::-1], *(n for _, n in r.stack[::-1] if n > 1)]) for r in readers),
+            "axes": (reader.axes for reader in readers if reader.axes not in ("YX", "YXS")),
+            "channels": (str(reader.own_channels) for reader in readers),
+            "types": (sample.values.dtype.name for sample in samples),
+            "pixel sizes": (f"{_times(r.grid.spacing[::-1], '.4g')} {r.grid.unit}" for r in readers if r.grid.unit),
+            "values": [f"{min(s.values.min() for s in samples):g} to {max(s.values.max() for s in samples):g}"]
+            if samples
+            else [],
+        }
+        counted = {name: Counter(values).most_common() for name, values in found.items()}
+        described = {
+            name: some_of((value for value, _ in values), limit=2) for name, values in counted.items() if values
+        }
+        return {"files": len(self.files.names), **described}
+
+    def _median(self, sizes: list[float]) -> float | None:
+        return float(np.median(sizes)) if 2 * len(sizes) > len(self.readers) else None
+
+    def _every_picture(self, settings: DatasetConfig) -> Iterator[Picture]:
+        """Yields every plane at full size, and many windows of each scene."""
+        count, rng = len(self.files.names), np.random.default_rng(0)
+        for number in with_progress(range(count), count, "Finding classes"):
+            with contextlib.suppress(ImageError):  # Training names bad files.
+                reader = self.reader(number).with_channels(settings.channels_of(self.letter))
+                if not isinstance(reader, Canvas):
+                    yield from reader.pictures()
+                    continue
+                for _ in range(min(count_windows(reader, settings), _WINDOWS_FOR_CLASSES)):
+                    yield choose_window(reader, settings, rng, nearest=True)
+
+
+def _sample(reader: Reader) -> Sampled:
+    own = reader.with_reading(replace(reader.reading, channels=reader.own_channels, must_cover=_SMALL_PHOTO))
+    if reader.is_scene:
+        return Sampled(reader, own.sampled_values())
+    count = 1 if reader.format.is_video else min(_SAMPLED_PLANES, reader.plane_count)
+    numbers = [(2 * part + 1) * reader.plane_count // (2 * count) for part in range(count)]
+    step, found, margin = count * math.prod(reader.plane_shape) // _SAMPLED_PIXELS | 1, [], 0.0
+    for picture in own.pictures(numbers):
+        found.append(picture.values.reshape(-1, picture.values.shape[2])[::step].copy())
+        margin = _margin(picture.values) if reader.is_plain else 0
+    return Sampled(reader, np.concatenate(found), margin)
+
+
+def _margin(pixels: np.ndarray) -> float:
+    """The share of the image that lies outside the box around all that differs from its corner."""
+    small = pixels[:: 1 + len(pixels) // 256, :: 1 + pixels.shape[1] // 256].astype(np.float32)
+    differs = np.abs(small - small[0, 0]).max(axis=2) > 0.04 * np.ptp(small)  # Above a JPEG's noise.
+    rows, columns = (np.flatnonzero(differs.any(axis=axis)) for axis in (1, 0))
+    return float(1 - (np.ptp(rows) + 1) * (np.ptp(columns) + 1) / differs.size) if rows.size else 0
+
+
+def _is_photo(reader: Reader) -> bool:
+    return reader.format.is_photo and reader.is_plain and not (reader.has_data_channels or reader.is_microscopy)
+
+
+def _times(sides: Iterable[float], style: str = "") -> str:
+    return "×".join(format(side, style) for side in sides)

@@ -1,1 +1,0 @@
-"""Finds the image files in folders, without reading their pixels."""

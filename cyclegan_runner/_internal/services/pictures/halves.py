@@ -1,0 +1,72 @@
+"""Pairs side by side: reads one half of each picture in a file. Training, scores and `translate` all cut here."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError
+from cyclegan_runner._internal.services.pictures.formats.opening import open_file
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import write_image
+from cyclegan_runner._internal.services.pictures.grid import Region, Shape
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Derived, Picture, Reader, Reading, Slabs
+
+
+class Half(Derived):
+    """The left or the right half of a file's pictures. Of an odd width, the middle column is in neither."""
+
+    def __init__(self, source: Reader, is_right: bool) -> None:
+        super().__init__(source)
+        self.is_right = is_right
+        self.grid, self.is_plain, self.is_scene = (
+            source.grid.part(self._region(source.grid.shape)),
+            source.is_plain,
+            False,
+        )
+
+    def cut(self, whole: Picture) -> Picture:
+        """Returns this half of one of the source's pictures. Both halves can so be cut from one decoding."""
+        if whole.stored_shape[-1] < 2:
+            raise ImageError("is too narrow to hold two images")
+        return Picture(
+            whole.pixels_in(self._region(whole.stored_shape)), whole.grid.part(self._region(whole.grid.shape)), self
+        )
+
+    def pictures(self, numbers: Sequence[int] | None = None) -> Iterator[Picture]:
+        return map(self.cut, self.source.pictures(numbers))
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        return (Decoded(picture.values) for picture in self.pictures(numbers))
+
+    def sampled_values(self) -> np.ndarray:
+        """A video's or a stack's halves share one range."""
+        return super().sampled_values() if self.is_plain else self.source.sampled_values()
+
+    def with_reading(self, reading: Reading) -> Self:
+        return type(self)(self.source.with_reading(reading), self.is_right)
+
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        write_image(paths[0], next(slabs), data_channels=target.data_channels)
+
+    def _region(self, shape: Shape) -> Region:
+        *others, width = shape
+        half = max(1, width // 2)
+        return Region.of((*others, half), (*[0] * len(others), (width - half) * self.is_right))
+
+
+def look_side_by_side(paths: list[Path], crop: tuple[int, int]) -> bool:
+    """Whether most files have halves of the crop's shape, or a seam down the middle."""
+    votes = []
+    for path in paths:
+        with contextlib.suppress(ImageError):
+            reader = open_file(path, Reading(must_cover=(256, 512)))
+            shade = reader.with_channels(reader.own_channels).picture().values.mean(axis=2)
+            aspect = shade.shape[1] / 2 / shade.shape[0]
+            steps, middle = np.abs(np.diff(shade, axis=1)).mean(axis=0), shade.shape[1] // 2
+            around = steps[max(0, middle - 9) : middle + 8]
+            has_seam = around.size > 2 and steps[middle - 1 : middle + 1].max() > 2 * np.median(around)
+            votes.append(has_seam or any(abs(aspect / wanted - 1) < 0.05 for wanted in (1, crop[1] / crop[0])))
+    return 2 * sum(votes) >= len(votes)

@@ -1,0 +1,150 @@
+"""The rules of `extends: auto` for the method, the budget, the length and the scores. See docs/auto.md."""
+
+import contextlib
+import math
+import os
+import subprocess
+from dataclasses import dataclass
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.methods.method import Method
+from cyclegan_runner._internal.ground.methods.projected import PIXELS_TO_PAINT
+from cyclegan_runner._internal.ground.methods.recipe import (
+    CPU,
+    GPU,
+    QUICK_CPU,
+    SMALL_GPU,
+    Budget,
+    Situation,
+    largest_crop,
+)
+from cyclegan_runner._internal.services.dataset.profile import Profile
+from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, HubModel
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.pairing import contents_match, names_match
+from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
+
+_MINUTES_TO_PAINT = 10  # With less, the painter translates no better than `projected`.
+_SCORING_SHARE, _FEWEST_SCORED = 0.05, 32
+_DINOV2_SECONDS = {1: 0.19, 2: 0.02}  # For an image, by `Budget.width`: measured on one core, and guessed for a GPU.
+
+
+def choose_method(choices: Choices, a: Profile, b: Profile) -> None:
+    if not choices.is_open("model.structure"):
+        return
+    settings, is_told = choices.config.dataset, not choices.is_open("dataset.match")
+    is_colour_photos = a.is_photos and b.is_photos and settings.channels == 3
+    is_measured = "b" not in settings.labels and bool(settings.range_choice("b") or not b.is_photos)
+    for_pairs = {"model.structure": "regression" if is_measured else "pix2pix"}
+    if settings.data_loader.type == "paired":
+        choices.choose("Each image is a pair", for_pairs)
+    elif settings.pairs_a:
+        choices.note("Only some files are paired, so the method is cyclegan")
+    elif names_match(a, b) and choices.is_open("dataset.data_loader.type") and (is_told or contents_match(a, b)):
+        choices.choose("Files of the same name show the same thing", for_pairs)
+    elif is_colour_photos and _can_get(choices, RESNET18, choices.config.model.features):
+        has_time = (choices.config.trainer.minutes or math.inf) >= _MINUTES_TO_PAINT
+        method = "painter" if has_time and largest_crop(a, b) >= PIXELS_TO_PAINT else "projected"
+        choices.choose("The photos are not paired", {"model.structure": method})
+    else:
+        choices.note("The files are not paired, so the method is cyclegan")
+        if a.is_scans and b.is_scans:
+            choices.note(
+                "It keeps bright tissue bright. For T1 → T2 and the like, put a few pairs in pairsA and pairsB"
+            )
+
+
+def choose_budget(choices: Choices, cpu: bool) -> Budget:
+    """Chooses the precision, and returns how large a run the device and the time allow."""
+    config, gpu = choices.config, None if cpu else _weakest_gpu()
+    minutes = config.trainer.minutes or math.inf
+    if gpu is None:
+        budget = QUICK_CPU if minutes < 20 else CPU
+    else:
+        budget = SMALL_GPU if gpu.gigabytes < 8 or minutes < 20 else GPU
+    if gpu and gpu.has_bfloat16:
+        choices.choose("The GPU has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
+    return budget
+
+
+def choose_recipe(choices: Choices, budget: Budget, a: Profile, b: Profile) -> None:
+    """Lets the method choose its crop, and then the networks for that crop."""
+    choices.choose(*choices.method.crop(Situation(choices.config, budget, a, b, choices.is_open)))
+    recipe = choices.method.recipe(Situation(choices.config, budget, a, b, choices.is_open))
+    choices.choose(f"The networks are sized for {budget.name}", recipe)
+
+
+def choose_length(choices: Choices, budget: Budget, a: Profile, b: Profile) -> None:
+    config = choices.config
+    if config.trainer.minutes or not choices.is_open("trainer.num_epochs"):
+        return
+    images = max(a.picture_count, b.picture_count)
+    is_short = images * config.dataset.crops_per_image < budget.steps * config.trainer.batch_size
+    steps = {"trainer.steps_per_epoch": budget.steps} if is_short or a.is_scenes or b.is_scenes else {}
+    choices.choose("No --minutes are given", {"trainer.num_epochs": budget.epochs, **steps})
+
+
+def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: bool) -> None:
+    config, is_open = choices.config, choices.is_open
+    is_asked_for, is_paired = not is_open("evaluation.freq"), config.dataset.data_loader.type == "paired"
+    if is_asked_for and not config.evaluation.freq:
+        return
+    if not (is_asked_for or has_held_out):
+        choices.note("There are too few cases to hold any out, so there are no scores")
+        return
+    schedule = {
+        "evaluation.freq": math.ceil(config.trainer.num_epochs / budget.scorings),
+        "evaluation.max_images": budget.scored_images,
+    }
+    affordable = _affordable_images(config, budget, choices.method)
+    has_time = affordable >= _FEWEST_SCORED
+    if not all(is_open(f"evaluation.{key}") for key in ("metric", "features", "inception")):
+        choices.choose("Held-out images are scored", schedule)
+    elif is_paired and not config.evaluation.features:
+        choices.choose("Whole held-out cases are scored against their truth", schedule | {"evaluation.max_images": 200})
+    elif (b.is_photos or not is_paired) and (has_time or is_asked_for) and _can_get(choices, DINOV2, DINOV2.default):
+        fewer = {"evaluation.max_images": max(_FEWEST_SCORED, min(budget.scored_images, affordable))}
+        choices.choose("Held-out images are scored by their features", schedule | fewer)
+    elif is_paired:
+        by_pixels = {"evaluation.metric": "mae", "evaluation.features": None, "evaluation.max_images": 200}
+        choices.choose("Held-out pairs are scored against their true images", schedule | by_pixels)
+    elif not has_time:
+        choices.note("Scores would take too much of the time, so they are left to `evaluate`")
+
+
+def _affordable_images(config: Config, budget: Budget, method: Method) -> int:
+    """DINOv2 sees both domains' real images once, and each direction's results at each scoring."""
+    passes = 2 + budget.scorings * (2 if method.has_way_back else 1)
+    minutes = config.trainer.minutes or (20 if budget is CPU else 200)
+    return int(_SCORING_SHARE * 60 * minutes / _DINOV2_SECONDS[budget.width] / passes)
+
+
+def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:
+    try:
+        weights.find(where)
+    except UsageError:
+        if not choices.is_open(weights.key):
+            raise
+        choices.note(f"{where} cannot be downloaded, so this run does without it (`download {weights.name}` gets it)")
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class _Gpu:
+    gigabytes: float
+    has_bfloat16: bool
+
+
+def _weakest_gpu() -> _Gpu | None:
+    """It asks nvidia-smi, since CUDA must not start before a launch has chosen its devices."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    command = ["nvidia-smi", "--query-gpu=memory.total,compute_cap", "--format=csv,noheader,nounits"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):
+        rows = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
+        megabytes, generation = np.min([list(map(float, row.split(","))) for row in rows], axis=0)
+        return _Gpu(megabytes / 1000, generation >= 8)
+    return None

@@ -1,0 +1,57 @@
+"""The parts of a model's card that are measured on the training items, as the networks see them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
+from cyclegan_runner._internal.services.pictures.body import is_scan
+from cyclegan_runner._internal.services.pictures.detail import have_the_same_detail
+from cyclegan_runner._internal.services.pictures.familiarity import MOST_LOOKS, Familiar, looks_at
+from cyclegan_runner._internal.services.pictures.intensity import PLAIN_PERCENTILES, Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture
+from cyclegan_runner._internal.services.pictures.slab import Slab
+from cyclegan_runner.data_loader._sampler import Sampler
+
+_PICTURES, _PIXELS = 128, 1e9  # It stops at whichever comes first, so that start-up stays quick.
+_FILES_FOR_LEVELS = 3
+
+
+def input_statistics(sampler: Sampler, domain: str, intensity: Intensity) -> tuple[Familiar | None, list[Any] | None]:
+    """Returns the card's `familiar` and `percentile_levels`, from up to 128 of the domain's pictures."""
+    files, first = sampler.by_case(), sampler.read_or_replace(0)[1][domain]
+    are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, MOST_LOOKS))
+    looks, levels, pictures, pixels = [], list[np.ndarray](), 0, 0
+    for file in np.random.default_rng(0).permutation(len(files)):
+        seen = [_flat(sampler.read_or_replace(item)[1][domain]) for item in spread_over(files[file], each)]
+        view, most = view_of(sampler.settings, seen[0]), MOST_LOOKS // len(seen)
+        looks.append(np.array([look for one in seen for look in looks_at(one, view, intensity, are_scans, most)]))
+        if intensity.per_channel and len(levels) < _FILES_FOR_LEVELS:
+            levels.append(_levels(seen[0], intensity))
+        pictures, pixels = pictures + len(seen), pixels + len(seen) * math.prod(seen[0].grid.shape)
+        if pictures >= _PICTURES or pixels > _PIXELS:
+            break
+    return Familiar.of(looks, are_scans), np.median(levels, 0).tolist() if levels else None
+
+
+def pairs_share_their_detail(sampler: Sampler, intensities: Mapping[str, Intensity]) -> bool:
+    """Whether inputs and targets have their edges at the same places, so that an input's detail suits its result."""
+    pairs = [sampler.read_or_replace(item)[1] for item in spread_over(range(len(sampler)), 6)]
+    a, b = ([plain_crop(pair[each], intensities[each], sampler.settings) for pair in pairs] for each in "ab")
+    return have_the_same_detail(a, b)
+
+
+def _flat(picture: Picture) -> Picture:
+    """Of a slab, its middle slice."""
+    return picture.slices[len(picture.slices) // 2] if isinstance(picture, Slab) else picture
+
+
+def _levels(picture: Picture, intensity: Intensity) -> np.ndarray:
+    """What a file's plain percentiles become in the network's range. Other tools can scale only by those."""
+    is_own = picture.reader.is_plain and not picture.is_scene
+    values = picture.values.reshape(-1, intensity.channels) if is_own else picture.reader.sampled_values()
+    low, high = np.array(intensity.fitted_to(picture).value_range)
+    return np.round(2 * (np.percentile(values, PLAIN_PERCENTILES, axis=0) - low) / (high - low) - 1, 4)

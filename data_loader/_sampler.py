@@ -1,0 +1,81 @@
+"""Reads the items that training asks for. It aligns pairs, masks their loss, and replaces a bad file with another."""
+
+import functools
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
+from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng
+from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions
+from cyclegan_runner._internal.services.pictures.cache import Cache
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner.data_loader._alignment import Aligner
+from cyclegan_runner.utils.errors import UsageError, some_of
+
+_TRIED_AT_ONCE = 16
+
+
+class Sampler(Items):
+    def __init__(self, cases: Cases, cache: Cache, aligns: bool = False, masks_loss: bool = False) -> None:
+        """With `masks_loss`, each pair gets a mask of where a loss should count."""
+        self._aligner = Aligner(cases.settings) if aligns else None
+        self._regions = Regions(cases.settings) if masks_loss else None
+        self._bad: dict[int, str] = {}
+        self._lock = threading.Lock()
+        super().__init__(cases, cache)
+
+    def refuse_if_unreadable(self) -> None:
+        """Reads a few items, so that a run on files that cannot be used fails before it writes anything."""
+        could_be_too_many = MAX_BAD_SHARE * len(self) < _TRIED_AT_ONCE
+        for item in np.unique(np.linspace(0, len(self) - 1, _TRIED_AT_ONCE if could_be_too_many else 1).astype(int)):
+            self.read_or_replace(int(item))
+
+    def read_or_replace(self, item: int, new_rng: NewRng | None = None) -> tuple[int, Pictures]:
+        """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.
+
+        While the disk is away it raises the system's error, since a replacement would change the run.
+        """
+        for candidate in self._candidates(item):
+            read = functools.partial(self.read, candidate, new_rng)
+            try:
+                return candidate, self.disk.read(self.case_of(candidate).paths, read, candidate in self._bad)
+            except ImageError as error:
+                self._note_bad(candidate, str(error))
+        raise self._too_many_bad()
+
+    def _planes(self, case: Case, numbers: Sequence[int]) -> Iterator[Pictures]:
+        planes = self._aligner.planes(case, numbers) if self._aligner else case.planes(numbers)
+        return (self._with_loss_mask(case.finished(pictures)) for pictures in planes)
+
+    def _window(self, case: Case, rng: np.random.Generator) -> Pictures:
+        pictures = case.window(rng)
+        return self._with_loss_mask(case.finished(self._aligner.flat(pictures) if self._aligner else pictures))
+
+    def _with_loss_mask(self, pictures: Pictures) -> Pictures:
+        if not self._regions:
+            return pictures
+        counts = self._regions.of_loss(pictures)[..., None] * np.uint8(255)
+        return pictures | {LOSS_MASK: replace(pictures["a"], values=counts)}
+
+    def _candidates(self, item: int) -> Iterator[int]:
+        yield item
+        yield from map(int, np.random.default_rng(item).permutation(len(self)))
+
+    def _note_bad(self, item: int, problem: str) -> None:
+        with self._lock:
+            if item not in self._bad and problem not in self._bad.values():
+                log.warning("%s. Another image takes its place.", problem)
+            self._bad[item] = problem
+            if len(self._bad) > MAX_BAD_SHARE * len(self):
+                raise self._too_many_bad()
+
+    def _too_many_bad(self) -> UsageError:
+        return UsageError(
+            f"over {MAX_BAD_SHARE:.0%} of the {len(self)} images in {self.cases.folders} cannot be used: "
+            f"{some_of(dict.fromkeys(self._bad.values()), limit=3)}. "
+            "Repair or remove them; the `check` command lists them all."
+        )
