@@ -1,4 +1,4 @@
-"""Trains and uses image-to-image models: CycleGAN, CUT and pix2pix.
+"""Trains and uses image-to-image models: CycleGAN, CUT, pix2pix, regression and your own.
 
     import cyclegan_runner as cr
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cyclegan_runner._internal.entry.api.run import Run, evaluate, load, open_run
     from cyclegan_runner._internal.entry.api.training import train
     from cyclegan_runner._internal.ground.methods.method import Method
+    from cyclegan_runner._internal.ground.methods.recipe import Situation
     from cyclegan_runner._internal.results.inference.translator import ImageTranslator
     from cyclegan_runner._internal.services.cluster.cluster import Cluster
     from cyclegan_runner._internal.services.pictures.single import ImageError, read_image
@@ -44,6 +45,7 @@ __all__ = [
     "Method",
     "Run",
     "RunError",
+    "Situation",
     "Translator",
     "UsageError",
     "evaluate",
@@ -68,6 +70,7 @@ _MODULES = {
     "Callback": "base.callback",
     "Config": "utils.schema",
     "Method": "_internal.ground.methods.method",
+    "Situation": "_internal.ground.methods.recipe",
     "RunError": "utils.errors",
     "UsageError": "utils.errors",
 }

@@ -61,7 +61,7 @@ def test_a_data_folder_that_is_away_changes_nothing(capsys):
 
 @pytest.mark.parametrize("fault", ["an empty mount point", "one file flickers", "one file is deleted"])
 def test_an_outage_is_told_from_a_deleted_file(fault, monkeypatch):
-    monkeypatch.setattr("cyclegan_runner.data_loader._source._FLICKER_SECONDS", 1)
+    monkeypatch.setattr("cyclegan_runner._internal.services.dataset.outages._FLICKER_SECONDS", 1)
     shutil.copytree(ROOT / "datasets/demo", "data")
     loader = get_data_loader(process_config(TINY, overrides=["dataset.path=data"]))
     files = loader.describe(0)

@@ -16,6 +16,7 @@ from support.launch import CAPPED_PYTHON, ROOT, main
 from cyclegan_runner._internal.ground.config.files import shipped_configs
 from cyclegan_runner._internal.ground.config.syntax import to_yaml
 from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
+from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
@@ -41,7 +42,7 @@ def test_the_defaults_are_the_paper_s():
 @pytest.mark.parametrize("path", shipped_configs(), ids=lambda path: path.stem)
 def test_shipped_configs_load_by_bare_name(path):
     config = typed(process_config(path.stem, overrides=["exp.name=x"]))
-    assert not list(keys_without_effect(config))
+    assert not list(keys_without_effect(config, built_in_method(config.model.structure)))
 
 
 def test_extends_and_overrides():
@@ -148,7 +149,7 @@ def test_a_program_s_assignments_are_checked():
 
 def test_a_key_without_effect_is_pointed_out():
     config = typed(load(BASE, "model.structure=cut", "model.generator.recons_weight=3"))
-    assert list(keys_without_effect(config).values()) == [
+    assert list(keys_without_effect(config, built_in_method(config.model.structure)).values()) == [
         "model.generator.recons_weight has no effect with model.structure: cut."
     ]
 

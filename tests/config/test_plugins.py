@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.launch import PLUGINS, ROOT, TOY, command, train
+from support.launch import TOY, train
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.training.plugins.loading import load_plugin
@@ -79,35 +79,3 @@ def test_a_file_that_is_edited_between_two_runs_is_read_again():
     assert first() == 1 and load_plugin("plugin.py:value", "") is first
     write(".", {"helper.py": "VALUE = 2"})
     assert load_plugin("plugin.py:value", "")() == 2
-
-
-READS_IN_ITS_STEP = """
-import toy
-
-class Reader(toy.Toy):
-    def losses(self, batch, rng):
-        fit = super().losses(batch, rng)[0]["fit"]
-        return {"fit": fit * self.config.model.generator.l1_weight}, None
-
-def build(config, loader):
-    config.model.discriminator.model_dump()
-    return Reader(config), toy.ToyTrainer
-"""
-
-
-@pytest.mark.parametrize("how", ["train", "check"])
-def test_keys_that_a_plugin_method_never_reads_are_pointed_out(how, capsys):
-    write(".", {"reader.py": READS_IN_ITS_STEP, "toy.py": PLUGINS.read_text()})
-    read = ["model.generator.l1_weight=2", "model.discriminator.lr=1", "model.options.width=3", "trainer.batch_size=2"]
-    unread = ["model.generator.lr=1", "model.gan_loss=hinge", "trainer.fake_pool_size=1", "dataset.channels=1"]
-    settings = ["model.structure=reader.py:build", *read, *unread]
-    train(*settings, config=TOY) if how == "train" else command("check", "--config", TOY, *settings)
-    warned = [line.split()[1] for line in capsys.readouterr().err.splitlines() if "has no effect" in line]
-    assert sorted(warned) == sorted(setting.partition("=")[0] for setting in unread)
-
-
-def test_keys_that_a_plugin_network_never_reads_are_pointed_out(capsys):
-    settings = ["model.generator.blocks=3", "evaluation.freq=0", "trainer.max_steps=1", "dataset.image_size=16"]
-    train(*settings, config=ROOT / "examples/custom_cyclegan.yml")
-    [warning] = capsys.readouterr().err.splitlines()
-    assert "model.generator.blocks has no effect with model.generator.model: custom_cyclegan.py:dilated" in warning

@@ -95,7 +95,7 @@ def test_windows_skip_no_data_and_pairs_get_the_same_one(no_data, capsys):
     heights = noise((1, 320, 320), "float32", 100, 900)
     heights[:, :, :240] = no_data
     write_geotiff("data/trainA/x.tif", heights, nodata=no_data, compress="deflate")
-    write_geotiff("data/trainB/x.tif", 1000 - np.nan_to_num(heights).clip(0), tiled=True)
+    write_geotiff("data/trainB/x.tif", 1000 - np.nan_to_num(heights).clip(100), tiled=True)
     source = loader(GREY, PAIRED, "dataset.value_range=[100,900]")
     assert source.epoch_size == 320 * 80 // 16**2 and not capsys.readouterr().err
     a, b = (samples(source, domain, 30) for domain in "ab")
@@ -144,7 +144,7 @@ def test_a_large_photo_is_decoded_once_and_gives_the_same_samples_warm_or_cold(s
     warm = loader(*settings)
     cold = samples(loader(*settings, "dataset.cache_megabytes=0"), count=4)
     with monkeypatch.context() as patch:
-        patch.setattr("cyclegan_runner.data_loader._items.LARGE_PIXELS", np.inf)
+        patch.setattr("cyclegan_runner._internal.services.dataset.items.LARGE_PIXELS", np.inf)
         patch.setattr("cyclegan_runner._internal.services.pictures.formats.photo.LARGE_PIXELS", np.inf)
         in_full = samples(loader(*settings), count=4)
     Path("data/trainA/a.jpg").write_bytes(b"")
@@ -195,4 +195,4 @@ def test_evaluate_scores_val_where_there_is_no_test(weights, capsys):
     negating_model(direction="a2b")
     assert command("evaluate", "model.keras", "--config", TINY, "dataset.path=data", PAIRED) == 0
     said = capsys.readouterr()
-    assert "psnr" in said.out and "scores are of the validation images" in said.err
+    assert "psnr" in said.out and "Scoring its validation images" in said.out

@@ -188,7 +188,7 @@ def test_a_few_pairs_are_found_and_never_held_out_ones():
         loader()
     write_pairs(cases=[("pairs", 1)])
     mixed = loader(NATIVE)
-    assert mixed.config.model.generator.pair_weight == 20 and mixed._pairs.stems() == ["p1"]
+    assert mixed.config.model.generator.pair_weight == 20 and [case.name for case in mixed._pairs.cases] == ["p1"]
     sample = mixed.sample(0)
     assert sample.keys() == {"a", "b", "pair_a", "pair_b"}
     np.testing.assert_array_equal(sample["pair_a"] < -0.9, sample["pair_b"] < -0.8)

@@ -19,6 +19,7 @@ from cyclegan_runner._internal.results.evaluation.distances import (
     kid_with_interval,
     structure_distance,
 )
+from cyclegan_runner._internal.results.evaluation.per_image import Translated, content
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores
 from cyclegan_runner._internal.services.runs.model_card import read_card
 from cyclegan_runner.utils.errors import UsageError
@@ -104,8 +105,10 @@ def test_a_resume_cannot_hold_out_what_it_has_trained_on(scored):
 def test_every_channel_counts(weights):
     scores, images = SetScores(EvaluationConfig(), False, 2), [seeded((16, 16, 4), seed) for seed in range(2)]
     changed = [np.dstack([image[..., :3], np.zeros((16, 16))]).astype(np.float32) for image in images]
-    (same, _), (other, _) = scores.look_at(images), scores.look_at(changed)
-    assert scores.similarity(same, same) == pytest.approx(1) and scores.similarity(same, other) < 0.9
+    same, other = scores.features_of(images), scores.features_of(changed)
+    kept = [content(Translated(None, None, None, None, same[0], each[0])) for each in (same, other)]
+    assert kept[0] == pytest.approx(1) and kept[1] < 0.9
+    same, other = ([each.vectors for each in found] for found in (same, other))
     assert scores.compare(other, same)["kid_dinov2"] > scores.compare(same, same)["kid_dinov2"] + 1
 
 

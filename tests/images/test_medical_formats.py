@@ -16,8 +16,9 @@ import SimpleITK as sitk
 from nibabel.nicom.dicomwrappers import MultiframeWrapper
 from pydicom import uid
 from pydicom.encaps import encapsulate
-from support.files import at, noise, write_dicom, write_nifti
+from support.files import at, negating_model, noise, write_dicom, write_nifti
 
+import cyclegan_runner as cr
 from cyclegan_runner._internal.entry.serve.translation import open_upload
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
@@ -190,13 +191,15 @@ def test_a_header_cannot_reach_outside_its_folder(suffix, header):
 @pytest.mark.parametrize("suffix", ITK_SUFFIXES)
 def test_the_page_takes_no_header_for_another_file(suffix):
     write_itk(f"whole{suffix}", noise((2, 2, 2)))
+    negating_model(Intensity(1))
+    translator = cr.load("model.keras")
     if suffix in (".mha", ".nrrd"):
-        assert open_upload(Path(f"whole{suffix}"), Reading(1)).plane_count == 2
+        assert open_upload([Path(f"whole{suffix}")], translator).plane_count == 2
     Path("b.raw").write_bytes(bytes(8))
     Path(f"a{suffix}").write_text(f"{META}ElementDataFile = b.raw" if "m" in suffix else f"{NRRD}data file: b.raw\n")
     assert opened(f"a{suffix}").picture().values.shape == (2, 2, 1)
     with pytest.raises(ImageError, match="header for another file"):
-        open_upload(Path(f"a{suffix}"), Reading(1))
+        open_upload([Path(f"a{suffix}")], translator)
 
 
 def write_dose(name):

@@ -100,11 +100,11 @@ def test_nan_without_a_tag(dtype):
 def test_a_file_beside_it_may_give_the_place(sidecar, text):
     tifffile.imwrite("a.tif", noise((8, 9)))
     Path("a.tif.aux.xml").write_text("<PAMDataset/>")
-    assert opened().kind == "TIFF"
+    assert opened().label == "TIFF"
     Path(sidecar).write_text(text)
     reader = opened()
-    assert (reader.kind, reader.grid.spacing, reader.grid.unit, reader.crs) == ("GeoTIFF", (2, 2), "m", "")
-    assert reader.grid.is_placed and opened(calibrate=False).kind == "TIFF"
+    assert (reader.label, reader.grid.spacing, reader.grid.unit, reader.crs) == ("GeoTIFF", (2, 2), "m", "")
+    assert reader.grid.is_placed and opened(calibrate=False).label == "TIFF"
     with rasterio.open(copy(reader)) as result:
         assert result.transform == rasterio.Affine(2, 0, 100, 0, -2, 500)
 
@@ -205,7 +205,7 @@ def test_pages_inks_and_inverted_grey_read_as_in_any_tiff(shape, options):
     tifffile.imwrite("plain.tif", noise(shape), **options)
     tifffile.imwrite("a.tif", noise(shape), extratags=[(33550, "d", 3, (2, 2, 0))], **options)
     channels = 5 if shape[0] == 5 else 3
-    assert opened(channels=channels).kind == "GeoTIFF"
+    assert opened(channels=channels).label == "GeoTIFF"
     np.testing.assert_array_equal(planes(opened(channels=channels)), planes(opened("plain.tif", channels)))
 
 

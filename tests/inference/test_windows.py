@@ -17,8 +17,8 @@ from support.launch import ROOT, Launch
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.inference.saved import save_model
+from cyclegan_runner._internal.results.inference.windows import SlidingWindows
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.rewrites.windows import Windows
 from cyclegan_runner._internal.services.runs.model_card import Card
 
 CT = dataclasses.asdict(Intensity(1, "int16", (-1000, 1000)))
@@ -35,7 +35,7 @@ def save_negation(patch=(4, 8, 8), slice_spacing=None):
 
 
 def through(run, volume, patch, fixed_depth):
-    windows = Windows(negation(patch[0] if fixed_depth else None), run, patch, batched=True)
+    windows = SlidingWindows(negation(patch[0] if fixed_depth else None), run, patch, batched=True)
     return np.stack(list(windows(iter(volume), len(volume), patch[0])))
 
 

@@ -13,6 +13,7 @@ from support.steps import losses_of_steps, traced_step
 import cyclegan_runner as cr
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
+from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models.slices import over_slices
 
@@ -146,4 +147,7 @@ def test_settings_that_cannot_work(keys, message):
 def test_keys_of_a_discriminator_are_said_to_have_no_effect():
     model = {"structure": "regression", "gan_loss": "hinge", "discriminator": {"lr": 1}}
     config = resolve({"exp": {"name": "x"}, "model": model}, "test")
-    assert keys_without_effect(config).keys() == {"model.gan_loss", "model.discriminator.lr"}
+    assert keys_without_effect(config, built_in_method(config.model.structure)).keys() == {
+        "model.gan_loss",
+        "model.discriminator.lr",
+    }

@@ -139,7 +139,7 @@ def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(wi
         Image.new("1", (9000, 9000)).save("huge.png")
         causes = {
             "empty": "is empty.",
-            "notes": "DICOM or NIfTI.",
+            "notes": "PNM, AVIF, HEIC.",
             "big": "over 30 MB",
             "huge": "limit of 50 megapixels.",
         }
@@ -276,3 +276,15 @@ def test_a_taken_port_and_a_missing_model_are_named(capsys):
     assert command("serve", "nothing") == 2
     errors = capsys.readouterr().err
     assert "another --host or --port" in errors and "nothing is not a run folder" in errors
+
+
+def test_a_case_s_channel_files_are_dropped_together():
+    shutil.unpack_archive(ROOT / "tests/fixtures/written-by-8218dd7/regression.tar.xz")
+    _, link = serve("experiments/stored")
+    with browser_page(1280) as page:
+        page.goto(link)
+        upload(page, ["data/p0/t2.nii.gz", "data/p0/t1.nii.gz"], "The download has them all")
+        Path("got.nii.gz").write_bytes(downloaded(page)[1])
+        upload(page, "data/p0/t1.nii.gz", "lacks a channel")
+    now, then = (nibabel.load(name).get_fdata() for name in ("got.nii.gz", "out/t1.nii.gz"))
+    np.testing.assert_allclose(now, then, atol=1)

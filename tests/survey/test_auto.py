@@ -18,6 +18,7 @@ from support.seeded import blocks
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.ground.config.editable import request_of
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.training.survey.survey import surveyed
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
@@ -208,7 +209,8 @@ def test_the_cache_grows_to_hold_the_volumes_as_far_as_memory_allows(gigabytes, 
     write_nifti("large.nii", np.tile(body(500, 1), (1, 1, 200)))
     for name in (f"data/train{domain}/{domain}{number}.nii" for domain in "AB" for number in range(15)):
         os.link("large.nii", at(name))
-    monkeypatch.setattr("cyclegan_runner._internal.training.survey.domain._SAMPLED_FILES", 1)
-    request, found = surveyed(request_of(process_config("auto", overrides=["dataset.path=data", *QUICK])))
+    monkeypatch.setattr("cyclegan_runner._internal.services.dataset.profile._SAMPLED_FILES", 1)
+    request = request_of(process_config("auto", overrides=["dataset.path=data", *QUICK]))
+    request, found = surveyed(request, Dataset(request.config.dataset))
     assert least <= request.config.dataset.cache_megabytes <= most
     assert any("Not all volumes fit" in line for line in found.lines()) == (gigabytes == 10)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import resolve
@@ -21,7 +22,7 @@ from cyclegan_runner._internal.services.dataset.of_run import settings_of_run, s
 from cyclegan_runner._internal.services.dataset.overlap import Overlap
 from cyclegan_runner._internal.services.dataset.splits import Split
 from cyclegan_runner._internal.services.runs.find_model import Source
-from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner._internal.services.runs.model_card import Card, Layout
 from cyclegan_runner._internal.training.plugins.registry import make_loader
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner._internal.training.survey.layout import find_domains, refuse_single_images
@@ -80,7 +81,7 @@ class ScoredSet:
 
     def _take_other_data(self, own_settings: Tree, asked: Tree, origin: str) -> None:
         """Keeps the model's way of reading, and finds out how the other set is laid out."""
-        base = tree.merge(tree.without(own_settings, *_OF_THE_OWN_DATA), tree.nested(self._card.layout_keys()))
+        base = tree.merge(tree.without(own_settings, *_OF_THE_OWN_DATA), tree.nested(self._layout_keys()))
         regions = tree.get(base, "dataset.regions")
         if regions and "{case}" not in regions and tree.get(asked, "dataset.regions", ...) is ...:
             log.warning("%s has the regions of the run's own cases, and is not used. Set dataset.regions.", regions)
@@ -95,6 +96,14 @@ class ScoredSet:
         find_domains(choices, _first_split(config.dataset))
         self.config, self.dataset = choices.config, choices.dataset
         refuse_single_images(self.dataset, _first_split(self.config.dataset))
+
+    def _layout_keys(self) -> dict[str, Any]:
+        """A card from before it had the layout takes that of its run."""
+        settings, card = self._own.settings, self._card
+        with contextlib.suppress(UsageError):  # The run's data may be gone.
+            if not card.layout and self._own.pairs_folder("train"):
+                card = replace(card, layout=Layout(True, True, settings.data_loader.pair_order, None))
+        return card.layout_keys()
 
     def _has_matches(self, config: Config) -> bool:
         """Whether the config's patterns fit any file."""

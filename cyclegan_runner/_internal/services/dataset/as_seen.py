@@ -139,9 +139,8 @@ def _range_warnings(samples: list[Sampled], intensity: Intensity, name: str) -> 
             )
         return
     low, high = intensity.limits
-    usual = [sample.values for sample in samples if sample.values.dtype == intensity.dtype]
-    least = min(float(values.min()) for values in usual)
-    most = max(float(values.max()) for values in usual)
+    usual = [sample.extremes for sample in samples if sample.values.dtype == intensity.dtype]
+    least, most = min(map(min, usual)), max(map(max, usual))
     found = f"{name}'s {intensity.dtype} values run from {least:g} to {most:g} in the images looked at"
     fix = "Set dataset.value_range to the range of your data, or leave it out."
     if any(sample.is_ct for sample in samples) and intensity.value_range and high - low > 10 and low < most:

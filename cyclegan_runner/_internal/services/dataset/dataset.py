@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.spread import spread_over
@@ -64,6 +65,10 @@ class Dataset:
         """For decoded pictures."""
         self._known = _Known()
         self._cases: dict[str, Split] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process starts afresh, without the cache and the open readers."""
+        return Dataset, (self.settings, self.paired)
 
     def with_settings(self, settings: DatasetConfig, paired: bool | None = None) -> "Dataset":
         """Returns the data set that other keys describe. It shares the listings, headers and profiles made so far."""

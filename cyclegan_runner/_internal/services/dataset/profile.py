@@ -27,6 +27,7 @@ from cyclegan_runner.utils.schema import DatasetConfig
 
 _PHOTO_HEADERS = 2000  # Of files that hold a volume, a scene or a video, every header is read.
 _SAMPLED_FILES, _SAMPLED_PLANES, _SAMPLED_PIXELS = 16, 12, 2**18
+_SCANNED_PIXELS = 2**21  # Of a volume, for its extremes.
 _MOST_CLASSES, _WINDOWS_FOR_CLASSES = 256, 256
 _SMALL_PHOTO = (256, 256)  # A sample needs no more of a large one.
 IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
@@ -38,6 +39,7 @@ class Sampled:
 
     reader: Reader
     values: np.ndarray  # (pixels, channels), without transparency.
+    extremes: tuple[float, float]  # Over more planes than `values` has, since a bright spot may lie in a few.
     margin: float = 0  # Of a single picture: the share of its area that is a plain margin.
 
     @functools.cached_property
@@ -179,7 +181,7 @@ class Profile:
             "channels": (str(reader.own_channels) for reader in readers),
             "types": (sample.values.dtype.name for sample in samples),
             "pixel sizes": (f"{_times(r.grid.spacing[::-1], '.4g')} {r.grid.unit}" for r in readers if r.grid.unit),
-            "values": [f"{min(s.values.min() for s in samples):g} to {max(s.values.max() for s in samples):g}"]
+            "values": [f"{min(s.extremes[0] for s in samples):g} to {max(s.extremes[1] for s in samples):g}"]
             if samples
             else [],
         }
@@ -208,14 +210,18 @@ class Profile:
 def _sample(reader: Reader) -> Sampled:
     own = reader.with_reading(replace(reader.reading, channels=reader.own_channels, must_cover=_SMALL_PHOTO))
     if reader.is_scene:
-        return Sampled(reader, own.sampled_values())
-    count = 1 if reader.format.is_video else min(_SAMPLED_PLANES, reader.plane_count)
-    numbers = [(2 * part + 1) * reader.plane_count // (2 * count) for part in range(count)]
-    step, found, margin = count * math.prod(reader.plane_shape) // _SAMPLED_PIXELS | 1, [], 0.0
-    for picture in own.pictures(numbers):
-        found.append(picture.values.reshape(-1, picture.values.shape[2])[::step].copy())
-        margin = _margin(picture.values) if reader.is_plain else 0
-    return Sampled(reader, np.concatenate(found), margin)
+        return Sampled(reader, values := own.sampled_values(), (float(values.min()), float(values.max())))
+    area, planes = math.prod(reader.plane_shape), reader.plane_count
+    count = 1 if reader.format.is_video else min(_SAMPLED_PLANES, planes)
+    kept = {(2 * part + 1) * planes // (2 * count) for part in range(count)}
+    numbers = sorted(kept.union([] if reader.format.is_video else spread_over(range(planes), _SCANNED_PIXELS // area)))
+    step, found, ends, margin = count * area // _SAMPLED_PIXELS | 1, [], [], 0.0
+    for number, picture in zip(numbers, own.pictures(numbers), strict=True):
+        ends += [float(picture.values.min()), float(picture.values.max())]
+        if number in kept:
+            found.append(picture.values.reshape(-1, picture.values.shape[2])[::step].copy())
+            margin = _margin(picture.values) if reader.is_plain else 0
+    return Sampled(reader, np.concatenate(found), (min(ends), max(ends)), margin)
 
 
 def _margin(pixels: np.ndarray) -> float:
