@@ -10,10 +10,9 @@ import tensorflow as tf
 
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.cluster.programs import run_as_programs
-from cyclegan_runner._internal.services.rewrites.adam import FusedAdam
-from cyclegan_runner._internal.services.rewrites.muon import ConvMuon
+from cyclegan_runner._internal.services.rewrites.optimizers import ConvMuon, FusedAdam
 from cyclegan_runner._internal.services.rewrites.rewrite import all_layers
-from cyclegan_runner._internal.services.rewrites.variables import FollowsUpdates, written_in_this_graph
+from cyclegan_runner._internal.services.rewrites.weights import FollowsUpdates, written_in_this_graph
 from cyclegan_runner._internal.services.step.update import collected_stats
 from cyclegan_runner.base.base_model import Losses
 from cyclegan_runner.utils.errors import UsageError, did_you_mean

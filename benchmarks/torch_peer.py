@@ -70,7 +70,7 @@ def discriminator(width: int, halvings: int = 3, channels: int = 3) -> nn.Module
 
 class CycleGan:
     def __init__(self, generators: list[nn.Module], judges: list[nn.Module], pool_size: int = 50) -> None:
-        (self.a2b, self.b2a), (self.judge_a, self.judge_b) = generators, judges
+        (self.a2b, self.b2a), (self.discriminator_a, self.discriminator_b) = generators, judges
         self.generators, self.judges = nn.ModuleList(generators), nn.ModuleList(judges)
         self.optimizers = [
             torch.optim.Adam(group.parameters(), 2e-4, (0.5, 0.999)) for group in (self.generators, self.judges)
@@ -82,7 +82,8 @@ class CycleGan:
         self.judges.requires_grad_(False)
         fake_b, fake_a = self.a2b(a), self.b2a(b)
         losses = {
-            "adversarial": _least_squares(self.judge_b(fake_b), 1) + _least_squares(self.judge_a(fake_a), 1),
+            "adversarial": _least_squares(self.discriminator_b(fake_b), 1)
+            + _least_squares(self.discriminator_a(fake_a), 1),
             "cycle": 10 * (functional.l1_loss(self.b2a(fake_b), a) + functional.l1_loss(self.a2b(fake_a), b)),
             "identity": 5 * (functional.l1_loss(self.a2b(b), b) + functional.l1_loss(self.b2a(a), a)),
         }

@@ -1,4 +1,4 @@
-"""From a picture of any size to a training crop."""
+"""Draws a training crop from a picture of any size, with random zoom, flips, brightness and contrast."""
 
 import numpy as np
 

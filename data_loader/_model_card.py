@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
-from cyclegan_runner._internal.services.pictures.body import is_scan
 from cyclegan_runner._internal.services.pictures.detail import have_the_same_detail
-from cyclegan_runner._internal.services.pictures.familiarity import MOST_LOOKS, Familiar, looks_at
+from cyclegan_runner._internal.services.pictures.familiarity import MOST_PICTURES, Familiar, input_statistics_of
 from cyclegan_runner._internal.services.pictures.intensity import PLAIN_PERCENTILES, Intensity
-from cyclegan_runner._internal.services.pictures.reader import Picture
-from cyclegan_runner._internal.services.pictures.slab import Slab
+from cyclegan_runner._internal.services.pictures.reader import Picture, Slab
+from cyclegan_runner._internal.services.pictures.scans import is_scan
 from cyclegan_runner.data_loader._sampler import Sampler
 
 _PICTURES, _PIXELS = 128, 1e9  # It stops at whichever comes first, so that start-up stays quick.
@@ -23,12 +22,14 @@ _FILES_FOR_LEVELS = 3
 def input_statistics(sampler: Sampler, domain: str, intensity: Intensity) -> tuple[Familiar | None, list[Any] | None]:
     """Returns the card's `familiar` and `percentile_levels`, from up to 128 of the domain's pictures."""
     files, first = sampler.by_case(), sampler.read_or_replace(0)[1][domain]
-    are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, MOST_LOOKS))
+    are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, MOST_PICTURES))
     looks, levels, pictures, pixels = [], list[np.ndarray](), 0, 0
     for file in np.random.default_rng(0).permutation(len(files)):
         seen = [_flat(sampler.read_or_replace(item)[1][domain]) for item in spread_over(files[file], each)]
-        view, most = view_of(sampler.settings, seen[0]), MOST_LOOKS // len(seen)
-        looks.append(np.array([look for one in seen for look in looks_at(one, view, intensity, are_scans, most)]))
+        view, most = view_of(sampler.settings, seen[0]), MOST_PICTURES // len(seen)
+        looks.append(
+            np.array([look for one in seen for look in input_statistics_of(one, view, intensity, are_scans, most)])
+        )
         if intensity.per_channel and len(levels) < _FILES_FOR_LEVELS:
             levels.append(_levels(seen[0], intensity))
         pictures, pixels = pictures + len(seen), pixels + len(seen) * math.prod(seen[0].grid.shape)

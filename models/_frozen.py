@@ -13,7 +13,13 @@ from cyclegan_runner._internal.training.frozen_weights import NAME, as_rgb, froz
 from cyclegan_runner.base.base_model import BaseModel, Tensor
 from cyclegan_runner.models._layers import fixed_mix
 
-TAP_WIDTHS = (64, 64, 128, 256, 512)  # The stem's, at half of the image's size, and each stage's, at half of the last.
+FEATURE_WIDTHS = (
+    64,
+    64,
+    128,
+    256,
+    512,
+)  # The stem's, at half of the image's size, and each stage's, at half of the last.
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -35,7 +41,7 @@ class Features:
         return taps
 
 
-def new_taps(image: Tensor, stages: int = 3) -> list[Tensor]:
+def new_feature_maps(image: Tensor, stages: int = 3) -> list[Tensor]:
     """Builds a frozen network on a symbolic image of any number of channels."""
     return list(_resnet18(stages)(image if image.shape[-1] == 3 else fixed_mix(image, rgb_mixture(image.shape[-1]))))
 
@@ -44,9 +50,9 @@ def _resnet18(stages: int) -> keras.Model:
     """RGB in −1…1 → the taps. Its batch norms are folded into the convolutions, whose names are timm's."""
     image = keras.Input((None, None, 3))
     x = layers.Rescaling((0.5 / _DEVIATION).tolist(), ((0.5 - _MEAN) / _DEVIATION).tolist())(image)
-    taps = [layers.ReLU()(_conv(x, TAP_WIDTHS[0], 7, 2, "conv1"))]
+    taps = [layers.ReLU()(_conv(x, FEATURE_WIDTHS[0], 7, 2, "conv1"))]
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(taps[0]))  # Padding with zeros is safe after a ReLU.
-    for stage, width in enumerate(TAP_WIDTHS[1 : stages + 1], start=1):
+    for stage, width in enumerate(FEATURE_WIDTHS[1 : stages + 1], start=1):
         x = _block(_block(x, width, f"layer{stage}_0"), width, f"layer{stage}_1")
         taps.append(x)
     standard = [

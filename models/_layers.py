@@ -1,11 +1,17 @@
 """The pieces that the networks share. All are built-in layers, so saved models open anywhere."""
 
+from typing import Any
+
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
+from cyclegan_runner._internal.services.rewrites.weights import FollowsUpdates
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.utils.schema import NetworkConfig
+
+_RANGE_WEIGHT = 5
 
 
 def initializer(settings: NetworkConfig) -> keras.Initializer:
@@ -58,3 +64,53 @@ def fixed_mix(x: Tensor, matrix: np.ndarray, offset: np.ndarray | float = 0) -> 
     y = mix(x)
     mix.set_weights([matrix[None, None], np.broadcast_to(offset, matrix.shape[1])])
     return y
+
+
+# Holds an output to −1…1 in training, without a tanh, which could not pass its input on unchanged.
+@tf.custom_gradient
+def clipped(x: Tensor) -> Any:
+    """Clips to −1…1. For a value outside that range, only a gradient that moves it back in is passed on.
+
+    Without any gradient, a clipped pixel could never return. With every gradient, a white one would grow for ever.
+    """
+
+    def gradient(upstream: Tensor) -> Tensor:
+        return ops.where((ops.abs(x) > 1) & (upstream * x < 0), ops.zeros_like(upstream), upstream)
+
+    return ops.clip(x, -1, 1), gradient
+
+
+def range_loss(unclipped: Tensor) -> Tensor:
+    """Keeps values from drifting beyond the clip, where the other losses cannot see them."""
+    return _RANGE_WEIGHT * ops.mean(ops.relu(ops.abs(unclipped) - 1))
+
+
+# Spectral normalisation (Miyato et al. 2018).
+#
+# Keras's own wrapper will not do: it overwrites the kernel during the pass, so no gradient flows through σ, and
+# several devices would each write it.
+class SpectralConv2D(keras.layers.Conv2D, FollowsUpdates):
+    """Convolves with W / σ(W), where σ is the largest singular value, estimated by power iteration."""
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        super().build(input_shape)
+        self.direction = self.add_weight(shape=(self.filters, 1), initializer="random_normal", trainable=False)
+        for _ in range(15):
+            self.follow_update()
+
+    @property
+    def kernel(self) -> Tensor:
+        left, right = self._singular_vectors()
+        return self._kernel / ops.sum(left * (self._matrix() @ right))
+
+    def follow_update(self) -> None:
+        """Takes one step of the power iteration."""
+        self.direction.assign(self._singular_vectors()[1])
+
+    def _matrix(self) -> Tensor:
+        return ops.reshape(self._kernel, (-1, self.filters))
+
+    def _singular_vectors(self) -> tuple[Tensor, Tensor]:
+        matrix = ops.stop_gradient(self._matrix())
+        left = ops.normalize(matrix @ self.direction, axis=0, epsilon=1e-12)
+        return left, ops.normalize(ops.transpose(matrix) @ left, axis=0, epsilon=1e-12)

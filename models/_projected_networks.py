@@ -8,9 +8,8 @@ from keras import layers
 
 from cyclegan_runner._internal.training.frozen_weights import rgb_mixture
 from cyclegan_runner.base.base_model import Tensor
-from cyclegan_runner.models._frozen import TAP_WIDTHS, Features, new_taps
-from cyclegan_runner.models._layers import fixed_mix, zero_pad
-from cyclegan_runner.models._spectral_norm import SpectralConv2D
+from cyclegan_runner.models._frozen import FEATURE_WIDTHS, Features, new_feature_maps
+from cyclegan_runner.models._layers import SpectralConv2D, fixed_mix, zero_pad
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
@@ -21,7 +20,7 @@ _GATE_MARGIN = 0.1
 def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
     """The frozen network, a decoder, and a clip to −1…1. Height and width are multiples of 16."""
     image = keras.Input((None, None, in_channels))
-    x = _decoder(settings, in_channels, out_channels, paints=False)([image, *new_taps(image)])
+    x = _decoder(settings, in_channels, out_channels, paints=False)([image, *new_feature_maps(image)])
     return keras.Model(image, _clipped(x), name="projected")
 
 
@@ -30,7 +29,7 @@ def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> k
     if in_channels != out_channels:
         raise UsageError("painter paints over its input, so dataset.channels must be equal. Or take projected.")
     image = keras.Input((None, None, in_channels))
-    taps = new_taps(image, settings.stages)
+    taps = new_feature_maps(image, settings.stages)
     painting = _clipped(_decoder(settings, in_channels, out_channels, paints=True)([image, *taps]))
     opening = gate_opening(layers.Activation("sigmoid")(_gate(settings)(taps[1:])), settings)
     change = layers.Multiply()([opening, layers.Subtract()([painting, image])])
@@ -65,7 +64,7 @@ def _heads(settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int,
     return keras.Model(inputs, scores, name=HEADS)
 
 
-class Judge:
+class ProjectedDiscriminator:
     """Images → each head's scores."""
 
     def __init__(
@@ -81,7 +80,7 @@ class Judge:
 
 
 def _tap_inputs(stages: int) -> list[Tensor]:
-    return [keras.Input((None, None, width)) for width in TAP_WIDTHS[: stages + 1]]
+    return [keras.Input((None, None, width)) for width in FEATURE_WIDTHS[: stages + 1]]
 
 
 def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, paints: bool) -> keras.Model:

@@ -25,7 +25,7 @@ class Cut(Translator):
         if channels_a != channels_b:
             raise UsageError("CUT encodes both domains with one network, so dataset.channels must be one number.")
         self.a2b = self.add_generator("a2b")
-        self.judge = self.add_discriminator("judge", channels_b)
+        self.discriminator = self.add_discriminator("judge", channels_b)
         encoder = _encoder(self.networks["a2b"])
         self.encode = self.runnable(encoder)
         self.heads = [
@@ -41,7 +41,7 @@ class Cut(Translator):
             run_together(self.a2b, a, b)
             run_together(self.encode, a, b)
         fake_b = self.a2b(a)
-        losses = {"adversarial": self.fooling_loss(self.judge, fake_b, rng)}
+        losses = {"adversarial": self.fooling_loss(self.discriminator, fake_b, rng)}
         if self.nce_weight:  # ½ (NCE(x, G(x)) + NCE(y, G(y)))
             losses["nce"] = self.nce_weight / 2 * self.patch_nce(self.encode(a), self.encode(fake_b), rng)
             losses["nce_identity"] = self.nce_weight / 2 * self.patch_nce(self.encode(b), self.encode(self.a2b(b)), rng)
@@ -49,7 +49,7 @@ class Cut(Translator):
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """The discriminator's loss on real images of B and on new translations."""
-        return {"discriminator": self.judging_loss(self.judge, batch["b"], self.a2b(batch["a"]), rng)}, None
+        return {"discriminator": self.judging_loss(self.discriminator, batch["b"], self.a2b(batch["a"]), rng)}, None
 
     def patch_nce(self, source: list[Tensor], output: list[Tensor], rng: Rng) -> Tensor:
         """The contrastive loss: an output patch should resemble the input patch at its own place, and no other."""
@@ -81,7 +81,7 @@ class FastCut(Cut):
 
         a = mirror(batch["a"])
         fake_b = self.a2b(a)
-        losses = {"adversarial": self.fooling_loss(self.judge, fake_b, rng)}
+        losses = {"adversarial": self.fooling_loss(self.discriminator, fake_b, rng)}
         if self.nce_weight:
             features = [mirror(feature_map) for feature_map in self.encode(fake_b)]
             losses["nce"] = self.nce_weight * self.patch_nce(self.encode(batch["a"]), features, rng)

@@ -17,8 +17,8 @@ class CycleGan(Translator):
         channels_a, channels_b = map(config.dataset.channels_of, "ab")
         self.a2b = self.add_generator("a2b")
         self.b2a = self.add_generator("b2a")
-        self.judge_a = self.add_discriminator("judge_a", channels_a)
-        self.judge_b = self.add_discriminator("judge_b", channels_b)
+        self.discriminator_a = self.add_discriminator("judge_a", channels_a)
+        self.discriminator_b = self.add_discriminator("judge_b", channels_b)
         self.cycle_weight = config.model.generator.recons_weight
         self.pair_weight = config.model.generator.pair_weight
         self.identity_weight = config.model.generator.identity_weight if channels_a == channels_b else 0
@@ -31,7 +31,10 @@ class CycleGan(Translator):
             run_together(self.b2a, b, a)
         fake_b, fake_a = self.a2b(a), self.b2a(b)
         # (D_Y(G(x)) − 1)² + (D_X(F(y)) − 1)²
-        fooling = self.fooling_loss(self.judge_b, fake_b, rng), self.fooling_loss(self.judge_a, fake_a, rng)
+        fooling = (
+            self.fooling_loss(self.discriminator_b, fake_b, rng),
+            self.fooling_loss(self.discriminator_a, fake_a, rng),
+        )
         losses = _both_ways("adversarial", 1, *fooling)
         if self.cycle_weight:  # ‖F(G(x)) − x‖₁ + ‖G(F(y)) − y‖₁
             losses |= _both_ways("cycle", self.cycle_weight, l1(self.b2a(fake_b), a), l1(self.a2b(fake_a), b))
@@ -46,8 +49,8 @@ class CycleGan(Translator):
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """The loss of both discriminators, on a batch that also has `fake_a` and `fake_b`."""
         # ½ ((D(real) − 1)² + D(fake)²), for each domain
-        loss_a = self.judging_loss(self.judge_a, batch["a"], batch["fake_a"], rng)
-        loss_b = self.judging_loss(self.judge_b, batch["b"], batch["fake_b"], rng)
+        loss_a = self.judging_loss(self.discriminator_a, batch["a"], batch["fake_a"], rng)
+        loss_b = self.judging_loss(self.discriminator_b, batch["b"], batch["fake_b"], rng)
         return {"discriminator": loss_a + loss_b}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ from keras import layers
 
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.models._layers import (
+    SpectralConv2D,
     blur_down,
     conv,
     initializer,
@@ -14,7 +15,6 @@ from cyclegan_runner.models._layers import (
     transposed_conv,
     zero_pad,
 )
-from cyclegan_runner.models._spectral_norm import SpectralConv2D
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 __all__ = ["light", "patchgan", "resnet", "unet"]

@@ -8,8 +8,8 @@ from keras import ops
 
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._clipping import clipped, range_loss
-from cyclegan_runner.models._jitter import jittered
+from cyclegan_runner.models._augment import jittered
+from cyclegan_runner.models._layers import clipped, range_loss
 from cyclegan_runner.models._projected_networks import GATE, gate_opening
 from cyclegan_runner.models.projected import Projected
 from cyclegan_runner.models.translator import Parts, l1
@@ -35,7 +35,7 @@ class Painter(Projected):
         self._gate = self.runnable(self.networks["a2b"].get_layer(GATE))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
-        """The adversarial loss and the prices, of which the batch's `price_share` is due; and what the judge needs."""
+        """Returns the losses, with the batch's `penalty_share` of each penalty; and what the discriminator needs."""
         a, settings = batch["a"], self.config.model.generator
         taps = self._features(a)
         painting, logits = self._unclipped(a), self._logits(taps, batch)
@@ -43,23 +43,23 @@ class Painter(Projected):
         fake_b = a + opening * (clipped(painting) - a)
         self.log_stat("gate", opening)
         shown = jittered(fake_b, rng)
-        fake_taps, real_taps = self._features(shown), self._features(batch["b"])
+        fake_features, real_features = self._features(shown), self._features(batch["b"])
         prices = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
             "texture": settings.texture_weight * _new_texture(a, fake_b),
             "gate": settings.gate_weight * _gate_price(logits, taps[_OF_OBJECTS])
-            + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_taps, batch))),
+            + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_features, batch))),
         }
         losses = {
             # With the cross-entropy, a score is the log of how much likelier a place is in B: the prices' unit.
-            "adversarial": -self._mean_score(self.judge, shown, rng),
+            "adversarial": -self._mean_score(self.discriminator, shown, rng),
             "range": range_loss(painting) + _SATURATION_WEIGHT * ops.mean(ops.relu(ops.abs(logits) - _SATURATED)),
-            **{name: batch.get("price_share", 1) * price for name, price in prices.items()},
+            **{name: batch.get("penalty_share", 1) * price for name, price in prices.items()},
         }
         if settings.feature_weight:
             losses["features"] = settings.feature_weight * _cosine_distance(self._features(fake_b)[-1], taps[-1])
         losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
-        return losses, {"fake_b": shown, "fake_taps": fake_taps, "real_taps": real_taps}
+        return losses, {"fake_b": shown, "fake_features": fake_features, "real_features": real_features}
 
     def _logits(self, taps: list[Tensor], batch: Batch) -> Tensor:
         """The gate's logits, which pass on the batch's `gate_share` of their gradient."""

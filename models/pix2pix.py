@@ -16,14 +16,14 @@ class Pix2Pix(Translator):
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         self.a2b = self.add_generator("a2b")
-        self.judge = self.add_discriminator("judge", sum(map(config.dataset.channels_of, "ab")))
+        self.discriminator = self.add_discriminator("judge", sum(map(config.dataset.channels_of, "ab")))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """The adversarial loss, and the L1 distance to the true image."""
         a = batch["a"]
         fake_b = self.a2b(a)
         losses = {
-            "adversarial": self.fooling_loss(self.judge, _pair(a, fake_b), rng),  # −log D(x, G(x))
+            "adversarial": self.fooling_loss(self.discriminator, _pair(a, fake_b), rng),  # −log D(x, G(x))
             "l1": self.config.model.generator.l1_weight * paired_l1(fake_b, batch),  # λ ‖y − G(x)‖₁
         }
         return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
@@ -32,7 +32,7 @@ class Pix2Pix(Translator):
         """The discriminator's loss on true pairs and on translated ones."""
         a, b = batch["a"], batch["b"]
         # −½ (log D(x, y) + log(1 − D(x, G(x))))
-        return {"discriminator": self.judging_loss(self.judge, _pair(a, b), _pair(a, self.a2b(a)), rng)}, None
+        return {"discriminator": self.judging_loss(self.discriminator, _pair(a, b), _pair(a, self.a2b(a)), rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """An input, its translation, and the true image."""

@@ -9,7 +9,7 @@ from keras import ops
 from cyclegan_runner._internal.services.step.update import remember
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._clipping import clipped, range_loss
+from cyclegan_runner.models._layers import clipped, range_loss
 from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.models.translator import Parts, Translator
 from cyclegan_runner.utils.schema import Config
@@ -23,7 +23,7 @@ class Projected(Translator):
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         self.a2b = self.add_generator("a2b")
-        self.judge = self.add_discriminator("judge", config.dataset.channels_of("b"))
+        self.discriminator = self.add_discriminator("judge", config.dataset.channels_of("b"))
         self._features = self._frozen_features()
         decoders = [layer for layer in self.networks["a2b"].layers if layer.name == DECODER]
         self._decode = self.runnable(decoders[0]) if decoders else None
@@ -34,7 +34,7 @@ class Projected(Translator):
         unclipped = self._unclipped(a)
         fake_b = clipped(unclipped)
         losses = {
-            "adversarial": self.fooling_loss(self.judge, fake_b, rng),
+            "adversarial": self.fooling_loss(self.discriminator, fake_b, rng),
             # ‖φ(G(x)) − φ(x)‖²
             "features": weights.feature_weight * _mean_square(self._features(fake_b)[-1] - self._features(a)[-1]),
             "range": range_loss(unclipped),
@@ -42,13 +42,13 @@ class Projected(Translator):
         if fake_b.shape == a.shape:  # ‖G(x) − x‖²
             losses["pixels"] = weights.pixel_weight * _mean_square(fake_b - a)
         losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
-        return losses, {"fake_b": fake_b, "fake_taps": self._features(fake_b)}
+        return losses, {"fake_b": fake_b, "fake_features": self._features(fake_b)}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The discriminator's loss, on a batch that also has `fake_b`, `fake_taps` and perhaps `real_taps`."""
-        remember(self._features, batch["fake_b"], batch["fake_taps"])
-        remember(self._features, batch["b"], batch.get("real_taps"))
-        return {"discriminator": self.judging_loss(self.judge, batch["b"], batch["fake_b"], rng)}, None
+        """The discriminator's loss, on a batch that also has `fake_b`, `fake_features` and perhaps `real_features`."""
+        remember(self._features, batch["fake_b"], batch["fake_features"])
+        remember(self._features, batch["b"], batch.get("real_features"))
+        return {"discriminator": self.judging_loss(self.discriminator, batch["b"], batch["fake_b"], rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """An image of A, its translation, and an image of B."""

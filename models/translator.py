@@ -11,9 +11,9 @@ from cyclegan_runner._internal.ground.methods.networks import GENERATORS
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._diffaugment import diffaugment
+from cyclegan_runner.models._augment import diffaugment
 from cyclegan_runner.models._frozen import Features
-from cyclegan_runner.models._projected_networks import HEADS, Judge
+from cyclegan_runner.models._projected_networks import HEADS, ProjectedDiscriminator
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
@@ -80,7 +80,9 @@ class Translator(BaseModel):
         if network.name == HEADS:
             of_a, of_b = map(self.config.dataset.channels_of, "ab")
             run = self.add_network(name, network, "discriminator")
-            return Judge(network, run, self._frozen_features(), shown=of_b if channels == of_a + of_b else channels)
+            return ProjectedDiscriminator(
+                network, run, self._frozen_features(), shown=of_b if channels == of_a + of_b else channels
+            )
         if _output_shape(network, (*self.config.dataset.patch, channels)) is None:
             raise UsageError(
                 f"dataset.image_size {self.config.dataset.image_size} is too small for the discriminator. "

@@ -96,4 +96,4 @@ def installed(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Writing the report takes longer than a toy run does."""
-    monkeypatch.setattr("cyclegan_runner._internal.running.callbacks.report.Report._write", lambda *_: None)
+    monkeypatch.setattr("cyclegan_runner._internal.running.callbacks.outputs.Report._write", lambda *_: None)

@@ -7,8 +7,7 @@ from cyclegan_runner.base.base_model import Batch
 from cyclegan_runner.base.callback import State
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models.cyclegan import CycleGan
-from cyclegan_runner.trainers._gan_trainer import GanTrainer
-from cyclegan_runner.trainers._image_pool import ImagePool
+from cyclegan_runner.trainers._gan_trainer import GanTrainer, ImagePool
 
 __all__ = ["CycleGanTrainer"]
 

@@ -8,7 +8,7 @@ from cyclegan_runner.trainers.projected_trainer import ProjectedTrainer
 
 __all__ = ["PainterTrainer"]
 
-_UPDATES_TO_FULL_PRICE = 200
+_WARM_UP_UPDATES = 200
 _UPDATES_TO_SETTLE = 2250
 _FADE = 0.99  # Faster than Adam adapts to smaller gradients, so that the gate slows down over some 500 updates.
 
@@ -23,7 +23,7 @@ class PainterTrainer(ProjectedTrainer):
         """Updates the generator, and then the discriminator."""
         updates = ops.cast(self._groups["generator"].optimizer.iterations, "float32")
         shares = {
-            "price_share": ops.minimum(updates / _UPDATES_TO_FULL_PRICE, 1),
+            "penalty_share": ops.minimum(updates / _WARM_UP_UPDATES, 1),
             "gate_share": _FADE ** ops.relu(updates - _UPDATES_TO_SETTLE),
         }
         super().step(batch | shares, rng)

@@ -104,7 +104,7 @@ class ExpConfig(Section):
     auto: bool = False
     """Choose the method, networks, crop, batch, precision and scoring that are not set. `extends: auto` sets it."""
     source_dir: str | None = None
-    """Filled in by the program: this launch's copy of the code."""
+    """This launch's copy of the code."""
 
 
 class LoaderConfig(Section):
@@ -401,9 +401,9 @@ class TrainerConfig(Section):
     callbacks: dict[str, Plugin] = {}
     """Your own callbacks, by name: `{use: file.py:Class, options: {}}`."""
     use_horovod: bool = False
-    """Filled in by the program, from `--horovod`."""
+    """From `--horovod`."""
     n_gpus: Count = 1
-    """Filled in by the program: the number of devices."""
+    """The number of devices."""
 
 
 class EvaluationConfig(Section):
@@ -416,7 +416,7 @@ class EvaluationConfig(Section):
     metric: str = "kid_dinov2"
     """The score that picks `models/best`. For paired measurements: `mae`, or `correlation` if they have no units."""
     mode: Literal["auto", "min", "max"] = "auto"
-    """Whether low or high is better. `auto`: high for content, psnr, ssim, correlation and accuracy; else low."""
+    """Whether low or high is better. `auto` goes by [the score](scores.md), and is low for your own."""
     features: FilePath | None = "facebook/dinov2-small"
     """DINOv2's weights: a name on the Hugging Face Hub, or a local folder. `null`: only scores that compare pixels."""
     inception: bool | FilePath = False

@@ -16,7 +16,7 @@ from support.seeded import blocks
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.entry.bot.views import describe
-from cyclegan_runner._internal.results.tracking.sent import read_sent
+from cyclegan_runner._internal.results.tracking.service import read_sent
 from cyclegan_runner._internal.services.notify.privacy import is_private
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.services.runs.folder import RunFolder

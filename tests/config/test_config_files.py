@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.launch import CAPPED_PYTHON, ROOT, main
 
+from cyclegan_runner._internal.ground.config.cautions import keys_without_effect
 from cyclegan_runner._internal.ground.config.files import shipped_configs
 from cyclegan_runner._internal.ground.config.syntax import to_yaml
-from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config, typed

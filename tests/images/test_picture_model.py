@@ -15,12 +15,11 @@ from scipy.spatial.transform import Rotation
 from support.files import at, loader, noise, write_dicom, write_geotiff, write_nifti, write_video
 
 from cyclegan_runner import UsageError
+from cyclegan_runner._internal.results.inference.tiling import padded, tiles
 from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reading
-from cyclegan_runner._internal.services.pictures.slab import Slab
-from cyclegan_runner._internal.services.pictures.tiles import padded, tiles
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reading, Slab
 from cyclegan_runner._internal.services.pictures.view import network_input
 
 SHAPES = st.lists(st.integers(1, 40), min_size=2, max_size=3).map(tuple)

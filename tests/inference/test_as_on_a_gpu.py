@@ -13,7 +13,7 @@ from support.launch import FIXTURE_RUN, ROOT, command
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.inference import engine, job_runner
-from cyclegan_runner._internal.results.inference.compiled import Compiled, in_batches
+from cyclegan_runner._internal.results.inference.passes import Compiled, in_batches
 
 EMOJI = sorted((ROOT / "datasets/demo/testA").glob("*.png"))
 

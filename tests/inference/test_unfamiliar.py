@@ -13,7 +13,7 @@ from scipy import ndimage
 from support.files import at, loader, negating_model, noise, write_geotiff, write_video
 from support.launch import ROOT, command, shared
 
-from cyclegan_runner._internal.services.pictures.familiarity import looks_at
+from cyclegan_runner._internal.services.pictures.familiarity import input_statistics_of
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.single import picture_of
 from cyclegan_runner._internal.services.pictures.view import View
@@ -73,5 +73,5 @@ def test_a_few_pictures_are_too_little_to_go_by():
 @given(st.integers(1, 70), st.integers(1, 300), st.sampled_from([1, 3, 4]), st.integers(0, 255), *[st.booleans()] * 2)
 def test_any_picture_has_finite_statistics_or_none(height, width, channels, contrast, covers, is_scan):
     picture = picture_of(noise((height, width, channels), low=0, high=contrast), channels)
-    looks = looks_at(picture, View((32, 32), covers), Intensity(channels), is_scan)
+    looks = input_statistics_of(picture, View((32, 32), covers), Intensity(channels), is_scan)
     assert np.isfinite(looks).all() and (not len(looks) or looks.shape[1] == pytest.approx(31, abs=3))

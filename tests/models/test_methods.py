@@ -10,8 +10,8 @@ from support.seeded import seeded, seeded_weights
 from support.steps import step_on
 
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._diffaugment import diffaugment
-from cyclegan_runner.models._spectral_norm import SpectralConv2D
+from cyclegan_runner.models._augment import diffaugment
+from cyclegan_runner.models._layers import SpectralConv2D
 from cyclegan_runner.models.networks import patchgan, resnet, unet
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig

@@ -16,7 +16,7 @@ import cyclegan_runner as cr
 from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner.base._group import _build_optimizer
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._jitter import jittered
+from cyclegan_runner.models._augment import jittered
 from cyclegan_runner.models._projected_networks import DECODER, GATE, _learnt_detail, painter
 from cyclegan_runner.models.painter import _gate_price, _leaky_opening, _new_texture
 from cyclegan_runner.utils.config import process_config

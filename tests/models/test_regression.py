@@ -11,8 +11,8 @@ from support.scans import write_pairs
 from support.steps import losses_of_steps, traced_step
 
 import cyclegan_runner as cr
+from cyclegan_runner._internal.ground.config.cautions import keys_without_effect
 from cyclegan_runner._internal.ground.config.defaults import resolve
-from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models.slices import over_slices

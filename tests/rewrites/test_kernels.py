@@ -11,9 +11,8 @@ from support.launch import TINY, Run, assert_identical, main, train
 from support.seeded import seeded, seeded_weights
 
 from cyclegan_runner._internal.services.rewrites import deep, fast, thin, winograd
-from cyclegan_runner._internal.services.rewrites.padding import Padding
-from cyclegan_runner._internal.services.rewrites.pooling import max_pool_by_slices
 from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding, max_pool_by_slices
 from cyclegan_runner._internal.services.rewrites.windows import Windows
 from cyclegan_runner.models._layers import reflect_pad
 from cyclegan_runner.models.networks import light, patchgan, resnet

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.muon import ConvMuon
+from cyclegan_runner._internal.services.rewrites.optimizers import ConvMuon
 
 
 def after_a_step(optimizer, gradient):

@@ -205,7 +205,7 @@ def test_public_data_sets_need_no_key(name, method, channels, resnet18):
 @pytest.mark.parametrize(("gigabytes", "least", "most"), [(1000, 3000, 4500), (10, 2000, 2500)])
 def test_the_cache_grows_to_hold_the_volumes_as_far_as_memory_allows(gigabytes, least, most, monkeypatch):
     """Thirty names of one volume of 100 MB."""
-    monkeypatch.setattr("cyclegan_runner._internal.training.survey.cache.machine_memory", lambda: gigabytes * 10**9)
+    monkeypatch.setattr("cyclegan_runner._internal.training.survey.reading.machine_memory", lambda: gigabytes * 10**9)
     write_nifti("large.nii", np.tile(body(500, 1), (1, 1, 200)))
     for name in (f"data/train{domain}/{domain}{number}.nii" for domain in "AB" for number in range(15)):
         os.link("large.nii", at(name))

@@ -35,7 +35,7 @@ def _nothing_leaves_this_machine(monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setattr(
-        "cyclegan_runner._internal.running.callbacks.tracking._SECONDS", 120
+        "cyclegan_runner._internal.running.callbacks.trackers._SECONDS", 120
     )  # The machine may be busy.
 
 
@@ -138,7 +138,7 @@ def test_a_medical_run_sends_no_picture_model_or_path_unless_it_opts_out(private
 
 
 def test_a_server_that_never_answers_does_not_hold_up_training(monkeypatch, capsys):
-    monkeypatch.setattr("cyclegan_runner._internal.running.callbacks.tracking._SECONDS", 1)
+    monkeypatch.setattr("cyclegan_runner._internal.running.callbacks.trackers._SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         password = uuid.uuid4().hex
         address = f"http://me:{password}@127.0.0.1:{silent.getsockname()[1]}"

@@ -17,7 +17,7 @@ from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.step.schedule import lr_factor
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.trainers._image_pool import ImagePool
+from cyclegan_runner.trainers._gan_trainer import ImagePool
 from cyclegan_runner.utils.schema import TrainerConfig
 
 METHODS = {

@@ -10,8 +10,8 @@ from keras import layers, ops
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from cyclegan_runner._internal.services.rewrites.folding import folded_convolution
 from cyclegan_runner._internal.services.rewrites.rewrite import all_layers
+from cyclegan_runner._internal.services.rewrites.weights import folded_convolution
 from cyclegan_runner.utils.errors import UsageError
 
 NAME = "frozen_resnet18"

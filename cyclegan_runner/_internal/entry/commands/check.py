@@ -16,18 +16,17 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     add_device_arguments,
     apply_data_arguments,
 )
+from cyclegan_runner._internal.ground.config.cautions import keys_without_effect, warn_of_flattering_scores
 from cyclegan_runner._internal.ground.config.combinations import check_config
 from cyclegan_runner._internal.ground.config.editable import request_of
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
-from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.log.console import NewWarnings, log, print_error, with_progress
 from cyclegan_runner._internal.ground.log.secrets import setting
 from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
 from cyclegan_runner._internal.ground.methods.networks import uses_frozen_features
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
-from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
 from cyclegan_runner._internal.running.watchdog.causes import describe_error

@@ -9,8 +9,7 @@ from cyclegan_runner._internal.ground.config.syntax import to_yaml
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.downloads import hub
-from cyclegan_runner._internal.services.downloads.archives import unpack
-from cyclegan_runner._internal.services.downloads.public_datasets import PUBLIC_DATASETS, authors_config
+from cyclegan_runner._internal.services.downloads.public_datasets import PUBLIC_DATASETS, authors_config, unpack
 from cyclegan_runner._internal.services.downloads.transfer import downloaded
 from cyclegan_runner.utils.errors import RunError, UsageError, did_you_mean
 

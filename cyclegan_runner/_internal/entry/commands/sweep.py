@@ -13,8 +13,7 @@ from cyclegan_runner._internal.entry.commands.arguments import add_data_argument
 from cyclegan_runner._internal.entry.sweep import slurm
 from cyclegan_runner._internal.entry.sweep.checks import check
 from cyclegan_runner._internal.entry.sweep.grid import Grid
-from cyclegan_runner._internal.entry.sweep.live_table import live_table
-from cyclegan_runner._internal.entry.sweep.messages import Messages, tally
+from cyclegan_runner._internal.entry.sweep.reporting import Messages, live_table, tally
 from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot, slots_for
 from cyclegan_runner._internal.entry.sweep.trials import Sweep
 from cyclegan_runner._internal.ground.log.console import log, shown

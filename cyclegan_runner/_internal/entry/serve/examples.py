@@ -8,7 +8,7 @@ from PIL import Image
 
 from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, open_upload, preview
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.pictures.decoded import ImageError

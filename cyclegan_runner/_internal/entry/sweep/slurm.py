@@ -8,7 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from cyclegan_runner._internal.entry.sweep.messages import Messages
+from cyclegan_runner._internal.entry.sweep.reporting import Messages
 from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot
 from cyclegan_runner._internal.ground.system.atomic import write_text
 from cyclegan_runner._internal.ground.system.project import own_command

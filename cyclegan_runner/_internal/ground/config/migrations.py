@@ -12,6 +12,7 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import NOT_IN_WANDB_PROJECTS
 
 # For each key that was added after the first release: the value that describes what runs did until then.
+# A new method's own keys need no entry, since no earlier run reads them.
 # A stored run gets these, and never today's defaults, which may change.
 BEFORE_THE_KEY_EXISTED: Tree = {
     "exp": {"auto": False},
@@ -64,6 +65,8 @@ BEFORE_THE_KEY_EXISTED: Tree = {
     "notify": {"warnings": True, "private": "auto"},  # Not the old value: medical data is private in old runs too.
     "tracking": {"mlflow": False, "wandb": False},
 }
+# Values that exist so that stored runs keep their behaviour. The manual's tables leave them out.
+ONLY_IN_STORED_RUNS = {"model.generator.brush": "soft", "dataset.data_loader.pair_order": "ba_halves"}
 
 
 def is_written_by_a_run(settings: Tree) -> bool:

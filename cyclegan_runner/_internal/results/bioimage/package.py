@@ -9,21 +9,49 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 import yaml
 from scipy import ndimage
 
+from cyclegan_runner._internal.ground.config.stored import stored_config
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
-from cyclegan_runner._internal.results.bioimage.readme import readme
-from cyclegan_runner._internal.results.bioimage.tensors import Tensors
-from cyclegan_runner._internal.results.inference.engine import takes_any_size
+from cyclegan_runner._internal.ground.system.stored import read_stored
+from cyclegan_runner._internal.results.bioimage.tensors import Tensors, channel_names
 from cyclegan_runner._internal.results.inference.export import OPSET, write_checked
-from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.saved import Saved, takes_any_size
 from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.metrics import read_metrics
+from cyclegan_runner._internal.services.runs.records import Scoring
 from cyclegan_runner.utils.errors import UsageError
 
 _FORMAT = "0.5.3"  # Old enough for the tools that lag behind the specification.
 _CITATION = {"text": "The package's format: Ouyang et al. 2022, BioImage Model Zoo", "doi": "10.1101/2022.06.07.495102"}
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    trim_blocks=True,
+    keep_trailing_newline=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+def readme(saved: Saved, tensors: Tensors, run: RunFolder | None) -> str:
+    """A package's model card. It describes the data in numbers, and names no file, folder or case."""
+    card, prefix = saved.card, f"eval/{saved.card.direction}/"
+    row = next((row for row in read_metrics(run) if row["step"] == card.step), {}) if run else {}
+    found = read_stored(run.survey).get("found", {}) if run else {}
+    return _TEMPLATES.get_template("readme.md").render(
+        card=card,
+        view=card.view,
+        tensors=tensors,
+        channel_names=channel_names,
+        method=stored_config(run.config).model.structure.rpartition(":")[2] if run else None,
+        surveys=[found.get(domain.upper(), {}) for domain in card.direction.split("2")],
+        scoring=Scoring.read(run) if run else None,
+        scores={key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix) and value},
+    )
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.tiling import Geometry, round_up
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.grid import Shape
 from cyclegan_runner._internal.services.pictures.intensity import PLAIN_PERCENTILES, Intensity
-from cyclegan_runner._internal.services.pictures.tiles import round_up
 
 Entry = dict[str, Any]
 _UNITS = {"mm": "millimeter", "µm": "micrometer", "m": "meter"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.ground.run_errors import UnreadableError
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.results.evaluation.case_table import NAMES, Row, summary, truth_of
 from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores, uncertainty_scores
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared

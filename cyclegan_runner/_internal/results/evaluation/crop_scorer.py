@@ -10,12 +10,12 @@ import keras
 import numpy as np
 
 from cyclegan_runner._internal.ground.scores import TARGET_UNITS, baseline_key, scores_of
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import in_groups, spread_over
 from cyclegan_runner._internal.results.evaluation.paired import Truth, paired_scores
 from cyclegan_runner._internal.results.evaluation.per_image import ImageFeatures, Translated, users_score
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
-from cyclegan_runner._internal.results.evaluation.sharing import in_groups, seconds_of, shared
-from cyclegan_runner._internal.results.inference.compiled import MAX_BATCH, Compiled, in_batches
+from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
+from cyclegan_runner._internal.results.inference.passes import MAX_BATCH, Compiled, in_batches
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
 from cyclegan_runner._internal.training.plugins.registry import with_options

@@ -11,7 +11,7 @@ from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.methods.table import built_in_method
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import in_groups, spread_over
 from cyclegan_runner._internal.results.evaluation.case_table import (
     refuse_unknown_format,
     summary,
@@ -20,7 +20,6 @@ from cyclegan_runner._internal.results.evaluation.case_table import (
 )
 from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores
 from cyclegan_runner._internal.results.evaluation.saved_models import read_given
-from cyclegan_runner._internal.results.evaluation.sharing import in_groups
 from cyclegan_runner._internal.services.dataset.as_seen import intensity_for, unsuited_keys
 from cyclegan_runner._internal.services.dataset.crops import intensity_of, plain_crop
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
@@ -90,7 +89,7 @@ def evaluate_folders(
 
     connect()
     from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
-    from cyclegan_runner._internal.results.inference.compiled import MAX_BATCH, wants_xla
+    from cyclegan_runner._internal.results.inference.passes import MAX_BATCH, wants_xla
 
     xla = wants_xla(config.trainer.jit)
     scores = SetScores(config.evaluation, xla, min(counts))

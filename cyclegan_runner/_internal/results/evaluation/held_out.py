@@ -10,7 +10,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import UnreadableError
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.held_out import WholePairs, paired_cases
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns

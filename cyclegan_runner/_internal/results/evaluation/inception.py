@@ -9,11 +9,11 @@ import tensorflow as tf
 from keras import layers
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.compiled import Compiled, Images, in_batches
+from cyclegan_runner._internal.results.inference.passes import Compiled, Images, in_batches
 from cyclegan_runner._internal.results.inference.torch_file import read_state_dict
 from cyclegan_runner._internal.services.downloads.hub import is_published_file
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb
-from cyclegan_runner._internal.services.rewrites.folding import folded_convolution
+from cyclegan_runner._internal.services.rewrites.weights import folded_convolution
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.utils.errors import UsageError
 

@@ -108,7 +108,7 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
 def ssim(pair: Compared) -> float:
     """The mean over the windows that lie wholly in the image, and whose centres are in the region."""
     result, truth = pair.result, pair.truth
-    shape: tuple[int, ...] = truth.region.shape
+    shape = np.shape(truth.region)
     side = min(_WINDOW, (min(shape[1:]) - 1) | 1)
     window = (side if truth.is_volume and shape[0] >= side else 1, side, side)
     inner = tuple(slice(size // 2, length - size // 2) for size, length in zip(window, shape, strict=True))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.cautions import warn_of_flattering_scores
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.ground.config.request import FROM_DICT
 from cyclegan_runner._internal.ground.config.tree import Tree
@@ -13,7 +14,6 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner._internal.results.evaluation.case_table import refuse_unknown_format, write_cases
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut, usable
-from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.results.evaluation.scored_set import ScoredSet
 from cyclegan_runner._internal.services.downloads.hub import DINOV2
 from cyclegan_runner._internal.services.runs.find_model import (

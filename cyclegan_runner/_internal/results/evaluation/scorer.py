@@ -5,14 +5,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import in_groups, spread_over
 from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer
 from cyclegan_runner._internal.results.evaluation.crop_scorer import CropScorer, Direction, Net
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut
-from cyclegan_runner._internal.results.evaluation.sharing import in_groups, seconds_of, shared
-from cyclegan_runner._internal.results.inference.compiled import Compiled, wants_xla
-from cyclegan_runner._internal.results.inference.engine import takes_any_size
-from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
+from cyclegan_runner._internal.results.inference.passes import Compiled, wants_xla
+from cyclegan_runner._internal.results.inference.saved import Saved, takes_any_size
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.utils.errors import UsageError

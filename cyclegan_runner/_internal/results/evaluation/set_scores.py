@@ -11,7 +11,7 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.scores import interval_key, scores_of
 from cyclegan_runner._internal.results.evaluation import dinov2, inception
 from cyclegan_runner._internal.results.evaluation.per_image import ImageFeatures, in_step
-from cyclegan_runner._internal.results.inference.compiled import Images
+from cyclegan_runner._internal.results.inference.passes import Images
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, find_inception
 from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner.utils.errors import UsageError

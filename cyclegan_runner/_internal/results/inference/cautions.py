@@ -8,10 +8,10 @@ import numpy as np
 
 from cyclegan_runner._internal.results.inference.engine import Engine, Scale
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
-from cyclegan_runner._internal.services.pictures.familiarity import looks_at
-from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
+from cyclegan_runner._internal.services.pictures.familiarity import input_statistics_of
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
+from cyclegan_runner._internal.services.pictures.scans import is_ct
 from cyclegan_runner.utils.errors import some_of
 
 _MAX_WARNINGS = 20
@@ -43,7 +43,7 @@ class InputWatch:
         self._check_range(source)
         if not (familiar := self._familiar):
             return
-        looks = looks_at(source, self._view, self._trained_on, familiar.are_scans)
+        looks = input_statistics_of(source, self._view, self._trained_on, familiar.are_scans)
         if len(looks) and (distance := familiar.distance(looks)) > familiar.limit:
             path = (source if isinstance(source, Reader) else source.reader).path
             self._log.warning(

@@ -6,33 +6,32 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.ground.ahead import one_ahead
 from cyclegan_runner._internal.ground.log.console import with_progress
-from cyclegan_runner._internal.results.inference.compiled import (
+from cyclegan_runner._internal.ground.sequences import one_ahead
+from cyclegan_runner._internal.results.inference.passes import (
     MAX_BATCH,
     Compiled,
     Images,
+    Run,
+    averaged_over_flips,
     by_shape,
     in_batches,
     wants_xla,
 )
-from cyclegan_runner._internal.results.inference.geometry import Geometry
-from cyclegan_runner._internal.results.inference.passes import Run, averaged_over_flips
-from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.saved import Saved, shapes_of, takes_any_size
 from cyclegan_runner._internal.results.inference.steady import Steadier
-from cyclegan_runner._internal.results.inference.tiling import Tiler
+from cyclegan_runner._internal.results.inference.tiling import Geometry, Tiler, padded, tiles
 from cyclegan_runner._internal.results.inference.windows import SlidingWindows
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, Detailer
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Slabs
 from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
-from cyclegan_runner._internal.services.pictures.tiles import padded, tiles
 from cyclegan_runner._internal.services.pictures.view import network_input
 from cyclegan_runner._internal.services.rewrites import fast
 from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
@@ -52,18 +51,6 @@ _BAND_PIXELS = 2**20  # A large result is enlarged in bands, to bound the memory
 _FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
 
 
-def takes_any_size(saved: Saved) -> bool:
-    """Whether an `Engine` can run the network: it maps one image, or one slab, of any height and width to another."""
-    axes = 5 if saved.card.view.depth else 4
-    return all(
-        isinstance(shape, tuple) and len(shape) == axes and shape[-3:-1] == (None, None) for shape in _shapes_of(saved)
-    )
-
-
-def _shapes_of(saved: Saved) -> list[Any]:
-    return [getattr(saved.network, name, None) for name in ("input_shape", "output_shape")]
-
-
 class Engine:
     """Several threads may call it."""
 
@@ -71,7 +58,7 @@ class Engine:
 
     def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
         """With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels."""
-        network, shapes = saved.network, _shapes_of(saved)
+        network, shapes = saved.network, shapes_of(saved)
         if not takes_any_size(saved):
             raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
         self.card = card = saved.card.completed_by(network)

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from cyclegan_runner._internal.ground.system.stored import stamped
-from cyclegan_runner._internal.results.inference.geometry import Geometry
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
+from cyclegan_runner._internal.results.inference.tiling import Geometry
 from cyclegan_runner.utils.errors import RunError, UsageError
 
 TOLERANCE, OPSET = 1e-4, 17

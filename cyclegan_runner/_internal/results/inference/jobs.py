@@ -12,8 +12,8 @@ from cyclegan_runner._internal.results.inference.record import Record, sha256_of
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, readers_among
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
-from cyclegan_runner._internal.services.pictures.converted import Converted
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.formats.photo import Converted
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader

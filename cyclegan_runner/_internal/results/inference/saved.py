@@ -110,3 +110,15 @@ def _simplified(item: dict[str, Any]) -> dict[str, Any]:
             if layer["class_name"] == "Pad":
                 layer["config"].pop("name", None)
     return item
+
+
+def takes_any_size(saved: Saved) -> bool:
+    """Whether the network maps one image, or one slab, of any height and width to another, as translating needs."""
+    axes = 5 if saved.card.view.depth else 4
+    return all(
+        isinstance(shape, tuple) and len(shape) == axes and shape[-3:-1] == (None, None) for shape in shapes_of(saved)
+    )
+
+
+def shapes_of(saved: Saved) -> list[Any]:
+    return [getattr(saved.network, name, None) for name in ("input_shape", "output_shape")]

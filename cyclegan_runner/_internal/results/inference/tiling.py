@@ -7,19 +7,19 @@ nothing; the only difference from one pass is that a large image's statistics ar
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import layers
 
-from cyclegan_runner._internal.results.inference.compiled import Compiled
-from cyclegan_runner._internal.results.inference.geometry import Geometry
-from cyclegan_runner._internal.services.pictures.grid import Region, Shape
-from cyclegan_runner._internal.services.pictures.tiles import padded, round_up
+from cyclegan_runner._internal.results.inference.passes import Compiled
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.rewrites.patterns import is_instance_norm
-from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Rule, Swap, all_layers
+from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Rule, Swap, all_layers, trace
 from cyclegan_runner.utils.errors import UsageError
 
 _ATTENTION = (keras.layers.Attention, keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
@@ -29,6 +29,72 @@ _SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The fewest and the most pixels that
 
 Read = Callable[[Region], np.ndarray]  # Gives a region of the image, as the network takes it.
 Statistics = list[tuple[tf.Tensor, tf.Tensor]]  # Each norm's mean and variance, in the order of the calls.
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Which sizes a convolutional network takes, and how far it looks."""
+
+    multiple: int  # Height and width must be multiples of this.
+    reach: int  # An output pixel depends on inputs at most this far away, apart from the norms' statistics.
+
+    @classmethod
+    def of(cls, network: keras.Model) -> "Geometry":
+        _, nodes = trace(network, (((1, *network.input_shape[1:-3], None, None, network.input_shape[-1]), "float32"),))
+        known: dict[int, tuple[float, float]] = {}  # Each tensor's reach, and its pixels' spacing, in input pixels.
+        for node in nodes:
+            reach, spacing = max((known.get(id(tensor), (0, 1)) for tensor in node.inputs), default=(0, 1))
+            size = np.max(getattr(node.op, "kernel_size", getattr(node.op, "pool_size", 1)))
+            size = (size - 1) * np.max(getattr(node.op, "dilation_rate", 1)) + 1
+            stride = np.max(getattr(node.op, "strides", 1))
+            if isinstance(node.op, layers.UpSampling2D):
+                reach, spacing = reach + spacing, spacing / max(node.op.size)
+            elif isinstance(node.op, layers.Conv2DTranspose | layers.Conv3DTranspose):
+                reach, spacing = reach + math.ceil(size / 2 / stride) * spacing, spacing / stride
+            else:
+                reach, spacing = reach + size // 2 * spacing, spacing * stride
+            known |= {id(tensor): (reach, spacing) for tensor in keras.tree.flatten(node.output)}
+        multiple = math.ceil(max(1, *(spacing for _, spacing in known.values())))
+        return cls(multiple, math.ceil(max(reach for reach, _ in known.values())))
+
+
+# Cuts a grid that is too large for one pass through a network into overlapping tiles.
+def tiles(grid: Grid, reach: int, multiple: int, side: int) -> Iterator[tuple[Region, Region]]:
+    """Yields each tile's region to read, and the region inside that to keep. Every pixel is kept exactly once.
+
+    Tiles come row by row. All regions to read have one shape, so the network is compiled once.
+
+    Args:
+        grid: The picture, in the network's pixels. Regions to read may reach into its `padded` rim.
+        reach: How far around a pixel the network looks.
+        multiple: The network's total stride. Each region to read starts at a multiple of it.
+        side: About how much of a tile to keep, along each axis.
+    """
+    reach, side = round_up(reach, multiple), round_up(side, multiple)
+    for spans in itertools.product(*(_spans(length, reach, multiple, side) for length in grid.shape)):
+        read_start, read_stop, keep_start, keep_stop = zip(*spans, strict=True)
+        yield Region(read_start, read_stop), Region(keep_start, keep_stop)
+
+
+def padded(shape: Shape, multiple: int) -> Shape:
+    """The next shape that a network with this stride takes. Small ones get 2 pixels at its coarsest level."""
+    least = multiple if multiple > 32 else max(8, 2 * multiple)
+    return tuple(max(least, round_up(length, multiple)) for length in shape)
+
+
+def round_up(value: float, multiple: int) -> int:
+    return math.ceil(value / multiple) * multiple
+
+
+def _spans(length: int, reach: int, multiple: int, side: int) -> Iterator[tuple[int, int, int, int]]:
+    """Along one axis: where each tile's reading starts and stops, and where its kept part does."""
+    [end] = padded((length,), multiple)
+    size, done = min(end, side + 2 * reach), 0
+    while done < length:
+        start = max(0, min(done - reach, end - size))
+        kept_to = length if start + size == end else min(length, start + size - reach)
+        yield start, start + size, done, kept_to
+        done = kept_to
 
 
 class Tiler:

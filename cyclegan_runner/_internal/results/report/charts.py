@@ -18,7 +18,6 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key, interval_key
 from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
-from cyclegan_runner._internal.results.report.colours import HIGHLIGHTED, colour
 from cyclegan_runner._internal.services.runs.metrics import Row
 
 _MAX_POINTS = 600  # The most in one curve. Scores are exempt.
@@ -37,6 +36,15 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+
+
+_COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2")
+HIGHLIGHTED = len(_COLOURS)  # So many runs get a colour and a name. The rest are grey.
+
+
+def colour(number: int) -> str:
+    """The colour of each run, in its curves and beside its name."""
+    return _COLOURS[number] if number < HIGHLIGHTED else "#bfbfbf"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.results.comparison.formats import cells
 from cyclegan_runner._internal.results.comparison.results import training_seconds
 from cyclegan_runner._internal.results.comparison.table import Table
-from cyclegan_runner._internal.results.report.colours import HIGHLIGHTED, colour
+from cyclegan_runner._internal.results.report.charts import HIGHLIGHTED, colour
 from cyclegan_runner._internal.results.report.sheets import data_url, embedded_sheets, embedded_strips, picture_url
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.damage import printable

@@ -19,8 +19,15 @@ from filelock import FileLock
 
 from cyclegan_runner._internal.ground.log.secrets import dotenv_settings
 from cyclegan_runner._internal.ground.system.processes import backed_off, set_title
-from cyclegan_runner._internal.results.tracking.sent import Sent, read_sent, write_sent
-from cyclegan_runner._internal.results.tracking.service import TITLES, Order, Service, destination_of
+from cyclegan_runner._internal.results.tracking.service import (
+    TITLES,
+    Order,
+    Sent,
+    Service,
+    destination_of,
+    read_sent,
+    write_sent,
+)
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row, parse_row
 from cyclegan_runner.utils.errors import UsageError

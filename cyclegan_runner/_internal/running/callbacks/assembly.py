@@ -1,4 +1,4 @@
-"""Lists a launch's callbacks in the order that they run. Importing this loads TensorFlow."""
+"""Ties the trainer's loop to its launch, by callbacks in a fixed order. Importing this loads TensorFlow."""
 
 from typing import Any
 
@@ -6,18 +6,47 @@ from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.checkpoints import Checkpoints
 from cyclegan_runner._internal.running.callbacks.fitting import FitToMinutes
 from cyclegan_runner._internal.running.callbacks.health import Health
-from cyclegan_runner._internal.running.callbacks.lifecycle import CloseRun, OpenRun
-from cyclegan_runner._internal.running.callbacks.outputs import FinalModels, Metrics
+from cyclegan_runner._internal.running.callbacks.outputs import FinalModels, Metrics, Report
 from cyclegan_runner._internal.running.callbacks.progress import Display, ProgressMessages
-from cyclegan_runner._internal.running.callbacks.report import Report
 from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
 from cyclegan_runner._internal.running.callbacks.stopping import FolderWatch, Limits
-from cyclegan_runner._internal.running.callbacks.tensorboard import Profiler, TensorBoard
-from cyclegan_runner._internal.running.callbacks.tracking import Tracking
+from cyclegan_runner._internal.running.callbacks.trackers import Profiler, TensorBoard, Tracking
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
+
+
+# Ties the trainer's loop to its launch.
+class OpenRun(Callback):
+    """It comes before the callbacks that write, so that they find the run folder ready."""
+
+    every_rank = True
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        self._launch.open(trainer)
+        trainer._held_faults.report = self._launch.link.failing  # noqa: SLF001
+
+    def on_step(self, trainer: BaseTrainer) -> None:
+        self._launch.link.beat()
+
+
+class CloseRun(Callback):
+    """The last callback, so that the closing message goes out when all is written."""
+
+    every_rank = True
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def on_end(self, trainer: BaseTrainer) -> None:
+        self._launch.finish(trainer)
+
+    def on_failure(self, trainer: BaseTrainer, error: BaseException) -> None:
+        self._launch.close(error)
 
 
 def all_callbacks(

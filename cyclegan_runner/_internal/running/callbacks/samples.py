@@ -11,10 +11,9 @@ from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.results.evaluation.case_scorer import generators_of, result_of
 from cyclegan_runner._internal.results.evaluation.held_out import images_to_show
-from cyclegan_runner._internal.results.inference.engine import takes_any_size
+from cyclegan_runner._internal.results.inference.saved import takes_any_size
 from cyclegan_runner._internal.results.inference.translator import ImageTranslator
-from cyclegan_runner._internal.running.callbacks.planes import three_planes
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_columns, with_differences
+from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet, sheet_columns, three_planes, with_differences
 from cyclegan_runner._internal.services.dataset.held_out import Pair, WholePairs, paired_cases
 from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.services.runs.folder import RunFolder

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.cautions import keys_without_effect, warn_of_flattering_scores
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.stored import as_stored
-from cyclegan_runner._internal.ground.config.unused_keys import keys_without_effect
 from cyclegan_runner._internal.ground.log.console import duration, log, shown
 from cyclegan_runner._internal.ground.log.secrets import HIDDEN
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG, ROOT, horovod_installer, program
-from cyclegan_runner._internal.results.evaluation.independence import warn_of_flattering_scores
 from cyclegan_runner._internal.running.launch.plan import Plan, progress_at
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import base_lr, lr_factor

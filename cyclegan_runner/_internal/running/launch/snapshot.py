@@ -16,7 +16,7 @@ from cyclegan_runner._internal.ground.log.secrets import redact, secret_values
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import PACKAGE, ROOT, VERSION
 from cyclegan_runner._internal.services.runs.folder import RunFolder
-from cyclegan_runner._internal.training.plugins.neighbours import with_imported_files
+from cyclegan_runner._internal.training.plugins.loading import with_imported_files
 
 MAX_FILE_BYTES = 1_000_000
 # Only these are copied, since anything else in a clone may be someone's data.

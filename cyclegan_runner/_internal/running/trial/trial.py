@@ -9,8 +9,13 @@ from rich.filesize import decimal as size
 from cyclegan_runner._internal.ground.log.console import duration, log
 from cyclegan_runner._internal.running.launch.disk import ADVICE, CheckpointUse, free_bytes
 from cyclegan_runner._internal.running.launch.first_weights import first_weights
-from cyclegan_runner._internal.running.trial.measures import disk_use, peak_memory, seconds_per_step, time_all_reduces
-from cyclegan_runner._internal.running.trial.reference import Comparison
+from cyclegan_runner._internal.running.trial.measures import (
+    Comparison,
+    disk_use,
+    peak_memory,
+    seconds_per_step,
+    time_all_reduces,
+)
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.services.dataset.cases import Cases
-from cyclegan_runner._internal.services.dataset.crops import intensity_of, view_of
+from cyclegan_runner._internal.services.dataset.crops import intensity_of, scene_view, view_of
 from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
-from cyclegan_runner._internal.services.dataset.scene_windows import scene_view
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range
 from cyclegan_runner._internal.services.pictures.reader import Reader

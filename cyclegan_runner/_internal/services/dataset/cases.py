@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.services.dataset.crops import content_of
+from cyclegan_runner._internal.services.dataset.crops import choose_window, content_of, count_windows
 from cyclegan_runner._internal.services.dataset.files import Files, naming
 from cyclegan_runner._internal.services.dataset.masks import marked
-from cyclegan_runner._internal.services.dataset.scene_windows import choose_window, count_windows
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import size_text

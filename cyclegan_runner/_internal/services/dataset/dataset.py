@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.services.dataset.cases import Cases, matched_by_name
 from cyclegan_runner._internal.services.dataset.files import Files, Opener

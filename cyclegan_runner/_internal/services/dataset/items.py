@@ -19,8 +19,7 @@ from cyclegan_runner._internal.services.dataset.outages import DiskWatch
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.grid import Region
-from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Picture
-from cyclegan_runner._internal.services.pictures.slab import Slab
+from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Picture, Slab
 from cyclegan_runner.utils.errors import UsageError
 
 NewRng = Callable[[], np.random.Generator]  # Each call starts the same draws, so a second try reads the same window.

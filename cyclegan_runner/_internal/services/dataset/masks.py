@@ -7,9 +7,9 @@ import numpy as np
 
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.files import Files
-from cyclegan_runner._internal.services.pictures.body import are_the_same_body, body_of, is_scan
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.reader import Picture
+from cyclegan_runner._internal.services.pictures.scans import are_the_same_body, body_of, is_scan
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 

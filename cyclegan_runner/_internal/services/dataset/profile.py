@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import with_progress
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
+from cyclegan_runner._internal.services.dataset.crops import choose_window, count_windows
 from cyclegan_runner._internal.services.dataset.files import Files
-from cyclegan_runner._internal.services.dataset.scene_windows import choose_window, count_windows
-from cyclegan_runner._internal.services.pictures.body import is_scan
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.halves import Half
-from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
+from cyclegan_runner._internal.services.pictures.scans import is_ct, is_scan
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -53,7 +52,7 @@ class Sampled:
 
 
 class Profile:
-    """Looks at a domain's files once, for the survey's choices, the model's card and the warnings of `check`.
+    """Statistics at a domain's files once, for the survey's choices, the model's card and the warnings of `check`.
 
     It does not depend on the crop, the channels or the range in the config, since those are chosen from it.
     """

@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from cyclegan_runner._internal.ground.spread import spread_over
-from cyclegan_runner._internal.services.pictures.body import body_in
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader
+from cyclegan_runner._internal.services.pictures.scans import body_in
 from cyclegan_runner._internal.services.pictures.view import View, network_input
 
-MOST_LOOKS = 16  # At one file.
-_FEWEST_LOOKS, _FOLDS = 12, 4
+MOST_PICTURES = 16  # At one file.
+_FEWEST_PICTURES, _FOLDS = 12, 4
 _SIDE, _LATTICE = 128, 8
 # What a statistic may vary by although the training inputs do not: a level, an edge strength's logarithm, a shape.
 _LEVEL, _STRENGTH, _SHAPE = 0.04, 0.05, 0.01
 _CONTRAST = 0.2  # Likewise, for all edge strengths together.
 _LIMIT, _LIMIT_FOR_ONE_FILE = 1.85, 2.3  # One file's slices say little about how much other files differ.
 
-Looks = np.ndarray  # (looks, statistics). A look is a picture, a slice, a frame or a window.
+Statistics = np.ndarray  # (looks, statistics). A look is a picture, a slice, a frame or a window.
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Familiar:
     """An input at a greater `distance` is unfamiliar."""
 
     @classmethod
-    def of(cls, files: Sequence[Looks], are_scans: bool) -> "Familiar | None":
+    def of(cls, files: Sequence[Statistics], are_scans: bool) -> "Familiar | None":
         """None if there is too little to go by."""
         files = [looks for looks in files if len(looks)]
-        if sum(map(len, files)) < _FEWEST_LOOKS:
+        if sum(map(len, files)) < _FEWEST_PICTURES:
             return None
         limit = _LIMIT if len(files) > 1 else _LIMIT_FOR_ONE_FILE
         if len(files) >= 2 * _FOLDS:  # Few or varied files need more room, which files that are left out reveal.
@@ -54,14 +54,16 @@ class Familiar:
             limit = max(limit, float(np.quantile(distances, 0.97)) * (1 + 4 / len(files)))
         return cls(are_scans, *_moments(files), round(limit, 2))
 
-    def distance(self, looks: Looks) -> float:
+    def distance(self, looks: Statistics) -> float:
         """Mahalanobis's, as a root mean square over the statistics. A typical training input has about 0.8."""
         offsets = looks - self.mean
         squares = np.mean(offsets * np.linalg.solve(self.covariance, offsets.T).T, axis=1)
         return float(np.sqrt(np.median(squares)))
 
 
-def looks_at(source: Readable, view: View, intensity: Intensity, are_scans: bool, most: int = MOST_LOOKS) -> Looks:
+def input_statistics_of(
+    source: Readable, view: View, intensity: Intensity, are_scans: bool, most: int = MOST_PICTURES
+) -> Statistics:
     """Empty if the source shows nothing. A picture must be flat."""
     found = (_statistics(image, are_scans) for image in _images(source, view, intensity, are_scans))
     return np.array(list(itertools.islice(filter(None, found), most)))
@@ -70,9 +72,9 @@ def looks_at(source: Readable, view: View, intensity: Intensity, are_scans: bool
 def _images(source: Readable, view: View, intensity: Intensity, are_scans: bool) -> Iterator[np.ndarray]:
     """Small images, as the network would get them: whole if it sees them about whole, and otherwise windows."""
     if isinstance(source, Reader) and not source.is_scene:
-        numbers = spread_over(range(source.plane_count), MOST_LOOKS)
+        numbers = spread_over(range(source.plane_count), MOST_PICTURES)
         for picture in source.pictures(numbers):
-            yield from itertools.islice(_images(picture, view, intensity, are_scans), MOST_LOOKS // len(numbers))
+            yield from itertools.islice(_images(picture, view, intensity, are_scans), MOST_PICTURES // len(numbers))
         return
     grid, intensity = view.grid_for(source, most=_SIDE), intensity.fitted_to(source)
     plane = np.array(grid.shape)
@@ -120,7 +122,7 @@ def _floors(count: int) -> np.ndarray:
     return np.diag(floors**2) + _CONTRAST**2 * np.outer(floors == _STRENGTH, floors == _STRENGTH)
 
 
-def _moments(files: Sequence[Looks]) -> tuple[Any, Any]:
+def _moments(files: Sequence[Statistics]) -> tuple[Any, Any]:
     looks = np.concatenate(files).astype(float)
     covariance = np.cov(looks.T) + np.diag(0.005 * looks.var(axis=0)) + _floors(looks.shape[1])
     return looks.mean(axis=0).round(4).tolist(), covariance.round(6).tolist()

@@ -9,8 +9,8 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region
-from cyclegan_runner._internal.services.pictures.hounsfield import is_ct
 from cyclegan_runner._internal.services.pictures.reader import SLICE, Derived, Picture, Reader
+from cyclegan_runner._internal.services.pictures.scans import is_ct
 
 _SAME_PLACE = 0.01  # In pixels: rounding errors in headers are smaller.
 

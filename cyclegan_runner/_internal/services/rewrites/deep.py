@@ -5,7 +5,7 @@ TensorFlow's own spend most of their time on reordering the kernel. These matrix
 
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.padding import Padding
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 from cyclegan_runner._internal.services.rewrites.windows import windows_of
 
 

@@ -10,8 +10,6 @@ import tensorflow as tf
 from keras import activations, layers
 
 from cyclegan_runner._internal.services.rewrites import deep, flattened, thin, upsample, winograd
-from cyclegan_runner._internal.services.rewrites.norm import instance_norm
-from cyclegan_runner._internal.services.rewrites.padding import Padding
 from cyclegan_runner._internal.services.rewrites.patterns import (
     is_instance_norm,
     is_plain_conv,
@@ -20,6 +18,7 @@ from cyclegan_runner._internal.services.rewrites.patterns import (
     padding_before,
 )
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding, instance_norm
 
 # For smaller layers, compiling a kernel or transforming its weights costs more time than it saves.
 MIN_VALUES = 2**14

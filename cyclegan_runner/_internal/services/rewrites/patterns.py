@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 from keras import activations, layers
 
-from cyclegan_runner._internal.services.rewrites.padding import Padding
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, as_functional, trace
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 
 _PER_SAMPLE_LAYERS = (
     *(layers.Conv2D, layers.Conv2DTranspose, layers.DepthwiseConv2D, layers.SeparableConv2D, layers.Dense),

@@ -7,7 +7,7 @@ further channels of the thin side.
 import tensorflow as tf
 
 from cyclegan_runner._internal.services.rewrites.compiling import fused
-from cyclegan_runner._internal.services.rewrites.padding import Padding
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 
 _LANES = 16  # Convolutions are fastest with a multiple of this many outputs.
 

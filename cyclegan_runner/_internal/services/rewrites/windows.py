@@ -6,7 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.padding import Padding
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 
 _ZERO = -1  # The index of a pixel that lies outside the image.
 

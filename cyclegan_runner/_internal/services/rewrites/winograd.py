@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from cyclegan_runner._internal.services.rewrites.compiling import fused, traced_once
-from cyclegan_runner._internal.services.rewrites.padding import Padding
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 from cyclegan_runner._internal.services.rewrites.windows import Windows, windows_of
 
 TILE = 6

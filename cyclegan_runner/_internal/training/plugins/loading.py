@@ -12,7 +12,7 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -22,10 +22,41 @@ from typing import Any
 from cyclegan_runner._internal.ground.config.plugins import is_plugin, split_reference
 from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
 from cyclegan_runner._internal.ground.methods.table import built_in_method
-from cyclegan_runner._internal.ground.short_names import full_name
-from cyclegan_runner._internal.training.plugins.neighbours import files_beside
+from cyclegan_runner._internal.ground.short_names import full_name, is_our_file
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
+
+
+# Finds the files beside a plugin that it imports.
+def files_beside(folder: Path, module: str, members: Sequence[str] = ()) -> list[Path]:
+    """The files in `folder` that `from module import members` would run, outermost first."""
+    parts = module.split(".") if module else []
+    stems = [folder.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)]
+    stems += [folder.joinpath(*parts, member) for member in members]
+    files = (file for stem in stems for file in (stem / "__init__.py", stem.parent / f"{stem.name}.py"))
+    return [file for file in files if file.is_file() and not is_our_file(file, module)]
+
+
+def with_imported_files(plugin: Path) -> set[Path]:
+    """The plugin, and what it imports from its folder: directly, through other files, or inside functions."""
+    found, unread = {plugin}, [plugin]
+    while unread:
+        new = set(_imported_by(unread.pop(), plugin.parent)) - found
+        found |= new
+        unread += new
+    return found
+
+
+def _imported_by(file: Path, folder: Path) -> Iterator[Path]:
+    with contextlib.suppress(SyntaxError):  # Python reports it, if the file is ever run.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    yield from files_beside(folder, alias.name)
+            elif isinstance(node, ast.ImportFrom):
+                inside = file.relative_to(folder).parts[: -node.level] if node.level else ()
+                module = ".".join(filter(None, (*inside, node.module)))
+                yield from files_beside(folder, module, [alias.name for alias in node.names])
 
 
 def load_plugin(reference: str, key: str) -> Any:

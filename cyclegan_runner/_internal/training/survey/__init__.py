@@ -1,1 +1,1 @@
-"""Looks at the data once, before a run starts, and chooses the keys that the user has left open."""
+"""Statistics at the data once, before a run starts, and chooses the keys that the user has left open."""

@@ -7,11 +7,11 @@ import numpy as np
 
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.profile import Profile
-from cyclegan_runner._internal.services.pictures.body import body_of
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.reader import Reader
 from cyclegan_runner._internal.services.pictures.registration import register
 from cyclegan_runner._internal.services.pictures.resampling import in_square
+from cyclegan_runner._internal.services.pictures.scans import body_of
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner._internal.training.survey.pairing import some_pairs
 from cyclegan_runner.utils.schema import DatasetConfig

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.spread import spread_over
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.grid import Region

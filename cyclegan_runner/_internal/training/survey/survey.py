@@ -18,10 +18,9 @@ from cyclegan_runner._internal.training.survey.auto import (
     choose_recipe,
     choose_scoring,
 )
-from cyclegan_runner._internal.training.survey.cache import choose_cache
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
 from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs, refuse_single_images
-from cyclegan_runner._internal.training.survey.reading import choose_reading
+from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
 from cyclegan_runner._internal.training.survey.scale import choose_scale
 from cyclegan_runner._internal.training.survey.values import choose_values
 from cyclegan_runner.utils.errors import UsageError

@@ -16,7 +16,7 @@ from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast, t
 from cyclegan_runner._internal.services.pictures.formats import gdal, tiff_access
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.formats.pyramid import TILE, tile_rows
-from cyclegan_runner._internal.services.pictures.formats.tiff_values import names_of
+from cyclegan_runner._internal.services.pictures.formats.tiff_metadata import names_of
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reading, Slabs

@@ -30,7 +30,7 @@ from cyclegan_runner._internal.services.pictures.formats.pillow import (
 from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Derived, Reader, Reading, Slabs
 from cyclegan_runner._internal.services.pictures.view import cover_factor
 
 
@@ -115,3 +115,25 @@ def _deep_ppm(path: Path) -> Decoded | None:
     """Decodes a colour PPM of over 8 bits, which Pillow would cut to 8. The file's white becomes 65535."""
     with netpbmfile.NetpbmFile(path) as file:
         return Decoded(cast(file.asarray() * (65535 / file.maxval), "uint16")) if file.maxval > 255 else None
+
+
+class Converted(Derived):
+    """Writes a single picture's result in another format than its own: `translate --format`."""
+
+    is_plain = True
+
+    def __init__(self, source: Reader, suffix: str) -> None:
+        super().__init__(source)
+        self._suffix = suffix
+
+    def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        return (Decoded(picture.values) for picture in self.source.pictures(numbers))
+
+    def result_suffix(self, target: Intensity) -> str:
+        return self._suffix
+
+    def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        if isinstance(self.source, Photo) or self.source.result_suffix(target) == self._suffix:
+            self.source.write(paths, slabs, target)  # It keeps the file's metadata.
+        else:
+            write_image(paths[0], next(slabs), data_channels=target.data_channels)

@@ -12,8 +12,7 @@ from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.pyramid import write_pyramid
 from cyclegan_runner._internal.services.pictures.formats.slide import is_from_a_scanner
 from cyclegan_runner._internal.services.pictures.formats.tiff import is_stack
-from cyclegan_runner._internal.services.pictures.formats.tiff_scales import Scales
-from cyclegan_runner._internal.services.pictures.formats.tiff_values import meaning_of, names_for_ome
+from cyclegan_runner._internal.services.pictures.formats.tiff_metadata import Scales, meaning_of, names_for_ome
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs

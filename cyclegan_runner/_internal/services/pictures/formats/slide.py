@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import ImageCms
 
-from cyclegan_runner._internal.ground.system.extras import need
+from cyclegan_runner._internal.ground.system.project import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.formats.header import Header
@@ -16,7 +16,7 @@ from cyclegan_runner._internal.services.pictures.formats.pyramid import write_py
 from cyclegan_runner._internal.services.pictures.formats.table import has_suffix, suffix_of
 from cyclegan_runner._internal.services.pictures.formats.tiff import is_stack
 from cyclegan_runner._internal.services.pictures.formats.tiff_access import refuse_if_truncated
-from cyclegan_runner._internal.services.pictures.formats.tiff_scales import grid_in_microns, if_microscopic
+from cyclegan_runner._internal.services.pictures.formats.tiff_metadata import grid_in_microns, if_microscopic
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs

@@ -15,10 +15,10 @@ from tifffile import PHOTOMETRIC
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, ChannelError, Decoded, ImageError
-from cyclegan_runner._internal.services.pictures.formats import tiff_access, tiff_values
+from cyclegan_runner._internal.services.pictures.formats import tiff_access, tiff_metadata
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import SOFTWARE
-from cyclegan_runner._internal.services.pictures.formats.tiff_scales import Scales, ome_sizes
+from cyclegan_runner._internal.services.pictures.formats.tiff_metadata import Scales, ome_sizes
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, Picture, Reader, Reading, Slabs
 
@@ -57,8 +57,8 @@ class Tiff(Reader):
         is_cut = self._cut_through(series)
         self.has_data_channels = self.channels > 1 if is_cut else tiff_access.has_data_channels(page, self.channels)
         self._is_colour = tiff_access.is_colour(page) and not is_cut and not self.has_data_channels
-        self.meaning = tiff_values.meaning_of(tiff, self.channels)
-        self._calibration = tiff_values.Calibration.of(tiff) if reading.calibrate else None
+        self.meaning = tiff_metadata.meaning_of(tiff, self.channels)
+        self._calibration = tiff_metadata.Calibration.of(tiff) if reading.calibrate else None
         self.has_absolute_units = self._calibration is not None
         self.axes = self.axes[len(self._twins) == 1 :]
 
@@ -131,7 +131,7 @@ class Tiff(Reader):
         as_pages = target.channels == 1 or ((is_imagej or is_ome) and not is_rgb)
         dtype, metadata = target.dtype, dict(self._scales.metadata)
         if is_imagej and dtype == "int16" and self.reading.calibrate:
-            dtype, metadata = "uint16", metadata | tiff_values.SIGNED
+            dtype, metadata = "uint16", metadata | tiff_metadata.SIGNED
             slabs = (plane.astype(np.int32) + 2**15 for plane in slabs)
         elif is_imagej and dtype not in ("uint8", "uint16"):
             dtype = "float32"
@@ -149,10 +149,10 @@ class Tiff(Reader):
         pages = (page for plane in itertools.chain([first], arranged) for page in (plane if as_pages else [plane]))
         if is_imagej and "C" in axes:
             metadata["mode"] = "composite"
-            if names := tiff_values.names_of(target):
+            if names := tiff_metadata.names_of(target):
                 metadata["Labels"] = names * self.plane_count
         if is_ome and not is_rgb:
-            metadata |= tiff_values.names_for_ome(target)
+            metadata |= tiff_metadata.names_for_ome(target)
         is_big = not is_imagej and self.plane_count * first.nbytes > 2**31
         with (
             atomically(paths[0]) as partial,

@@ -3,6 +3,8 @@
 import bisect
 import contextlib
 import itertools
+import os
+import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -12,11 +14,9 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
-from cyclegan_runner._internal.ground.system.extras import need
+from cyclegan_runner._internal.ground.system.project import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, upright
 from cyclegan_runner._internal.services.pictures.formats.colour_tags import HDR_CURVES, tagged
-from cyclegan_runner._internal.services.pictures.formats.containers import is_cut_short
-from cyclegan_runner._internal.services.pictures.formats.video_sound import add_sound, part_of_sound
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs
@@ -35,6 +35,83 @@ _ORIENTATIONS: dict[tuple[int, ...], int] = {
     (0, -1, -1, 0): 7,
     (0, -1, 1, 0): 8,
 }
+
+
+_MOST_PARTS = 1_000_000  # A fragmented MP4 has two for each fragment.
+_MP4_PARTS = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"skip", b"wide", b"uuid", b"meta", b"sidx", b"styp")
+_MATROSKA_PARTS = (b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67")  # The header, and the segment.
+
+
+_MP4_SOUND = ("aac", "mp3", "ac3", "eac3", "alac", "opus")
+_AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000, 64000, 88200, 96000)
+
+
+def is_cut_short(path: Path) -> bool:
+    """Tells whether a video file has been cut short. FFmpeg reads such a file as far as it goes, and reports no error.
+
+    AVI, MP4 and Matroska are all a row of parts, each of which begins with its own length.
+    """
+    size, end = path.stat().st_size, 0
+    with path.open("rb") as file:
+        for _ in range(_MOST_PARTS):
+            if end >= size or not (length := _length_of(os.pread(file.fileno(), 16, end).ljust(16, b"\0"))):
+                break
+            end += length
+    return end > size
+
+
+def _length_of(start: bytes) -> int | None:
+    """The length of the part that begins with these bytes. None for an unknown part, or a live recording's."""
+    if start.startswith(b"RIFF"):
+        length = struct.unpack_from("<I", start, 4)[0]
+        return 8 + length if 0 < length < 2**32 - 1 else None
+    if start.startswith(_MATROSKA_PARTS) and start[4]:
+        width = 9 - start[4].bit_length()  # The leading zeros say how many bytes the number has.
+        unknown = 2 ** (7 * width) - 1
+        length = int.from_bytes(start[4 : 4 + width]) & unknown
+        return None if length == unknown else 4 + width + length
+    if start[4:8] in _MP4_PARTS:
+        length, _, long_length = struct.unpack(">I4sQ", start)
+        return long_length if length == 1 else length
+    return None
+
+
+# Carries a video's sound over to its result, which is an MP4.
+def add_sound(container: Any, result: Any) -> Iterator[Any]:
+    """Adds the sound tracks to `result`, and returns their packets. Sound that MP4 cannot hold becomes AAC."""
+    tracks = [track for track in container.streams.audio if track.codec_context]
+    copied = {track.index: result.add_stream_from_template(track) for track in tracks if _fits_mp4(track)}
+    encoded = {
+        track.index: result.add_stream("aac", min(_AAC_RATES, key=lambda rate: abs(rate - track.rate)))
+        for track in tracks
+        if track.index not in copied
+    }
+
+    def packets() -> Iterator[Any]:
+        for packet in container.demux(tracks) if tracks else ():
+            if encoder := encoded.get(packet.stream.index):
+                yield from (new for frame in packet.decode() for new in encoder.encode(frame))
+            elif packet.dts is not None:
+                packet.stream = copied[packet.stream.index]
+                yield packet
+        yield from (last for encoder in encoded.values() for last in encoder.encode())
+
+    return packets()
+
+
+def part_of_sound(packets: Iterator[Any], start: Fraction, stop: Fraction) -> Iterator[Any]:
+    """The packets between these seconds, with times that count from `start`."""
+    for packet in packets:
+        if start <= packet.pts * packet.time_base < stop:
+            shift = int(start / packet.time_base)
+            packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
+            yield packet
+
+
+def _fits_mp4(track: Any) -> bool:
+    """MP3's lowest rates are no part of the standard, so FFmpeg refuses them."""
+    codec = track.codec.canonical_name
+    return codec in _MP4_SOUND and (codec != "mp3" or track.rate >= 16000)
 
 
 class Video(Reader):

@@ -1,4 +1,4 @@
-"""TensorBoard's view of metrics.jsonl and the sample sheets, and its profiler."""
+"""Passes the run's metrics and samples on to TensorBoard, MLflow and W&B."""
 
 import contextlib
 import io
@@ -7,6 +7,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from cyclegan_runner._internal.ground.log.console import log, shown
+from cyclegan_runner._internal.results.tracking.tracker import Trackers
+from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.pictures.formats.pillow import open_any_size
 from cyclegan_runner._internal.services.runs.events import SHEETS_TAG, SUFFIX, cut_events_back
 from cyclegan_runner._internal.services.runs.folder import RunFolder
@@ -15,6 +17,9 @@ from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
 Summary = tf.compat.v1.Summary
+
+
+_SECONDS, _HURRIED_SECONDS = 20, 5  # To send the last rows and the model. After a signal, a kill may be near.
 
 
 class TensorBoard(Callback):
@@ -77,3 +82,30 @@ class Profiler(Callback):
 
     def on_failure(self, trainer: BaseTrainer, error: BaseException) -> None:
         self.on_end(trainer)  # A process can run only one profiler, and may go on to another run.
+
+
+class Tracking(Callback):
+    """Starts and ends the processes that copy the run to MLflow and W&B."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._trackers: Trackers | None = None
+
+    def on_start(self, trainer: BaseTrainer) -> None:
+        plan, progress = self._launch.plan, trainer.progress
+        # With the same config, repeated steps give the same values, so they are not sent again.
+        is_new = any(not key.startswith(("tracking.", "notify.")) for key in plan.changes)
+        again_after = (progress.step, int(progress.epochs_done)) if is_new else None
+        self._trackers = Trackers(plan.config, plan.run, again_after)
+
+    def on_end(self, trainer: BaseTrainer) -> None:
+        is_hurried = str(trainer.stop_reason).startswith("SIG")
+        self._end(trainer, "finished" if trainer.finished else "stopped", _HURRIED_SECONDS if is_hurried else _SECONDS)
+
+    def on_failure(self, trainer: BaseTrainer, error: BaseException) -> None:
+        self._end(trainer, "failed", _HURRIED_SECONDS)
+
+    def _end(self, trainer: BaseTrainer, state: str, seconds: float) -> None:
+        if self._trackers:
+            with trainer.busy("waiting for the trackers"):
+                self._trackers.end(state, seconds)

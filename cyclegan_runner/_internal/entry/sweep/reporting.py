@@ -1,18 +1,35 @@
-"""A sweep's two messages, at its start and end. Its runs send a message only if they fail."""
+"""What a sweep tells its user: a table on the terminal, and a message at its start and its end.
 
+Its runs send a message only if they fail.
+"""
+
+import contextlib
 import os
 import socket
+import sys
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from rich.console import Console
+from rich.live import Live
+from rich.table import Column, Table
+
+from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.results.comparison.groups import baseline_of, group_results
 from cyclegan_runner._internal.results.comparison.results import read_results
 from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
 from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep
+from cyclegan_runner._internal.services.runs.model_file import best_cards
+from cyclegan_runner._internal.services.runs.status import Status
 
 _LISTED_RUNS = 15
 _DELIVERY_SECONDS = 30
+
+
+_REFRESH_SECONDS = 1
+_ORDER = ("running", "failed", "stopped", "finished", "waiting")  # Which rows stay if the terminal is too short.
 
 
 def tally(states: Iterable[str]) -> str:
@@ -56,3 +73,43 @@ class Messages:
     def _send(self, event: str, lines: list[str]) -> None:
         text = "\n".join([f"{self._folder.name} {event}", *lines])
         self._queue.send(text, None, records_of_sweep(self._folder))
+
+
+# Shows a sweep's runs on a terminal while they train.
+@contextlib.contextmanager
+def live_table(states: dict[RunFolder, str]) -> Iterator[Callable[[], None]]:
+    """Yields a function that keeps the table current. With no terminal it does nothing."""
+    if not sys.stdout.isatty():
+        yield lambda: None
+        return
+    console, shown_at = Console(markup=False, emoji=False, highlight=False), 0.0
+
+    def show() -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at > _REFRESH_SECONDS:
+            shown_at = time.monotonic()
+            with contextlib.suppress(OSError):  # A network disk may be away.
+                live.update(_table(states, console.height - 5), refresh=True)
+
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        yield show
+
+
+def _table(states: dict[RunFolder, str], height: int) -> Table:
+    headings = (Column(name, no_wrap=True) for name in ("state", "epoch", "left", "best score"))
+    table = Table(Column("run", overflow="fold"), *headings, box=None, caption=tally(states.values()))
+    table.caption_justify = "left"
+    kept = set(sorted(states, key=lambda run: _ORDER.index(states[run]))[: max(1, height)])
+    for run, state in states.items():
+        if run in kept:
+            status = Status.read(run) or Status(state="")
+            is_training = state == status.state == "running"
+            scores = [f"{card.score:.4g}" for card in best_cards(run).values() if card.score is not None]
+            table.add_row(
+                run.name,
+                "starting" if state == "running" and not is_training else state,
+                f"{status.epoch}/{status.num_epochs}" if status.num_epochs else "",
+                duration(status.seconds_left) if is_training and status.seconds_left else "",
+                " / ".join(scores),
+            )
+    return table

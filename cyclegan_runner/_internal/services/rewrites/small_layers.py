@@ -1,0 +1,77 @@
+"""Faster forms of the layers between convolutions: instance norm with its ReLU, padding and max pooling."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import tensorflow as tf
+from keras import layers
+
+from cyclegan_runner._internal.services.rewrites.compiling import fused
+from cyclegan_runner._internal.services.rewrites.rewrite import Node, Swap
+
+
+def instance_norm(x: tf.Tensor, epsilon: float, slope: float) -> tf.Tensor:
+    """Negative outputs are multiplied by `slope`: 0 for a ReLU, and 1 for no activation."""
+
+    @tf.custom_gradient
+    def operation(x: tf.Tensor) -> tuple[tf.Tensor, object]:
+        y, mean, inverse_deviation = _forward(x, epsilon, slope)
+        return y, lambda dy: _backward(dy, x, mean, inverse_deviation, slope)
+
+    return operation(x)
+
+
+def _mean(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(x, axis=(1, 2), keepdims=True)
+
+
+@fused
+def _forward(x: tf.Tensor, epsilon: float, slope: float) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    mean = _mean(x)
+    inverse_deviation = tf.math.rsqrt(_mean(tf.square(x - mean)) + epsilon)
+    y = (x - mean) * inverse_deviation
+    return y if slope == 1 else tf.where(y <= 0, y * slope, y), mean, inverse_deviation
+
+
+@fused
+def _backward(dy: tf.Tensor, x: tf.Tensor, mean: tf.Tensor, inverse_deviation: tf.Tensor, slope: float) -> tf.Tensor:
+    y = (x - mean) * inverse_deviation
+    dy = dy if slope == 1 else tf.where(y <= 0, dy * slope, dy)
+    return (dy - _mean(dy) - y * _mean(dy * y)) * inverse_deviation
+
+
+# Zero or reflection padding of images, with its gradient.
+class Padding(NamedTuple):
+    """The same on all four sides."""
+
+    width: int = 0
+    reflect: bool = False
+
+    @property
+    def sides(self) -> list[list[int]]:
+        return [[0, 0], [self.width] * 2, [self.width] * 2, [0, 0]]
+
+    def apply(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.pad(x, self.sides, "REFLECT" if self.reflect else "CONSTANT") if self.width else x
+
+    def gradient(self, padded: tf.Tensor) -> tf.Tensor:
+        if self.width and self.reflect:
+            return tf.raw_ops.MirrorPadGrad(input=padded, paddings=self.sides, mode="REFLECT")
+        return padded[:, self.width : padded.shape[1] - self.width, self.width : padded.shape[2] - self.width]
+
+
+def max_pool_by_slices(node: Node) -> Swap | None:
+    """Max pooling as a maximum of shifted slices. XLA has no deterministic gradient for the pooling op on a GPU."""
+    layer = node.op
+    if type(layer) is not layers.MaxPooling2D or (layer.padding, layer.data_format) != ("valid", "channels_last"):
+        return None
+
+    def pool(x: tf.Tensor) -> tf.Tensor:
+        rows, columns = (
+            [slice(start, start - size + 1 or None, stride) for start in range(size)]
+            for size, stride in zip(layer.pool_size, layer.strides, strict=True)
+        )
+        return functools.reduce(tf.maximum, (x[:, row, column] for row, column in itertools.product(rows, columns)))
+
+    return Swap(node, pool)
