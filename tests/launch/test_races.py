@@ -39,11 +39,11 @@ def test_the_winner_has_come_and_gone(checkpoint, bot):
 def test_the_winner_takes_the_folder_while_the_loser_plans(bot, monkeypatch):
     run, plan, locks = RunFolder(Run("experiments/toy").path), launch.plan, []
 
-    def overtaken(request):
+    def overtaken(*arguments):
         run.path.mkdir(parents=True)
         locks.append(lock_run(run))
         run.config.touch()
-        return plan(request)
+        return plan(*arguments)
 
     monkeypatch.setattr(launch, "plan", overtaken)
     with pytest.raises(cr.UsageError, match="is in use by"):

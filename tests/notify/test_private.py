@@ -12,6 +12,7 @@ from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.entry.bot.answers import Answers
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import UsageError
@@ -86,7 +87,7 @@ def test_medical_formats_make_a_run_private_unless_it_opts_out(kind):
     choices = [
         typed(process_config(TINY, overrides=["dataset.path=data", *more])) for more in ([], ["notify.private=false"])
     ]
-    assert list(map(wants_privacy, choices)) == [expected, False]
+    assert [wants_privacy(config, Listing()) for config in choices] == [expected, False]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import read_override_dict
 from cyclegan_runner._internal.ground.config.stored import stored_config
+from cyclegan_runner._internal.ground.wording import worded_for_python
 from cyclegan_runner._internal.results.evaluation.saved_models import evaluate_model
 from cyclegan_runner._internal.services.cluster.connect import connect_if_free
 from cyclegan_runner._internal.services.runs.find_model import find_model
@@ -101,4 +102,5 @@ def evaluate(
     """
     file = Path(cases).expanduser() if cases else None
     settings = tree.merge(read_override_dict({"dataset.path": data} if data else {}), read_override_dict(overrides))
-    return evaluate_model(os.fspath(model), config, settings, connect_if_free, file)
+    with worded_for_python():
+        return evaluate_model(os.fspath(model), config, settings, connect_if_free, file)

@@ -13,8 +13,8 @@ from pathlib import Path
 from cyclegan_runner._internal.entry.commands.arguments import MODEL_HELP, positive
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.log.secrets import setting
+from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.system.processes import handle_signals
-from cyclegan_runner._internal.ground.system.project import require
 from cyclegan_runner._internal.services.cluster.connect import connect
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.of_run import settings_of_run

@@ -10,6 +10,7 @@ from typing import Any
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.scores import SCORES, TARGET_UNITS, ScoreKey, baseline_key, scores_of, spread_key
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.results.comparison.formats import (
     BY_SUFFIX,
     latex_rows,
@@ -67,7 +68,7 @@ def cells(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
 
 def refuse_unknown_format(file: Path | None) -> None:
     if file and file.suffix.lower() not in BY_SUFFIX:
-        raise UsageError(f"--cases {file} should end in {', '.join(BY_SUFFIX)}.")
+        raise UsageError(f"{flag('cases', str(file))} should end in {', '.join(BY_SUFFIX)}.")
 
 
 def write_cases(scores: dict[str, Any], file: Path, made_from: Iterable[Path]) -> None:

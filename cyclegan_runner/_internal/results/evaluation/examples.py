@@ -58,7 +58,7 @@ def example_rows(results: list[Result], connect: Callable[[], object]) -> dict[s
                     inputs = [each.picture for each in examples[direction]]
                     rows[direction] = [("input", _strip(inputs, translator.source, settings))]
                 outputs = [_translated(each, translator) for each in examples[direction]]
-            except (UsageError, ImageError) as error:
+            except (ValueError, ImageError) as error:  # A UsageError, or the output of a run that has diverged.
                 log.warning("%s has no %s pictures on the page: %s", result.label, direction, error)
                 continue
             strip = _strip(outputs, replace(translator.target, own_range=False), settings)

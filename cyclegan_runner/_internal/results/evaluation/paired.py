@@ -108,7 +108,7 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
 def ssim(pair: Compared) -> float:
     """The mean over the windows that lie wholly in the image, and whose centres are in the region."""
     result, truth = pair.result, pair.truth
-    shape = np.shape(truth.region)
+    shape, channels = truth.region.shape, truth.values.shape[-1]
     side = min(_WINDOW, (min(shape[1:]) - 1) | 1)
     window = (side if truth.is_volume and shape[0] >= side else 1, side, side)
     inner = tuple(slice(size // 2, length - size // 2) for size, length in zip(window, shape, strict=True))
@@ -117,10 +117,12 @@ def ssim(pair: Compared) -> float:
     counted = counted if counted.any() else truth.region
     total = 0.0
     for read, kept in _chunks(shape, window[0] // 2):
-        for channel in range(result.shape[3]) if counted[read][kept].any() else ():
+        if not counted[read][kept].any():
+            continue
+        for channel in range(channels):
             x, y = ((each[read, ..., channel] - np.float64(truth.limits[0])) for each in (result, truth.values))
             total += _ssim_map(x / pair.width, y / pair.width, window)[kept][counted[read][kept]].sum()
-    return float(total / counted.sum() / result.shape[3])
+    return float(total / counted.sum() / channels)
 
 
 def _chunks(shape: tuple[int, ...], rim: int) -> Iterator[tuple[slice, slice]]:

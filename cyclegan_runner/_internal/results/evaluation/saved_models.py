@@ -12,6 +12,7 @@ from cyclegan_runner._internal.ground.config.request import FROM_DICT
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.methods.table import built_in_method
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.results.evaluation.case_table import refuse_unknown_format, write_cases
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut, usable
 from cyclegan_runner._internal.results.evaluation.scored_set import ScoredSet
@@ -57,12 +58,12 @@ def evaluate_model(
     _check_images(scored, split, crops, source)
     held_out = HeldOut.of(crops, scored.paired, scored.dataset)
     if cases_file and not held_out.pairs:
-        raise UsageError("--cases needs held-out pairs from the built-in paired loader, and this run has none.")
+        raise UsageError(f"{flag('cases')} needs held-out pairs from the paired loader, and there are none.")
     connect()
     results = _scores(_without_missing_features(scored.config) if held_out.pairs else scored.config, sources, held_out)
     if cases_file:
         if "cases" not in (scores := next(iter(results.values()))):
-            raise UsageError("--cases needs a model that takes images of any size.")
+            raise UsageError(f"{flag('cases')} needs a model that takes images of any size.")
         write_cases(scores, cases_file, scored.dataset.folders)
     return results
 

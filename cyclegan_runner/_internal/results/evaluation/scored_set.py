@@ -13,6 +13,7 @@ from cyclegan_runner._internal.ground.config.request import ONE_DEVICE
 from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.methods.table import built_in_method
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.held_out import crops_of
@@ -20,7 +21,7 @@ from cyclegan_runner._internal.services.dataset.items import Items
 from cyclegan_runner._internal.services.dataset.layout import find_folder, locate
 from cyclegan_runner._internal.services.dataset.of_run import settings_of_run, split_record_of
 from cyclegan_runner._internal.services.dataset.overlap import Overlap
-from cyclegan_runner._internal.services.dataset.splits import Split
+from cyclegan_runner._internal.services.dataset.splits import Split, Splits
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, Layout
 from cyclegan_runner._internal.training.plugins.registry import make_loader
@@ -46,24 +47,19 @@ class ScoredSet:
     """
 
     def __init__(self, model: Source, direction: str, asked: Tree, origin: str, overrides: Tree | None = None) -> None:
-        self._model, self._card = model, Card.parse(model.card_document(direction))
-        stored, self._record = settings_of_run(model), split_record_of(model)
-        own_settings = tree.merge({"exp": {"name": "evaluate"}}, stored, tree.nested(ONE_DEVICE))
-        own = resolve(own_settings, str(model))
-        if not is_plugin(own.dataset.data_loader.type):
-            own_settings = tree.merge(own_settings, tree.nested(self._card.reading_keys()))
+        self._card, self._record = Card.parse(model.card_document(direction)), split_record_of(model)
+        stored, asked = settings_of_run(model), tree.merge(asked, tree.nested(ONE_DEVICE))
+        own_settings = self._read_as_the_card_says(tree.merge({"exp": {"name": "evaluate"}}, stored), str(model))
         self._own = Dataset(resolve(own_settings, str(model)).dataset)
         self.config = resolve(layer(own_settings, asked), origin, overrides)
         self.dataset = self._own.with_settings(self.config.dataset)
-        is_same_place = (
-            bool(stored)
-            and self.dataset.folders == self._own.folders
-            and self.config.dataset.match == own.dataset.match
-        )
-        self.is_own = is_same_place or (
-            bool(stored) and _training_files(self.dataset) == _training_files(self._own) != []
-        )
+        self.is_own = bool(stored) and _are_the_same(self.dataset, self._own)
+        """Whether the training files are those of the model's run."""
         if not (self.is_own or is_plugin(self.config.dataset.data_loader.type)):
+            if not self.dataset.folders:
+                raise UsageError(
+                    f"{model} lies outside its run, so its data is unknown. Give {flag('data', 'FOLDER')}."
+                )
             self._take_other_data(own_settings, asked, origin)
         self.paired = self.dataset.paired
 
@@ -78,6 +74,14 @@ class ScoredSet:
         else:
             found = ((split, self._crops(self._cases(split))) for split in splits)
         return next(((split, columns) for split, columns in found if columns), (splits[0], {}))
+
+    def _read_as_the_card_says(self, settings: Tree, origin: str) -> Tree:
+        keys, as_stored = self._card.reading_keys(), resolve(settings, origin).dataset
+        if is_plugin(as_stored.data_loader.type):
+            return settings
+        if list(as_stored.patch) == keys.get("dataset.image_size"):  # The run also knows whether a slab is 2.5-D.
+            del keys["dataset.image_size"], keys["dataset.neighbours"]
+        return tree.merge(settings, tree.nested(keys))
 
     def _take_other_data(self, own_settings: Tree, asked: Tree, origin: str) -> None:
         """Keeps the model's way of reading, and finds out how the other set is laid out."""
@@ -116,9 +120,7 @@ class ScoredSet:
     def _cases(self, split: str) -> Split:
         dataset = self.dataset
         if self.is_own:
-            return (
-                dataset.cases(split) if split == "test" and dataset.has(split) else self._as_in_the_run(dataset, split)
-            )
+            return dataset.cases(split) if split == "test" and dataset.has(split) else self._as_in_the_run(split)
         if split != "test":
             return {}
         if dataset.has("test"):
@@ -136,11 +138,9 @@ class ScoredSet:
         log.info("This is another data set than the run's. Scoring %s.", where)
         return self._without_those_trained_on(cases)
 
-    def _as_in_the_run(self, dataset: Dataset, split: str) -> Split:
+    def _as_in_the_run(self, split: str) -> Split:
         """Holds out what the run did. Choosing again could pick cases that it has trained on."""
-        splits = dataset.splits
-        if self._record is not None:
-            splits.hold_out(self._record)
+        splits = self._held_out_as_recorded(self.dataset)
         if gone := splits.count_missing(split):
             raise UsageError(
                 f"{gone} of the cases that the run held out for `{split}` are no longer in its data under their names, "
@@ -153,15 +153,15 @@ class ScoredSet:
     def _is_the_own_data_moved(self) -> bool:
         if not self._record or not any(self._record.values()) or _training_files(self._own):
             return False
-        splits = self.dataset.with_settings(self.dataset.settings.with_keys({"test_fraction": 0})).splits
-        splits.hold_out(self._record)
+        splits = self._held_out_as_recorded(self.dataset.with_settings(self.dataset.settings))  # On a copy.
         return not splits.count_missing("test") and not splits.count_missing("val")
 
     def _without_those_trained_on(self, split: Split) -> Split:
         """Leaves out the files, series and patients that are in the run's own training data, if that is still there."""
         if self.dataset.settings.splits_may_overlap or not _training_files(self._own):
             return split
-        known = [cases for name in ("train", "val") for cases in self._known_to_the_run(name).values()]
+        own = self._held_out_as_recorded(self._own)
+        known = [cases for name in ("train", "val") for cases in getattr(own, name).values()]
         overlap, kept = Overlap([*known, *split.values()]), {}
         for key, cases in split.items():
             seen = overlap.find(cases, known)
@@ -177,11 +177,10 @@ class ScoredSet:
             kept[key] = cases.subset([number for number in range(len(cases)) if number not in seen])
         return kept
 
-    def _known_to_the_run(self, split: str) -> Split:
+    def _held_out_as_recorded(self, dataset: Dataset) -> Splits:
         if self._record is not None:
-            self._own.splits.hold_out(self._record)
-        found: Split = getattr(self._own.splits, split)
-        return found
+            dataset.splits.hold_out(self._record)
+        return dataset.splits
 
     def _crops(self, split: Split) -> Columns:
         settings, trained = self.dataset.settings, self._card.intensities()
@@ -190,6 +189,13 @@ class ScoredSet:
             for domain, each in trained.items()
         }
         return crops_of([Items(cases, self.dataset.cache) for cases in split.values()], intensities)
+
+
+def _are_the_same(one: Dataset, other: Dataset) -> bool:
+    """Whether both have the same training files: by the same keys, which may lead nowhere, or by other paths."""
+    if one.folders == other.folders and one.settings.match == other.settings.match:
+        return True
+    return _training_files(one) == _training_files(other) != []
 
 
 def _training_files(dataset: Dataset) -> list[object]:

@@ -14,8 +14,9 @@ from typing import Any
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.log.console import log, shown
 from cyclegan_runner._internal.ground.log.secrets import redact_all
+from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.system.processes import signal_group, start_own
-from cyclegan_runner._internal.ground.system.project import program, require
+from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.results.tracking.service import TITLES, Order
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.schema import Config

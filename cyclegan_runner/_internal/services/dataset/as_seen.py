@@ -59,7 +59,8 @@ def unsuited_keys(profile: Profile, training: Cases, intensity: Intensity, name:
     """Yields a warning for each key that does not suit the files. `name` is what the warnings call them."""
     if profile.samples:
         yield from _range_warnings(profile.samples, intensity, name)
-    settings, files, readers = training.settings, profile.files, profile.readers
+    settings, files = training.settings, profile.files
+    readers = [*map(profile.reader, profile.files.numbers_of_many), *(sample.reader for sample in profile.samples)]
     videos = [file for file, reader in files.kept.items() if reader.format.is_video]
     if videos and len(videos) < len(files.names) / 2:
         frames, count = sum(files.kept[file].plane_count for file in videos), profile.picture_count

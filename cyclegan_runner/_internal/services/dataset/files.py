@@ -116,6 +116,11 @@ class Files:
         other.reading = replace(self.reading, must_cover=None)
         return other
 
+    @property
+    def numbers_of_many(self) -> list[int]:
+        """The files that hold many pictures: volumes, scenes and videos."""
+        return [number for number, name in enumerate(self.names) if name in self.kept]
+
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
 

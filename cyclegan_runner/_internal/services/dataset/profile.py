@@ -61,14 +61,17 @@ class Profile:
         """`is_right_half` is for pairs side by side, and None for whole pictures."""
         self.letter, self.name, self.files, self._is_right_half = letter, letter.upper(), files, is_right_half
         self._classes: dict[int, tuple[tuple[float, ...], ...]] = {}
-        many = [number for number, name in enumerate(files.names) if name in files.kept]
-        photos = spread_over(
-            [number for number, name in enumerate(files.names) if name not in files.kept], _PHOTO_HEADERS
-        )
-        self.readers: list[Reader] = list(map(self.reader, many))
-        for number in with_progress(photos, len(photos), "Surveying") if len(photos) > 1000 else photos:
+        photos = [number for number, name in enumerate(files.names) if name not in files.kept]
+        self._numbers = np.array(files.numbers_of_many + spread_over(photos, _PHOTO_HEADERS))
+
+    @functools.cached_property
+    def readers(self) -> list[Reader]:
+        """The headers of every volume, scene and video, and of many photos. Only the survey needs so many."""
+        readers, numbers = [], self._numbers.tolist()
+        for number in with_progress(numbers, len(numbers), "Surveying") if len(numbers) > 1000 else numbers:
             with contextlib.suppress(ImageError):  # Training names bad files.
-                self.readers.append(self.reader(number))
+                readers.append(self.reader(number))
+        return readers
 
     def reader(self, number: int) -> Reader:
         """Opens the domain's part of a file. Raises an ImageError for a bad one."""
@@ -77,10 +80,11 @@ class Profile:
 
     @functools.cached_property
     def samples(self) -> list[Sampled]:
-        samples, readers = [], spread_over(self.readers, _SAMPLED_FILES)
-        for reader in with_progress(readers, len(readers), "Surveying"):
+        """Some values from each of a few files, evenly spread."""
+        samples, numbers = [], spread_over(self._numbers.tolist(), _SAMPLED_FILES)
+        for number in with_progress(numbers, len(numbers), "Surveying"):
             with contextlib.suppress(ImageError):
-                samples.append(_sample(reader))
+                samples.append(_sample(self.reader(number)))
         return samples
 
     @property
@@ -129,7 +133,7 @@ class Profile:
     @property
     def picture_count(self) -> int:
         """Counts each slice and frame. A scene is one picture."""
-        return len(self.files.names) + sum(reader.plane_count - 1 for reader in self.readers)
+        return len(self.files.names) + sum(reader.plane_count - 1 for reader in self.files.kept.values())
 
     @property
     def measured_grids(self) -> list[Grid]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, cast, decoding
 from cyclegan_runner._internal.services.pictures.formats.dicom_placement import Placement, holder_of
 from cyclegan_runner._internal.services.pictures.intensity import Intensity

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 
 _CRS_TITLES = 34737  # A TIFF tag.

@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image
 
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
 from cyclegan_runner._internal.services.pictures.formats.colour_tags import tagged
 from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow, with_metadata

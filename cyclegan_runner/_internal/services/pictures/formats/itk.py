@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.text_header import META_DATA_FILE, TextHeader
 from cyclegan_runner._internal.services.pictures.formats.volume import Box, Volume

@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import putchunk
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import atomically
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, finished
 from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
 from cyclegan_runner._internal.services.pictures.intensity import Intensity

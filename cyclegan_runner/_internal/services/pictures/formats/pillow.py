@@ -14,7 +14,7 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import ORIENTATION_TAG, Decoded
 from cyclegan_runner._internal.services.pictures.formats.colour_tags import tagged
 from cyclegan_runner._internal.services.pictures.formats.table import formats_of

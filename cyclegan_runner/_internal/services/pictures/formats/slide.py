@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import ImageCms
 
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.formats.header import Header

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
-from cyclegan_runner._internal.ground.system.project import need
+from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
 from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
