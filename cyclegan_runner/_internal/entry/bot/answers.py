@@ -25,6 +25,8 @@ _BUTTON_SECONDS = 600
 
 @dataclass(frozen=True)
 class Answer:
+    """A reply in the chat."""
+
     text: str
     photo: Photo | None = None
     buttons: list[dict[str, str]] | None = None
@@ -32,12 +34,16 @@ class Answer:
 
 @dataclass(frozen=True)
 class _Question:
+    """A request to confirm `/stop`, which waits for a press of its button."""
+
     run: RunFolder
     launch: str  # Checked when the button is pressed, since a new run may have taken the name by then.
     asked: float
 
 
 class Answers:
+    """Makes the replies to commands and button presses, about the runs in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._questions: dict[str, _Question] = {}
@@ -78,12 +84,12 @@ class Answers:
         return f"{run.full_name} will save and stop after its current step."
 
     def _runs(self) -> list[RunFolder]:
-        """All runs: the running ones first, and then the newest."""
+        """Returns all runs: the running ones first, and then the newest."""
         statuses = {run: status_of(run) for run in runs_in(self._folder)}
         return sorted(statuses, key=lambda r: (0, 0) if statuses[r].state == "running" else (1, -statuses[r].heartbeat))
 
     def _run(self, name: str, must_be_clear: bool = False) -> RunFolder:
-        """The run of that name. With no name: the only one that is running, or else the newest."""
+        """Finds the run of that name. With no name: the only one that is running, or else the newest."""
         runs = {run.path.relative_to(self._folder).as_posix(): run for run in self._runs()}
         if not runs:
             raise UsageError("There are no runs yet.")

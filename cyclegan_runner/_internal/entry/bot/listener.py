@@ -19,6 +19,8 @@ _LONGEST_PAUSE_SECONDS = 15
 
 
 class Listener:
+    """Polls Telegram, and answers the commands and button presses of the allowed chat and users."""
+
     def __init__(self, answers: Answers) -> None:
         self._started = time.time()
         self._answers, self._chat = answers, setting("TELEGRAM_CHAT_ID")
@@ -87,7 +89,7 @@ class Listener:
         return False
 
     def _follow_upgrade(self, message: Update) -> None:
-        """A group gets a new id when it becomes a supergroup. Telegram says so in a message, or when asked."""
+        """Follows the group to its new id if it becomes a supergroup. Telegram says so in a message, or when asked."""
         chat, new_id = str(message.get("chat", {}).get("id")), None
         if chat == self._chat:
             new_id = message.get("migrate_to_chat_id")

@@ -24,6 +24,7 @@ def status_of(run: RunFolder) -> Status:
 
 
 def describe(run: RunFolder, in_full: bool) -> str:
+    """Returns a few lines on the run's state and scores. `in_full` adds its best scores and its warnings' texts."""
     status = status_of(run)
     when = f"{duration(max(0, time.time() - status.heartbeat))} ago"
     if status.state == "running":
@@ -44,7 +45,7 @@ def describe(run: RunFolder, in_full: bool) -> str:
 
 
 def curves(run: RunFolder) -> IO[bytes] | None:
-    """A picture of the main score's and the losses' curves, in two columns. None if nothing has been logged."""
+    """Plots the main score and the losses as one PNG, in two columns. Returns None if nothing has been logged."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -96,8 +96,9 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
     log.info(
         "Config: %s, %s on %s", config.exp.name, config.model.structure, config.dataset.path or "the given folders"
     )
-    for line in survey.lines() if survey else ():
-        log.info("%s", line)
+    if survey:
+        for line in survey.lines():
+            log.info("%s", line)
     for warning in keys_without_effect(config, method).values():
         log.warning("%s", warning)
     warn_of_flattering_scores(config, method)

@@ -48,6 +48,8 @@ _MODULES = {"import": "import_", "install-horovod": "install_horovod"}
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are `UsageError`s, with a hint for an unknown flag."""
+
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
         hint = self._hint_for(unknown) if message.startswith("unrecognized") else ""
@@ -65,6 +67,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run_command(arguments: list[str], train: Callable[[argparse.Namespace], None]) -> int:
+    """Runs the command that the arguments name, or else `train`, and returns the exit status."""
     place = find_place()
     log_to_terminal(progress=place.is_master)
     find_writable_caches()

@@ -85,7 +85,7 @@ def _not_of_cases(scores: Tree) -> Tree:
 
 
 def _print_cases(direction: str, scores: Tree) -> None:
-    """The baseline's means get a row, since their columns would not fit a terminal."""
+    """Prints a table of the cases' scores. The baseline's means get a row, since as columns they would not fit."""
     rows, means = cells(scores)
     own, last = 1 + len(COLUMNS) // 2, means or rows[0]
     title = f"{direction}, epoch {scores['epoch']}" if direction else "case"

@@ -73,7 +73,9 @@ def _show(statuses: dict[RunFolder, Status], flags: argparse.Namespace, folder: 
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = max(console.width, max(len(run.full_name) for run in statuses) + 60)  # A name is never cut.
     console.print(table)
-    for status in statuses.values() if one else ():
+    if not one:
+        return
+    for status in statuses.values():
         if status.state == "running":
             print("\n".join("rank {rank}: pid {pid} on {host}".format(**rank) for rank in status.ranks), flush=True)
         elif status.state != "finished":

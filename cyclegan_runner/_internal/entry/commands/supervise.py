@@ -28,7 +28,7 @@ def run(flags: argparse.Namespace) -> int:
 
 
 def supervise_this_launch(flags: argparse.Namespace) -> int:
-    """For `--restarts` and `--detach` on a plain launch."""
+    """Runs this same command under a supervisor, for `--restarts` and `--detach` on a plain launch."""
     parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
     add_restart_arguments(parser)
     return _supervise([*own_command(), *parser.parse_known_args(sys.argv[1:])[1]], flags)

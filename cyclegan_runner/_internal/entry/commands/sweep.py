@@ -109,5 +109,6 @@ def _print_results(sweep: Sweep) -> None:
     if results := read_results([trial.run for trial in sweep.trials if trial.run.is_run()]):
         table = Table.of(results)
         print(f"\n{as_text(table)}", flush=True)
-        for warning in table.warnings if table.scores else ():
-            log.warning("%s", warning)
+        if table.scores:
+            for warning in table.warnings:
+                log.warning("%s", warning)

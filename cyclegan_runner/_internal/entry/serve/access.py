@@ -23,7 +23,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """Wraps the whole application, so that no route can be left open."""
+    """Admits only visitors with the token or password. It wraps the whole application, so no route is left open."""
 
     def __init__(self, app: ASGIApp, password: str, port: int, login_page: Callable[[str], str]) -> None:
         """`login_page` builds the login form, with a text that says why the visitor sees it."""

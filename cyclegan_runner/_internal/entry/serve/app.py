@@ -40,6 +40,8 @@ def login_page(message: str) -> str:
 
 
 class Page:
+    """The web application: the page, its choices and examples, and the route that translates."""
+
     def __init__(self, models: Models, examples: dict[str, list[Example]], scratch: Path) -> None:
         """`examples` are by direction. A file is in `scratch` only while it is being translated."""
         self._models, self._examples, self._scratch = models, examples, scratch
@@ -74,7 +76,10 @@ class Page:
         return FileResponse(example.file, media_type="application/octet-stream", headers=_HEADERS)
 
     async def _translation(self, request: Request) -> Response:
-        """The body holds the files one after another. The query has each one's `name`, and its `size` in bytes."""
+        """Translates the uploaded files of one case.
+
+        The body holds the files one after another. The query has each one's `name`, and its `size` in bytes.
+        """
         query = request.query_params
         names, name = query.getlist("name") or [""], ", ".join(query.getlist("name"))
         content = bytearray()
@@ -132,7 +137,7 @@ def _files_in(content: bytearray, names: list[str], sizes: list[str]) -> dict[st
 
 
 def _without_folders(message: str, scratch: str) -> str:
-    """The visitor knows a file by its name alone."""
+    """Removes the server's folders from a message, since the visitor knows a file by its name alone."""
     return message.replace(f"{scratch}/case/", "").replace(f"{scratch}/out/", "").replace(f"{scratch}/", "")
 
 

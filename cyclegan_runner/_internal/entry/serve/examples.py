@@ -20,6 +20,8 @@ _COUNT, _THUMBNAIL_SIDE = 8, 160
 
 
 class Example(NamedTuple):
+    """A test image that the page offers."""
+
     file: Path
     thumbnail: Image.Image
 

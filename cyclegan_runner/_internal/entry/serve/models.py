@@ -12,12 +12,16 @@ from cyclegan_runner.utils.errors import UsageError
 
 @dataclass(frozen=True)
 class Chosen:
+    """The model that a visitor has chosen."""
+
     saved: Saved
     words: list[str]
     """What sets it apart from the run's other models: `best`, `epoch-0003`."""
 
 
 class Models:
+    """Lists the models that a visitor can choose from, and loads the chosen one."""
+
     def __init__(self, model: str) -> None:
         self.sources = find_models(model)
         source, given = next(iter(self.sources.values())).path.resolve(), Path(model).expanduser().resolve()
@@ -29,7 +33,7 @@ class Models:
         self._load = functools.lru_cache(maxsize=4)(_load)
 
     def places(self) -> dict[str, Path]:
-        """Each choice's folder or file, by its name. The first is the one that was asked for."""
+        """Returns each choice's folder or file, by its name. The first is the one that was asked for."""
         places = [self._given] if self._given else []
         if self.run:
             places += [folder for folder in (self.run.best_models, self.run.final_models) if any(folder.glob("[!.]*"))]

@@ -35,6 +35,8 @@ _PREVIEW_SIDE, _MOST_WARNINGS = 1024, 100
 
 @dataclass(frozen=True)
 class Translation:
+    """What the page shows of one translation, and the file that it offers to download."""
+
     before: Image.Image
     after: Image.Image
     shown: str  # Of a volume: which slice the pictures are.
@@ -48,7 +50,7 @@ def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = Fa
     # Warnings go to the visitor, and not to the terminal.
     log, lines = logging.Logger("page", logging.WARNING), logging.handlers.BufferingHandler(_MOST_WARNINGS)
     log.addHandler(lines)
-    # A fresh one: after many images a translator switches kernels, and rounds differently.
+    # A new translator each time: after many images a translator switches kernels, and rounds differently.
     translator = ImageTranslator(saved, log=log)
     translator = translator.for_errors() if uncertainty else translator
     reader = open_upload(files, translator)
@@ -102,10 +104,11 @@ def _refuse_if_not_for_the_page(file: Path) -> None:
 
 
 def preview(reader: Reader, translator: ImageTranslator) -> Image.Image:
+    """Returns the input as the page shows it: of a volume, the middle slice."""
     return _to_show(reader.picture(reader.middle()[0]), translator.source)
 
 
 def _to_show(picture: Picture, intensity: Intensity) -> Image.Image:
-    """The picture as a network would see it, in 8-bit RGB, whatever its range and channels."""
+    """Returns the picture as a network would see it, in 8-bit RGB, whatever its range and channels."""
     grid = picture.grid.scaled(min(1, _PREVIEW_SIDE / max(picture.grid.shape)))
     return Image.fromarray(as_rgb8(network_input(picture, grid.shape, Region.of(grid.shape), intensity)))

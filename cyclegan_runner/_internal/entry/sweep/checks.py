@@ -27,7 +27,7 @@ _SHAPE_SOMETHING = ("dataset.", "trainer.callbacks.", "trainer.precision")
 
 
 def check(sweep: Sweep) -> tuple[list[Trial], int]:
-    """Returns the trials that have work left, and the number of GPUs."""
+    """Checks every trial's config, data and networks. Returns the trials with work left, and the number of GPUs."""
     plans = _in_a_process(_plan_each, sweep)
     if stale := {key for planned in plans if planned.finished for key in planned.changes}:
         log.warning("runs that have finished stay as they are, without the change to %s.", some_of(sorted(stale)))
@@ -66,7 +66,10 @@ def _plan(sweep: Sweep, trial: Trial) -> Plan:
 
 
 def _shape(config: Config) -> str:
-    """Equal for configs with the same data and networks: it ignores seeds, learning rates, loss weights and epochs."""
+    """Returns a text that is equal for configs with the same data and networks.
+
+    It ignores seeds, learning rates, loss weights and epochs.
+    """
     settings = tree.flatten(config.model_dump(mode="json"))
     return json.dumps(
         {

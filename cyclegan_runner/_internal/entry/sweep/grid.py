@@ -16,6 +16,8 @@ _QUOTED_OR_CHARACTER = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')|.""",
 
 @dataclass(frozen=True)
 class Grid:
+    """A sweep's overrides, divided into the fixed and the swept."""
+
     fixed: list[str]
     """The overrides that have only one value."""
     swept: dict[str, list[str]]

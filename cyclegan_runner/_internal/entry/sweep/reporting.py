@@ -33,10 +33,13 @@ _ORDER = ("running", "failed", "stopped", "finished", "waiting")  # Which rows s
 
 
 def tally(states: Iterable[str]) -> str:
+    """Counts the runs in each state, as in `1 failed, 3 finished`."""
     return ", ".join(f"{count} {state}" for state, count in sorted(Counter(states).items()))
 
 
 class Messages:
+    """Sends a sweep's two messages: one at its start, and one at its end."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._queue = folder, MessageQueue()
 
@@ -75,10 +78,12 @@ class Messages:
         self._queue.send(text, None, records_of_sweep(self._folder))
 
 
-# Shows a sweep's runs on a terminal while they train.
 @contextlib.contextmanager
 def live_table(states: dict[RunFolder, str]) -> Iterator[Callable[[], None]]:
-    """Yields a function that keeps the table current. With no terminal it does nothing."""
+    """Shows a table of the runs on the terminal while they train, and yields a function that keeps it current.
+
+    With no terminal it does nothing.
+    """
     if not sys.stdout.isatty():
         yield lambda: None
         return

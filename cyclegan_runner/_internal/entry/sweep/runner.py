@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Slot:
-    """With neither a GPU nor cores, a run has all that the sweep has."""
+    """The share of the machine that one run gets. With neither a GPU nor cores, it is all that the sweep has."""
 
     gpu: str | None = None  # As CUDA_VISIBLE_DEVICES names it.
     cores: frozenset[int] = frozenset()
@@ -33,7 +33,10 @@ class Slot:
 
 
 def slots_for(gpus: int, jobs: int | None, runs: int) -> list[Slot]:
-    """One for each GPU, or one for the whole CPU. More `jobs` than GPUs or cores share those."""
+    """Divides the machine into slots, by default one for each GPU or one for the whole CPU.
+
+    More `jobs` than GPUs or cores share those.
+    """
     count = min(jobs or gpus or 1, runs)
     if gpus:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")  # A scheduler may have chosen some for us.
@@ -46,6 +49,8 @@ def slots_for(gpus: int, jobs: int | None, runs: int) -> list[Slot]:
 
 @dataclass(frozen=True)
 class _Child:
+    """A launch that the sweep has started."""
+
     run: RunFolder
     slot: Slot
     process: subprocess.Popen[bytes]
@@ -53,6 +58,8 @@ class _Child:
 
 
 class Runner:
+    """Runs a sweep's launches as child processes, one in each free slot."""
+
     def __init__(self, folder: Path, launches: dict[RunFolder, list[str]], slots: list[Slot]) -> None:
         """`launches` has each run's arguments. From now on, a stop signal is passed on to the runs."""
         self.states = dict.fromkeys(launches, "waiting")
@@ -64,7 +71,7 @@ class Runner:
         handle_signals(self._signals.append)
 
     def run(self, show: Callable[[], None] = lambda: None) -> None:
-        """Returns when no run is left, or all have stopped on request."""
+        """Starts the launches in turn, and returns when no run is left, or all have stopped on request."""
         while True:
             self._pass_on_stop()
             for child in [child for child in self._children if child.process.poll() is not None]:
@@ -144,7 +151,7 @@ class Runner:
 
 
 def _final_status(child: _Child) -> Status | None:
-    """The launch's last status, or None if it wrote none. After a kill, it waits for the watchdog to write it."""
+    """Returns the launch's last status, or None if it wrote none. After a kill, waits for the watchdog to write it."""
     deadline = time.monotonic() + 10
     while (status := Status.read(child.run)) and status.launch != child.earlier_launch:
         if status.state != "running" or time.monotonic() > deadline:

@@ -28,7 +28,10 @@ END
 
 
 def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int | None, cpu: bool) -> Path:
-    """The script holds the launches' arguments. SLURM copies it, so a later sweep cannot change queued tasks."""
+    """Writes the job array's script, and returns its path.
+
+    The script holds the launches' arguments. SLURM copies it, so a later sweep cannot change queued tasks.
+    """
     logs = records_of_sweep(folder).path.absolute() / "logs"
     logs.mkdir(exist_ok=True)
     directives = [

@@ -34,12 +34,16 @@ _SCORING = "evaluation.freq=5"
 
 @dataclass(frozen=True)
 class Trial:
+    """One combination of values: its run folder, and the overrides that train it."""
+
     run: RunFolder
     overrides: list[str]
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep's folder, its trials, and the settings that they share."""
+
     folder: Path
     trials: list[Trial]
     config: str | None
@@ -111,7 +115,7 @@ def _lacks_scoring(request: Request) -> bool:
 
 
 def _identities(runs: list[RunFolder], keys: list[str]) -> tuple[dict[str, str], set[str]]:
-    """Each run's name by its identity, and the names of those whose config cannot be read."""
+    """Returns each run's name by its identity, and the names of those whose config cannot be read."""
     names, damaged = {}, set()
     for run in reversed(runs):
         try:
@@ -141,13 +145,16 @@ def _value(config: Config, key: str) -> Any:
 
 
 def _identity(config: Config, keys: list[str]) -> str:
-    """The same for `5` and `5.0`, and for a default and that value typed."""
+    """Returns the swept keys' values as a text that identifies a run.
+
+    It is the same for `5` and `5.0`, and for a default and that value typed.
+    """
     values = [_value(config, key) for key in keys]
     return json.dumps([float(value) if type(value) is int else value for value in values], sort_keys=True)
 
 
 def _label(combination: dict[str, str], config: Config, keys: list[str], is_private: bool) -> str:
-    """As in `recons_weight=5,seed=0`."""
+    """Makes a run's name from its swept values, such as `recons_weight=5,seed=0`."""
     parts = []
     for key, name in tree.short_names(keys).items():
         text = combination.get(key) or str(_value(config, key)).removesuffix(".0")

@@ -17,9 +17,11 @@ from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
 
-# Ties the trainer's loop to its launch.
 class OpenRun(Callback):
-    """It comes before the callbacks that write, so that they find the run folder ready."""
+    """Opens the run folder, and reports each step to the watchdog.
+
+    It comes before the callbacks that write, so that they find the folder ready.
+    """
 
     every_rank = True
 
@@ -35,7 +37,7 @@ class OpenRun(Callback):
 
 
 class CloseRun(Callback):
-    """The last callback, so that the closing message goes out when all is written."""
+    """Reports the launch's end. It is the last callback, so that the closing message goes out when all is written."""
 
     every_rank = True
 
@@ -52,7 +54,7 @@ class CloseRun(Callback):
 def all_callbacks(
     trainer: BaseTrainer[Any], launch: Launch, users: dict[str, Callback], fingerprint: str
 ) -> list[Callback]:
-    """The callbacks that run on this rank. `users` are the user's own, and `fingerprint` is the data set's."""
+    """Returns this rank's callbacks, in order. `users` are the user's own, and `fingerprint` is the data set's."""
     config, run = launch.config, launch.run
     samples, scores = Samples(run, trainer), Scores(run, trainer, launch.dataset) if config.evaluation.freq else None
     callbacks = [

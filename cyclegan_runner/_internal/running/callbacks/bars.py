@@ -15,6 +15,8 @@ from cyclegan_runner._internal.services.cluster.launcher import find_place
 
 
 class Bar(Protocol):
+    """What `Display` needs of a progress bar."""
+
     def show(self, position: str, epochs_done: float, figures: str) -> None: ...
 
     def show_sheet(self, sheet: Path) -> None: ...
@@ -23,7 +25,7 @@ class Bar(Protocol):
 
 
 def open_bar(num_epochs: int) -> Bar | None:
-    """None where the output goes to a file or a pipe."""
+    """Opens a bar for the notebook or the terminal. Returns None if the output goes to a file or a pipe."""
     if is_notebook():
         return _NotebookBar(num_epochs)
     is_terminal = sys.stdout.isatty() and find_place().launcher != "mpi"  # mpirun always looks like one.
@@ -31,6 +33,8 @@ def open_bar(num_epochs: int) -> Bar | None:
 
 
 class _TerminalBar(progress.Progress):
+    """A Rich progress bar, which disappears when it is closed."""
+
     def __init__(self, num_epochs: int) -> None:
         super().__init__(
             progress.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
@@ -52,7 +56,7 @@ class _TerminalBar(progress.Progress):
         self.update(self._task, description=position, completed=epochs_done, figures=figures)
 
     def show_sheet(self, sheet: Path) -> None:
-        """A terminal shows no pictures."""
+        """Does nothing, since a terminal shows no pictures."""
 
     def close(self) -> None:
         open_bars.clear()
@@ -61,7 +65,7 @@ class _TerminalBar(progress.Progress):
 
 
 class _NotebookBar:
-    """Two outputs that are updated in place. They are plain HTML and PNG, so no widget extension is needed."""
+    """A bar and a sample sheet that are updated in place. As plain HTML and PNG, they need no widget extension."""
 
     def __init__(self, num_epochs: int) -> None:
         from IPython.display import display
@@ -80,4 +84,4 @@ class _NotebookBar:
         self._sheet.update(Image(sheet.read_bytes(), format="png"))
 
     def close(self) -> None:
-        """The last state stays in the notebook."""
+        """Does nothing, so that the last state stays in the notebook."""

@@ -22,6 +22,8 @@ from cyclegan_runner.base.callback import Callback, State
 
 
 class Checkpoints(Callback):
+    """Writes a checkpoint at each save, and deletes the older ones that need not be kept."""
+
     every_rank = True  # Each rank holds a part of the image pool.
 
     def __init__(self, launch: Launch, users: dict[str, Callback], fingerprint: str) -> None:
@@ -31,8 +33,9 @@ class Checkpoints(Callback):
     def on_start(self, trainer: BaseTrainer) -> None:
         # With the graphs, a checkpoint's models can be opened without the code that built them.
         self._graphs = {name: json.loads(network.to_json()) for name, network in trainer.model.exports.items()}
-        for name in self._graphs if trainer.cluster.is_master else ():
-            card_of(trainer, name)  # The first one reads training files, which a save in an emergency could not.
+        if trainer.cluster.is_master:
+            for name in self._graphs:
+                card_of(trainer, name)  # The first call reads training files, which a save in an emergency could not.
 
     def on_save(self, trainer: BaseTrainer) -> None:
         state = trainer.state()

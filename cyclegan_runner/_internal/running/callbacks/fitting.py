@@ -17,7 +17,10 @@ _ONCE_SECONDS, _EPOCH_SECONDS, _BETWEEN_STEPS_SECONDS, _SAVED_BYTES_A_SECOND = 4
 
 
 class FitToMinutes(Callback):
-    """It comes before the run's folder is opened, so that all that is stored has the final number."""
+    """Sets the steps per epoch so that the run takes about `trainer.minutes`.
+
+    It comes before the run's folder is opened, so that all that is stored has the final number.
+    """
 
     every_rank = True
 

@@ -42,6 +42,8 @@ _WARNINGS = {
 
 
 class Health(Callback):
+    """Watches the discriminators' accuracy, the sample sheets and the scores for lasting signs of trouble."""
+
     def __init__(self, launch: Launch, samples: Samples) -> None:
         self._launch, self._samples, self._config = launch, samples, launch.plan.config
         self._scores: dict[str, list[float]] = {}
@@ -52,14 +54,15 @@ class Health(Callback):
             epochs[:] = [epoch for epoch in epochs if epoch <= trainer.progress.epochs_done]
         self._stored = copy.deepcopy(self._record)
         self._scoring = Scoring.read(self._launch.run)
-        for row in self._scoring.comparable(read_metrics(self._launch.run)) if self._config.evaluation.freq else ():
-            self._note_scores(row)
+        if self._config.evaluation.freq:
+            for row in self._scoring.comparable(read_metrics(self._launch.run)):
+                self._note_scores(row)
 
     def on_epoch_end(self, trainer: BaseTrainer) -> None:
         for key, value in trainer._record.epoch_stats().items():  # noqa: SLF001
             name, _, stat = key.rpartition("/")
             if stat == "accuracy" and name in trainer.model.networks and isinstance(trainer.model, Translator):
-                self._look(trainer, "discriminator", name, value > _WINNING_ACCURACY, _EPOCHS_OF_WINNING)
+                self._note_sign(trainer, "discriminator", name, value > _WINNING_ACCURACY, _EPOCHS_OF_WINNING)
 
     def on_samples(self, trainer: BaseTrainer, sheet: Path) -> None:
         rows = self._samples.rows
@@ -72,7 +75,7 @@ class Health(Callback):
                     "inverted": target in rows and is_inverted(inputs, outputs, rows[target]),
                 }
                 for kind, is_shown in signs.items():
-                    self._look(trainer, kind, name, is_shown, _SHEETS_OF_TROUBLE)
+                    self._note_sign(trainer, kind, name, is_shown, _SHEETS_OF_TROUBLE)
 
     def on_log(self, trainer: BaseTrainer, row: Row) -> None:
         for key in self._note_scores(row):
@@ -86,7 +89,7 @@ class Health(Callback):
             self._scores.setdefault(key, []).append(score_sign(settings) * row[key])
         return keys
 
-    def _look(self, trainer: BaseTrainer, kind: str, subject: str, is_shown: bool, enough: int) -> None:
+    def _note_sign(self, trainer: BaseTrainer, kind: str, subject: str, is_shown: bool, enough: int) -> None:
         streaks, key = self._record.streaks, f"{kind}/{subject}"
         if not is_shown:
             streaks.pop(key, None)

@@ -19,6 +19,8 @@ _TIME_SHARE = 0.01  # The most of the run's time that the report may take.
 
 
 class Metrics(Callback):
+    """Appends each logged row to metrics.jsonl."""
+
     def __init__(self, run: RunFolder) -> None:
         self._run = run
 
@@ -27,6 +29,8 @@ class Metrics(Callback):
 
 
 class FinalModels(Callback):
+    """Saves the exported networks to `models/final` when the run has finished."""
+
     def __init__(self, run: RunFolder) -> None:
         self._run = run
 

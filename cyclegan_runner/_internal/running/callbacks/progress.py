@@ -17,6 +17,8 @@ _LINE_SECONDS, _BAR_SECONDS = 30, 0.25
 
 
 class Display(Callback):
+    """Shows the losses, speed and scores, on a progress bar and in the log."""
+
     def __init__(self) -> None:
         self._bar: Bar | None = None
         self._next_line = self._next_bar = 0.0
@@ -61,6 +63,8 @@ class Display(Callback):
 
 
 class ProgressMessages(Callback):
+    """Sends a message with the main scores and the newest sample sheet every `notify.freq` epochs."""
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
 
@@ -81,7 +85,7 @@ def position(trainer: BaseTrainer) -> str:
 
 
 def figures(trainer: BaseTrainer) -> str:
-    """The losses, and the speed once it is known."""
+    """Returns the recent losses as one line, with the speed and the time left once those are known."""
     parts = [f"{name} {value:.3f}" for name, value in trainer.recent_losses().items()]
     if seconds := trainer.seconds_per_step:
         parts += [f"{trainer.global_batch / seconds:.3g} images/s", f"{duration(seconds_left(trainer) or 0)} left"]

@@ -22,17 +22,19 @@ from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
-_COLUMN_COST = 0.2  # As a share of what training on one sample takes.
+_COLUMN_COST = 0.2  # The time to draw one column, as a share of the time to train on one sample.
 
 
 class Samples(Callback):
+    """Draws a sample sheet every `trainer.predict_freq` epochs."""
+
     def __init__(self, run: RunFolder, trainer: BaseTrainer) -> None:
         self._run, self._trainer = run, trainer
         self.rows: dict[str, np.ndarray] = {}
         """The images on the newest sheet, by label."""
 
     def seconds(self, of_a_step: float) -> float:
-        """About how long a sheet takes."""
+        """Estimates the seconds that a sheet takes, given those of a training step."""
         if not self._volume:
             config = self._trainer.config
             return _COLUMN_COST * sheet_columns(config) * of_a_step / config.trainer.batch_size
@@ -67,7 +69,7 @@ class Samples(Callback):
 
     @functools.cached_property
     def _volume(self) -> tuple[Pair, list[ImageTranslator]] | None:
-        """The first held-out pair and what makes its rows, if the data is paired volumes."""
+        """The first held-out pair and the translators that make its rows. None unless the data is paired volumes."""
         found = (paired_cases(self._trainer.data_loader.held_out(split)) for split in ("test", "val", "train"))
         if not (cases := next(filter(None, found), None)):
             return None

@@ -31,6 +31,8 @@ from cyclegan_runner.utils.schema import Config
 
 
 class Scores(Callback):
+    """Scores the model on held-out data, and saves each exported network whose main score is its best so far."""
+
     every_rank = True
 
     def __init__(self, run: RunFolder, trainer: BaseTrainer, dataset: Dataset) -> None:
@@ -63,7 +65,7 @@ class Scores(Callback):
             )
 
     def seconds(self, epochs: int) -> float:
-        """About how long it takes to score this many epochs. All ranks call it together."""
+        """Estimates the seconds that scoring this many epochs takes. All ranks call it together."""
         return self._scorer.seconds(epochs)
 
     def on_start(self, trainer: BaseTrainer) -> None:
@@ -128,7 +130,7 @@ class Scores(Callback):
 
 
 def _describe(scoring: Scoring) -> tuple[int, str]:
-    """A line for the log, with its level."""
+    """Returns a log level, and a line that says how the best model is picked."""
     if scoring.split == "val":
         images = "1 validation image" if scoring.images == 1 else f"{scoring.images} validation images"
         return logging.INFO, f"The best model is picked on {images}."
@@ -141,7 +143,7 @@ def _describe(scoring: Scoring) -> tuple[int, str]:
 
 
 def _of_cases(config: Config, whole: CaseScorer | None) -> str:
-    """What else the main score depends on."""
+    """Returns the part of `Scoring.measure` that names the scored regions, if the main score is of whole cases."""
     is_whole = whole and score_named(config.evaluation.metric).of == "pair"
     return f", whole cases in {config.dataset.regions or 'the foreground'}" if is_whole else ""
 

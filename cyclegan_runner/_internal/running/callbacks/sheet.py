@@ -1,4 +1,7 @@
-"""Draws rows of pictures as one sheet. It needs no TensorFlow, so `check` can use it before that is loaded."""
+"""Draws rows of pictures as one sheet, and makes the rows for differences and for a volume's three planes.
+
+It needs no TensorFlow, so `check` can use it before that is loaded.
+"""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,9 +16,7 @@ _SHEET_WIDTH = 1024
 LABEL_WIDTH, _GAP = 84, 2
 # Each direction's rows: its inputs, its outputs, and real images of its target.
 ROWS = {"a2b": ("A", "A to B", "B"), "b2a": ("B", "B to A", "A")}
-
-
-_SIDE = 300
+_SIDE = 300  # Of the square that shows one plane of a volume, in pixels.
 
 
 def sheet_columns(config: Config) -> int:
@@ -40,13 +41,13 @@ def with_differences(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def signed_colours(errors: np.ndarray) -> np.ndarray:
-    """RGB in −1…1: black for 0, orange for 1 and blue for −1. Of several channels, the worst counts."""
+    """Colours errors as RGB in −1…1: black for 0, orange for 1, blue for −1. Of several channels, the worst counts."""
     worst = np.take_along_axis(errors, np.abs(errors).argmax(axis=-1, keepdims=True), axis=-1).clip(-1, 1)
     return np.asarray(2 * np.abs(worst) * np.where(worst > 0, [1, 0.55, 0.1], [0.2, 0.6, 1]) - 1, np.float32)
 
 
 def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
-    """Each row is (count, height, width, channels) in −1…1, with its label on the left."""
+    """Draws the rows as one picture, with labels on the left. Each row is (count, height, width, channels) in −1…1."""
     count, height, width, _ = np.max([row.shape for row in rows.values()], axis=0).tolist()
     sheet = Image.new("RGB", (LABEL_WIDTH + count * (width + _GAP), len(rows) * (height + _GAP)), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
@@ -58,9 +59,11 @@ def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
     return sheet
 
 
-# The figure of a paired volume: three planes through its input, its result, its truth and their difference.
 def three_planes(pair: Pair, result: np.ndarray, expected: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """Rows for `draw_sheet`. Result and truth share one window, and so do the error and the `expected` one."""
+    """Returns rows for `draw_sheet`: three planes through a volume's input, result, truth and error.
+
+    Result and truth share one window, and so do the error and the `expected` error.
+    """
     region = pair.region if pair.region.any() else np.ones_like(pair.region)
     # Each plane goes through the middle of the region, as its projection on that axis has it.
     others = [(1, 2), (0, 2), (0, 1)]
@@ -88,14 +91,14 @@ def three_planes(pair: Pair, result: np.ndarray, expected: np.ndarray | None = N
 
 
 def _window(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's usual values, with some room below, so that the darkest tissue differs from the air."""
+    """Returns each channel's display range: its usual values, with room below so that dark tissue differs from air."""
     low, high = np.percentile(values[:: len(values) // 2**20 | 1], [1, 99], axis=0)
     width = np.where(high > low, high - low, 1)
     return low - width / 8, low + width
 
 
 def _fitted(plane: np.ndarray, pair: Pair, axis: int) -> np.ndarray:
-    """All planes have one scale in mm, and the head is at the top."""
+    """Fits a plane into a square. All planes get one scale in mm, and the head is at the top."""
     if axis and pair.grid.is_placed and pair.grid.affine[2, 0] > 0:
         plane = plane[::-1]
     extent = np.multiply(pair.grid.shape, pair.grid.spacing)

@@ -9,11 +9,11 @@ from cyclegan_runner._internal.services.runs.held_folder import HeldFolder
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class Limits(Callback):
-    """`trainer.max_steps` and `trainer.max_minutes`."""
+    """Stops the run at `trainer.max_steps` or `trainer.max_minutes`."""
 
     every_rank = True
 
@@ -64,4 +64,4 @@ class FolderWatch(Callback):
         while not self._has_ended.is_set():
             if reason := self._run.reason_to_stop():
                 trainer.request_stop(reason)
-            self._has_ended.wait(_LOOK_SECONDS)
+            self._has_ended.wait(_POLL_SECONDS)

@@ -23,7 +23,10 @@ _SECONDS, _HURRIED_SECONDS = 20, 5  # To send the last rows and the model. After
 
 
 class TensorBoard(Callback):
-    """Each launch adds an event file. A failed write is ignored, so that it cannot end the run."""
+    """Writes metrics and sample sheets for TensorBoard.
+
+    Each launch adds an event file. A failed write is ignored, so that it cannot end the run.
+    """
 
     def __init__(self, run: RunFolder) -> None:
         self._run = run

@@ -29,8 +29,9 @@ def where_and_warnings(plan: Plan) -> None:
     log.info("%s: host %s, folder %s, pid %d", run.name, socket.gethostname(), shown(run.path), os.getpid())
     if plan.finished:
         log.info("This run has finished. To train on, raise trainer.num_epochs.")
-    for line in plan.survey.lines() if plan.survey else ():
-        log.info("%s", line)
+    if plan.survey:
+        for line in plan.survey.lines():
+            log.info("%s", line)
     for warning in keys_without_effect(config, method).values():
         log.warning("%s", warning)
     warn_of_flattering_scores(config, method)
@@ -48,7 +49,7 @@ def where_and_warnings(plan: Plan) -> None:
 
 
 def summary(plan: Plan, trainer: "BaseTrainer[Any]") -> list[str]:
-    """The lines that say what is about to be trained, for the log and the `started` message."""
+    """Returns the lines that say what is about to be trained, for the log and the `started` message."""
     config, progress, batch = plan.config, trainer.progress, trainer.global_batch
     lines = [
         f"Training {config.model.structure} on {trainer.cluster.description}.",

@@ -22,7 +22,7 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 
 
 def supersede_all(run: RunFolder) -> None:
-    """Clears the way for a launch. Whatever it would replace is moved aside, never deleted."""
+    """Moves the folder's contents to `superseded/<time>/`, to clear the way for a launch. Nothing is deleted."""
     target = timestamped(run.superseded)
     _copy(run, list(run.path.glob(run.status.name)), target)  # Copied, so the folder stays marked as ours.
     _move(run, [path for path in run.contents() if path != run.status], target)
@@ -101,7 +101,10 @@ def _lock_folder(plan: Plan) -> BaseFileLock:
 
 
 def claim_folder(plan: Plan, progress: Progress, audience: Audience) -> BaseFileLock:
-    """Locks the folder, keeps it to the audience, and moves aside what the launch would replace. Returns the lock."""
+    """Locks the folder, limits its readers to `audience`, and moves aside what the launch would replace.
+
+    Returns the lock.
+    """
     run, lock = plan.run, _lock_folder(plan)
     try:
         _refuse_if_overtaken(plan)
@@ -126,7 +129,7 @@ def claim_folder(plan: Plan, progress: Progress, audience: Audience) -> BaseFile
 
 
 def _refuse_if_overtaken(plan: Plan) -> None:
-    """Another launch may have come and gone while this one was setting up, and left the plan out of date."""
+    """Refuses a plan that is out of date, because another launch came and went while this one was setting up."""
     status = Status.read(plan.run)
     if status is None or status.launch == plan.earlier_launch:
         return

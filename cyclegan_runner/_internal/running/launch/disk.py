@@ -18,6 +18,8 @@ ADVICE = "Raise trainer.keep_checkpoint_freq, free some space, or choose another
 
 @dataclass(frozen=True)
 class CheckpointUse:
+    """The size and number of a run's checkpoints on disk."""
+
     each: int  # Bytes, with a full image pool.
     count: int  # The most that exist at once.
 
@@ -42,7 +44,7 @@ class CheckpointUse:
         return cls(each, min(milestones + best, settings.num_epochs) + 3)  # The newest two, and one being written.
 
     def shortage(self, run: RunFolder) -> str | None:
-        """A warning if the checkpoints that are still to come will not fit on the disk."""
+        """Returns a warning if the checkpoints that are still to come will not fit on the disk."""
         free, there = free_bytes(run.path)[1], len(list(run.checkpoints.glob("[!.]*")))
         if self.each * max(1, self.count - there) <= free:
             return None
@@ -53,6 +55,6 @@ class CheckpointUse:
 
 
 def free_bytes(path: Path) -> tuple[Path, int]:
-    """The nearest folder that exists, and the space there."""
+    """Returns the nearest folder at or above `path` that exists, and the free bytes there."""
     folder = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
     return folder, shutil.disk_usage(folder).free

@@ -26,6 +26,7 @@ from cyclegan_runner.utils.errors import UsageError
 
 
 def first_weights(trainer: BaseTrainer) -> None:
+    """Sets a fresh run's starting weights on the master, and copies them to every rank. All ranks call it together."""
     model, cluster = trainer.model, trainer.cluster
     if cluster.is_master and model.config.model.pretrained:
         _load_pretrained(model, model.config.model.pretrained)
@@ -47,7 +48,7 @@ def _start_at_medians(model: BaseModel, loader: BaseDataLoader) -> None:
 
 
 def _some_images(loader: BaseDataLoader) -> Iterator[np.ndarray]:
-    """Batches of training images of both domains: 96 images, or fewer if they are large."""
+    """Yields batches of training images of both domains: 96 images, or fewer if they are large."""
     size = np.clip(12 * 128**2 // math.prod(loader.config.dataset.crop), 1, 12)
     for indices in np.arange(4 * size).reshape(4, size):
         samples = [loader.sample(int(index)) for index in indices]

@@ -67,14 +67,14 @@ class Launch:
 
     @property
     def link(self) -> Link:
-        """Starts the watchdog, when first asked for."""
+        """The connection to the watchdog. Its first use starts the watchdog."""
         if self._link is None:
             self._link = Link(self.request.config.exp.name, from_python=is_interactive())
         return self._link
 
     @functools.cached_property
     def plan(self) -> Plan:
-        """Made once, on the master, and sent to every rank."""
+        """Where the launch starts from, and its config. It is made once, on the master, and sent to every rank."""
         horovod = self.request.config.trainer.use_horovod
         planned = self._plan_on_master() if not horovod or find_place().is_master else None
         if horovod:
@@ -93,7 +93,7 @@ class Launch:
 
     @property
     def seconds_spent(self) -> float:
-        """Since this launch began or, under a supervisor, since the first launch did."""
+        """The time since this launch began or, under a supervisor, since the first launch did."""
         return time.time() - self._supervision.began if self._supervision else time.monotonic() - self.link.began
 
     @property
@@ -166,7 +166,7 @@ class Launch:
             self._while_open.close()
 
     def _is_private(self) -> bool:
-        """For a launch that has failed in its set-up, perhaps before it had a plan."""
+        """Whether a launch that has failed in its set-up, perhaps before it had a plan, is private."""
         config = self.request.config
         return wants_privacy(config, self._dataset.listing) or (
             config.notify.private == "auto" and is_private(folder_for(self.request))

@@ -36,21 +36,23 @@ from cyclegan_runner.utils.schema import Config
 
 @dataclass(frozen=True)
 class Plan:
+    """What a launch will do: start afresh, continue its run or fork another, and with which config."""
+
     request: Request
-    """With the final config: on a resume, the checkpoint's with the changes on top."""
+    """The request, with the final config: on a resume, the checkpoint's with the changes on top."""
     history: History
     earlier_launch: str | None
     """The launch id that status.json held when the plan was made."""
     checkpoint: Checkpoint | None = None
     continues: bool = False
-    """The checkpoint is the folder's own. Otherwise this is a fresh start or a fork."""
+    """Whether the checkpoint is the folder's own. Otherwise this is a fresh start or a fork."""
     finished: bool = False
-    """The run has nothing left to do."""
+    """Whether the run has nothing left to do."""
     changes: Changes = field(default_factory=dict)
     split: Any = None
     """The loader's `split_record` in the checkpoint. None if the config now names other training data."""
     survey: Survey | None = None
-    """Only a fresh start has one. A resume takes what it chose from the checkpoint's config."""
+    """The survey of the data, on a fresh start only. A resume takes its choices from the checkpoint's config."""
 
     @property
     def config(self) -> Config:
@@ -71,6 +73,7 @@ class Plan:
         return not self.finished and (self.checkpoint is None or bool(self.changes))
 
     def refuse_if_absurd(self) -> None:
+        """Refuses new settings with absurd counts, or with images that are too large."""
         if self.is_new_config:
             refuse_absurd_counts(self.config, self.changes if self.checkpoint else None)
             refuse_if_images_are_too_large(self.config, method_of(self.config))
@@ -119,7 +122,7 @@ def plan(request: Request, dataset: Dataset) -> Plan:
 
 
 def _refuse_before_the_survey(request: Request) -> None:
-    """Finds the mistakes that are quicker to find than it is to look at the data."""
+    """Refuses the mistakes that can be found without the survey, which is slow because it reads the data."""
     if not request.config.exp.auto:
         check_config(request.config, planned_method(request))
     if request.config.trainer.minutes and tree.get(request.overrides, "trainer.steps_per_epoch", "auto") != "auto":
@@ -127,7 +130,7 @@ def _refuse_before_the_survey(request: Request) -> None:
 
 
 def folder_for(request: Request) -> RunFolder:
-    """The folder that the request's plan will have."""
+    """Returns the run folder that the request's plan will have, without planning."""
     return _folder_of(_named_after_checkpoint(request).config)
 
 
@@ -136,7 +139,7 @@ def progress_at(checkpoint: Checkpoint) -> Progress:
 
 
 def _with_privacy_decided(request: Request, dataset: Dataset) -> Request:
-    """For medical data, `notify.private: auto` becomes `true`, for good. Otherwise the next launch looks again."""
+    """Turns `notify.private: auto` into `true` for medical data, for good. Otherwise the next launch checks again."""
     return request.filled_in({"notify.private": True}) if wants_privacy(request.config, dataset.listing) else request
 
 
@@ -145,7 +148,10 @@ def _folder_of(config: Config) -> RunFolder:
 
 
 def _named_after_checkpoint(request: Request) -> Request:
-    """`--chkpt PATH` alone continues the run that PATH is in, or came from. The default config would name it `demo`."""
+    """Names the run after the one that `--chkpt PATH` is in, or came from, unless a config or a name was given.
+
+    That flag alone then continues the run. The default config would name it `demo`.
+    """
     if not request.file_is_default or tree.get(request.overrides, "exp.name"):
         return request
     checkpoint = Checkpoint(Path(os.path.expanduser(request.checkpoint)))

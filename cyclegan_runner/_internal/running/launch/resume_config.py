@@ -41,7 +41,7 @@ Changes = dict[str, tuple[Any, Any]]  # Each changed key's old and new value.
 
 
 class History(TypedDict):
-    """Kept in each checkpoint, so that a resume can tell what has been edited since."""
+    """The config files' past contents. Each checkpoint keeps them, so that a resume can tell what has been edited."""
 
     files: dict[str, Tree]  # What each config file held when it was last used; the latest comes last.
     decay_start_was_set: bool  # If the user has not set it, it changes with `num_epochs`.
@@ -57,7 +57,10 @@ def first_history(request: Request) -> History:
 
 
 def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History, Changes]:
-    """The request with the resume's config, the history to store from now on, and what differs from the checkpoint."""
+    """Works out a resume's config, and refuses the changes that a run cannot take.
+
+    Returns the request with that config, the history to store from now on, and what differs from the checkpoint.
+    """
     stored = resolve(as_stored(checkpoint.document("config"), checkpoint.path), str(checkpoint.path)).model_dump(
         mode="json"
     )

@@ -22,6 +22,7 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 
 def python_hints(plan: Plan, moved: RunFolder | None, has_callbacks: bool) -> dict[str, str]:
+    """Returns the `cr.train` calls that continue the run. `moved` is its new folder, if it has been moved."""
     request, settings = plan.request, plan.config.trainer
     config = None if request.file_is_default else request.from_file if request.source == FROM_DICT else request.source
     overrides = tree.without(request.overrides, *FILLED_IN, "trainer.max_steps")
@@ -45,7 +46,10 @@ def python_hints(plan: Plan, moved: RunFolder | None, has_callbacks: bool) -> di
 def shell_hints(
     plan: Plan, moved: RunFolder | None, supervisor: list[str], launchers: list[psutil.Process]
 ) -> dict[str, str]:
-    """`supervisor` is the `supervise` command that the launch runs under, or empty."""
+    """Returns the shell commands that continue the run.
+
+    `supervisor` is the `supervise` command that the launch runs under, or empty.
+    """
     config, request = plan.config, plan.request
     arguments = _without_checkpoint_flag(sys.argv[1:])
     if config.trainer.max_steps:  # Otherwise the resume would stop at once.
@@ -76,12 +80,11 @@ def _without_checkpoint_flag(words: list[str]) -> list[str]:
 
 
 def _launcher_words(launchers: list[psutil.Process]) -> list[str]:
-    """The words that come before `python main.py`, such as `horovodrun -np 4`."""
+    """Returns the words that come before `python main.py`, such as `horovodrun -np 4`."""
     place = find_place()
     for words in map(command_line, reversed(launchers)):
-        if (
-            " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words
-        ):  # horovodrun's own mpirun line is far too long.
+        # horovodrun's own mpirun line is far too long.
+        if " ".join(words).startswith(HOROVODRUN_MPI) and "-H" in words:
             return ["horovodrun", "--mpi", "-np", str(place.size), "-H", words[words.index("-H") + 1]]
         if sys.argv[0] in words or os.path.basename(sys.argv[0]) in words:
             words = words[: len(words) - len(sys.orig_argv) + (not sys.argv[0].endswith(".py"))]

@@ -56,6 +56,7 @@ def snapshot(target: Path, user_files: set[Path], data_folders: set[Path], root:
 
 
 def describe_environment(hosts: list[str], devices: str) -> dict[str, Any]:
+    """Returns the contents of environment.json: the command, hosts, devices, versions and git commit."""
     commit, changes = _git("rev-parse", "HEAD"), _git("status", "--porcelain")
     packages = {package.name: package.version for package in importlib.metadata.distributions() if package.name}
     return {

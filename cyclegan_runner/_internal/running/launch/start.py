@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class Start:
+    """Makes a launch's first status, its records in the run folder, and its summary. Only rank 0 has one."""
+
     def __init__(
         self, plan: Plan, trainer: "BaseTrainer[Any]", ranks: list[dict[str, Any]], supervision: Supervision | None
     ) -> None:
@@ -52,6 +54,7 @@ class Start:
         )
 
     def opening(self, resume_hints: dict[str, str]) -> Opening:
+        """Returns what the watchdog and the supervisor need to know of the run, with its `started` message."""
         config, folder = self._plan.config, os.path.abspath(self._plan.run.path)
         lines = [f"{config.exp.name} started", f"Host {socket.gethostname()}, folder {folder}"]
         lines += self._summary[:2] if self._is_private else self._summary  # Later lines may quote paths.
@@ -69,6 +72,7 @@ class Start:
         )
 
     def write_records(self) -> None:
+        """Writes the status, config, survey, environment and copy of the code, and starts the log files."""
         run, config = self._plan.run, self._plan.config
         self.status.write(run)
         try:
@@ -87,7 +91,7 @@ class Start:
             raise
 
     def write_essentials(self, run: RunFolder, audience: Audience) -> None:
-        """The least that makes a folder a run, for one that replaces a deleted folder."""
+        """Writes the least that makes a folder a run, into one that replaces a deleted folder."""
         self.status.write(run)
         audience.restrict(run.path)
         self._write_config(run)

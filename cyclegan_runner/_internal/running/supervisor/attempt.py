@@ -32,6 +32,8 @@ _STOP_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Attempt:
+    """Starts the command once, answers the requests of its processes, and can end them all."""
+
     def __init__(self, command: list[str], answer: Callable[[Message], Supervision | None]) -> None:
         # Ranks and watchdogs leave the launcher's process tree. As a subreaper we adopt them, and so can end them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -78,7 +80,7 @@ class Attempt:
         return bool(processes) and time.monotonic() - self._last_watched < _REPORT_SECONDS
 
     def verdict_without_report(self, has_trained: bool) -> Verdict:
-        """For a launch whose watchdog never started, or died with the ranks."""
+        """Infers a verdict from the exit status, for a launch whose watchdog never started, or died with the ranks."""
         status, rank = self.exit_status or 0, Rank(0, socket.gethostname())
         if status == 0:
             return Verdict("idle", rank)

@@ -19,7 +19,10 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 
 
 def supervise_detached(supervisor: Supervisor) -> int:
-    """Forks, and returns in both: in the front process after the first step, and in the other at the run's end."""
+    """Runs the supervisor in the background, and returns an exit status.
+
+    It forks, and returns in both processes: in the front one after the first step, and in the other at the run's end.
+    """
     with tempfile.TemporaryFile("a+b") as output:  # Not a pipe, so that the launch never waits for a reader.
         begun, has_begun = os.pipe()
         if pid := fork_session():

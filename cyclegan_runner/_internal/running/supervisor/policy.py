@@ -11,6 +11,8 @@ _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1, 30
 
 @dataclass
 class Policy:
+    """Counts a run's restarts, and remembers its last error to tell whether another restart would help."""
+
     allowed: int
     restarts: int = 0
     _last_error: tuple[str, int] | None = None  # Its text without numbers, and its step.
@@ -18,7 +20,7 @@ class Policy:
     _wait: float = 0
 
     def objection(self, verdict: Verdict) -> str | None:
-        """Why there is to be no restart, or None if there is to be one."""
+        """Returns why there is to be no restart, or None if there is to be one."""
         if verdict.failure.is_final:
             return "it would fail in the same way"
         if self._last_error and not verdict.failure.from_outside:

@@ -25,6 +25,8 @@ _DELIVERY_SECONDS = 60
 
 
 class SupervisedRun:
+    """Keeps track of a run's folder across its launches, and reports its start, its restarts and its end."""
+
     def __init__(self) -> None:
         self.states = RankStates(name="the launch")
         self.restart: dict[str, Any] | None = None
@@ -35,7 +37,7 @@ class SupervisedRun:
 
     @property
     def folder(self) -> RunFolder | None:
-        """None until a launch has written its status there, and again if another run takes the folder over."""
+        """The run's folder. None until a launch has written its status there, and if another run takes it over."""
         return run_folder(self.states)
 
     @property
@@ -51,13 +53,15 @@ class SupervisedRun:
         return status is not None and status.state == "running" and status.step > first_step
 
     def claimed(self, opening: Opening, restart: dict[str, Any]) -> None:
+        """Records that a launch has taken the run folder. The first time, it sends the `started` message."""
         is_first, before = self.restart is None, self.states.opening
         self.states.name, self.states.opening, self.restart = opening.name, opening, restart
         self.states.is_private |= opening.is_private
         # The launch may die before it writes its status, so the id that is on disk now stays valid.
         self._openings = {self._launch_on_disk(): before, opening.status.launch: opening}
-        for text in (opening.message, *self._before_start) if is_first else ():
-            self._messages.send(text, None, RunFolder(Path(opening.folder)))
+        if is_first:
+            for text in (opening.message, *self._before_start):
+                self._messages.send(text, None, RunFolder(Path(opening.folder)))
 
     def ended(self, report: Ended) -> None:
         """Takes in what the watchdog knows, which includes where a renamed folder has gone."""
@@ -69,6 +73,7 @@ class SupervisedRun:
             self.states.name = report.name
 
     def keep_alive(self, is_between_launches: bool) -> None:
+        """Supplies the run's heartbeat between two launches, so that it is not shown as failed."""
         if (folder := self.folder) and self.states.opening:
             self._openings = {self.states.opening.status.launch: self.states.opening}
             with contextlib.suppress(OSError):
@@ -114,7 +119,7 @@ class SupervisedRun:
         self._messages.send(*message_to_send(self.states, verdict, notes), folder)
 
     def finish(self) -> None:
-        """Call it when the launch's processes have ended. Writes the report, and waits for the messages to go out."""
+        """Writes the report, and waits for the messages to go out. Call it when the launch's processes have ended."""
         if folder := self.folder:
             show_ending(folder)
         self._messages.wait(_DELIVERY_SECONDS)

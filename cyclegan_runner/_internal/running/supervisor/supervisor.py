@@ -25,6 +25,8 @@ _EXIT_SECONDS = 10  # For a launch's processes to end by themselves, after its v
 
 
 class Supervisor:
+    """Runs a command that trains, and runs it again after a failure, up to `restarts` times."""
+
     def __init__(self, command: list[str], restarts: int, words: list[str]) -> None:
         """`words` go in front of the launch's own, in the command that resumes the run."""
         self.run = SupervisedRun()
@@ -36,7 +38,7 @@ class Supervisor:
         self._verdict: Verdict | None = None
 
     def supervise(self) -> int:
-        """Returns the exit status."""
+        """Runs and restarts the command until the run has ended, and returns the exit status."""
         handle_signals(lambda number: self._signals.append(signal.Signals(number).name))
         while True:
             self._verdict, self._has_claimed, self._has_lost_a_process = None, False, False
@@ -54,9 +56,13 @@ class Supervisor:
                     return self._close(attempt, verdict, self._objection(verdict))
 
     def _answer(self, request: Message) -> Supervision | None:
-        """None declines. If the command trains several runs, only the first is supervised."""
+        """Answers a message from the launch, or returns None to decline.
+
+        If the command trains several runs, only the first is supervised.
+        """
         if isinstance(request, Ended) and self._verdict:
-            if request.opening not in (None, self.run.states.opening):  # If it is, a second watchdog is repeating.
+            # Decline a later run's verdict. A second one for this run is only another watchdog repeating it.
+            if request.opening not in (None, self.run.states.opening):
                 return None
         elif isinstance(request, Ended):
             self.run.ended(request)
@@ -103,7 +109,7 @@ class Supervisor:
         return "it was asked to stop" if self._reason_to_stop() else self._policy.objection(failure)
 
     def _wait_to_restart(self, failure: Verdict) -> str | None:
-        """Returns the reason, if the run is asked to stop meanwhile."""
+        """Announces a restart and waits until it is due. Returns the reason, if the run is asked to stop meanwhile."""
         saved_step = self.run.saved_step()
         seconds = self._policy.restart(failure, saved_step)
         count = f"restart {self._policy.restarts} of {self._policy.allowed}, in {duration(seconds)}"

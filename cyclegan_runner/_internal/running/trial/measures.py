@@ -25,7 +25,10 @@ _FLOAT32_TOLERANCE, _MIXED_TOLERANCE = 0.01, 0.05  # From the A100 on, float32 c
 
 
 def seconds_per_step(trainer: BaseTrainer[Any]) -> float:
-    """Trains for a few seconds, with the real loader. The step must have been compiled. All ranks call it together."""
+    """Times a step by training for a few seconds, with the real loader.
+
+    The step must have been compiled. All ranks call it together.
+    """
     trainer.callbacks = [clock := _Clock()]
     trainer.train()
     return clock.seconds
@@ -52,7 +55,7 @@ class _Clock(Callback):
 
 
 def time_all_reduces(trainer: BaseTrainer[Any]) -> tuple[int, float]:
-    """The bytes and the seconds of averaging each optimizer's gradients once. All ranks call it together."""
+    """Returns the bytes and seconds that averaging each optimizer's gradients takes. All ranks call it together."""
     cluster = trainer.cluster
     sizes = [
         sum(math.prod(weight.shape) for network in networks for weight in network.trainable_weights)
@@ -72,13 +75,13 @@ def time_all_reduces(trainer: BaseTrainer[Any]) -> tuple[int, float]:
 
 
 def peak_memory() -> tuple[int, int]:
-    """In bytes, so far: of this process's fullest GPU (0 with none), and of its host memory."""
+    """Returns this process's peak memory so far, in bytes: on its fullest GPU (0 with none), and on the host."""
     peaks = [tf.config.experimental.get_memory_info(gpu.name)["peak"] for gpu in tf.config.list_logical_devices("GPU")]
     return max(peaks, default=0), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def disk_use(trainer: BaseTrainer[Any], checkpoints: CheckpointUse) -> int:
-    """In bytes."""
+    """Estimates the bytes that the run's checkpoints, models and sample sheets will take."""
     config = trainer.config
     copies = 2 if config.evaluation.freq else 1  # The final models, and the best.
     models = copies * sum(4 * network.count_params() for network in trainer.model.exports.values())
@@ -87,16 +90,18 @@ def disk_use(trainer: BaseTrainer[Any], checkpoints: CheckpointUse) -> int:
 
 
 def _sheet_bytes(trainer: BaseTrainer[Any]) -> int:
-    """Without compression."""
+    """Estimates the bytes of one sample sheet, without compression."""
     batch = {name: np.asarray(array)[None] for name, array in trainer.data_loader.sample(0).items()}
     rows = tf.function(trainer.model.previews, autograph=False).get_concrete_function(batch).structured_outputs
     count = len(rows) + len(trainer.model.exports) if rows else 0  # Each translation has a row of differences.
     return 3 * count * sheet_columns(trainer.config) * math.prod(trainer.config.dataset.crop)
 
 
-# Compares one step's losses on the run's devices with those of plain float32 layers on the CPU.
 class Comparison:
-    """Making one takes the trainer's first step, on all ranks together. That step changes no weight."""
+    """Compares one step's losses on the run's devices with those of plain float32 layers on the CPU.
+
+    Making one takes the trainer's first step, on all ranks together. That step changes no weight.
+    """
 
     def __init__(self, trainer: BaseTrainer[Any]) -> None:
         self._trainer = trainer
@@ -104,7 +109,7 @@ class Comparison:
         self._losses = _losses_of_first_sample(trainer)
 
     def verdict(self) -> str:
-        """Takes the CPU's step. Raises if the losses differ by more than rounding."""
+        """Takes the CPU's step, and says how close the losses are. Raises if they differ by more than rounding."""
         tolerance = _FLOAT32_TOLERANCE if self._trainer.config.trainer.precision == "float32" else _MIXED_TOLERANCE
         with tf.device("CPU:0"):
             expected = _losses_of_first_sample(self._plain_twin())

@@ -24,7 +24,7 @@ from cyclegan_runner.utils.schema import Config
 
 
 def try_steps(config: Config, cluster: Cluster, dataset: Dataset) -> None:
-    """All ranks call it together."""
+    """Takes a few training steps, and logs what they predict for the whole run. All ranks call it together."""
     log.info("Taking training steps on %s. This takes a minute or two, and writes no run.", cluster.description)
     loader = make_loader(config, dataset=dataset)
     with cluster.scope():

@@ -73,7 +73,7 @@ def _frames_to_show(frames: list[str]) -> list[str]:
 
 
 def out_of_memory_kills() -> int:
-    """How many processes the kernel has killed for memory, on the whole host."""
+    """Returns how many processes the kernel has killed for memory, on the whole host."""
     with contextlib.suppress(OSError):
         if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
             return int(count[1])

@@ -18,7 +18,7 @@ _STACK_CHARACTERS = 2000
 
 
 def run_folder(states: RankStates) -> RunFolder | None:
-    """The run's folder, unless this host cannot see it or a later launch has taken it over."""
+    """Returns the run's folder, unless this host cannot see it or a later launch has taken it over."""
     if states.opening is None:
         return None
     run = RunFolder(Path(states.opening.folder))
@@ -45,7 +45,7 @@ def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
 
 
 def closing_message(states: RankStates, verdict: Verdict, notes: Sequence[str] = ()) -> tuple[str, str | None]:
-    """The text that says how the launch ended, and the photo to send with it. A supervisor adds `notes`."""
+    """Returns the text that says how the launch ended, and the photo to send with it. A supervisor adds `notes`."""
     rank, run, opening = verdict.rank, run_folder(states), states.opening
     place = f"epoch {rank.epoch}, step {rank.step}" if opening and rank.epoch else "during set-up"
     lines = [f"{states.name} {verdict.state}"]
@@ -76,7 +76,10 @@ def closing_message(states: RankStates, verdict: Verdict, notes: Sequence[str] =
 
 
 def message_to_send(states: RankStates, verdict: Verdict, notes: Sequence[str] = ()) -> tuple[str, str | None]:
-    """The closing message. Under `notify.private` it has no picture, and no text that could name a data file."""
+    """Returns the closing message as it may be sent.
+
+    Under `notify.private` it has no picture, and no text that could name a data file.
+    """
     if not states.is_private:
         return closing_message(states, verdict, notes)
     text, _ = closing_message(states, replace(verdict, failure=Failure(verdict.failure.cause and WITHHELD)), notes)
@@ -84,5 +87,5 @@ def message_to_send(states: RankStates, verdict: Verdict, notes: Sequence[str] =
 
 
 def resume_hint(opening: Opening) -> str:
-    """What to type to continue the run, which depends on whether it has a checkpoint by now."""
+    """Returns what to type to continue the run, which depends on whether it has a checkpoint by now."""
     return opening.resume["saved" if RunFolder(Path(opening.folder)).has_checkpoint() else "unsaved"]

@@ -60,7 +60,10 @@ _launch_numbers = itertools.count()  # One job may train several runs, and each 
 
 
 class Link:
-    """Starts the watchdog, and catches the stop signals until `end`. Make it in the main thread."""
+    """A rank's connection to the watchdog.
+
+    Making one starts the watchdog, and catches the stop signals until `end`. Make it in the main thread.
+    """
 
     def __init__(
         self,
@@ -130,7 +133,7 @@ class Link:
             self._send(Opened(self.place.rank, self._opening))
 
     def resume_hint(self) -> str:
-        """What to type to continue the run, or nothing if it has no folder yet."""
+        """Returns what to type to continue the run, or nothing if it has no folder yet."""
         return resume_hint(self._opening) if self._opening else ""
 
     def message(self, text: str, photo: Path | None = None) -> None:

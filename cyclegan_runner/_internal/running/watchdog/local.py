@@ -14,6 +14,8 @@ from cyclegan_runner._internal.running.watchdog.messages import Died, Hello
 
 
 class LocalRank:
+    """The watchdog's handle on a rank's process: it can see its state, read its stack and signal it."""
+
     def __init__(self, hello: Hello, writer: asyncio.StreamWriter) -> None:
         self.number = hello.rank
         self.writer = writer
@@ -27,7 +29,7 @@ class LocalRank:
             os.unlink(hello.stacks)
 
     def status(self) -> str | None:
-        """None if the process cannot be seen. Its death then shows only when its socket closes."""
+        """Returns the process's state. None if it cannot be seen; only its closed socket then shows its death."""
         return state_of(self._process) if self._process else None
 
     def is_gone(self) -> bool:
@@ -42,6 +44,7 @@ class LocalRank:
         return Died(self.number, describe_death(self._read_stacks(), for_memory))
 
     async def stack(self) -> str:
+        """Makes a hung rank write its stack, and returns that. A rank that was suspended is then killed."""
         was_stopped = self.status() == psutil.STATUS_STOPPED
         self._read_stacks()
         self.signal(signal.SIGUSR2)

@@ -15,6 +15,8 @@ Ending = Literal["finished", "stopped", "failed", "idle"]  # `idle`: there was n
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a launch failed, with what the watchdog and the supervisor need to know to act on it."""
+
     cause: str
     stack: str = ""
     is_echo: bool = False  # A collective operation has failed, which only shows that another rank failed first.
@@ -73,7 +75,7 @@ _KINDS: dict[str, Any] = {}
 
 @dataclass_transform(frozen_default=True)
 class Message:
-    """Each subclass becomes a frozen dataclass that `parse` knows."""
+    """The base of all messages. Each subclass becomes a frozen dataclass that `parse` knows."""
 
     def __init_subclass__(cls) -> None:
         _KINDS[cls.__name__] = dataclass(frozen=True)(cls)
@@ -84,10 +86,14 @@ class Message:
 
 # About one rank: from the rank to its host's watchdog, and from there to the watchdog on rank 0's host.
 class Event(Message):
+    """A message about one rank."""
+
     rank: int
 
 
 class Hello(Event):
+    """A rank's first message: its run, its job's size and its process."""
+
     name: str
     size: int
     local_size: int
@@ -98,6 +104,8 @@ class Hello(Event):
 
 
 class Opened(Event):
+    """The run folder has been taken, and training is about to begin."""
+
     opening: Opening  # Sent again if the run folder moves.
 
 
@@ -106,6 +114,8 @@ class KeepPrivate(Event):
 
 
 class Beat(Event):
+    """A rank's heartbeat: what it is doing, and how far it has come."""
+
     doing: str
     slow: bool
     step: int = 0
@@ -121,6 +131,8 @@ class Notice(Event):
 
 
 class Stopping(Event):
+    """The rank has been asked to stop, by a signal or by its launcher's death."""
+
     reason: str
 
 
@@ -131,6 +143,8 @@ class Failing(Event):
 
 
 class End(Event):
+    """The rank has finished, stopped or failed."""
+
     state: Ending
     reason: str | None = None
     failure: Failure | None = None
@@ -169,18 +183,20 @@ class Farewell(Message):
 
 # Between the hosts' watchdogs.
 class Upstream(Message):
-    """From a rank on another host to its watchdog: connect to rank 0's. The deputy reports if that host is lost."""
+    """Tells a watchdog on another host to connect to rank 0's. The deputy reports if rank 0's host is lost."""
 
     master: Welcome
     is_deputy: bool
 
 
 class Alive(Message):
+    """A heartbeat between two hosts' watchdogs."""
+
     token: str = ""  # The first message to rank 0's watchdog must have its token.
 
 
 class Stack(Message):
-    """Without a text it asks for this rank's stack, and with one it answers."""
+    """A request for this rank's stack or, with a text, the answer."""
 
     rank: int
     text: str | None = None
@@ -210,6 +226,8 @@ class Ended(Message):
 
 
 class Supervision(Message):
+    """The supervisor's answer: what a launch needs to know of the launches before it."""
+
     restart: dict[str, Any] | None  # None until a launch has claimed a folder.
     restarts: int
     began: float
@@ -217,7 +235,7 @@ class Supervision(Message):
 
 
 def parse(line: bytes) -> Message:
-    """Raises a ValueError for anything but a message."""
+    """Turns a line of JSON back into its message. Raises a ValueError for anything else."""
     try:
         name, fields = json.loads(line)
         return _adapter(name).validate_python(fields)

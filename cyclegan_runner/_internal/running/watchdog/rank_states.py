@@ -35,6 +35,8 @@ _ECHO_SECONDS = 5  # After a collective operation has failed, how long to wait f
 
 @dataclass
 class RankStates:
+    """What a watchdog knows of the launch and of each of its ranks."""
+
     name: str = ""
     is_private: bool = False  # From `notify.private`.
     size: int = 1
@@ -84,7 +86,7 @@ class RankStates:
                 )
 
     def verdict(self, now: float) -> Verdict | None:
-        """How the launch has ended, or None while it is still going."""
+        """Returns how the launch has ended, or None while it is still going."""
         if self._orderly or self._first_cause:
             return self._orderly or self._first_cause
         if self._failing and now - self._failing[0] > _MEETING_SECONDS and not any(r.slow for r in self.ranks.values()):

@@ -67,12 +67,15 @@ _LOST = Failure(
 
 
 def main(listener: str) -> None:
+    """Runs the watchdog. `listener` is the file descriptor of the socket that its ranks connect to."""
     for number in STOP_SIGNALS:  # A scheduler signals every process of a job, and this one must outlive the ranks.
         signal.signal(number, signal.SIG_IGN)
     asyncio.run(Watchdog().run(socket.socket(fileno=int(listener))))
 
 
 class Watchdog:
+    """Follows the ranks' events, writes status.json, sends the messages, and dismisses the ranks at the end."""
+
     def __init__(self) -> None:
         self._states = RankStates()
         self._outgoing = MessageQueue()
@@ -251,7 +254,7 @@ class Watchdog:
         )
 
     def _hand_over(self, verdict: Verdict) -> bool:
-        """Returns whether a supervisor has taken the verdict, and so will restart the run or report its end."""
+        """Offers the verdict to a supervisor. Returns whether one took it, to restart the run or report its end."""
         states = self._states
         ended = Ended(verdict, states.name, states.size, states.opening, states.is_private, states.has_lost_a_process)
         return ask_supervisor(self._supervisor, ended) is not None

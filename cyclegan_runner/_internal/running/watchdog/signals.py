@@ -48,9 +48,8 @@ class CaughtSignals:
             handlers, self._handlers = self._handlers, {}
             if self._to_raise:
                 self._to_raise = None
-                time.sleep(
-                    0.05
-                )  # The signal that raises it is still on its way, and must not reach the caller's handler.
+                # The signal that raises it is still on its way, and must not reach the caller's handler.
+                time.sleep(0.05)
         for number, handler in handlers.items():
             signal.signal(number, handler)
         if handlers:
@@ -63,7 +62,7 @@ class CaughtSignals:
         os.close(self._wakeup)
 
     def close_pipe(self) -> None:
-        """Called by the thread that reads the pipe, when it is done. Blocks until `release` has been called."""
+        """Waits until `release` has been called, and closes the pipe. Its reading thread calls this when done."""
         while os.read(self.pipe, 64):
             pass
         os.close(self.pipe)
@@ -75,7 +74,7 @@ class CaughtSignals:
 
 
 def exit_status(stop_reason: str | None) -> int:
-    """128 + n for a run that signal n stopped, as shells report it. Otherwise 0."""
+    """Returns 128 + n for a run that signal n stopped, as shells report it. Otherwise 0."""
     if stop_reason == LAUNCHER_DIED:
         return 128 + signal.SIGTERM
     return 128 + signal.Signals[stop_reason] if stop_reason and stop_reason in signal.Signals.__members__ else 0

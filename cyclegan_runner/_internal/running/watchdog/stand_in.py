@@ -13,6 +13,8 @@ from cyclegan_runner._internal.ground.system.processes import fork_session, hand
 
 @dataclass(frozen=True)
 class StandIn:
+    """The worker's ends of the two pipes to its stand-in."""
+
     signals: int  # A pipe. It gives a byte for each signal, and closes when the stand-in dies.
     _status: int
 

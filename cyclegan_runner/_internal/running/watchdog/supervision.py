@@ -19,19 +19,25 @@ _REPLY_SECONDS = 60
 
 @functools.cache
 def supervisor_address() -> str | None:
-    """Removes it from the environment, so that a run which this one starts does not talk to our supervisor."""
+    """Returns the supervisor's address, or None if there is no supervisor.
+
+    It removes the address from the environment, so that a run which this one starts does not talk to our supervisor.
+    """
     return os.environ.pop(ADDRESS_VARIABLE, None)
 
 
 def refuse_distant_supervisor() -> None:
-    """Called by rank 0, which can only reach a supervisor on its own host."""
+    """Refuses a supervisor on another host, which rank 0 could not reach. Only rank 0 calls it."""
     host = (supervisor_address() or "").partition("@")[2]
     if host and host != socket.gethostname():
         raise UsageError(f"`supervise` runs on {host}, but rank 0 on {socket.gethostname()}. Start it on that host.")
 
 
 def ask_supervisor(address: str | None, request: Planning | Claimed | Ended) -> Supervision | None:
-    """None if there is no supervisor, or it has gone or declines. The launch then reports its own end."""
+    """Sends a request to the supervisor, and returns its answer.
+
+    Returns None if there is no supervisor, or it has gone or declines. The launch then reports its own end.
+    """
     if address:
         with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_REPLY_SECONDS)
@@ -44,10 +50,10 @@ def ask_supervisor(address: str | None, request: Planning | Claimed | Ended) -> 
 
 
 def is_in_sweep() -> bool:
-    """A sweep sends the messages for all its runs, so each run reports only a failure."""
+    """Whether a sweep started this launch. The sweep then sends the messages, and a run reports only a failure."""
     return SWEEP_VARIABLE in os.environ
 
 
 def sweep_processes() -> list[psutil.Process]:
-    """The sweep that started this launch, if one did."""
+    """Returns the process of the sweep that started this launch, in a list that is empty if none did."""
     return [parent for parent in ancestors() if str(parent.pid) == os.environ.get(SWEEP_VARIABLE)]

@@ -44,6 +44,7 @@ def reach_watchdog(job: str) -> socket.socket:
 
 
 def is_own_user(connection: socket.socket) -> bool:
+    """Whether the process at the other end of a Unix socket belongs to this user."""
     _pid, user, _group = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return bool(user == os.getuid())
 
@@ -61,7 +62,7 @@ async def received(reader: asyncio.StreamReader, silence: float | None = None) -
 
 
 def own_addresses() -> list[str]:
-    """Where other hosts may find this one: first on the interface that Horovod uses."""
+    """Returns the addresses at which other hosts may find this one, first those of Horovod's interface."""
     preferred = os.environ.get("HOROVOD_GLOO_IFACE")
     interfaces = sorted(psutil.net_if_addrs().items(), key=lambda item: item[0] != preferred)
     found = [

@@ -40,7 +40,7 @@ def connect(use_horovod: bool, gpus: int, cpu: bool) -> "Cluster":
 
 
 def connect_for(config: Config, cpu: bool) -> "Cluster":
-    """The devices that the config trains on."""
+    """Sets up the devices that the config trains on, and returns their `Cluster`."""
     horovod = config.trainer.use_horovod
     return connect(horovod, 1 if horovod else config.trainer.n_gpus, cpu)
 

@@ -22,6 +22,7 @@ _NEWEST_GENERATION = 9  # The highest compute capability that TensorFlow is buil
 
 
 def load_tensorflow() -> Any:
+    """Imports TensorFlow without its start-up messages, and returns the module."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _point_xla_to_our_cuda()
     _keep_onednn_to_avx512()
@@ -40,7 +41,10 @@ def load_tensorflow() -> Any:
 
 @contextlib.contextmanager
 def _never_collected() -> Iterator[None]:
-    """An import makes millions of objects that stay. Searching them for garbage again and again takes seconds."""
+    """Pauses garbage collection, and exempts from it all objects that exist when the block ends.
+
+    An import makes millions of objects that stay. Searching them for garbage again and again takes seconds.
+    """
     was_on = gc.isenabled()
     gc.collect()
     gc.disable()
@@ -54,7 +58,10 @@ def _never_collected() -> Iterator[None]:
 
 @functools.cache
 def _keep_onednn_to_avx512() -> None:
-    """With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions."""
+    """Turns oneDNN off on a CPU that has AVX2 but not AVX-512.
+
+    With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions.
+    """
     with contextlib.suppress(OSError):
         if "avx2" in (flags := Path("/proc/cpuinfo").read_text().split()) and "avx512f" not in flags:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -62,7 +69,10 @@ def _keep_onednn_to_avx512() -> None:
 
 @functools.cache
 def _point_xla_to_our_cuda() -> None:
-    """XLA would prefer the system's CUDA to the `gpu` extra's, even a version that cannot compile for the card."""
+    """Makes XLA use the `gpu` extra's CUDA.
+
+    It would prefer the system's, even a version that cannot compile for the card.
+    """
     flags = os.environ.get("XLA_FLAGS", "")
     is_file = flags.strip() and not flags.strip().startswith("--")  # Then it names a file of flags.
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -72,6 +82,7 @@ def _point_xla_to_our_cuda() -> None:
 
 
 def visible_gpus() -> list[Any]:
+    """Returns the GPUs that TensorFlow sees. Warns if the machine has one that TensorFlow cannot use."""
     gpus = list(load_tensorflow().config.list_physical_devices("GPU"))
     if not gpus and "CUDA_VISIBLE_DEVICES" not in os.environ and _has_nvidia_gpu():
         log.warning(
@@ -82,7 +93,7 @@ def visible_gpus() -> list[Any]:
 
 
 def choose_gpus(available: int, wanted: int, rank: Place | None) -> list[int]:
-    """The indices of this process's GPUs; an empty list means the CPU. `rank` is given under Horovod."""
+    """Returns the indices of this process's GPUs; an empty list means the CPU. `rank` is given under Horovod."""
     if rank is None:
         if wanted > max(available, 1):
             raise UsageError(
@@ -154,7 +165,10 @@ def _details(index: int) -> dict[str, Any]:
 
 
 def pci_address(index: int) -> str | None:
-    """A GPU's address on the bus. It asks the driver, which numbers GPUs as TensorFlow does; nvidia-smi may not."""
+    """Returns a GPU's address on the PCI bus, or None.
+
+    It asks the driver, which numbers GPUs as TensorFlow does; nvidia-smi may not.
+    """
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -166,7 +180,7 @@ def pci_address(index: int) -> str | None:
 
 
 def cores_near(address: str | None, pci_devices: Path = Path("/sys/bus/pci/devices")) -> set[int]:
-    """The CPU cores closest to the GPU at that address, or none if the system does not say."""
+    """Returns the CPU cores closest to the GPU at that address, or none if the system does not say."""
     try:
         spans = [span.split("-") for span in (pci_devices / str(address) / "local_cpulist").read_text().split(",")]
         return {core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)}

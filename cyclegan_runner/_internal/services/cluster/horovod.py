@@ -29,6 +29,7 @@ _WITHOUT_GPU = {"HOROVOD_CYCLE_TIME": "5"}
 
 
 def back_ends() -> list[str]:
+    """Returns which of Gloo, MPI and NCCL this Horovod was built with."""
     built = {"Gloo": hvd.gloo_built(), "MPI": hvd.mpi_built(), "NCCL": hvd.nccl_built()}
     return [name for name, present in built.items() if present]
 
@@ -38,6 +39,8 @@ def _gpu_identity(index: int) -> str:
 
 
 class Horovod(Cluster):
+    """One rank of a Horovod job, with one device."""
+
     def __init__(self, place: Place, gpus: list[int], device: str) -> None:
         fix = f"Launch with horovodrun --gloo, or add MPI with: {horovod_installer()} --mpi"
         if place.size > 1 and place.launcher != "gloo" and not hvd.mpi_built():

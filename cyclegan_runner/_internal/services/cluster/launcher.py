@@ -19,6 +19,8 @@ HOROVODRUN_MPI = "mpirun --allow-run-as-root --tag-output"
 
 @dataclass(frozen=True)
 class Place:
+    """A process's rank in its job and on its host. The defaults describe a process with no launcher."""
+
     launcher: str | None = None  # "gloo", "mpi" or "slurm"
     job: str = ""  # The same for all ranks of one launch.
     rank: int = 0
@@ -32,6 +34,7 @@ class Place:
 
 
 def find_place() -> Place:
+    """Reads this process's place from the variables that horovodrun, Open MPI or SLURM has set."""
     env = os.environ
 
     def numbers(prefix: str) -> list[int]:
@@ -72,7 +75,7 @@ def horovod_is_installed() -> bool:
 
 
 def launcher_processes() -> list[psutil.Process]:
-    """The launchers among this process's ancestors, nearest first."""
+    """Returns the launchers among this process's ancestors, nearest first."""
     found = []
     for parent in ancestors():
         words = command_line(parent)

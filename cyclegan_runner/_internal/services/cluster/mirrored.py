@@ -14,6 +14,8 @@ from cyclegan_runner._internal.services.cluster.cluster import Cluster, T, copie
 
 
 class Mirrored(Cluster):
+    """Several devices in one process, through TensorFlow's `MirroredStrategy`."""
+
     def __init__(self, count: int, on_gpu: bool, description: str) -> None:
         super().__init__(on_gpu, description)
         self.local_replicas = count

@@ -21,6 +21,8 @@ class WontCompileError(Exception):
 
 
 class _Tracing(threading.local):  # Mirrored replicas are traced in threads.
+    """The graph that this thread is tracing, and the all-reduce that each of its markers stands for."""
+
     graph: tf.Graph | None = None
     markers: dict[str, Reduce]
 
@@ -29,7 +31,10 @@ _tracing = _Tracing()
 
 
 def between_programs(reduce: Reduce, tensor: tf.Tensor) -> tf.Tensor:
-    """`reduce(tensor)`. In a function given to `run_as_programs`, it ends one program, and the next begins after it."""
+    """Returns `reduce(tensor)`, computed outside XLA.
+
+    In a function given to `run_as_programs`, it ends one program, and the next begins after it.
+    """
     if tf.compat.v1.get_default_graph() is not _tracing.graph:
         return reduce(tensor)
     marker = tf.raw_ops.PreventGradient(input=tensor, message="it differentiates an all-reduce")
@@ -110,9 +115,8 @@ def _copy(op: tf.Operation, copies: _Values) -> None:
     for tensor in op.inputs:
         if tensor.name not in copies:  # A constant. Each program gets its own, since XLA needs shapes as constants.
             _copy(tensor.op, copies)
-    attributes = {
-        name: value for name, value in op.node_def.attr.items() if name != "_class"
-    }  # `_class` ties an op to another's device.
+    # `_class` ties an op to another's device.
+    attributes = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
     inputs, types = [copies[x.name] for x in op.inputs], [x.dtype for x in op.outputs]
     copy = tf.compat.v1.get_default_graph().create_op(op.type, inputs, types, name=op.name, attrs=attributes)
     for old, new in zip(op.outputs, copy.outputs, strict=True):

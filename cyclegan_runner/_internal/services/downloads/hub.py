@@ -19,15 +19,17 @@ _INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9
 
 @dataclass(frozen=True)
 class HubModel:
+    """A pretrained network whose weights are on the Hugging Face Hub."""
+
     name: str  # Its name in the `download` command.
     key: str  # The config key that says where its weights are.
     default: str
     downloaded: Path  # Where `download` puts them.
-    need: str
-    otherwise: str = ""
+    need: str  # For messages: what needs the weights.
+    otherwise: str = ""  # For messages: how to do without them.
 
     def find(self, where: str) -> Path:
-        """The weights' file. `where` is the key's value."""
+        """Returns the weights' file, downloaded if need be. `where` is the key's value: a folder or a Hub name."""
         folder = self.downloaded if where == self.default and (self.downloaded / FILE).exists() else Path(where)
         if (folder / FILE).is_file():
             return folder / FILE
@@ -67,7 +69,10 @@ RESNET18 = HubModel(
 
 
 def find_inception(setting: bool | str) -> Path:
-    """`setting` is the value of `evaluation.inception`: true, the file, or the folder that `download` made."""
+    """Returns the file of Inception's weights.
+
+    `setting` is the value of `evaluation.inception`: true, the file, or the folder that `download` made.
+    """
     path = Path(setting) if isinstance(setting, str) else INCEPTION_FILE
     path = path / INCEPTION_FILE.name if path.is_dir() else path
     if not path.is_file():
@@ -79,5 +84,6 @@ def find_inception(setting: bool | str) -> Path:
 
 
 def is_published_file(path: Path) -> bool:
+    """Whether the file has the checksum of the published Inception weights."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest() == _INCEPTION_SHA256

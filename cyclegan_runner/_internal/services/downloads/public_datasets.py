@@ -1,4 +1,4 @@
-"""The data sets that the authors of CycleGAN and pix2pix publish."""
+"""Lists the data sets that the authors of CycleGAN and pix2pix publish, and unpacks their archives."""
 
 import gzip
 import shutil
@@ -41,7 +41,7 @@ Member = tuple[str, int, IO[bytes] | None]  # Its name, size and content. A link
 
 
 def authors_config(name: str) -> Tree:
-    """The config that trains on a set with its authors' method, and in their direction."""
+    """Returns the config that trains on a set with its authors' method, and in their direction."""
     config: Tree = {"exp": {"name": name}, "dataset": {"name": name}}
     if name.startswith("pix2pix-"):
         config["model"] = {"structure": "pix2pix"}
@@ -50,11 +50,12 @@ def authors_config(name: str) -> Tree:
     return config
 
 
-# Unpacks a data set's archive, and refuses one that is damaged or dangerous.
-#
-# `extractall(filter="data")` would not do: it needs Python 3.11.4, and lets through links and archive bombs.
 def unpack(archive: Path, name: str, folder: Path) -> None:
-    """Checks the archive's checksums on the way. `name` is its published name, such as maps.zip."""
+    """Unpacks a data set's archive into `folder`, and refuses one that is damaged or dangerous.
+
+    It checks the archive's checksums on the way. `name` is its published name, such as maps.zip.
+    """
+    # `extractall(filter="data")` would not do: it needs Python 3.11.4, and lets through links and archive bombs.
     room = _MAX_EXPANSION * archive.stat().st_size
     try:
         for member, size, content in (_of_zip if name.endswith(".zip") else _of_tar)(archive):

@@ -18,7 +18,10 @@ _TIMEOUT_SECONDS = 30
 
 @contextlib.contextmanager
 def downloaded(url: str, part: Path) -> Iterator[Path]:
-    """Yields the whole file, at `part`, and then deletes it. A broken transfer stays, if the server can resume it."""
+    """Downloads `url` to `part`, yields that path, and then deletes the file.
+
+    The file of a broken transfer stays, if the server can resume it.
+    """
     version = part.with_name(f"{part.name}.version")  # Holds the server's ETag or date from when the transfer began.
     part.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -29,7 +29,7 @@ class RefusedError(DeliveryError):
 
 
 def own_chat() -> dict[str, Any]:
-    """The fields that address a message to the configured chat, and to its topic if one is set."""
+    """Returns the fields that address a message to the configured chat, and to its topic if one is set."""
     topic = setting("TELEGRAM_TOPIC_ID")
     return {"chat_id": setting("TELEGRAM_CHAT_ID")} | ({"message_thread_id": topic} if topic else {})
 
@@ -42,7 +42,7 @@ def send(fields: dict[str, Any], text: str, photo: Photo | None = None) -> None:
 
 
 def recent_chats() -> list[str]:
-    """A line for `.env` for each chat and topic that has lately written to the bot."""
+    """Returns a line for `.env` for each chat and topic that has lately written to the bot."""
     lines = []
     for event in (event for update in call("getUpdates", {}) for event in update.values() if isinstance(event, dict)):
         if chat := event.get("chat"):
@@ -54,7 +54,10 @@ def recent_chats() -> list[str]:
 
 
 def upgraded_id(chat: str) -> int | None:
-    """The chat's new id, if it has become a supergroup. Telegram tells only a sender, so it sends "typing…"."""
+    """Returns the chat's new id if it has become a supergroup, or else None.
+
+    Telegram tells only a sender, so this sends "typing…".
+    """
     try:
         call("sendChatAction", {"chat_id": chat, "action": "typing"}, follow_move=False)
     except RefusedError as error:
@@ -63,6 +66,7 @@ def upgraded_id(chat: str) -> int | None:
 
 
 def call(method: str, fields: dict[str, Any], photo: bytes | None = None, follow_move: bool = True) -> Any:
+    """Calls a Bot API method and returns its result. With `follow_move`, it follows a group to its new id."""
     api = (setting("TELEGRAM_API_URL") or "https://api.telegram.org").rstrip("/")
     body: dict[str, Any] = {"data": fields, "files": {"photo": ("samples.jpg", photo)}} if photo else {"json": fields}
     response = post(f"{api}/bot{setting('TELEGRAM_TOKEN')}/{method}", setting("TELEGRAM_PROXY"), **body)

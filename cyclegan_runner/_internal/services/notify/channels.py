@@ -26,6 +26,7 @@ _TEXT_LIMIT = 3900
 
 
 def channels() -> dict[str, Channel]:
+    """Returns the function that sends a message on each channel that is set up, by the channel's name."""
     available: list[tuple[str, object, Channel]] = [
         ("Telegram", setting("TELEGRAM_TOKEN") and setting("TELEGRAM_CHAT_ID"), _telegram),
         ("Slack", setting("SLACK_WEBHOOK_URL"), _slack),
@@ -39,7 +40,7 @@ def channels() -> dict[str, Channel]:
 
 
 def describe_channels() -> str:
-    """One line on where messages go, and on any channel that is only half set up."""
+    """Returns one line on where messages go, and on any channel that is only half set up."""
     names = list(channels())
     line = f"Notifications go to {', '.join(names)}." if names else "Notifications are off."
     if bool(setting("TELEGRAM_TOKEN")) != bool(setting("TELEGRAM_CHAT_ID")):

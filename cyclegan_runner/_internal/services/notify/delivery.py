@@ -54,7 +54,10 @@ def _post_once(url: str, proxy: str, arguments: dict[str, Any]) -> requests.Resp
 
 
 def proxies_for(url: str, proxy: str = "") -> dict[str, str]:
-    """`proxy`, or else what HTTPS_PROXY and its kin say in `.env`. Requests reads the real environment by itself."""
+    """Returns the `proxies` argument of Requests for this URL.
+
+    It holds `proxy`, or else what HTTPS_PROXY and the like say in `.env`. Requests reads the real environment itself.
+    """
 
     def usual(kind: str) -> str:
         name = f"{kind}_proxy"

@@ -16,6 +16,8 @@ _TURN_SECONDS = 10  # The longest that a stuck message holds up the next one.
 
 
 class MessageQueue:
+    """Sends messages in order, each in a thread of its own."""
+
     def __init__(self) -> None:
         self._last: threading.Thread | None = None
 
@@ -43,12 +45,13 @@ class MessageQueue:
 
 
 def leave_message(run: RunFolder, text: str, photo: str | None) -> None:
+    """Stores a message in the run's outbox, for a `Relay` to send."""
     relative = photo and os.path.relpath(photo, run.path)  # The other machine may mount the folder elsewhere.
     write_json(run.outbox / f"{time.time_ns()}.json", {"time": time.time(), "text": text, "photo": relative})
 
 
 def waiting_messages(run: RunFolder, since: float) -> Iterator[tuple[Path, str, str | None]]:
-    """Each message's file, text and photo, oldest first."""
+    """Yields the file, text and photo of each message left in the run's outbox since that time, oldest first."""
     for file in sorted(run.outbox.glob("[0-9]*.json")):
         try:
             message = json.loads(file.read_bytes())

@@ -20,6 +20,8 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10, 300
 
 
 class Relay:
+    """Sends messages for runs that cannot, from any machine that sees their folders."""
+
     def __init__(self) -> None:
         if not channels():
             raise UsageError(dotenv_problem() or describe_channels())
@@ -28,6 +30,7 @@ class Relay:
         self._pause = self._paused_until = 0.0
 
     def pass_on(self, runs: Iterable[RunFolder]) -> None:
+        """Sends what waits in these runs' outboxes, and reports once each run whose heartbeat has stopped."""
         for run in runs:
             for file, text, photo in waiting_messages(run, self._since):
                 # A release without `notify.private: auto` may have left a picture of medical data.
@@ -49,7 +52,7 @@ class Relay:
                 told.touch()
 
     def _send(self, key: Path, text: str, photo: str | None) -> bool:
-        """Returns whether any channel took the message. After each failure it waits longer before the next try."""
+        """Sends a message once, and returns whether any channel took it. Each failure lengthens the next pause."""
         if key in self._sent or time.monotonic() < self._paused_until:
             return False
         if any(notify(text, photo).values()):

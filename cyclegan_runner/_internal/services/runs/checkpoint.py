@@ -27,6 +27,8 @@ class DamagedCheckpointError(UsageError):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One checkpoint's folder, which need not exist yet."""
+
     path: Path
 
     @classmethod
@@ -39,7 +41,7 @@ class Checkpoint:
 
     @property
     def ended_epoch(self) -> int | None:
-        """If it was saved at the end of an epoch, that epoch's number."""
+        """The number of the epoch at whose end it was saved, or None if it was saved in mid-epoch."""
         match = re.fullmatch(r"epoch-(\d+)", self.path.name)
         return int(match[1]) if match else None
 
@@ -59,6 +61,7 @@ class Checkpoint:
             return None
 
     def verify(self) -> None:
+        """Raises `DamagedCheckpointError` unless every file matches its checksum."""
         for name, checksum in self.manifest["files"].items():
             try:
                 problem = None if _checksum(self.path / name) == checksum else "does not match its checksum"
@@ -71,7 +74,7 @@ class Checkpoint:
         return json.loads((self.path / f"{name}.json").read_bytes())
 
     def arrays(self, *parts: str) -> Arrays:
-        """Arrays by `part/name`, from the given parts or from all."""
+        """Loads the arrays of the given parts, or of all parts. They are named `part/name`."""
         from safetensors.numpy import load_file
 
         files = [self.path / name for name in self.manifest["files"] if name.endswith(".safetensors")]
@@ -101,13 +104,13 @@ class Checkpoint:
 
 
 def checkpoints_of(run: RunFolder) -> list[Checkpoint]:
-    """A run's checkpoints, oldest first. Those with a damaged manifest, whose age is unknown, come last."""
+    """Returns a run's checkpoints, oldest first. Those with a damaged manifest, whose age is unknown, come last."""
     found = [Checkpoint(path) for path in run.checkpoints.glob("*") if re.fullmatch(r"(epoch|step)-\d+", path.name)]
     return sorted(found, key=lambda checkpoint: (checkpoint.step is None, checkpoint.step, checkpoint.path))
 
 
 def newest_whole(run: RunFolder) -> Checkpoint | None:
-    """The newest checkpoint that matches its checksums."""
+    """Returns the newest checkpoint that matches its checksums, or None."""
     damaged: list[Checkpoint] = []
     # Listed anew each time, since a live run may prune one and save another meanwhile.
     while candidates := [checkpoint for checkpoint in checkpoints_of(run) if checkpoint not in damaged]:

@@ -14,7 +14,7 @@ from cyclegan_runner.utils.errors import UsageError
 
 
 def sound_runs(runs: Iterable[RunFolder]) -> list[RunFolder]:
-    """The runs that can be read. Each other run gets a warning."""
+    """Returns the runs that can be read, and warns of each other run."""
     problems = {run: damage_of(run) for run in runs}
     for run, problem in problems.items():
         if problem:
@@ -23,7 +23,7 @@ def sound_runs(runs: Iterable[RunFolder]) -> list[RunFolder]:
 
 
 def damage_of(run: RunFolder) -> str | None:
-    """What is wrong with the run's files and how to fix it, or None."""
+    """Says what is wrong with the run's files and how to fix it. Returns None if nothing is."""
     if printable(run.full_name) != run.full_name:
         return "its name is not UTF-8. Rename it."
     try:
@@ -49,4 +49,5 @@ def damage_of(run: RunFolder) -> str | None:
 
 
 def printable(name: str | os.PathLike[str]) -> str:
+    """Returns a file's name with backslash escapes for any bytes that are not UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")

@@ -17,7 +17,7 @@ _BEFORE_EVENT, _AFTER_EVENT, _STEP_AT, _STEP_FIELD = 12, 4, 21, 0x10
 
 
 def cut_events_back(run: RunFolder, step: int, epochs_done: float) -> None:
-    """Removes what was logged after that step."""
+    """Removes from the run's event files what was logged after that step."""
     for file in sorted(run.tensorboard.glob(f"events.*{SUFFIX}"), key=os.path.getmtime, reverse=True):
         if _cut_back(file, step, epochs_done):
             return  # The launch that wrote this file has already cut the earlier ones.
@@ -25,7 +25,7 @@ def cut_events_back(run: RunFolder, step: int, epochs_done: float) -> None:
 
 
 def _cut_back(path: Path, step: int, epochs_done: float) -> bool:
-    """Returns whether any step is left."""
+    """Cuts one event file back in place, and returns whether any step is left in it."""
     kept_end, start, has_steps = 0, 0, False
     with path.open("r+b", buffering=0) as file:
         descriptor, size = file.fileno(), path.stat().st_size

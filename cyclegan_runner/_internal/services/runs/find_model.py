@@ -45,7 +45,7 @@ class Source:
 
 
 def find_models(model: str) -> dict[str, Source]:
-    """Where each generator is stored, by its name. A run gives its best models, or else its newest."""
+    """Returns where each generator is stored, by its name. A run gives its best models, or else its newest."""
     path = Path(os.path.expanduser(model))
     if path.is_file():
         if path.suffix in (".pth", ".pt"):
@@ -65,7 +65,7 @@ def find_models(model: str) -> dict[str, Source]:
 
 
 def find_model(model: str, direction: str | None) -> tuple[Source, str]:
-    """Where one generator is stored, and its name. Without a direction: a2b, or the only one there is."""
+    """Returns where one generator is stored, and its name. Without a direction: a2b, or the only one there is."""
     found = find_models(model)
     name = direction or ("a2b" if "a2b" in found else next(iter(found), "a2b"))
     if name not in found:
@@ -74,7 +74,7 @@ def find_model(model: str, direction: str | None) -> tuple[Source, str]:
 
 
 def find_way_back(source: Source, direction: str) -> Source | None:
-    """The generator for the opposite direction, if there is one.
+    """Finds the generator for the opposite direction, if there is one.
 
     The two directions' best models may be from different epochs, so the checkpoint of this one's epoch is preferred.
     """
@@ -93,7 +93,7 @@ def find_way_back(source: Source, direction: str) -> Source | None:
 
 
 def run_of(source: Path) -> RunFolder | None:
-    """The run that a model or checkpoint lies in."""
+    """Returns the run that a model or checkpoint lies in, or None."""
     return next((run for run in map(RunFolder, source.resolve().parents[:3]) if run.is_run()), None)
 
 

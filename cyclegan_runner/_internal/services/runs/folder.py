@@ -1,4 +1,4 @@
-"""The paths inside a run folder."""
+"""Names the paths inside a run folder, and finds runs and sweeps on disk."""
 
 import os
 import time
@@ -23,6 +23,8 @@ class _Inside:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run's folder, with an attribute for each file and folder in it."""
+
     path: Path
 
     config = _Inside("config.yml")
@@ -49,7 +51,7 @@ class RunFolder:
 
     @classmethod
     def find(cls, name: str) -> "RunFolder":
-        """The run at that path, or of that name in `experiments/`."""
+        """Finds the run at that path, or of that name in `experiments/`. Raises `UsageError` if there is none."""
         for path in (Path(os.path.expanduser(name)), Path("experiments", name)):
             if cls(path).is_run():
                 return cls(path)
@@ -63,7 +65,7 @@ class RunFolder:
         return any(self.checkpoints.glob("[!.]*"))
 
     def ask_to_stop(self, reason: str) -> None:
-        """The run saves and stops after its current step. This works from any machine that sees the folder."""
+        """Asks the run to save and stop after its current step. This works from any machine that sees the folder."""
         write_text(self.stop_request, reason)
 
     def reason_to_stop(self) -> str | None:
@@ -73,7 +75,7 @@ class RunFolder:
             return None
 
     def contents(self) -> list[Path]:
-        """The files and folders that a fresh start would write over."""
+        """Returns the files and folders that a fresh start would write over."""
         lasting = (self.lock, self.soft_lock, self.superseded, self.outbox, self.stop_request, self.restarting)
         return [path for path in self.path.glob("*") if path not in lasting]
 
@@ -94,7 +96,7 @@ class RunFolder:
         return self.path / "samples" / f"epoch-{epoch:04d}.png"
 
     def sample_sheets(self) -> dict[int, Path]:
-        """The sample sheets' paths by epoch, in order."""
+        """Returns the sample sheets' paths by epoch, in order."""
         numbered = ((path.stem.removeprefix("epoch-"), path) for path in self.path.glob("samples/epoch-*.png"))
         return dict(sorted((int(number), path) for number, path in numbered if number.isdecimal()))
 
@@ -103,7 +105,7 @@ class RunFolder:
 
 
 def records_of_sweep(folder: Path) -> RunFolder:
-    """A sweep's own files. It has a lock, a stop request and an outbox, as a run has."""
+    """Returns the folder of a sweep's own files. It has a lock, a stop request and an outbox, as a run has."""
     return RunFolder(folder / _SWEEP_RECORDS)
 
 
@@ -112,29 +114,32 @@ def is_sweep(folder: Path) -> bool:
 
 
 def sweeps_in(folder: Path) -> list[Path]:
-    """The sweeps in a folder, and the folder itself if it is one."""
+    """Returns the sweeps in a folder, and the folder itself if it is one."""
     return list(filter(is_sweep, [folder, *sorted(folder.glob("*"))]))
 
 
 def runs_in(folder: Path) -> list[RunFolder]:
-    """The runs in a folder, and those of the sweeps in it."""
+    """Returns the runs in a folder, and those of the sweeps in it."""
     paths = {path for parent in {folder, *sweeps_in(folder)} for path in parent.glob("*")}
     return [run for run in map(RunFolder, sorted(paths)) if run.is_run()]
 
 
 def senders_in(folder: Path) -> list[RunFolder]:
-    """The sweeps and runs in a folder. Each has an outbox, which may hold undelivered messages."""
+    """Returns the sweeps and runs in a folder. Each has an outbox, which may hold undelivered messages."""
     return [*map(records_of_sweep, sweeps_in(folder)), *runs_in(folder)]
 
 
 def find_sweep(name: str) -> Path | None:
-    """The sweep at that path, or of that name in `experiments/`, unless a run at that path is meant."""
+    """Finds the sweep at that path, or of that name in `experiments/`, unless a run at that path is meant."""
     path = Path(os.path.expanduser(name))
     return None if RunFolder(path).is_run() else next(filter(is_sweep, (path, Path("experiments", name))), None)
 
 
 def find_runs(names: list[str]) -> list[RunFolder]:
-    """A sweep, or any folder of runs, stands for its runs. Files are passed over, since `experiments/*` finds some."""
+    """Finds the runs that these names or paths stand for.
+
+    A sweep, or any folder of runs, stands for its runs. Files are passed over, since `experiments/*` finds some.
+    """
     found: list[RunFolder] = []
     for name in [name for name in names if not os.path.isfile(name)] or names:
         folder = find_sweep(name) or Path(os.path.expanduser(name))
@@ -146,7 +151,7 @@ def find_runs(names: list[str]) -> list[RunFolder]:
 
 
 def timestamped(folder: Path, prefix: str = "") -> Path:
-    """An unused path in `folder`, named for the present time."""
+    """Returns an unused path in `folder`, named for the present time."""
     name = prefix + time.strftime("%Y%m%d-%H%M%S")
     path, number = folder / name, 1
     while path.exists():

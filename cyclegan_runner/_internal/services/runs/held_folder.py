@@ -13,28 +13,31 @@ _AWAY_SECONDS, _EMPTIED_SECONDS = 300, 10  # How long to wait for a missing fold
 
 
 class HeldFolder(RunFolder):
-    """Its paths follow the folder if that is renamed. If it is deleted, they lead to a new `.rescued-` folder."""
+    """A run folder whose paths follow it if it is renamed. If it is deleted, they lead to a new `.rescued-` folder."""
 
     def __init__(self, path: Path) -> None:
         self.first_path = self._path = path
         self.has_moved = False
         self._launch: str | None = None
-        self._looking = threading.RLock()
+        self._path_lock = threading.RLock()
 
     def hold(self, launch: str, on_move: Callable[[RunFolder], None]) -> None:
-        """`launch` is the id in status.json. `on_move` is called with a new folder before it is written to."""
+        """Starts to follow the folder.
+
+        `launch` is the id in status.json. `on_move` is called with a new folder before it is written to.
+        """
         self._handle = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
         self._launch, self._on_move = launch, on_move
 
     def let_go(self) -> None:
-        with self._looking:
+        with self._path_lock:
             if self._launch:
                 self._launch = None
                 os.close(self._handle)
 
     @property
     def path(self) -> Path:
-        with self._looking:
+        with self._path_lock:
             if self._launch and (found := self._find()) != self._path:
                 self._path, self.has_moved = found, True
                 self._on_move(RunFolder(found))

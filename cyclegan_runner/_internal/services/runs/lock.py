@@ -1,6 +1,7 @@
-"""One launch at a time in a run folder. The system releases the lock when its process ends, however that is.
+"""The lock that allows one launch at a time in a run folder.
 
-On a file system without `flock`, the lock is a file that names its holder, and is broken when that one has gone.
+The system releases it when its process ends, however that is. On a file system without `flock`, the lock is a file that
+names its holder, and is broken when that holder has gone.
 """
 
 import errno
@@ -30,6 +31,7 @@ def _in_use(run: RunFolder) -> RunInUseError:
 
 
 def lock_run(run: RunFolder) -> BaseFileLock:
+    """Takes the run's lock and returns it. Raises `RunInUseError` if another launch holds it."""
     try:
         return _acquired(FileLock(run.lock, thread_local=False, fallback_to_soft=False), run)
     except OSError as error:
@@ -43,7 +45,8 @@ def lock_run(run: RunFolder) -> BaseFileLock:
 
 def _acquired(lock: BaseFileLock, run: RunFolder) -> BaseFileLock:
     try:
-        lock.acquire(timeout=0.2)  # Long enough for another launch's `refuse_if_live` to let go.
+        # `refuse_if_live` takes this lock for a moment to test it. Wait, so that this is not mistaken for a live run.
+        lock.acquire(timeout=0.2)
     except Timeout:
         raise _in_use(run) from None
     return lock
@@ -61,6 +64,7 @@ def _holder_has_gone(run: RunFolder) -> bool:
 
 
 def refuse_if_live(run: RunFolder) -> None:
+    """Raises `RunInUseError` if a launch is using the run folder, on this host or another."""
     if run.lock.exists() or run.soft_lock.exists():
         lock_run(run).release()
     # Some cluster file systems lock within one host only, so watch another host's run for a heartbeat.

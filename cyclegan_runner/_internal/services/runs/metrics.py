@@ -10,12 +10,12 @@ Row = dict[str, Any]
 
 
 def read_metrics(run: RunFolder) -> list[Row]:
-    """The rows, without any damaged lines."""
+    """Returns the rows of the run's metrics.jsonl, without any damaged lines."""
     return [row for line in _lines(run) if (row := parse_row(line))]
 
 
 def parse_row(line: bytes) -> Row | None:
-    """None for a line that has been cut short, or that another program has added."""
+    """Parses one line. Returns None if it has been cut short, or another program has added it."""
     try:
         row = json.loads(line)
     except ValueError:
@@ -25,7 +25,10 @@ def parse_row(line: bytes) -> Row | None:
 
 
 def first_bad_line(run: RunFolder) -> int | None:
-    """The number of the first damaged line. An unfinished last line does not count: a killed run may leave one."""
+    """Returns the number of the first damaged line, or None.
+
+    An unfinished last line does not count: a killed run may leave one.
+    """
     whole = (line for line in _lines(run) if line.endswith(b"\n"))
     return next((number for number, line in enumerate(whole, start=1) if line.strip() and not parse_row(line)), None)
 

@@ -43,7 +43,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class Card(CardSummary):
-    """The defaults describe a model that was saved before an entry existed, or by another program."""
+    """A saved model's card: how to prepare its inputs, and how to read its results.
+
+    The defaults describe a model that was saved before an entry existed, or by another program.
+    """
 
     uncertainty_scale: float | None = None
     """For a model that predicts its error: the true error over the predicted one, on the validation cases."""
@@ -54,7 +57,7 @@ class Card(CardSummary):
     cutting: Cutting = field(default_factory=Cutting)
     layout: Layout | None = None
     patterns: Sequence[str] = ()
-    """What the names of the input's training files were like, if `dataset.match` chose them."""
+    """The name patterns of the input's training files, if `dataset.match` chose them."""
     keeps_detail: bool = False
     """Whether an input's fine detail belongs in its result."""
     averages_flips: bool = False
@@ -68,6 +71,7 @@ class Card(CardSummary):
 
     @classmethod
     def parse(cls, document: Document) -> "Card":
+        """Makes a card from its stored JSON."""
         own = {key: document[key] for key in _OF_THE_RUN if key in document}
         entries = {key: value for key, value in document.items() if key not in (*own, "format")}
         try:
@@ -154,7 +158,7 @@ def card_entries(view: View, source: Intensity, target: Intensity, **others: Any
 
 
 def read_card(model_file: Path) -> Card:
-    """Returns an empty card if the file is damaged, or another program has saved it."""
+    """Reads a `.keras` file's card. It is empty if the file is damaged, or another program has saved it."""
     return Card.parse(card_document(model_file))
 
 

@@ -31,6 +31,7 @@ class Scoring:
         write_json(run.scoring, stamped(dataclasses.asdict(self)))
 
     def comparable(self, rows: list[Row]) -> list[Row]:
+        """Returns the rows of metrics.jsonl that were logged under the present `measure`."""
         return [row for row in rows if row["step"] > self.since_step]
 
 

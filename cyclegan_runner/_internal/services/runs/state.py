@@ -1,4 +1,4 @@
-"""Variables to named arrays, and back."""
+"""Gives Keras variables the names that a checkpoint stores them under, and assigns stored arrays back to them."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ def numbered(prefix: str, variables: Iterable["keras.Variable"]) -> Variables:
 
 
 def weights_of(networks: Mapping[str, "keras.Model"]) -> Variables:
+    """Returns the networks' weights, by names such as `a2b/000`."""
     return {key: v for name, network in networks.items() for key, v in numbered(name, network.weights).items()}
 
 
@@ -26,6 +27,7 @@ def prefixed(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def under(prefix: str, state: Arrays) -> Arrays:
+    """Returns the arrays whose names start with `prefix/`, with that prefix removed."""
     return {key.removeprefix(f"{prefix}/"): value for key, value in state.items() if key.startswith(f"{prefix}/")}
 
 

@@ -20,6 +20,8 @@ _SPARE_BYTES = 3000
 
 @dataclass
 class Status:
+    """The contents of a run's status.json."""
+
     format: int = 1
     state: str = "running"
     step: int = 0
@@ -37,6 +39,7 @@ class Status:
 
     @classmethod
     def read(cls, run: RunFolder) -> "Status | None":
+        """Returns the stored status, or None. Between two launches, a supervisor supplies the heartbeat."""
         if not (stored := read_stored(run.status)):
             return None
         status = cls(**fields_of(cls, stored))
@@ -47,14 +50,20 @@ class Status:
 
     @classmethod
     def to_show(cls, run: RunFolder) -> "Status":
-        """For lists of runs, which one run must not break. The state is `unknown` if the file cannot be used."""
+        """Returns the present status for a list of runs, which one bad run must not break.
+
+        The state is `unknown` if the file cannot be used.
+        """
         try:
             return (cls.read(run) or cls(state="unknown")).as_of_now()
         except NewerFormatError as error:
             return cls(state="unknown", error=str(error))
 
     def write(self, run: RunFolder) -> None:
-        """A live run's file is padded with spaces, so that on a full disk it can still be overwritten in place."""
+        """Writes status.json, with a fresh heartbeat.
+
+        A live run's file is padded with spaces, so that on a full disk it can still be overwritten in place.
+        """
         self.heartbeat = time.time()
         text = json.dumps(dataclasses.asdict(self), indent=2)
         try:
@@ -74,7 +83,7 @@ class Status:
         return self.state == "running" and time.time() - self.heartbeat > STALE_SECONDS
 
     def as_of_now(self) -> "Status":
-        """This status, but `failed` if it says `running` and its heartbeat has stopped."""
+        """Returns this status, changed to `failed` if it says `running` and its heartbeat has stopped."""
         if not self.is_stale:
             return self
         silence = duration(time.time() - self.heartbeat)

@@ -10,12 +10,13 @@ from cyclegan_runner._internal.services.runs.model_file import best_cards
 
 
 def main_scores(scores: Mapping[str, float], metric: str) -> list[str]:
-    """A line for each direction: `a2b kid_dinov2 41.3 (untranslated 107)`."""
+    """Returns a line on the main score for each direction, such as `a2b kid_dinov2 41.3 (untranslated 107)`."""
     keys = [key for key in scores if key.rpartition("/")[2] == metric]
     return [f"{key.replace('/', ' ')} {scores[key]:.3g}{_beside_baseline(scores, key)}" for key in keys]
 
 
 def best_scores(run: RunFolder) -> list[str]:
+    """Returns a line for each of the run's best models, with its epoch and score."""
     lines = []
     with contextlib.suppress(OSError):
         scores = newest_scores(run)
@@ -27,7 +28,7 @@ def best_scores(run: RunFolder) -> list[str]:
 
 
 def newest_scores(run: RunFolder) -> dict[str, float]:
-    """The scores of the last epoch that has any."""
+    """Returns the scores of the last epoch that has any."""
     for row in reversed(read_metrics(run)):
         if scores := {key.removeprefix("eval/"): value for key, value in row.items() if key.startswith("eval/")}:
             return scores

@@ -1,4 +1,4 @@
-"""A file that is in the way of a command's output is never overwritten. It moves to `superseded/<time>/` beside it."""
+"""Moves a file that is in the way of a command's output to `superseded/<time>/` beside it, so that none is lost."""
 
 import contextlib
 import filecmp
@@ -44,7 +44,10 @@ class Aside:
 
 @contextlib.contextmanager
 def superseding(target: Path, made_from: Iterable[Path] = ()) -> Iterator[Path]:
-    """Like `atomically`, for a file that the user has named. Only those who can read `made_from` can read it."""
+    """Like `atomically`, but moves aside a different file that is already at `target`, which the user has named.
+
+    Only those who can read `made_from` can read the new file.
+    """
     if target.is_dir():
         raise UsageError(f"{target} is a folder. Give a file's name.")
     aside = Aside(target.parent)
