@@ -88,7 +88,10 @@ def unsuited_keys(profile: Profile, training: Cases, intensity: Intensity, name:
 
 
 def unequal_margins(profiles: Mapping[str, Profile]) -> list[str]:
-    """A warning if only one domain has a margin. A discriminator can then tell the domains apart by that alone."""
+    """Returns a warning if only one domain has a margin.
+
+    A discriminator can then tell the domains apart by that alone.
+    """
     return [
         f"Domain {framed.upper()}'s images have a plain margin ({profiles[framed].margin:.0%} of their area), and "
         f"domain {full.upper()}'s have little or none. A generator will learn to paint and erase it, which cuts off "
@@ -119,13 +122,16 @@ def _factors(profile: Profile, settings: DatasetConfig) -> dict[Reader, float]:
 
 
 def _seen_pixel_sizes(factors: dict[Reader, float]) -> list[tuple[float, str]]:
-    """Leaves out scans in mm: without `dataset.spacing`, `translate` fits them to the crop as training does."""
+    """Returns the sorted sizes, with their units, of the pixels that the networks see.
+
+    It leaves out scans in mm: without `dataset.spacing`, `translate` fits them to the crop as training does.
+    """
     measured = [reader for reader in factors if reader.grid.unit not in ("", "mm")]
     return sorted((reader.grid.spacing[-1] / factors[reader], reader.grid.unit) for reader in measured)
 
 
 def _shared_meaning(readers: list[Reader]) -> dict[str, Any]:
-    """The entries that over half of the files agree on."""
+    """Returns the entries of `Reader.meaning` that over half of the files agree on."""
     entries = Counter((key, json.dumps(value)) for reader in readers for key, value in reader.meaning.items())
     return {key: json.loads(value) for (key, value), count in entries.items() if 2 * count > len(readers)}
 

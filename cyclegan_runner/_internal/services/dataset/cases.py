@@ -43,7 +43,7 @@ class Case:
 
     @property
     def group(self) -> str:
-        """Cases of one group are held out together."""
+        """The name of its group, whose cases are held out together."""
         return self._cases.lead.group(self.file_name)
 
     @property
@@ -69,7 +69,7 @@ class Case:
 
     @functools.cached_property
     def readers(self) -> dict[str, Reader]:
-        """Raises an ImageError, which names the file, if one cannot be opened."""
+        """Each role's reader. Raises an ImageError, which names the file, if one cannot be opened."""
         cases = self._cases
         if on_one_grid := cases.regridded.get(self.file_name):
             return on_one_grid
@@ -187,7 +187,7 @@ class Cases(Sequence[Case]):
         return role in self.settings.labels or is_mask(role)
 
     def subset(self, numbers: Sequence[int]) -> "Cases":
-        """Returns these of the cases."""
+        """Returns the cases with these numbers."""
         subset = copy.copy(self)
         subset.files = self._each_once(lambda files: files.only(files.names[number] for number in numbers))
         subset.lead = next(iter(subset.files.values()))
@@ -252,7 +252,10 @@ def _on_one_grid(readers: dict[str, Reader], is_labels: Callable[[str], bool]) -
 
 
 def _share_a_grid(one: Reader, other: Reader) -> bool:
-    """Two photos are compared when they are read, since only then is their orientation known."""
+    """Whether two files can be paired pixel by pixel, without resampling.
+
+    Two photos are compared when they are read, since only then is their orientation known.
+    """
     if (one.plane_count, one.plane_shape) != (other.plane_count, other.plane_shape):
         return one.is_plain and other.plane_count == 1
     if not (one.grid.is_placed and other.grid.is_placed) or one.grid.matches(other.grid):

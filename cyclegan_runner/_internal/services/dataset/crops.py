@@ -19,14 +19,17 @@ _ENOUGH_TISSUE = 0.5
 
 
 def view_of(settings: DatasetConfig, source: Readable) -> View:
-    """It leaves the windows of a scene as they are, since those are read at the network's scale."""
+    """Returns the view that the keys give a picture.
+
+    It leaves the windows of a scene as they are, since those are read at the network's scale.
+    """
     spacing = None if source.is_scene else settings.spacing
     slab = settings.depth, settings.slice_spacing
     return View(settings.crop, settings.data_loader.fit_resize, 1, spacing, "mm", *slab)
 
 
 def intensity_of(settings: DatasetConfig, domain: str) -> Intensity:
-    """What the keys alone say of a domain's values."""
+    """Returns what the keys alone say of a domain's values."""
     channels, fixed = settings.channels_of(domain), settings.range_of(domain)
     if fixed and not isinstance(fixed[0], float):
         if len(fixed) != channels:
@@ -48,7 +51,7 @@ def plain_crop(
 def place_crop(
     picture: Picture, settings: DatasetConfig, zoom: float, place: tuple[float, ...]
 ) -> tuple[Shape, Region]:
-    """The picture's shape in the network's pixels, and the crop's region in that."""
+    """Returns the picture's shape in the network's pixels, and the crop's region in that."""
     shape, content = view_of(settings, picture).grid_for(picture, zoom).shape, picture.content or Region.of((1, 1))
     patch = settings.patch
     corner = tuple(map(_start, place, shape[-2:], patch[-2:], content.start, content.stop))
@@ -56,12 +59,13 @@ def place_crop(
 
 
 def cut_crop(picture: Picture, shape: Shape, region: Region, intensity: Intensity) -> np.ndarray:
+    """Returns the crop that `place_crop` has placed, in −1…1."""
     with naming(str(picture.reader.path)):  # A file's own range needs all of the file, and reading that may fail.
         return network_input(picture, shape, region, intensity)
 
 
 def _start(place: float, side: int, patch: int, first: float, last: float) -> int:
-    """Along one axis: the crop lies inside the content or, if that is the smaller, holds all of it."""
+    """Returns where a crop starts on one axis: inside the content or, if that is the smaller, around all of it."""
     low, high = (
         min(max(0, end), max(0, side - patch)) for end in sorted([round(first * side), round(last * side) - patch])
     )
@@ -69,13 +73,16 @@ def _start(place: float, side: int, patch: int, first: float, last: float) -> in
 
 
 def most_zoom(settings: DatasetConfig, picture: Picture) -> float:
-    """A picture of a physical scale keeps it, unless `random_fit` asks for more."""
+    """Returns the largest zoom that augmentation may apply.
+
+    A picture with a physical scale keeps it, unless `random_fit` asks for more.
+    """
     is_fixed = view_of(settings, picture).spacing_for(picture.grid) and not settings.data_loader.random_fit
     return 1 if is_fixed else settings.data_loader.random_fit_max_ratio
 
 
 def content_of(values: np.ndarray) -> Region:
-    """The box around what is brighter than a slice's mean, in shares of its sides. Around it there is only air."""
+    """Returns the box around what is brighter than a slice's mean, in shares of its sides. Outside it is only air."""
     shade = values.max(axis=2)
     rows, columns = (np.flatnonzero((shade >= min(shade.mean(), shade.max())).any(axis=axis)) for axis in (1, 0))
     box = np.divide([[rows[0], columns[0]], [rows[-1] + 1, columns[-1] + 1]], shade.shape).tolist()
@@ -83,21 +90,25 @@ def content_of(values: np.ndarray) -> Region:
 
 
 def scene_view(scene: Reader, settings: DatasetConfig) -> View:
-    """Chooses training windows in a scene or slide, away from glass and no-data."""
+    """Returns the view of a scene or slide: at `dataset.pixel_size` if that is set, and otherwise at its own scale."""
     if settings.pixel_size and scene.grid.unit not in ("µm", "m"):
         raise ImageError("does not state its pixel size in µm or metres, which dataset.pixel_size needs")
     return View(settings.crop, spacing=settings.pixel_size, unit=scene.grid.unit)
 
 
 def count_windows(canvas: Canvas, settings: DatasetConfig) -> int:
-    """How many windows would cover the file's foreground."""
+    """Counts how many windows would cover the file's foreground."""
     factor = scene_view(canvas, settings).factor_for(canvas)
     fitting = math.prod(canvas.grid.shape) * factor**2 / math.prod(settings.crop)
     return 1 if fitting < 2 else max(1, round(fitting * canvas.coverage.mean()))
 
 
 def choose_window(canvas: Canvas, settings: DatasetConfig, rng: np.random.Generator, nearest: bool) -> Picture:
-    """The first random window that is free of no-data, or is half tissue. Failing that, the best one tried."""
+    """Chooses a training window in a scene or slide, away from glass and no-data.
+
+    It takes the first random window that is free of no-data, or is half tissue. Failing that, it takes the best one
+    tried.
+    """
     factor, whole = scene_view(canvas, settings).factor_for(canvas), canvas.grid.shape
     extent = np.clip(np.rint(np.divide(settings.crop, factor)), 1, whole).astype(int)  # In the file's pixels.
     shape = np.where(extent < whole, settings.crop, np.clip(np.rint(extent * factor), 1, settings.crop)).astype(int)

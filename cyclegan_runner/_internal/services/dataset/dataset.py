@@ -1,4 +1,4 @@
-"""The one owner of what a data set is. The survey, the loaders, `check`, scores and permissions all ask it."""
+"""`Dataset`, which says what a data set holds. The survey, the loaders, `check`, scores and permissions all ask it."""
 
 import functools
 import itertools
@@ -62,12 +62,12 @@ class Dataset:
     def __init__(self, settings: DatasetConfig, paired: bool | None = None) -> None:
         self.settings, self.paired = settings, settings.data_loader.type == "paired" if paired is None else paired
         self.cache = Cache(settings.cache_megabytes)
-        """For decoded pictures."""
+        """The cache of decoded pictures."""
         self._known = _Known()
         self._cases: dict[str, Split] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy in another process starts afresh, without the cache and the open readers."""
+        """Pickles only the settings, so a copy in another process starts without the cache and the open readers."""
         return Dataset, (self.settings, self.paired)
 
     def with_settings(self, settings: DatasetConfig, paired: bool | None = None) -> "Dataset":
@@ -183,7 +183,7 @@ class Dataset:
         return {} if is_dropped else found
 
     def _halves(self) -> dict[str, bool]:
-        """For pairs side by side: whether each domain is the right half."""
+        """Returns whether each domain is the right half, for pairs side by side."""
         return {domain: self.settings.data_loader.pair_order[0] != domain for domain in "ab"}
 
     def _domain_files(self, locations: dict[str, Location]) -> dict[str, Files]:
@@ -215,7 +215,10 @@ class Dataset:
         return matched_masks(self._known.opener.files(location, self._reading(4, exact=True)), images, key)
 
     def _reading(self, channels: int, exact: bool, abreast: int = 1) -> Reading:
-        """Unless `exact`, a large photo may be decoded smaller. `abreast` counts the pictures side by side in it."""
+        """Returns the options for reading files.
+
+        Unless `exact`, a large photo may be decoded smaller. `abreast` counts the pictures side by side in it.
+        """
         settings = self.settings
         height, width = (math.ceil(side * settings.data_loader.random_fit_max_ratio) for side in settings.crop)
         cover = (height, width * abreast) if settings.data_loader.fit_resize and not exact else None

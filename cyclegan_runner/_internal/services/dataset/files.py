@@ -44,7 +44,7 @@ class Opener:
         return Files(location, names, kept, reading, contents.unsupported)
 
     def _contents_at(self, location: Location) -> Contents:
-        """Names the files that are left out, the first time that it is asked."""
+        """Lists a location. The first time, it warns of the files that are left out."""
         if location not in self._contents:
             folder, patterns = location
             contents = self.listing.contents(folder)
@@ -70,7 +70,10 @@ def _open_unless_still(contents: Contents, reading: Reading) -> Readers:
 
 
 def _read_as(reader: Reader, reading: Reading) -> Reader:
-    """A scene is opened again, since the channels decide whether its transparency is a band or a mask."""
+    """Returns a reader of the same file with other options.
+
+    A scene is opened again, since the channels decide whether its transparency is a band or a mask.
+    """
     return (
         open_file(reader.path, reading)
         if reader.is_scene and reader.reading is not reading
@@ -94,17 +97,18 @@ class Files:
         """Names each picture after its case. If it is in several files, the first stands for all."""
         hits = ((name, hit) for name in self.names if (hit := patterns.hit(name)))
         pictures = patterns.pictures(hits, {name for name, reader in self.kept.items() if len(reader.files) > 1})
-        for names in pictures.values() if patterns.stacks else ():
-            # A picture that fails here stays a single file, and is reported when its channels prove too few.
-            with _logging_bad(self.folder / names[0]):
-                kept = {name: self.kept.pop(name) for name in names if name in self.kept}
-                parts = [kept.get(name) or open_file(self.folder / name, self.reading) for name in names]
-                self.kept[names[0]] = stacked(parts)
+        if patterns.stacks:
+            for names in pictures.values():
+                # A picture that fails here stays a single file, and is reported when its channels prove too few.
+                with _logging_bad(self.folder / names[0]):
+                    kept = {name: self.kept.pop(name) for name in names if name in self.kept}
+                    parts = [kept.get(name) or open_file(self.folder / name, self.reading) for name in names]
+                    self.kept[names[0]] = stacked(parts)
         self._stems = {names[0]: stem for stem, names in pictures.items()}
         self.names = list(self._stems)
 
     def only(self, names: Iterable[str]) -> "Files":
-        """Returns these of the files, in this order."""
+        """Returns only the files with these names, in this order."""
         subset = copy.copy(self)
         subset.names = list(names)
         subset.kept = {name: self.kept[name] for name in subset.names if name in self.kept}
@@ -118,14 +122,14 @@ class Files:
 
     @property
     def numbers_of_many(self) -> list[int]:
-        """The files that hold many pictures: volumes, scenes and videos."""
+        """The numbers of the files that hold many pictures: volumes, scenes and videos."""
         return [number for number, name in enumerate(self.names) if name in self.kept]
 
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
 
     def stem(self, name: str) -> str:
-        """The name by which a partner or mask is matched. For a DICOM series that is its folder's."""
+        """Returns the name by which a partner or mask is matched. For a DICOM series that is its folder's."""
         if name in self._stems:
             return self._stems[name]
         reader = self.kept.get(name)

@@ -28,7 +28,7 @@ class Crops(Sequence[np.ndarray]):
     """One domain's images as centre crops or tiles, each read when it is indexed."""
 
     def __init__(self, items: Items, domain: str, intensity: Intensity, patience: float = 0) -> None:
-        """A read waits for `patience` seconds if the disk is away."""
+        """Takes the items to crop. A read waits for up to `patience` seconds if the disk is unreachable."""
         self.items, self._domain, self._intensity, self._patience = items, domain, intensity, patience
 
     def __len__(self) -> int:
@@ -74,7 +74,7 @@ class Pair:
     given: np.ndarray
     truth: np.ndarray
     region: np.ndarray
-    """(planes, rows, columns): where scores count."""
+    """The mask of where scores count: (planes, rows, columns)."""
     source: Readable
     """The input as `translate` reads it, which may reach further than the truth does."""
     shared: tuple[slice, ...] = ()
@@ -86,10 +86,13 @@ class Pair:
 
 
 class WholePairs:
-    """What paired scores are taken on: each volume, stack and photo, each frame of a video, and windows of a scene."""
+    """The pairs that scores are taken on: each volume, stack and photo, each video frame, and windows of a scene."""
 
     def __init__(self, cases: Cases, patience: float = 0, has_inputs: bool = True) -> None:
-        """With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask."""
+        """Lists the pairs in the cases.
+
+        With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask.
+        """
         self._cases, self._patience, self._has_inputs = cases.at_full_size(), patience, has_inputs
         self._regions, self._disk = Regions(cases.settings), DiskWatch()
         counts = [1 if case.is_stack else case.count_parts() for case in self._cases]

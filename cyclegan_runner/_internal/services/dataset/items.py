@@ -28,7 +28,7 @@ _CHECKED_WINDOWS = 16
 
 
 class Items:
-    """The items of some cases. Making it decodes each volume, to leave out its empty slices."""
+    """The numbered items of some cases. Making it decodes each volume, to leave out its empty slices."""
 
     def __init__(self, cases: Cases, cache: Cache) -> None:
         self.cases, self.settings, self._cache = cases, cases.settings, cache

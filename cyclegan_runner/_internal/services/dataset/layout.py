@@ -15,12 +15,14 @@ SPLITS = ("train", "val", "test")
 
 
 class Location(NamedTuple):
+    """Where one domain's files are: a folder, and perhaps patterns for their names."""
+
     folder: Path
     patterns: NamePatterns | None = None  # Which of the folder's files are meant, if not all.
 
 
 def locate(settings: DatasetConfig, split: str, domain: str) -> Location | None:
-    """Where one domain's files of a split are."""
+    """Finds where one domain's files of a split are. None if they have no folder."""
     if settings.data_loader.pair_order == "ba":
         domain = {"a": "b", "b": "a"}[domain]
     folder = find_folder(settings, split, domain)
@@ -41,7 +43,7 @@ def split_folder(settings: DatasetConfig, split: str) -> Path | None:
 
 
 def find_folder(settings: DatasetConfig, split: str, domain: str = "") -> Path | None:
-    """One domain's folder for a split. Without a domain, the split's own folder."""
+    """Finds one domain's folder for a split or, without a domain, the split's own folder."""
     if domain and (explicit := getattr(settings, f"{split}_{domain}")):
         if not Path(explicit).is_dir():
             raise UsageError(f"dataset.{split}_{domain} is {explicit}, which is not a folder.")
@@ -74,6 +76,7 @@ def dataset_root(settings: DatasetConfig) -> Path:
 
 
 def missing_folder(settings: DatasetConfig, split: str, domain: str) -> UsageError:
+    """Returns the error for a domain that has no folder in this split."""
     root, letter = Path(settings.path or "."), domain.upper()
     return UsageError(
         f"{root} has no {split}{letter}, {split}/{letter} or {split}_{letter}. {_contents(root)} "
@@ -82,6 +85,7 @@ def missing_folder(settings: DatasetConfig, split: str, domain: str) -> UsageErr
 
 
 def empty_folder(folder: Path, patterns: NamePatterns | None = None) -> UsageError:
+    """Returns the error for a folder that has no images, or none that fit the patterns."""
     if patterns:
         return UsageError(f"no image in {folder} fits {patterns} (dataset.match). {_contents(folder)}")
     return UsageError(f"{folder} has no images. {_contents(folder)}")

@@ -114,7 +114,7 @@ def data_folders(settings: DatasetConfig, working_folder: Path = Path()) -> list
 
 
 def name_pattern(path: str | Path) -> tuple[str, str]:
-    """The path with its numbers blanked out, which is the same for all slices of a series."""
+    """Returns the path with its numbers blanked out, which is the same for all slices of a series."""
     folder, name = os.path.split(path)
     return folder, re.sub(r"(?i)[a-f]*\d[\da-f]*", "0", name)
 

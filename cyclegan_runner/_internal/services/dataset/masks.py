@@ -35,7 +35,7 @@ def matched_masks(files: Files, images: Files, key: str) -> Files:
 
 
 def marked(mask: Picture) -> np.ndarray:
-    """A mask file's RGBA pixels → (height, width, 1), with 255 where it is marked and 0 elsewhere."""
+    """Converts a mask file's RGBA pixels to (height, width, 1), with 255 where it is marked and 0 elsewhere."""
     rgba = mask.values
     half = type_range(rgba.dtype)[1] / 2
     shade, is_opaque = rgba[..., :3].max(axis=2), rgba[..., 3] > half
@@ -51,7 +51,10 @@ def marked(mask: Picture) -> np.ndarray:
 
 
 def _has_dark_labels(shade: np.ndarray, half: float) -> bool:
-    """Tells dark labels from blur and noise, which also bring light shades, and fill no 2 × 2 patch evenly."""
+    """Whether a mask's dark shades are labels, and not blur or noise.
+
+    Blur and noise also bring light shades, and fill no 2 × 2 patch evenly.
+    """
     is_dim = (shade > shade.min()) & (shade <= half)
     if not is_dim.any() or len(shades := np.unique(shade)) > _MOST_LABELS:
         return False
@@ -70,7 +73,11 @@ class Regions:
         self._share_a_body: dict[Path, bool] = {}
 
     def of_loss(self, pictures: Mapping[str, Picture]) -> np.ndarray:
-        """Air in both scans always counts, or a result would have none. Where only one shows the body, nothing does."""
+        """Returns the (rows, columns) mask of where the loss counts.
+
+        Air in both scans always counts, or a result would have none. Where only one scan shows the body, nothing
+        counts.
+        """
         a, region = pictures["a"], pictures.get(LOSS_MASK)
         marked = region.values[..., 0] > 0 if region else np.ones(a.values.shape[:2], bool)
         if not is_scan(a.reader) or a.values.shape[:2] != pictures["b"].values.shape[:2]:
@@ -81,7 +88,10 @@ class Regions:
         return np.asarray(one == other) if self._show_the_same_body(pictures) else marked
 
     def of_scores(self, pictures: Mapping[str, Picture], has_inputs: bool) -> np.ndarray:
-        """With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask."""
+        """Returns the (rows, columns) mask of where scores count.
+
+        With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask.
+        """
         if LOSS_MASK in pictures:
             return np.asarray(pictures[LOSS_MASK].values[..., 0] > 0)
         if not is_scan(pictures["b"].reader):
@@ -95,7 +105,10 @@ class Regions:
         return [body_of(pictures[domain], intensity_of(self._settings, domain)) for domain in "ab"]
 
     def _show_the_same_body(self, pictures: Mapping[str, Picture]) -> bool:
-        """A volume's middle slice decides for all, since at its ends one scan may reach further than the other."""
+        """Whether both scans show the same body.
+
+        A volume's middle slice decides for all, since at its ends one scan may reach further than the other.
+        """
         lead = pictures["a"].reader
         if lead.plane_count == 1 or lead.path == pictures["b"].reader.path:
             return are_the_same_body(*self._bodies(pictures))

@@ -54,7 +54,10 @@ def split_record_of(model: Source) -> Any:
 
 
 def _working_folders(run: RunFolder, settings: Tree) -> Iterator[Path]:
-    """Yields where the run's paths may start: where it lies now, if it was moved with its data; or where it began."""
+    """Yields the folders that the run's relative paths may start from.
+
+    The first follows from where the run lies, in case it was moved with its data. The second is where it was launched.
+    """
     inside = Path(tree.get(settings, "exp.experiment_dir", ""), run.name).parts
     if run.path.parts[-len(inside) :] == inside and len(inside) < len(run.path.parts):
         yield run.path.parents[len(inside) - 1]

@@ -1,4 +1,4 @@
-"""Tells a bad file from a disk that is away for a while. Only the first may be replaced or left out."""
+"""Tells a bad file from a disk that is unreachable for a while. Only a bad file may be replaced or left out."""
 
 import os
 import time
@@ -16,6 +16,8 @@ _FLICKER_SECONDS = 3  # How long one file may be missing before it counts as del
 
 
 class DiskWatch:
+    """Runs reads, and tells whether a failure is the file's or the disk's by trying files that were read lately."""
+
     def __init__(self) -> None:
         self._known_good: deque[str] = deque(maxlen=8)  # Files read lately. If these fail too, the disk is at fault.
 
@@ -39,7 +41,7 @@ class DiskWatch:
                 return found
 
     def read_patiently(self, paths: list[str], read: Callable[[], T], seconds: float) -> T:
-        """For held-out files: waits this long for the disk, and raises an UnreadableError for a bad file."""
+        """Reads held-out files, waiting up to `seconds` for the disk. Raises an UnreadableError for a bad file."""
         tries = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(OSError),
             wait=tenacity.wait_fixed(1),

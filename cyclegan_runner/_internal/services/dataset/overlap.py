@@ -18,6 +18,8 @@ _PROBE_BYTES = 4096
 
 
 class Overlap:
+    """Compares the cases of different splits, to keep held-out data out of training."""
+
     def __init__(self, splits: Iterable[Cases]) -> None:
         """Takes the cases of all splits, since a patient id that all their files share is a placeholder."""
         readers = (reader for cases in splits for files in cases.domains.values() for reader in files.kept.values())
@@ -67,7 +69,10 @@ class Overlap:
                 yield file, ("series", series)
 
     def _twins(self, paths: list[str], held: list[str]) -> dict[str, str]:
-        """Each path whose bytes a held-out file has too. Cheap tests come first, so few files are read whole."""
+        """Maps each path to a held-out file with the same bytes, if any.
+
+        Cheap tests come first, so few files are read whole.
+        """
         twins = _matches(paths, held, lambda path: (self._status(path).st_dev, self._status(path).st_ino))
         matches, paths = {}, [path for path in paths if path not in twins]
         for test in (lambda path: self._status(path).st_size, self._probe, self._digest):

@@ -10,13 +10,18 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 
 
 class Hit(NamedTuple):
+    """What a pattern has found in a file's name."""
+
     case: str
     inner: str  # If the pattern names a folder: the file's path in it.
     channel: tuple[int, tuple[str | int, ...]]  # Sorts the files of one picture: by pattern, then by what `*` is.
 
 
 class NamePatterns:
-    """`{case}` is a case's name, and `*` a channel's. A pattern may name a folder, and may leave out the extension."""
+    """Patterns for file names, in which `{case}` is a case's name and `*` a channel's.
+
+    A pattern may name a folder, and may leave out the extension.
+    """
 
     def __init__(self, patterns: str | Sequence[str]) -> None:
         self.patterns = [patterns] if isinstance(patterns, str) else list(patterns)
@@ -33,7 +38,10 @@ class NamePatterns:
         return " and ".join(self.patterns)
 
     def hit(self, name: str) -> Hit | None:
-        """`name` is relative to the folder that the patterns start in."""
+        """Returns the first pattern's match for a name, or None.
+
+        `name` is relative to the folder that the patterns start in.
+        """
         for number, expression in enumerate(self._expressions):
             if found := expression.fullmatch(name) or expression.fullmatch(split_suffix(name)[0]):
                 wild = "/".join(text for key, text in found.groupdict().items() if key.startswith("wild"))
@@ -42,7 +50,7 @@ class NamePatterns:
         return None
 
     def hit_anywhere(self, path: str | os.PathLike[str]) -> Hit | None:
-        """Tries each ending of the path. The folders before it become part of the case."""
+        """Matches each ending of the path, the shortest first. The folders before the match become part of the case."""
         parts = os.path.abspath(path).split("/")
         for start in reversed(range(len(parts))):
             if hit := self.hit("/".join(parts[start:])):
@@ -50,7 +58,7 @@ class NamePatterns:
         return None
 
     def pictures(self, hits: Iterable[tuple[str, Hit]], series: set[str]) -> dict[str, list[str]]:
-        """The files of each picture in the order of their channels, by the picture's stem.
+        """Returns the files of each picture in the order of their channels, by the picture's stem.
 
         `series` has the files that stand for a whole DICOM series.
         """

@@ -26,9 +26,9 @@ from cyclegan_runner.utils.schema import DatasetConfig
 
 _PHOTO_HEADERS = 2000  # Of files that hold a volume, a scene or a video, every header is read.
 _SAMPLED_FILES, _SAMPLED_PLANES, _SAMPLED_PIXELS = 16, 12, 2**18
-_SCANNED_PIXELS = 2**21  # Of a volume, for its extremes.
+_SCANNED_PIXELS = 2**21  # How many of a volume's pixels are searched for its extremes.
 _MOST_CLASSES, _WINDOWS_FOR_CLASSES = 256, 256
-_SMALL_PHOTO = (256, 256)  # A sample needs no more of a large one.
+_SMALL_PHOTO = (256, 256)  # A large photo is sampled at a resolution that just covers this.
 IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
 
 
@@ -52,13 +52,16 @@ class Sampled:
 
 
 class Profile:
-    """Statistics at a domain's files once, for the survey's choices, the model's card and the warnings of `check`.
+    """Examines a domain's files once, for the survey's choices, the model's card and the warnings of `check`.
 
     It does not depend on the crop, the channels or the range in the config, since those are chosen from it.
     """
 
     def __init__(self, letter: str, files: Files, is_right_half: bool | None = None) -> None:
-        """`is_right_half` is for pairs side by side, and None for whole pictures."""
+        """Takes the files of domain "a" or "b".
+
+        `is_right_half` is for pairs side by side, and None for whole pictures.
+        """
         self.letter, self.name, self.files, self._is_right_half = letter, letter.upper(), files, is_right_half
         self._classes: dict[int, tuple[tuple[float, ...], ...]] = {}
         photos = [number for number, name in enumerate(files.names) if name not in files.kept]
@@ -102,7 +105,7 @@ class Profile:
 
     @property
     def fewest_slices(self) -> int:
-        """0 unless every file is a volume."""
+        """The number of slices in the thinnest volume. 0 unless every file is a volume."""
         return min(reader.grid.shape[0] if len(reader.grid.shape) == 3 else 0 for reader in self.readers)
 
     @property
@@ -119,20 +122,22 @@ class Profile:
 
     @property
     def short_side(self) -> float:
-        """A typical picture's, in its own pixels."""
+        """The median length of a picture's shorter side, in its own pixels."""
         return float(np.median([min(reader.plane_shape) for reader in self.readers]))
 
     @property
     def group_count(self) -> int:
+        """The number of patients or, if the headers name fewer than two, of groups that can be held out."""
         patients = {reader.patient for reader in self.readers if reader.patient}
         return len(patients) if len(patients) > 1 else len(set(map(self.files.group, self.files.names)))
 
     def most(self, facts: Iterable[bool]) -> bool:
+        """Whether a fact, given for each of `readers`, holds for over half of them."""
         return 2 * sum(facts) > len(self.readers)
 
     @property
     def picture_count(self) -> int:
-        """Counts each slice and frame. A scene is one picture."""
+        """The number of pictures, counting each slice and frame. A scene is one picture."""
         return len(self.files.names) + sum(reader.plane_count - 1 for reader in self.files.kept.values())
 
     @property
@@ -175,7 +180,7 @@ class Profile:
         return self._classes[channels]
 
     def facts(self) -> dict[str, Any]:
-        """For `survey.json` and the log: the commonest values of each property."""
+        """Returns the commonest values of each property, for `survey.json` and the log."""
         readers, samples = self.readers, self.samples
         found = {
             "kinds": (reader.label for reader in readers),
@@ -228,7 +233,7 @@ def _sample(reader: Reader) -> Sampled:
 
 
 def _margin(pixels: np.ndarray) -> float:
-    """The share of the image that lies outside the box around all that differs from its corner."""
+    """Returns the share of the image that lies outside the box around all that differs from its corner."""
     small = pixels[:: 1 + len(pixels) // 256, :: 1 + pixels.shape[1] // 256].astype(np.float32)
     differs = np.abs(small - small[0, 0]).max(axis=2) > 0.04 * np.ptp(small)  # Above a JPEG's noise.
     rows, columns = (np.flatnonzero(differs.any(axis=axis)) for axis in (1, 0))

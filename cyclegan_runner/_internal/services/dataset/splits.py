@@ -20,6 +20,8 @@ _AUTO_SHARE, _MOST_SHARE, _MOST_GROUPS, _FEWEST_IMAGES = 0.1, 0.25, 500, 4
 
 
 class Splits:
+    """The training, validation and test cases, and the record of those that were taken from the training folders."""
+
     def __init__(self, settings: DatasetConfig, train: Split, val: Split, test: Split) -> None:
         """Takes the cases in each split's folders. Afterwards no file is in two of `train`, `val` and `test`."""
         self._settings = settings
@@ -68,13 +70,13 @@ class Splits:
         return sum(len(wanted[key] - {name_digest(case.name) for case in keys[key]}) for key in keys if wanted[key])
 
     def without_held_out(self, pairs: Cases) -> Cases:
-        """Further training files, less those that are validation or test files too."""
+        """Returns extra training pairs, without those that are validation or test files too."""
         if kept := self._without({"ab": pairs}, [*self.test.values(), *self.val.values()], "training"):
             return kept["ab"]
         raise UsageError(f"every pair in {pairs.folders} is also held out. Take pairs of training cases.")
 
     def _divided(self, split: Split, digests_for: Callable[[str], list[str] | None]) -> tuple[Split, Split]:
-        """The files whose names have these digests, and those that are left to train on."""
+        """Divides a split into the cases whose names have these digests, and those that are left to train on."""
         rest, taken = {}, {}
         for key, cases in split.items():
             digests = set(digests_for(key) or ())
@@ -104,7 +106,7 @@ class Splits:
         return sorted({name_digest(name) for name, group in zip(names, groups, strict=True) if group in held})
 
     def _without(self, split: Split, held_out: list[Cases], purpose: str) -> Split:
-        """The split without what is held out. A domain that has nothing left is dropped."""
+        """Returns the split without what is held out. A domain that has nothing left is dropped."""
         kept = {}
         for key, cases in split.items():
             shared = self._overlap.find(cases, held_out) if held_out else {}

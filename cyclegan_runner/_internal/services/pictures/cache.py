@@ -6,7 +6,11 @@ from typing import Any
 
 
 class Cache:
-    """A full cache takes nothing new, which suits shuffled passes best. With `evicts`, it drops its oldest entry."""
+    """A thread-safe store of limited size.
+
+    When full it takes nothing new, which suits shuffled passes best. With `evicts`, it drops its oldest entries
+    instead.
+    """
 
     def __init__(self, megabytes: float = 0, evicts: bool = False) -> None:
         self._room, self._evicts = megabytes * 1e6, evicts

@@ -1,4 +1,4 @@
-"""From what a decoder gives to an upright picture with the wanted channels. Pixels keep their type."""
+"""Turns what a decoder gives into an upright picture with the wanted channels. Pixels keep their type."""
 
 import contextlib
 import functools
@@ -18,13 +18,27 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class ImageError(Exception):
-    """A file cannot be used as an image. The message says why, without naming the file."""
+    """A file cannot be used as an image. The message says why, without naming the file.
+
+    Args:
+        cause: What is wrong with the file.
+        fix: The key or flag that would help, if any. The message gives it in brackets.
+
+    Example:
+        try:
+            pixels = cr.read_image(path)
+        except cr.ImageError as error:
+            print(f"{path}: {error}")
+    """
 
     file: Path | None = None
-    """For a series: which of its files has the fault."""
+    """The file that has the fault, if it is one of a series."""
 
     def __init__(self, cause: str, fix: str = "") -> None:
-        """`fix` names a key or a flag. It is kept apart for the page of `serve`, whose visitors can set neither."""
+        """Makes the message from a cause and an optional `fix`, which names a key or a flag.
+
+        The cause is also kept alone for the page of `serve`, whose visitors can set neither.
+        """
         super().__init__(f"{cause} ({fix})" if fix else cause)
         self.cause = cause
 
@@ -34,11 +48,15 @@ class UnknownFormatError(ImageError):
 
 
 class ChannelError(ImageError):
+    """A picture cannot be converted to the wanted number of channels."""
+
     def __init__(self, found: int, wanted: int) -> None:
         super().__init__(f"has {found} channel(s), but {wanted} are expected (dataset.channels)")
 
 
 class Decoded(NamedTuple):
+    """Pixels as a decoder gives them, with what the file says about how to show them."""
+
     pixels: np.ndarray  # (height, width, channels)
     alpha: Literal["straight", "premultiplied"] | None = None  # If the last channel is transparency: which kind.
     orientation: int = 1  # As EXIF numbers it.
@@ -59,7 +77,7 @@ def decoding() -> Iterator[None]:
 
 
 def finished(decoded: Decoded, channels: int) -> np.ndarray:
-    """The pixels in sRGB, upright, and with this many channels."""
+    """Returns the pixels in sRGB, upright, and with this many channels."""
     if decoded.pixels.size == 0:
         raise ImageError("has no pixels")
     if decoded.pixels.dtype.kind not in "uif":
@@ -71,7 +89,7 @@ def finished(decoded: Decoded, channels: int) -> np.ndarray:
 
 @functools.cache
 def type_range(dtype: np.dtype[Any] | str) -> tuple[float, float]:
-    """The values of black and white in a pixel type."""
+    """Returns the values of black and white in a pixel type."""
     return (0, 1) if np.dtype(dtype).kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
@@ -100,7 +118,7 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def transparency(decoded: Decoded) -> np.ndarray | None:
-    """The alpha channel, upright. None if all is opaque."""
+    """Returns the alpha channel, upright, or None if the picture is opaque."""
     alpha = decoded.pixels[..., -1:]
     return upright(alpha, decoded.orientation) if decoded.alpha and alpha.min() < type_range(alpha.dtype)[1] else None
 
@@ -116,7 +134,10 @@ def _in_srgb(decoded: Decoded) -> Decoded:
 
 @functools.lru_cache(maxsize=16)
 def _differs_from_srgb(profile: bytes) -> bool:
-    """Tries some colours, since names mislead: "sRGB EOTF with DCI-P3 Color Gamut" is Display P3."""
+    """Whether an ICC profile's colours differ visibly from sRGB's.
+
+    It converts some test colours, since names mislead: "sRGB EOTF with DCI-P3 Color Gamut" is Display P3.
+    """
     import imagecodecs
 
     colours = np.array([list(itertools.product(range(0, 256, 51), repeat=3))], np.uint8)

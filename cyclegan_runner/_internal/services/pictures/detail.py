@@ -22,14 +22,17 @@ _SHARED = 0.5  # The correlation from which the halves of pairs count as having 
 
 
 class Detailer:
-    """For one small image and its translation, both in −1…1."""
+    """Adds a large image's detail to the translation of its small copy. The copy and its translation are in −1…1."""
 
     def __init__(self, image: np.ndarray, translation: np.ndarray) -> None:
         maps = _colour_maps(image, np.clip(translation, -1, 1)).reshape(*image.shape[:2], -1)
         self._planes = np.ascontiguousarray(np.moveaxis(np.dstack([translation, image, maps]), 2, 0))
 
     def strips(self, region: Region, large: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Rows of the translation's `region`, at the size and with the detail of `large`, the image's same region."""
+        """Yields a `region` of the translation in strips of rows, at the size and with the detail of `large`.
+
+        `large` is the same region of the full-size image.
+        """
         (height, width, count), (top, left), (bottom, right) = large.shape, region.start, region.stop
         first = max(0, math.floor(top) - FILTER_REACH - 1)
         small = self._planes[:, first : math.ceil(bottom) + FILTER_REACH + 1]
@@ -51,7 +54,7 @@ class Detailer:
 
 
 def _colour_maps(image: np.ndarray, translation: np.ndarray) -> np.ndarray:
-    """For each pixel, the matrix that takes a small change in the image to the change in its translation."""
+    """Returns, for each pixel, the matrix that takes a small change in the image to the change in its translation."""
     from scipy.ndimage import uniform_filter  # Loaders import this module, and should start without SciPy.
 
     def mean(values: np.ndarray) -> np.ndarray:
@@ -65,7 +68,10 @@ def _colour_maps(image: np.ndarray, translation: np.ndarray) -> np.ndarray:
 
 
 def are_both_pictures(source: Intensity, target: Intensity) -> bool:
-    """Label maps, measurements and other channels do not have the input's detail."""
+    """Whether both domains are ordinary pictures with the same number of channels.
+
+    Label maps, measurements and other channels do not have the input's detail.
+    """
     is_other = any(each.is_labels or each.value_range or each.data_channels for each in (source, target))
     return source.channels == target.channels and not is_other
 

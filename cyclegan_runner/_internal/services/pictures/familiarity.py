@@ -19,15 +19,16 @@ from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
 from cyclegan_runner._internal.services.pictures.scans import body_in
 from cyclegan_runner._internal.services.pictures.view import View, network_input
 
-MOST_PICTURES = 16  # At one file.
+MOST_PICTURES = 16  # How many samples are taken from one file.
 _FEWEST_PICTURES, _FOLDS = 12, 4
 _SIDE, _LATTICE = 128, 8
-# What a statistic may vary by although the training inputs do not: a level, an edge strength's logarithm, a shape.
+# How much each kind of statistic may vary, even if it is constant over the training inputs: a brightness level, the
+# logarithm of an edge strength, and a measure of shape.
 _LEVEL, _STRENGTH, _SHAPE = 0.04, 0.05, 0.01
 _CONTRAST = 0.2  # Likewise, for all edge strengths together.
 _LIMIT, _LIMIT_FOR_ONE_FILE = 1.85, 2.3  # One file's slices say little about how much other files differ.
 
-Statistics = np.ndarray  # (looks, statistics). A look is a picture, a slice, a frame or a window.
+Statistics = np.ndarray  # (samples, statistics). A sample is a picture, a slice, a frame or a window.
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,24 @@ class Familiar:
 
     @classmethod
     def of(cls, files: Sequence[Statistics], are_scans: bool) -> "Familiar | None":
-        """None if there is too little to go by."""
-        files = [looks for looks in files if len(looks)]
+        """Fits the mean, covariance and limit to each training file's statistics. None if there are too few samples."""
+        files = [samples for samples in files if len(samples)]
         if sum(map(len, files)) < _FEWEST_PICTURES:
             return None
         limit = _LIMIT if len(files) > 1 else _LIMIT_FOR_ONE_FILE
         if len(files) >= 2 * _FOLDS:  # Few or varied files need more room, which files that are left out reveal.
             others = [[each for n, each in enumerate(files) if n % _FOLDS != fold] for fold in range(_FOLDS)]
             folds = [cls(are_scans, *_moments(some)) for some in others]
-            distances = [folds[n % _FOLDS].distance(looks) for n, looks in enumerate(files)]
+            distances = [folds[n % _FOLDS].distance(samples) for n, samples in enumerate(files)]
             limit = max(limit, float(np.quantile(distances, 0.97)) * (1 + 4 / len(files)))
         return cls(are_scans, *_moments(files), round(limit, 2))
 
-    def distance(self, looks: Statistics) -> float:
-        """Mahalanobis's, as a root mean square over the statistics. A typical training input has about 0.8."""
-        offsets = looks - self.mean
+    def distance(self, samples: Statistics) -> float:
+        """Returns the median Mahalanobis distance of an input's samples, as a root mean square over the statistics.
+
+        A typical training input has about 0.8.
+        """
+        offsets = samples - self.mean
         squares = np.mean(offsets * np.linalg.solve(self.covariance, offsets.T).T, axis=1)
         return float(np.sqrt(np.median(squares)))
 
@@ -64,13 +68,16 @@ class Familiar:
 def input_statistics_of(
     source: Readable, view: View, intensity: Intensity, are_scans: bool, most: int = MOST_PICTURES
 ) -> Statistics:
-    """Empty if the source shows nothing. A picture must be flat."""
+    """Returns the statistics of up to `most` samples of the source, or none if it shows nothing.
+
+    A `Picture` must be 2-D.
+    """
     found = (_statistics(image, are_scans) for image in _images(source, view, intensity, are_scans))
     return np.array(list(itertools.islice(filter(None, found), most)))
 
 
 def _images(source: Readable, view: View, intensity: Intensity, are_scans: bool) -> Iterator[np.ndarray]:
-    """Small images, as the network would get them: whole if it sees them about whole, and otherwise windows."""
+    """Yields small images as the network would get them: whole if it sees them about whole, and otherwise windows."""
     if isinstance(source, Reader) and not source.is_scene:
         numbers = spread_over(range(source.plane_count), MOST_PICTURES)
         for picture in source.pictures(numbers):
@@ -93,7 +100,10 @@ def _images(source: Readable, view: View, intensity: Intensity, are_scans: bool)
 
 
 def _statistics(image: np.ndarray, is_scan: bool) -> list[float]:
-    """In the order of `_floors`. Of a scan only the body counts, and none if there is hardly any."""
+    """Returns one image's statistics, in the order of `_floors`.
+
+    Of a scan only the body counts, and the list is empty if there is hardly any.
+    """
     grey = image.mean(axis=2)
     counted = body_in(image) if is_scan else np.ones(grey.shape, bool)
     inner = ndimage.binary_erosion(counted, iterations=2, border_value=not is_scan)
@@ -116,16 +126,16 @@ def _statistics(image: np.ndarray, is_scan: bool) -> list[float]:
 
 
 def _floors(count: int) -> np.ndarray:
-    """The covariance that is allowed for on top of what was seen."""
+    """Returns the covariance that is allowed for on top of that of the training inputs."""
     tints = (count - 28) // 2
     floors = np.repeat([_LEVEL, _STRENGTH, _SHAPE], [3 + tints, 12 + tints, 13])
     return np.diag(floors**2) + _CONTRAST**2 * np.outer(floors == _STRENGTH, floors == _STRENGTH)
 
 
 def _moments(files: Sequence[Statistics]) -> tuple[Any, Any]:
-    looks = np.concatenate(files).astype(float)
-    covariance = np.cov(looks.T) + np.diag(0.005 * looks.var(axis=0)) + _floors(looks.shape[1])
-    return looks.mean(axis=0).round(4).tolist(), covariance.round(6).tolist()
+    samples = np.concatenate(files).astype(float)
+    covariance = np.cov(samples.T) + np.diag(0.005 * samples.var(axis=0)) + _floors(samples.shape[1])
+    return samples.mean(axis=0).round(4).tolist(), covariance.round(6).tolist()
 
 
 def _standard(values: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ class Region:
 
     @classmethod
     def of(cls, shape: Iterable[float], start: Iterable[float] | None = None) -> "Region":
-        """The box of this shape whose first corner is at `start`, or at the grid's own first corner."""
+        """Returns the box of this shape whose first corner is at `start`, or at the grid's own first corner."""
         sides = tuple(shape)
         corner = (0,) * len(sides) if start is None else tuple(start)
         return cls(corner, tuple(map(operator.add, corner, sides)))
@@ -38,7 +38,7 @@ class Region:
 
     @property
     def slices(self) -> tuple[slice, ...]:
-        """Indexes the pixels that the box touches."""
+        """The index of the pixels that the box touches."""
         return tuple(map(slice, map(math.floor, self.start), map(math.ceil, self.stop)))
 
     def is_pixels_of_shape(self, shape: Shape) -> bool:
@@ -46,16 +46,16 @@ class Region:
         return self.extent == shape and all(start % 1 == 0 for start in self.start)
 
     def resized(self, old: Shape, new: Shape) -> "Region":
-        """The same box, when its grid's extent is divided into `new` pixels in place of `old`."""
+        """Returns the same box, when its grid's extent is divided into `new` pixels in place of `old`."""
         corners = (zip(corner, old, new, strict=True) for corner in (self.start, self.stop))
         return Region(*(tuple(edge * after / before for edge, before, after in axes) for axes in corners))
 
     def relative_to(self, other: "Region") -> "Region":
-        """The same box, counted from the other's first corner."""
+        """Returns the same box, counted from the other's first corner."""
         return Region(*(tuple(map(operator.sub, corner, other.start)) for corner in (self.start, self.stop)))
 
     def within(self, shape: Shape) -> "Region":
-        """The part of the box that is inside a grid of this shape."""
+        """Returns the part of the box that is inside a grid of this shape."""
         return Region(tuple(max(0, start) for start in self.start), tuple(map(min, self.stop, shape)))
 
 
@@ -71,18 +71,18 @@ class Grid:
 
     shape: Shape
     affine: np.ndarray
-    """(3, axes + 1): the step in the world along each axis, and then the first pixel's outer corner.
+    """A (3, axes + 1) matrix: the step in the world along each axis, and then the first pixel's outer corner.
 
     A scan's world is DICOM's: x grows to the patient's left, y to the back and z to the head.
     """
     unit: str = ""
-    """The world's: "µm", "mm", "m" or "°". Empty if the file does not say how large its pixels are."""
+    """The world's unit: "µm", "mm", "m" or "°". Empty if the file does not say how large its pixels are."""
     is_placed: bool = False
     """Whether the file also says where in the world it lies, as scans and maps do."""
 
     @classmethod
     def plain(cls, shape: Shape, spacing: Sequence[float] = (), unit: str = "") -> "Grid":
-        """A grid that lies nowhere in particular."""
+        """Returns a grid that has no place in the world."""
         affine = np.eye(3, len(shape) + 1)
         affine[:, :-1] *= spacing or 1
         affine[:, -1] = 0
@@ -90,7 +90,10 @@ class Grid:
 
     @classmethod
     def stated(cls, shape: Shape, steps: ArrayLike, centre: ArrayLike, unit: str, is_placed: bool = True) -> "Grid":
-        """From a header's step along each axis, and its first pixel's centre. A plain grid if those make no sense."""
+        """Makes a grid from a header's step along each axis, and its first pixel's centre.
+
+        Returns a plain grid if those make no sense.
+        """
         axes = np.transpose(steps)
         affine = np.column_stack([axes, centre - axes.sum(axis=1) / 2])
         is_usable = np.isfinite(affine).all() and np.linalg.matrix_rank(axes) == len(shape)
@@ -102,32 +105,32 @@ class Grid:
         return tuple(np.linalg.norm(self.affine[:, :-1], axis=0).tolist())
 
     def resized(self, shape: Shape) -> "Grid":
-        """The same extent, divided into other pixels."""
+        """Returns a grid of the same extent, divided into `shape` pixels."""
         return self if shape == self.shape else self.part(Region.of(self.shape), shape)
 
     def scaled(self, factor: float) -> "Grid":
-        """The same extent, with `factor` times the pixels along each axis."""
+        """Returns a grid of the same extent, with `factor` times the pixels along each axis."""
         return self.resized(tuple(max(1, round(side * factor)) for side in self.shape))
 
     def part(self, region: Region, shape: Shape | None = None) -> "Grid":
-        """The grid of a region: with pixels as large as this grid's, or divided into `shape`."""
+        """Returns the grid of a region: with pixels as large as this grid's, or divided into `shape`."""
         shape = shape or region.shape
         affine = self.affine * [*map(operator.truediv, region.extent, shape), 1]
         affine[:, -1] = self.affine @ [*region.start, 1]
         return Grid(shape, affine, self.unit, self.is_placed)
 
     def slice(self, z: int) -> "Grid":
-        """The 2-D grid through the middle of one slice of a volume."""
+        """Returns the 2-D grid through the middle of one slice of a volume."""
         affine = self.affine[:, 1:].copy()
         affine[:, -1] += (z + 0.5) * self.affine[:, 0]
         return Grid(self.shape[1:], affine, self.unit, self.is_placed)
 
     def transposed(self) -> "Grid":
-        """A 2-D grid with its rows and columns swapped."""
+        """Returns this 2-D grid with its rows and columns swapped."""
         return Grid(self.shape[::-1], self.affine[:, [1, 0, 2]], self.unit, self.is_placed)
 
     def region_of(self, other: "Grid") -> Region:
-        """Where another grid lies, in this one's pixels. Its axes must run the same way as this one's."""
+        """Returns where another grid lies, in this one's pixels. Its axes must run the same way as this one's."""
         rows = other.map_to(self).tolist()
         starts, steps = [row.pop() for row in rows], [row.pop(axis) for axis, row in enumerate(rows)]
         if min(steps) <= 0 or max(abs(sideways) for row in rows for sideways in row) > _ROUNDING:
@@ -136,13 +139,13 @@ class Grid:
         return Region(tuple(map(_snapped, starts)), tuple(map(_snapped, stops)))
 
     def map_to(self, other: "Grid") -> np.ndarray:
-        """The (axes, axes + 1) matrix from a position in this grid's pixels to the same place in the other's."""
+        """Returns the (axes, axes + 1) matrix from a position in this grid's pixels to that place in the other's."""
         relative = self.affine.copy()
         relative[:, -1] -= other.affine[:, -1]
         return np.asarray(other._world_to_pixels @ relative)  # noqa: SLF001
 
     def box_around(self, other: "Grid") -> Region:
-        """The smallest box, in this grid's pixels, that holds all of another grid, which may be turned against it."""
+        """Returns the smallest box, in this grid's pixels, that holds all of another grid, which may be rotated."""
         corners = np.array(list(itertools.product(*((0, side) for side in other.shape), [1]))) @ other.map_to(self).T
         return Region(tuple(corners.min(axis=0).tolist()), tuple(corners.max(axis=0).tolist()))
 
@@ -164,4 +167,5 @@ def _snapped(position: float) -> float:
 
 
 def size_text(shape: Shape) -> str:
+    """Formats a shape for a message, with the width first: `640×480`."""
     return "×".join(map(str, shape[::-1]))

@@ -28,7 +28,7 @@ class Half(Derived):
         )
 
     def cut(self, whole: Picture) -> Picture:
-        """Returns this half of one of the source's pictures. Both halves can so be cut from one decoding."""
+        """Returns this half of one of the source's pictures, so that one decoding can serve both halves."""
         if whole.stored_shape[-1] < 2:
             raise ImageError("is too narrow to hold two images")
         return Picture(
@@ -42,7 +42,7 @@ class Half(Derived):
         return (Decoded(picture.values) for picture in self.pictures(numbers))
 
     def sampled_values(self) -> np.ndarray:
-        """A video's or a stack's halves share one range."""
+        """Samples this half of a photo, or all of a video or stack, whose halves share one range."""
         return super().sampled_values() if self.is_plain else self.source.sampled_values()
 
     def with_reading(self, reading: Reading) -> Self:

@@ -1,4 +1,4 @@
-"""Between the values in a file and the −1…1 that a network sees."""
+"""Converts between the values in a file and the −1…1 that a network sees."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Bound = float | tuple[float, ...]  # One value for all channels, or one for each.
 Range = tuple[Bound, Bound]  # Low and high.
 PLAIN_PERCENTILES = (0.1, 99.9)  # Of all of a channel's values. They come nearest to those of its foreground.
-_MOST_MEASURED = 2**20  # Of each channel's values, for its percentiles.
+_MOST_MEASURED = 2**20  # How many of a channel's values its percentiles are taken from.
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,15 @@ class Intensity:
     value_range: Range | None = None
     """The values that become −1 and 1. None means black and white in each file's own pixel type."""
     own_range: bool = False
-    """Each input is scaled by its own percentiles. `value_range` is then a typical file's, and is used for results."""
+    """Whether each input is scaled by its own percentiles. `value_range` is then a typical file's, for results."""
     classes: tuple[tuple[float, ...], ...] | None = None
     """For label maps: the colour of each class."""
     data_channels: bool = False
-    """The channels are measurements, such as stains or bands, and not red, green, blue and alpha."""
+    """Whether the channels are measurements, such as stains or bands, and not red, green, blue and alpha."""
     per_channel: bool = False
-    """With `own_range`: each channel is scaled apart, by the percentiles of its foreground."""
+    """With `own_range`, whether each channel is scaled apart, by the percentiles of its foreground."""
     open_ended: bool = False
-    """Values above the range are kept, as more than 1. Percentiles would otherwise cut off the brightest spots."""
+    """Whether values above the range are kept, as more than 1. Percentiles would cut off the brightest spots."""
     meaning: Mapping[str, Any] = field(default_factory=dict)
     """What the domain's files say that their values are: the entries of `Reader.meaning` that most of them share."""
 
@@ -51,24 +51,28 @@ class Intensity:
 
     @property
     def origin(self) -> str:
-        """How a result's header begins to describe it."""
+        """The words with which a result's header begins to describe it."""
         return "Uncertainty of synthetic" if self.meaning.get("is_uncertainty") else "Synthetic"
 
     def fitted_to(self, source: "Readable") -> "Intensity":
-        """With the range fixed for one picture or file, so that all its parts are scaled alike."""
+        """Returns this intensity with its range fixed for one picture or file, so that all parts are scaled alike."""
         if self.own_range:
             value_range = source.foreground_range if self.per_channel else source.percentiles
             return replace(self, value_range=value_range, own_range=False)
         return self if self.value_range else replace(self, value_range=type_range(source.dtype))
 
     def clipped(self, pixels: np.ndarray) -> np.ndarray:
-        """Call it before resampling, or a step far outside the range, such as a CT's padding, rings into the range."""
+        """Clips pixels to the range.
+
+        Call it before resampling, or a step far outside the range, such as a CT's padding, rings into the range.
+        """
         low, high = np.array(self.value_range or type_range(pixels.dtype), np.float32)
         high = np.float32(np.inf) if self.open_ended else high
         black, white = type_range(pixels.dtype) if pixels.dtype.kind != "f" else (-np.inf, np.inf)
         return pixels if (low <= black).all() and (high >= white).all() else np.clip(pixels, low, high)
 
     def to_network(self, pixels: np.ndarray) -> np.ndarray:
+        """Scales a file's pixels to float32 in −1…1. Only with `open_ended` can they exceed 1."""
         low, high = np.array(self.value_range or type_range(pixels.dtype), float)
         values = pixels.astype(np.float32)
         values -= np.float32((low + high) / 2)
@@ -76,6 +80,7 @@ class Intensity:
         return np.clip(values, -1, None if self.open_ended else 1, out=values)
 
     def from_network(self, values: np.ndarray) -> np.ndarray:
+        """Converts a network's −1…1 to the domain's range and pixel type, and labels to their nearest class."""
         low, high = np.array(self.value_range or type_range(self.dtype), float)
         pixels = (np.clip(values, -1, None if self.open_ended else 1) + 1) * np.float32((high - low) / 2) + np.float32(
             low
@@ -83,7 +88,7 @@ class Intensity:
         return cast(_nearest_class(pixels, np.array(self.classes)) if self.classes else pixels, self.dtype)
 
     def for_display(self, pixels: np.ndarray) -> np.ndarray:
-        """Pixels of this domain as 8-bit RGB, for formats that hold nothing else."""
+        """Returns pixels of this domain as 8-bit RGB, for formats that hold nothing else."""
         return as_rgb(pixels) if self.dtype == "uint8" else as_rgb8(self.to_network(pixels))
 
     def is_colour(self, input_is_colour: bool) -> bool:
@@ -92,7 +97,7 @@ class Intensity:
 
 
 def percentile_range(values: np.ndarray) -> tuple[float, float]:
-    """The 0.5th and 99.5th percentiles; or, if almost all values are the same, the lowest and the highest."""
+    """Returns the 0.5th and 99.5th percentiles; or, if almost all values are the same, the lowest and the highest."""
     low, high = np.percentile(values, [0.5, 99.5]).tolist()
     if low == high:
         low, high = float(values.min()), float(values.max())
@@ -100,7 +105,7 @@ def percentile_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def foreground_range(pixels: np.ndarray) -> Range:
-    """Each channel's low and high, which neither an outlier nor padding moves. `pixels` is (…, channels)."""
+    """Returns each channel's low and high, which neither an outlier nor padding moves. `pixels` is (…, channels)."""
     pixels = pixels.reshape(-1, pixels.shape[-1])
     lows, highs = zip(*map(_foreground_range, pixels[:: len(pixels) // _MOST_MEASURED | 1].T), strict=True)
     return lows, highs
@@ -120,18 +125,18 @@ def _foreground_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def _trimmed_ends(values: np.ndarray) -> tuple[float, float]:
-    """The 0.1st and 99.9th percentiles, rounded inwards to values that occur."""
+    """Returns the 0.1st and 99.9th percentiles, rounded inwards to values that occur."""
     return float(np.percentile(values, 0.1, method="higher")), float(np.percentile(values, 99.9, method="lower"))
 
 
 def as_rgb(values: np.ndarray) -> np.ndarray:
-    """(…, channels) as three channels to look at: grey repeated, or the first three."""
+    """Returns (…, channels) as three channels for display: grey repeated, or the first three."""
     count = values.shape[-1]
     return values[..., [0, 0, 0] if count == 1 else [0, 1, 0] if count == 2 else [0, 1, 2]]
 
 
 def as_rgb8(values: np.ndarray) -> np.ndarray:
-    """A network's (…, channels) in −1…1 as 8-bit RGB."""
+    """Converts a network's (…, channels) in −1…1 to 8-bit RGB."""
     return Intensity().from_network(as_rgb(np.nan_to_num(values)))
 
 

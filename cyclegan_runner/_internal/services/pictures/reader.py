@@ -52,7 +52,7 @@ class Reading:
         return self.max_megapixels, self.pages, self.slice_axis, self.skip_formats, self.calibrate, self.seconds
 
     def check_size(self, height: int, width: int, channels: int) -> None:
-        """Call it before decoding this much at once."""
+        """Raises an ImageError if this size is over `max_megapixels`. Call it before decoding this much at once."""
         if height * width * max(1, channels / 4) > self.max_megapixels * 1e6:
             raise ImageError(
                 f"{width}×{height}×{channels} is over the limit of {self.max_megapixels:g} megapixels",
@@ -65,11 +65,11 @@ class Picture:
     """Pixels in memory, and where they lie."""
 
     values: np.ndarray
-    """(*axes, channels). They span `grid`, but a large photo's may have been decoded at a lower resolution."""
+    """The pixels, (*axes, channels). They span `grid`, but a large photo's may be decoded at a lower resolution."""
     grid: Grid
     reader: "Reader"
     is_scene: bool = False
-    """It is a window of a slide or scene."""
+    """Whether it is a window of a slide or scene."""
     foreground: float = 1
     """The share of such a window that shows something, and not glass or no-data."""
     content: Region | None = None
@@ -88,12 +88,12 @@ class Picture:
 
     @functools.cached_property
     def percentiles(self) -> tuple[float, float]:
-        """A photo's own. A slice, frame or window has those of its whole file."""
+        """The low and high percentiles: a photo's own, or the whole file's for a slice, frame or window."""
         return percentile_range(self.values) if self.reader.is_plain and not self.is_scene else self.reader.percentiles
 
     @functools.cached_property
     def foreground_range(self) -> Range:
-        """Like `percentiles`, but for each channel."""
+        """Each channel's low and high, taken from the same pixels as `percentiles`."""
         is_own = self.reader.is_plain and not self.is_scene
         return foreground_range(self.values) if is_own else self.reader.foreground_range
 
@@ -101,24 +101,24 @@ class Picture:
         return replace(self, values=intensity.clipped(self.values))
 
     def read(self, on: Grid, *, nearest: bool = False) -> "Picture":
-        """This picture, or a part of it, resampled to the grid `on`. Labels and masks need `nearest`."""
+        """Returns this picture, or a part of it, resampled to the grid `on`. Labels and masks need `nearest`."""
         region = self.grid.resized(self.stored_shape).region_of(on)
         return Picture(resample(self.values, region, on.shape, nearest), on, self.reader, self.is_scene)
 
 
 class Reader(ABC):
-    """A file, or a series of files. Making one reads only headers.
+    """Reads a file, or a series of files. Making one reads only headers.
 
     A file has one or more frames, such as time points, and each frame lies on `grid`. A plane is one slice of one
     frame. A subclass describes its file in the attributes, decodes planes, and writes a result in the file's form.
     """
 
     format: Format = FORMATS["photo"]  # Set by `open_file`.
-    label: str  # What kind of file it is, for people. No code goes by it.
+    label: str  # What kind of file it is, for messages. No code depends on it.
     grid: Grid
     channels: int  # As stored.
     stack: Sequence[tuple[str, int]] = ()  # The name and length of each axis that numbers planes, the slowest first.
-    axes = "YX"  # For people.
+    axes = "YX"  # The axes' letters, for messages.
     series: Hashable = None  # The same for all files that `join` into one volume.
     series_id = patient = ""  # A DICOM header's ids. They keep splits apart, and are never shown or stored.
     # What the values are, as JSON: a modality, channel names. Models store it, so it holds nothing personal.
@@ -139,7 +139,7 @@ class Reader(ABC):
 
     @classmethod
     def open(cls, header: Header, reading: Reading) -> "Reader | None":
-        """The reader for a file that has this format's signature. None passes the file on to the next format."""
+        """Returns a reader for a file with this format's signature, or None to pass the file to the next format."""
         return cls(header.path, reading)
 
     def join(self, others: list[Self]) -> None:
@@ -148,11 +148,11 @@ class Reader(ABC):
 
     @abstractmethod
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
-        """The planes of these ascending numbers."""
+        """Decodes the planes of these ascending numbers."""
 
     @abstractmethod
     def result_suffix(self, target: Intensity) -> str | None:
-        """The extension of the result's file. None if each of `files` has a result of its own name."""
+        """Returns the extension of the result's file. None if each of `files` has a result of its own name."""
 
     @abstractmethod
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
@@ -172,7 +172,7 @@ class Reader(ABC):
         return math.prod(length for _, length in self.stack)
 
     def read(self, on: Grid, frame: int = 0, *, nearest: bool = False) -> Picture:
-        """One frame, or a part of it, resampled to the grid `on`. Only the slices that are needed are decoded."""
+        """Reads one frame, or a part of it, resampled to the grid `on`. Only the slices that are needed are decoded."""
         if len(self.grid.shape) == 2:
             return self.picture(frame).read(on, nearest=nearest)
         slices = pixels_needed(self.grid.region_of(on), on.shape, self.grid.shape).slices[0]
@@ -181,7 +181,10 @@ class Reader(ABC):
         return Picture(values, stored, self).read(on, nearest=nearest)
 
     def pictures(self, numbers: Sequence[int] | None = None) -> Iterator[Picture]:
-        """All planes, or those of these ascending numbers, in one pass over the file. Each is 2-D and upright."""
+        """Yields all planes, or those of these ascending numbers, in one pass over the file.
+
+        Each is 2-D and upright.
+        """
         numbers = range(self.plane_count) if numbers is None else numbers
         self._refuse_to_mix_data()
         with decoding():
@@ -196,12 +199,12 @@ class Reader(ABC):
         return picture
 
     def middle(self) -> tuple[int, str]:
-        """The number of the plane in the middle, and where that is in words: `slice 3 of 5`."""
+        """Returns the number of the plane in the middle, and where that is in words: `slice 3 of 5`."""
         number = functools.reduce(lambda number, axis: number * axis[1] + axis[1] // 2, self.stack, 0)
         return number, ", ".join(f"{name} {n // 2 + 1} of {n}" for name, n in reversed(self.stack) if n > 1)
 
     def sampled_values(self) -> np.ndarray:
-        """(pixels, channels) from all over the file: every pixel, unless the file is large."""
+        """Returns (pixels, channels) from all over the file: every pixel, unless the file is large."""
         numbers = range(0, self.plane_count, math.ceil(self.plane_count / _SAMPLED_PLANES))
         step = (1 + len(numbers) * math.prod(self.plane_shape) // _SAMPLED_PIXELS) | 1  # Odd, to visit all columns.
         planes = (picture.values for picture in self.pictures(numbers))
@@ -222,7 +225,7 @@ class Reader(ABC):
 
     @property
     def own_channels(self) -> int:
-        """As stored, but without transparency."""
+        """The number of stored channels, not counting transparency."""
         return self.channels - (self.channels in (2, 4) and not self.has_data_channels)
 
     def with_channels(self, channels: int) -> Self:
@@ -239,7 +242,7 @@ class Reader(ABC):
 
     @functools.cached_property
     def plane_numbers(self) -> np.ndarray:
-        """A volume's, by frame and slice."""
+        """The numbers of a volume's planes, as a (frames, slices) array."""
         names, lengths = zip(*self.stack, strict=True)
         numbers = np.arange(self.plane_count).reshape(lengths)
         return np.moveaxis(numbers, names.index(SLICE), -1).reshape(-1, self.grid.shape[0])
@@ -251,7 +254,7 @@ class Reader(ABC):
         return self.grid.slice(int(np.unravel_index(number, lengths)[names.index(SLICE)]))
 
     def _refuse_to_mix_data(self) -> None:
-        """Stains or bands are not red, green and blue, so they cannot be converted to grey."""
+        """Refuses to convert data channels: stains or bands are not red, green and blue, so they have no grey."""
         if self.has_data_channels and self.channels != self.reading.channels:
             raise ChannelError(self.channels, self.reading.channels)
 
@@ -283,14 +286,16 @@ class Derived(Reader):
         self.source.write(paths, slabs, target)
 
 
-# Neighbouring slices of a volume, as one picture of three axes.
 class Slab(Picture):
-    """It stacks only the pixels that are asked for, since a training crop is a small part of its slices."""
+    """Neighbouring slices of a volume, as one picture of three axes.
+
+    It stacks only the pixels that are asked for, since a training crop is a small part of its slices.
+    """
 
     slices: Sequence[Picture]
 
     def __init__(self, slices: Sequence[Picture], grid: Grid, content: Region | None) -> None:
-        vars(self).update(slices=slices, grid=grid, reader=slices[0].reader, content=content)  # It is frozen.
+        vars(self).update(slices=slices, grid=grid, reader=slices[0].reader, content=content)  # `Picture` is frozen.
 
     @functools.cached_property
     def values(self) -> np.ndarray:

@@ -15,38 +15,45 @@ _MOST_VOXELS = 150_000  # Larger pictures are shrunk to this, which bounds the t
 _FEWEST_ALONG = 8
 _LEVELS, _EXCHANGES, _ROUNDS = 2, 2, 3
 _WINDOW = 3  # The σ of the neighbourhood that moves as one, in a level's voxels.
-_STIFFNESS = 0.5  # Where there is this share of the typical structure, a place follows its surroundings as much.
+_STIFFNESS = 0.5  # At this share of the typical edge energy, a place's edges and its neighbours' flow weigh alike.
 _PULL_TO_REST = 0.1  # As a share of the stiffness. Without it, a limb slides along its own axis.
-_OUTLIER = 2  # A difference of this many typical ones counts half: it is what only one picture shows.
+_OUTLIER = 2  # A difference this many times the typical one gets half the weight: only one picture shows it.
 _BINS, _SAMPLES = 12, 50_000
 
 
 @dataclass(frozen=True)
 class Flow:
-    """For each place of the fixed picture: the way to the same thing in the moving picture."""
+    """A displacement field: for each place in the fixed picture, the shift to the same thing in the moving one."""
 
     shifts: np.ndarray
-    """(3, *a coarse grid), in shares of the picture's sides."""
+    """The shifts as (3, *a coarse grid), in shares of the picture's sides."""
 
     def in_voxels(self, shape: tuple[int, ...], z: int) -> np.ndarray:
-        """(3, rows, columns), for one slice of a picture of this shape."""
+        """Returns the shifts in voxels, as (3, rows, columns), for slice `z` of a picture of this shape."""
         weights = map(_interpolation, self.shifts.shape[1:], shape)
         along_z, along_y, along_x = weights
         plane = along_y @ np.tensordot(along_z[z], self.shifts, (0, 1)) @ along_x.T
         return np.asarray(plane * np.reshape(shape, (3, 1, 1)))
 
     def moved(self, volume: np.ndarray, slices: Iterable[int], nearest: bool = False) -> Iterator[np.ndarray]:
-        """Slices of the moving picture, in line with the fixed one. Linear interpolation would blur them."""
+        """Yields slices of the moving picture, in line with the fixed one.
+
+        Unless `nearest`, it interpolates with cubic splines, since linear interpolation would blur them.
+        """
         low, high, shape = volume.min(), volume.max(), volume.shape[:3]
-        for axis in () if nearest else range(3):
-            volume = ndimage.spline_filter1d(volume, 3, axis, np.float32, mode="nearest")
+        if not nearest:
+            for axis in range(3):
+                volume = ndimage.spline_filter1d(volume, 3, axis, np.float32, mode="nearest")
         for z in slices:
             places = self.in_voxels(shape, z) + np.mgrid[z : z + 1, : shape[1], : shape[2]][:, 0]
             yield np.clip(_sampled(volume, places, order=0 if nearest else 3), low, high)
 
 
 def register(fixed: np.ndarray, moving: np.ndarray, spacing: tuple[float, ...] = (1, 1, 1)) -> Flow:
-    """Both are on one grid. It reaches shifts of about a twentieth of the picture."""
+    """Finds the flow that aligns `moving` with `fixed`.
+
+    Both must be on one grid. It reaches shifts of about a twentieth of the picture.
+    """
     levels, shifts = _level_shapes(fixed.shape[:3], spacing), np.zeros((3, 1, 1, 1), np.float32)
     # Contrasts are exchanged on a finer grid than any level's. A blurred edge would pass for a tissue of its own.
     fine = tuple(np.minimum(fixed.shape[:3], np.multiply(levels[-1], 2)).tolist())
@@ -63,7 +70,7 @@ def register(fixed: np.ndarray, moving: np.ndarray, spacing: tuple[float, ...] =
 
 
 def _level_shapes(shape: tuple[int, ...], spacing: tuple[float, ...]) -> list[tuple[int, ...]]:
-    """From coarse to fine, with voxels that are as near to cubes as the picture's own allow."""
+    """Returns the levels' shapes from coarse to fine, with voxels as near to cubes as the picture's own allow."""
 
     def with_voxels_of(size: float) -> tuple[int, ...]:
         sides = zip(shape, spacing, strict=True)
@@ -76,7 +83,7 @@ def _level_shapes(shape: tuple[int, ...], spacing: tuple[float, ...]) -> list[tu
 
 
 def _improved(flow: np.ndarray, target: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """For each window, the shift that best explains the difference to first order."""
+    """Updates the flow with each window's shift that best explains the difference, to first order."""
     misfit = np.sqrt(np.square(target - found).mean(axis=(0, 1, 2))) + 1e-6  # A contrast that fits badly counts less.
     target, found = (np.moveaxis(each / misfit, 3, 0) for each in (target, found))
     between = (target + found) / 2
@@ -93,14 +100,14 @@ def _improved(flow: np.ndarray, target: np.ndarray, found: np.ndarray) -> np.nda
 
 
 def _solved(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """By Cramer's rule, for symmetric 3 × 3 matrices along the first axes. LAPACK takes many times as long."""
+    """Solves symmetric 3 × 3 systems along the first axes, by Cramer's rule. LAPACK takes many times as long."""
     matrix, vector = (each / matrix[0, 0] for each in (matrix, vector))  # Or a flat area's determinant would underflow.
     adjugate = np.stack([np.cross(matrix[row - 2], matrix[row - 1], axis=0) for row in range(3)])
     return np.asarray((adjugate * vector).sum(axis=1) / (adjugate[0] * matrix[0]).sum(axis=0))
 
 
 def _in_both_contrasts(one: np.ndarray, other: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each picture with two channels: in the first one's contrast, and in the second one's."""
+    """Returns each picture with two channels: in the first one's contrast, and in the second one's."""
     places = np.array(np.unravel_index(np.arange(0, one.size, one.size // _SAMPLES | 1), one.shape))
     sides, cells = np.reshape(one.shape, (3, 1)), np.reshape(shifts.shape[1:], (3, 1))
     moved = np.rint(places + sides * shifts[:, *(places * cells // sides)]).clip(0, sides - 1).astype(int)
@@ -135,7 +142,7 @@ def _resized(volume: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _interpolation(old: int, new: int) -> np.ndarray:
-    """The (new, old) weights of linear, antialiased resizing."""
+    """Returns the (new, old) weights of linear, antialiased resizing."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     weights = np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old)) / max(1, old / new))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

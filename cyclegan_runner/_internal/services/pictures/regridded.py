@@ -26,7 +26,7 @@ def can_be_regridded(one: Reader, other: Reader) -> bool:
 
 
 def overlap(grid: Grid, other: Grid) -> Grid | None:
-    """The whole pixels of `grid` in the box around `other`. None if there are none."""
+    """Returns the whole pixels of `grid` in the box around `other`. None if there are none."""
     box = grid.box_around(other).within(grid.shape)
     start, stop = [math.ceil(x - _SAME_PLACE) for x in box.start], [math.floor(x + _SAME_PLACE) for x in box.stop]
     region = Region(tuple(start), tuple(stop))
@@ -34,7 +34,10 @@ def overlap(grid: Grid, other: Grid) -> Grid | None:
 
 
 def regridded(source: Reader, grid: Grid, within: Grid | None = None, nearest: bool = False) -> Reader:
-    """A volume is blank outside `within`, so that the halves of a pair show the same part of the patient."""
+    """Returns a reader that shows the source on another grid.
+
+    A volume is blank outside `within`, so that the halves of a pair show the same part of the patient.
+    """
     return _Scene(source, grid) if source.is_scene else _Volume(source, grid, within or source.grid, nearest)
 
 
@@ -44,16 +47,20 @@ def on_own_grid(reader: Reader) -> Reader:
 
 
 class _Regridded(Derived):
+    """A reader that shows its source on another grid."""
+
     def __init__(self, source: Reader, grid: Grid) -> None:
         super().__init__(source)
         self.grid = grid
 
     def sampled_values(self) -> np.ndarray:
-        """Of the whole file, which is what `translate` scales by."""
+        """Samples the whole file, since that is what `translate` scales by."""
         return self.source.sampled_values()
 
 
 class _Volume(_Regridded):
+    """A volume on another grid, which may be rotated against its own."""
+
     skips_empty = True
 
     def __init__(self, source: Reader, grid: Grid, within: Grid, nearest: bool) -> None:
@@ -70,7 +77,7 @@ class _Volume(_Regridded):
             yield Decoded(cast(np.where(is_shown[..., None], values[number - numbers[0]], self._blank), self._dtype))
 
     def _resampled(self, wanted: Grid) -> np.ndarray:
-        """Linear, after a blur along the axes on which the source is finer."""
+        """Resamples the source linearly, after a blur along the axes on which it is finer than `wanted`."""
         from scipy import ndimage
 
         stored = self.source.grid
@@ -101,14 +108,14 @@ class _Volume(_Regridded):
 
 
 def _is_inside(plane: Grid, volume: Grid) -> np.ndarray:
-    """For each pixel of a grid of one slice: whether its centre is in the volume."""
+    """Returns, for each pixel of a grid of one slice, whether its centre is in the volume."""
     matrix = plane.map_to(volume)
     places = (np.moveaxis(np.indices(plane.shape)[:, 0], 0, 2) + 0.5) @ matrix[:, :3].T + matrix[:, 3]
     return np.asarray(((places >= 0) & (places <= volume.shape)).all(axis=2))
 
 
 class _Scene(_Regridded, Canvas):
-    """A scene's `read` takes any grid whose axes run as its own do."""
+    """A scene on another grid. The source does the resampling: it reads any grid whose axes run as its own do."""
 
     coverage = np.ones((1, 1))
 

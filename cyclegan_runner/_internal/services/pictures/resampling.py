@@ -1,4 +1,4 @@
-"""Moves values from one grid to another, in two or three axes."""
+"""Resamples values from one grid to another, in two or three axes."""
 
 import math
 
@@ -49,7 +49,7 @@ def _along(axis: int, volume: np.ndarray, start: float, stop: float, count: int)
 
 
 def in_square(plane: np.ndarray, shares: np.ndarray, side: int) -> np.ndarray:
-    """A plane in −1…1, in the middle of a black square. `shares` say how much of its height and width it fills."""
+    """Centres a plane in −1…1 on a black square. `shares` say how much of the square's height and width it fills."""
     shape = np.maximum(1, np.round(side * shares)).astype(int)
     square = np.full((side, side, plane.shape[2]), -1, np.float32)
     place = Region.of(shape.tolist(), ((side - shape) // 2).tolist())
@@ -58,7 +58,7 @@ def in_square(plane: np.ndarray, shares: np.ndarray, side: int) -> np.ndarray:
 
 
 def pixels_needed(region: Region, shape: Shape, stored: Shape) -> Region:
-    """The pixels that resampling a region to `shape` looks at, in a picture of the shape `stored`."""
+    """Returns the pixels that are needed to resample a region to `shape`, in a picture of the shape `stored`."""
     start, stop = [], []
     for first, last, count in zip(region.start, region.stop, shape, strict=True):
         is_sliced = last - first == count and first % 1 == 0

@@ -24,13 +24,30 @@ def read_image(
     """Reads an image file as an upright (height, width, channels) array, in the file's own pixel type.
 
     The content decides the format, and not the name. Grey, colour and transparency are converted to `channels`.
-    For a stack or a volume, `plane` must say which to read. Of a video it reads the first frame by default, and warns.
-    Raises `ImageError` for a file that is damaged, cannot have that many channels, or is over `max_megapixels`.
+
+    Args:
+        path: The file to read.
+        channels: How many channels to return: 1 for grey, 3 for RGB, 4 for RGBA, or the file's own number.
+        max_megapixels: The largest picture to decode.
+        plane: Which slice or frame to read, from 0. A stack or a volume needs it. Of a video, the default is the first
+            frame, with a warning.
+
+    Returns:
+        The pixels, not scaled to −1…1: for example uint8 in 0…255 for a JPEG, or Hounsfield units for a CT.
+
+    Raises:
+        ImageError: The file is missing or damaged, cannot have that many channels, or is over `max_megapixels`; or
+            `plane` is needed, or is out of range.
+
+    Example:
+        photo = cr.read_image("horse.jpg")
+        ct_slice = cr.read_image("ct.nii.gz", channels=1, plane=40)
     """
     return one_picture(open_file(Path(path), Reading(channels, max_megapixels, pages="fitting")), plane).values
 
 
 def one_picture(reader: Reader, plane: int | None = None) -> Picture:
+    """Reads one plane. A stack or volume needs `plane`; a video defaults to its first frame, with a warning."""
     count = reader.plane_count
     if plane is None and count > 1 and reader.format.is_video:
         log.warning(
@@ -49,6 +66,8 @@ def picture_of(pixels: np.ndarray | Decoded, channels: int) -> Picture:
 
 
 class _InMemory(Photo):
+    """A reader of pixels that come from a program, and not from a file."""
+
     def __init__(self, decoded: Decoded, channels: int) -> None:
         Reader.__init__(self, Path(), Reading(channels))
         self.label = "array"

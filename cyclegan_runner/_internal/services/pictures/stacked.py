@@ -13,7 +13,10 @@ from cyclegan_runner._internal.services.pictures.regridded import can_be_regridd
 
 
 def stacked(parts: list[Reader]) -> Reader:
-    """The first file gives the grid, and the form of a result. Raises an ImageError if another does not fit it."""
+    """Returns a reader whose channels are those of all the parts.
+
+    The first file gives the grid, and the form of a result. Raises an ImageError if another does not fit it.
+    """
     first = parts[0]
     if len(parts) == 1:
         return first
@@ -32,6 +35,8 @@ def _on_grid_of(first: Reader, part: Reader) -> Reader:
 
 
 class _Stack(Derived):
+    """Several files on one grid, read as the channels of one picture."""
+
     def __init__(self, first: Reader, parts: list[Reader]) -> None:
         super().__init__(first)
         self._parts, self.other_files = parts, [file for part in parts[1:] for file in part.files]
@@ -39,7 +44,7 @@ class _Stack(Derived):
         self.meaning = {}  # The first file's would describe one channel only.
 
     def result_suffix(self, target: Intensity) -> str | None:
-        """A PNG would show three stains as one colour picture."""
+        """Returns the first file's choice, but TIFF for data channels that a PNG would show as one colour picture."""
         suffix = self.source.result_suffix(target)
         return ".tif" if suffix == ".png" and target.data_channels else suffix
 
@@ -49,6 +54,8 @@ class _Stack(Derived):
 
 
 class _Scenes(_Stack, Canvas):
+    """Several scenes, read in windows as the channels of one."""
+
     def __init__(self, first: Reader, parts: list[Reader]) -> None:
         super().__init__(first, parts)
         assert isinstance(first, Canvas)

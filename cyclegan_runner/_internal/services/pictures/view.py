@@ -13,14 +13,17 @@ from cyclegan_runner._internal.services.pictures.resampling import pixels_needed
 
 @dataclass(frozen=True)
 class View:
-    """Chooses the scale. A physical size comes first, if both the view and the file have one in the same unit."""
+    """The scale at which a network sees pictures.
+
+    A physical size comes first, if both the view and the file have one in the same unit.
+    """
 
     patch: Shape | None = None
     """The training crop."""
     covers_patch: bool = False
-    """Scale each picture, keeping its aspect, until it just covers `patch`. Otherwise pictures keep their size."""
+    """Whether each picture is scaled, keeping its aspect, to just cover `patch`. Otherwise it keeps its size."""
     scene_factor: float = 1
-    """Scales slides and scenes, which are far larger than the patch and are never fitted to it."""
+    """The scale of slides and scenes, which are far larger than the patch and are never fitted to it."""
     spacing: float | None = None
     """The width of a pixel as the network sees it, in `unit`."""
     unit: str = ""
@@ -30,22 +33,22 @@ class View:
     """The distance between those slices, in mm."""
 
     def slices_in(self, grid: Grid) -> int:
-        """How many of a volume's own slices make one slab."""
+        """Returns how many of a volume's own slices make one slab."""
         in_mm = {"mm": 1, "µm": 1e-3}.get(grid.unit)
         factor = self.slice_spacing / (grid.spacing[0] * in_mm) if self.slice_spacing and in_mm else 1
         return max(1, round(self.depth * factor))
 
     def depth_for(self, grid: Grid) -> int:
-        """How many of the network's slices a volume has."""
+        """Returns how many of the network's slices a volume has."""
         return max(1, round(grid.shape[0] * self.depth / self.slices_in(grid))) if self.depth else grid.shape[0]
 
     def spacing_for(self, grid: Grid) -> float | None:
-        """`spacing` in the grid's unit. None if the view or the grid has no size, or they cannot be compared."""
+        """Returns `spacing` in the grid's unit. None if the view or grid has no size, or they cannot be compared."""
         factor = 1 if grid.unit == self.unit else 1000 if (self.unit, grid.unit) == ("mm", "µm") else None
         return self.spacing * factor if self.spacing and factor else None
 
     def factor_for(self, source: Readable, zoom: float = 1) -> float:
-        """How many of the network's pixels are as wide as one of the file's. `zoom` enlarges pictures further."""
+        """Returns how many of the network's pixels span one of the file's. `zoom` enlarges pictures further."""
         if spacing := self.spacing_for(source.grid):
             return zoom * source.grid.spacing[-1] / spacing
         if source.is_scene:
@@ -53,18 +56,20 @@ class View:
         return zoom * cover_factor(source.grid.shape, self.patch) if self.covers_patch and self.patch else 1
 
     def grid_for(self, source: Readable, zoom: float = 1, most: float = math.inf) -> Grid:
-        """The whole of the source, in the network's pixels. It is enlarged `most` times at most."""
+        """Returns the grid of the whole source in the network's pixels, enlarged `most` times at most."""
         grid, factor = source.grid, min(self.factor_for(source, zoom), most)
-        aspect = (
-            grid.spacing[-2] / grid.spacing[-1] if self.spacing_for(grid) else 1
-        )  # The network's pixels are square.
+        # The network's pixels are square.
+        aspect = grid.spacing[-2] / grid.spacing[-1] if self.spacing_for(grid) else 1
         sides = zip(grid.shape[-2:], (min(factor * aspect, most), factor), strict=True)
         plane = tuple(max(1, round(side * each)) for side, each in sides)
         return grid.resized((self.depth_for(grid), *plane) if len(grid.shape) == 3 else plane)
 
 
 def network_input(source: Readable, shape: Shape, region: Region, intensity: Intensity) -> np.ndarray:
-    """A region of the source in −1…1, as if that were resized to `shape`. Beyond its far edges it is mirrored."""
+    """Returns a region of the source in −1…1, as if the source were resized to `shape`.
+
+    Beyond the source's far edges, it is mirrored.
+    """
     inside, intensity = region.within(shape), intensity.fitted_to(source)
     if isinstance(source, Picture):
         pixels = _resampled_part(source, shape, inside, intensity)
@@ -77,7 +82,7 @@ def network_input(source: Readable, shape: Shape, region: Region, intensity: Int
 
 
 def _resampled_part(picture: Picture, shape: Shape, region: Region, intensity: Intensity) -> np.ndarray:
-    """It touches only the pixels that it needs, so a small crop of a large scan is cheap."""
+    """Resamples a region from only the pixels that it needs, so that a small crop of a large scan is cheap."""
     if shape == (stored := picture.stored_shape):
         return picture.pixels_in(region)
     box = region.resized(shape, stored)
@@ -87,15 +92,18 @@ def _resampled_part(picture: Picture, shape: Shape, region: Region, intensity: I
 
 
 def middle_slice(sample: np.ndarray) -> np.ndarray:
-    """Of a slab, to look at. A flat image stays as it is."""
+    """Returns a slab's middle slice, for display. A 2-D image stays as it is."""
     return sample[len(sample) // 2] if sample.ndim == 4 else sample
 
 
 def flat(images: np.ndarray) -> np.ndarray:
-    """Of slabs, their middle slices."""
+    """Returns the middle slice of each slab in a batch. A batch of 2-D images stays as it is."""
     return np.stack(list(map(middle_slice, images)))
 
 
 def cover_factor(shape: Shape, patch: Shape) -> float:
-    """The factor at which a picture of this shape just covers the patch. A 2-D patch is compared with the slices."""
+    """Returns the factor at which a picture of this shape just covers the patch.
+
+    A 2-D patch is compared with the slices.
+    """
     return max(wanted / found for wanted, found in zip(patch, shape[-len(patch) :], strict=True))

@@ -22,11 +22,13 @@ _MATTERS_MM, _MATTERS_PIXELS = 1, 0.6  # Scans that are in line measure well bel
 
 @dataclass(frozen=True)
 class Misalignment:
+    """How far paired scans are out of line, with pictures that show it."""
+
     mm: float
     """The mean distance inside the body."""
     pixels: float
     overlays: dict[str, np.ndarray]
-    """Rows for a sheet: each pair's middle slice, as it is and after the registration."""
+    """The rows of a sample sheet: each pair's middle slice, as it is and after the registration."""
 
     @property
     def matters(self) -> bool:
@@ -37,7 +39,10 @@ class Misalignment:
 
 
 def choose_alignment(choices: Choices, a: Profile, b: Profile, always: bool) -> Misalignment | None:
-    """Measuring takes seconds. So unless `always`, it is left out if the user has set `model.align`."""
+    """Measures the pairs' misalignment and, with `extends: auto`, turns `model.align` on if it matters.
+
+    Measuring takes seconds. So unless `always`, it is left out if the user has set `model.align`.
+    """
     is_open = choices.is_open("model.align")
     found = _mean_misalignment(a, b, choices.config.dataset) if always or is_open else None
     if found and found.matters and is_open and choices.config.exp.auto:
@@ -86,7 +91,10 @@ def _measure(one: Reader, other: Reader, settings: DatasetConfig) -> Misalignmen
 
 
 def _overlay(one: np.ndarray, other: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
-    """Green and magenta make grey where both are bright. Each is stretched to its own values."""
+    """Overlays two slices in green and magenta, which make grey where both are bright.
+
+    Each is stretched to its own values.
+    """
     green, magenta = (each.mean(axis=2) - each.mean(axis=2).min() for each in (one, other))
     green, magenta = (each / (each + each.mean() + 1e-6) * 1.3 for each in (green, magenta))
     extent = np.multiply(green.shape, spacing)

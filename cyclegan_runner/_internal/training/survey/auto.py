@@ -32,6 +32,7 @@ _DINOV2_SECONDS = {1: 0.19, 2: 0.02}  # For an image, by `Budget.width`: measure
 
 
 def choose_method(choices: Choices, a: Profile, b: Profile) -> None:
+    """Chooses `model.structure`, by whether the files are paired and whether they are photos or measurements."""
     if not choices.is_open("model.structure"):
         return
     settings, is_told = choices.config.dataset, not choices.is_open("dataset.match")
@@ -77,6 +78,7 @@ def choose_recipe(choices: Choices, budget: Budget, a: Profile, b: Profile) -> N
 
 
 def choose_length(choices: Choices, budget: Budget, a: Profile, b: Profile) -> None:
+    """Chooses the number of epochs and their length, unless the user has given minutes or epochs."""
     config = choices.config
     if config.trainer.minutes or not choices.is_open("trainer.num_epochs"):
         return
@@ -87,6 +89,7 @@ def choose_length(choices: Choices, budget: Budget, a: Profile, b: Profile) -> N
 
 
 def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: bool) -> None:
+    """Chooses which scores are taken during training, how often, and on how many images."""
     config, is_open = choices.config, choices.is_open
     is_asked_for, is_paired = not is_open("evaluation.freq"), config.dataset.data_loader.type == "paired"
     if is_asked_for and not config.evaluation.freq:
@@ -115,7 +118,10 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
 
 
 def _affordable_images(config: Config, budget: Budget, method: Method) -> int:
-    """DINOv2 sees both domains' real images once, and each direction's results at each scoring."""
+    """Returns how many images can be scored in the share of the run's time that scores may take.
+
+    DINOv2 sees both domains' real images once, and each direction's results at each scoring.
+    """
     passes = 2 + budget.scorings * (2 if method.has_way_back else 1)
     minutes = config.trainer.minutes or (20 if budget is CPU else 200)
     return int(_SCORING_SHARE * 60 * minutes / _DINOV2_SECONDS[budget.width] / passes)
@@ -134,12 +140,17 @@ def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:
 
 @dataclass(frozen=True)
 class _Gpu:
+    """What the survey needs to know of a GPU."""
+
     gigabytes: float
     has_bfloat16: bool
 
 
 def _weakest_gpu() -> _Gpu | None:
-    """It asks nvidia-smi, since CUDA must not start before a launch has chosen its devices."""
+    """Returns the least memory and capability among the machine's GPUs, or None if there is none to use.
+
+    It asks nvidia-smi, since CUDA must not start before a launch has chosen its devices.
+    """
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
     command = ["nvidia-smi", "--query-gpu=memory.total,compute_cap", "--format=csv,noheader,nounits"]

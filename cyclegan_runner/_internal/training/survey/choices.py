@@ -23,6 +23,8 @@ _OPEN_IF_AUTO = ("dataset.pages", "dataset.slice_axis")
 
 @dataclass(frozen=True)
 class Choice:
+    """Some keys that the survey has set, and its reason. With no keys, it is only a note."""
+
     values: dict[str, Any]  # By dotted key.
     why: str
 
@@ -32,8 +34,10 @@ class Choice:
 
 
 class Choices:
+    """Collects the survey's choices, and keeps the config and the data set up to date with them."""
+
     def __init__(self, settings: Tree, config: Config, dataset: Dataset, method: Method) -> None:
-        """`settings` are the user's own, and `config` is those with the defaults."""
+        """Starts with no choices. `settings` are the user's own, and `config` is those with the defaults."""
         self._settings, self._method = settings, method
         self.config, self.dataset = config, dataset.with_settings(config.dataset)
         self.made: list[Choice] = []
@@ -49,6 +53,7 @@ class Choices:
         return built_in_method(chosen) if chosen else self._method
 
     def is_open(self, key: str) -> bool:
+        """Whether the user has left this dotted key for the survey to choose."""
         value = tree.get(self._settings, key, ...)
         return value is ... or (value == "auto" and key in _OPEN_IF_AUTO)
 
@@ -65,14 +70,14 @@ class Choices:
 
 
 def undecided(question: str, *answers: dict[str, Any]) -> UsageError:
-    """An error that offers each answer as words to add to the command."""
+    """Returns an error that offers each answer as words to add to the command."""
     lines = (" ".join(map(as_override, answer, answer.values())) for answer in answers)
     lead = "Add one of these lines to the command" if len(answers) > 1 else "Add this to the command"
     return UsageError("\n  ".join([f"{question} {lead}, or its keys to the config:", *lines]))
 
 
 def as_override(key: str, value: Any) -> str:
-    """`key=value`, as a shell takes it."""
+    """Formats a setting as `key=value`, quoted for a shell."""
     if isinstance(value, dict):
         return " ".join(as_override(f"{key}.{name}", part) for name, part in value.items())
     if isinstance(value, str):

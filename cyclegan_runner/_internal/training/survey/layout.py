@@ -1,4 +1,4 @@
-"""Finds the two domains in a folder that has no `trainA` and `trainB`, by the names of its files and folders."""
+"""Finds the two domains by the names of files and folders, finds extra pairs, and checks pairs side by side."""
 
 import contextlib
 import itertools
@@ -70,7 +70,7 @@ def find_domains(choices: Choices, split: str = "train") -> None:
 
 
 def find_pairs(choices: Choices) -> None:
-    """`pairsA` and `pairsB` beside unpaired folders."""
+    """Chooses `dataset.pairs_a` and `pairs_b`, if `pairsA` and `pairsB` lie beside unpaired folders."""
     config = choices.config
     if "dataset.pairs_a" in choices.method.keys and config.dataset.data_loader.type == "cyclegan":
         a, b = (find_folder(config.dataset, "pairs", domain) for domain in "ab")
@@ -79,7 +79,7 @@ def find_pairs(choices: Choices) -> None:
 
 
 def _proposals(roles: Roles, split: str) -> list[dict[str, Any]]:
-    """The keys for each choice of input and target, the likeliest first."""
+    """Returns the keys for each choice of input and target, the likeliest first."""
     evident, inputs = evident_pairs(roles), list(filter(is_likely_input, roles))
     pairs = sorted(itertools.permutations(roles, 2), key=lambda pair: (pair not in evident, pair[0] not in inputs))
     proposals = [_keys(split, roles[a], roles[b]) for a, b in pairs]
@@ -103,7 +103,7 @@ def _are_pictures(folder: Path, names: list[str]) -> bool:
 
 
 def _domain_folders(folder: Path, names: list[str]) -> Roles:
-    """Folders that each hold a domain, such as `horse/` and `zebra/`. Two patients' folders are not that."""
+    """Finds folders that each hold a domain, such as `horse/` and `zebra/`. Two patients' folders are not that."""
     tops = sorted({name.partition("/")[0] for name in names if "/" in name})
     are_domains = evident_pairs(tops) or (len(tops) == 2 and not patterns_in(names))
     return {top: folder / top for top in tops[:MOST_ROLES]} if are_domains else {}

@@ -19,14 +19,17 @@ _LIKELY_INPUTS = "t1 t1w plain native pre low raw"  # These only order the propo
 
 
 def patterns_in(names: list[str]) -> dict[str, str]:
-    """The few patterns, such as `{case}_MR.nii.gz` or `{case}/T1`, that each fit the same cases. By their word."""
+    """Finds the few patterns, such as `{case}_MR.nii.gz` or `{case}/T1`, that each fit the same cases.
+
+    The result's keys are the words that tell them apart, such as `MR`.
+    """
     ways = (_in_case_folders, _deep_in_case_folders, _in_groups_of_cases, _by_last_word, _by_first_word)
     readings = [_patterns_of(map(split, names)) for split in ways]
     return max(readings, key=lambda words: (bool(evident_pairs(words)), bool(words)))
 
 
 def partner_patterns(first: list[str], second: list[str]) -> tuple[str, str] | None:
-    """For two folders whose names differ by one word, such as 07_MR.nii and 07_CT.nii: each folder's pattern."""
+    """Returns each folder's pattern, if two folders' names differ by one word, as 07_MR.nii and 07_CT.nii do."""
     for split in (_by_last_word, _by_first_word):
         found = [[split(name) or ("", "") for name in names] for names in (first, second)]
         cases, patterns = ([{hit[part] for hit in hits} for hits in found] for part in (0, 1))
@@ -63,14 +66,14 @@ def _by_word(patterns: list[str]) -> dict[str, str]:
 
 
 def evident_pairs(words: Collection[str]) -> list[tuple[str, str]]:
-    """Each input and target among the words."""
+    """Returns each (input, target) among the words whose direction leaves no doubt, such as MR and CT."""
     known = _EVIDENT + ([("a", "b")] if len(words) == 2 else [])
     sides = [[[word for word in words if _says(word, side)] for side in pair] for pair in known]
     return [pair for inputs, targets in sides for pair in itertools.product(inputs, targets)]
 
 
 def _with_planes_joined(cases: dict[str, set[str]]) -> dict[str, set[str]]:
-    """Patterns such as `{case}_z0.png` to `{case}_z12.png` become one with a `*`, which stacks the files."""
+    """Joins patterns such as `{case}_z0.png` to `{case}_z12.png` into one with a `*`, which stacks the files."""
     starred = {pattern: re.sub(r"(?<=[a-zA-Z])\d+(?=\.\D+$)", "*", pattern) for pattern in cases}
     counts, joined = Counter(starred.values()), defaultdict[str, set[str]](set)
     for pattern, fitting in cases.items():
@@ -84,13 +87,13 @@ def _in_case_folders(name: str) -> Parsed:
 
 
 def _deep_in_case_folders(name: str) -> Parsed:
-    """As in BIDS: `sub-01/anat/sub-01_T1w.nii.gz`."""
+    """Parses a name as in BIDS: `sub-01/anat/sub-01_T1w.nii.gz`."""
     case, _, inner = name.partition("/")
     return (case, name.replace(case, "{case}")) if len(case) > 2 and "/" in inner and case in inner else None
 
 
 def _in_groups_of_cases(name: str) -> Parsed:
-    """Such as `head/patient1/mr.mha`."""
+    """Parses a name such as `head/patient1/mr.mha`, whose case is the second folder."""
     parts = name.split("/")
     return (parts[1], f"*/{{case}}/{parts[2]}") if len(parts) == 3 and suffix_of(name) in _VOLUMES else None
 

@@ -1,4 +1,4 @@
-"""Tells pairs from unrelated pictures by looking at them, since equal names such as 1.jpg prove nothing."""
+"""Tells pairs from unrelated pictures by their content, since equal names such as 1.jpg prove nothing."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from cyclegan_runner._internal.services.pictures.regridded import can_be_regridd
 from cyclegan_runner._internal.services.pictures.resampling import resample
 
 _PAIRS, _SIDE, _BINS = 24, 48, 8
-_AGREEING = 0.7  # The share of the pairs that must fit better than strangers do. Chance gives a quarter.
+_AGREEING = 0.7  # The share of the pairs that must fit better than unrelated ones. Chance gives a quarter.
 
 
 def names_match(a: Profile, b: Profile) -> bool:
@@ -25,7 +25,7 @@ def names_match(a: Profile, b: Profile) -> bool:
 
 
 def some_pairs(a: Profile, b: Profile, count: int) -> Iterator[tuple[Reader, Reader]]:
-    """Files of the same name, evenly spread. Both are on one grid, if they say where they lie."""
+    """Yields readers of files of the same name, evenly spread. Both are on one grid, if they say where they lie."""
     numbers = [{domain.files.stem(name): file for file, name in enumerate(domain.files.names)} for domain in (a, b)]
     for stem in spread_over(sorted(numbers[0].keys() & numbers[1].keys()), count):
         try:
@@ -43,7 +43,7 @@ def some_pairs(a: Profile, b: Profile, count: int) -> Iterator[tuple[Reader, Rea
 
 
 def contents_match(a: Profile, b: Profile) -> bool:
-    """Whether a picture says more about its partner than about three strangers."""
+    """Whether most pictures have more mutual information with their partner than with three unrelated pictures."""
     pairs = []
     for readers in some_pairs(a, b, _PAIRS):
         with contextlib.suppress(ImageError):
@@ -59,7 +59,10 @@ def contents_match(a: Profile, b: Profile) -> bool:
 
 
 def _thumbnail(reader: Reader) -> np.ndarray:
-    """The middle plane, or the middle of a scene, as ranks in a few bins. Ranks make the contrast irrelevant."""
+    """Returns the middle plane, or the middle of a scene, as ranks in a few bins.
+
+    Ranks make the contrast irrelevant.
+    """
     reader = reader.with_reading(replace(reader.reading, must_cover=(256, 256))) if reader.is_plain else reader
     if reader.is_scene:
         extent = np.minimum(reader.grid.shape, 1024)

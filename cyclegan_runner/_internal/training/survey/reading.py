@@ -29,6 +29,7 @@ _CUTS = ("axial", "coronal", "sagittal")  # By the axis of an axially read volum
 
 
 def choose_reading(choices: Choices, a: Profile, b: Profile) -> None:
+    """Chooses `dataset.skip_formats`, `pages` and `slice_axis`. Refuses a folder of mostly unreadable formats."""
     for domain in (a, b):
         _refuse_if_mostly_unread(domain)
     _skip_companion_clips(choices, (a, b))
@@ -56,7 +57,10 @@ def _stems_of(name: str) -> list[str]:
 
 
 def _skip_companion_clips(choices: Choices, domains: tuple[Profile, Profile]) -> None:
-    """A phone's Live Photo is a picture and a short clip of the same name."""
+    """Leaves out videos that only accompany photos.
+
+    A phone's Live Photo is a picture and a short clip of the same name.
+    """
     companions, others = list[str](), list[str]()
     for files in (domain.files for domain in domains):
         clips = {name for name in files.kept if has_suffix("video", suffix_of(name))}

@@ -13,6 +13,7 @@ _SAME_SIZE = 1.02  # Pixel sizes within this factor count as equal.
 
 
 def choose_scale(choices: Choices, a: Profile, b: Profile) -> None:
+    """Chooses the size of the pixels and slices that the networks see, and the number of crops for each image."""
     # A pair is read on its input's grid.
     domains = [a] if choices.config.dataset.data_loader.type == "paired" else [a, b]
     _refuse_scales_far_apart(choices, domains)
@@ -30,7 +31,10 @@ def choose_scale(choices: Choices, a: Profile, b: Profile) -> None:
 
 
 def _refuse_scales_far_apart(choices: Choices, domains: list[Profile]) -> None:
-    """The usual cause is a header with the wrong unit."""
+    """Refuses domains whose pixel sizes are too far apart for one scale.
+
+    The usual cause is a header with the wrong unit.
+    """
     key = "dataset.pixel_size" if domains[0].is_scenes else "dataset.spacing"
     pixels = [domain.typical_pixel or 0 for domain in domains]
     if not (all(pixels) and choices.is_open(key)):
@@ -74,7 +78,7 @@ def _choose_spacing(choices: Choices, domains: list[Profile]) -> None:
 
 
 def _fitting_spacing(domain: Profile, settings: DatasetConfig) -> float:
-    """At which a typical picture is as much larger than the crop as a photo would be."""
+    """Returns the pixel size in mm at which a typical picture is as much larger than the crop as a photo would be."""
     extents = [np.multiply(grid.shape, grid.spacing)[-2:] * IN_MM[grid.unit] for grid in domain.measured_grids]
     return float(
         np.median(np.min(np.divide(extents, settings.crop), axis=1)) / settings.data_loader.random_fit_max_ratio

@@ -39,19 +39,22 @@ _FACTS = {
 
 @dataclass(frozen=True)
 class Survey:
+    """What the survey has found in the data, and what it has chosen."""
+
     found: dict[str, Document] = field(default_factory=dict)
     """What each domain's training files are like."""
     choices: list[Choice] = field(default_factory=list)
     misalignment: Misalignment | None = None
 
     def lines(self) -> Iterator[str]:
+        """Yields the lines for the log: one for each domain, and one for each choice."""
         for name, facts in self.found.items():
             described = "".join(words.format(facts[fact]) for fact, words in _FACTS.items() if fact in facts)
             yield f"{name}: {facts['files']} {described}."
         yield from (f"  {choice}" for choice in self.choices)
 
     def document(self, held_out: dict[str, list[str]]) -> Document:
-        """What `survey.json` holds."""
+        """Returns what `survey.json` holds."""
         choices = [{"why": choice.why, "keys": choice.values} for choice in self.choices]
         return stamped({"found": self.found, "chosen": choices, "held_out": held_out})
 
@@ -103,7 +106,7 @@ def _profiles(dataset: Dataset) -> tuple[Profile, Profile]:
 
 
 def _hold_out_cases(choices: Choices, a: Profile, b: Profile) -> bool:
-    """Returns whether the run has anything to be scored on."""
+    """Chooses `dataset.test_fraction` if that is needed, and returns whether the run has anything to be scored on."""
     settings, has, cases = choices.config.dataset, choices.dataset.has, min(a.group_count, b.group_count)
     if (choices.config.exp.auto or settings.match) and not has("test") and cases >= _FEWEST_CASES:
         share = float(f"{min(_TEST_SHARE, _MOST_TEST_CASES / cases):.2g}")

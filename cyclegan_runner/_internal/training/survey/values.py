@@ -19,6 +19,7 @@ _MOST_CLASSES = 32
 
 
 def choose_values(choices: Choices, a: Profile, b: Profile) -> None:
+    """Chooses `dataset.labels`, `channels` and `value_range`."""
     if choices.is_open("dataset.value_range") and (maps := [each.letter for each in (a, b) if _is_label_maps(each)]):
         choices.choose("A few small whole numbers are classes", {"dataset.labels": maps})
     if choices.is_open("dataset.channels"):
@@ -66,7 +67,7 @@ def _channels_of(domain: Profile) -> int:
 
 
 def _range_of(domain: Profile, settings: DatasetConfig) -> tuple[Any, str]:
-    """The domain's `value_range`, and what kind of values it has."""
+    """Returns the domain's `value_range`, and what kind of values it has."""
     samples = domain.samples
     if not samples or (_is_8_bit_photos(domain) and domain.letter not in settings.labels):
         return None, "8-bit pictures"
@@ -113,7 +114,10 @@ def _fill_their_type(samples: list[Sampled]) -> bool:
 
 
 def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
-    """From the lowest to the highest value, except for outliers: those over a range's width beyond the percentiles."""
+    """Returns ranges from the lowest to the highest value: one for each channel if `apart`, or else one for all.
+
+    It leaves out outliers, which lie over a range's width beyond the percentiles.
+    """
     samples = [sample for sample in samples if sample.values.shape[1] == samples[0].values.shape[1]]
     lows, highs = (
         np.min([each.range[0] for each in samples], axis=0),
@@ -129,7 +133,7 @@ def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
 
 
 def _rounded_outwards(low: float, high: float) -> list[float]:
-    """To two digits of the width, which also leaves some room for the files that were not looked at."""
+    """Rounds a range outwards to two digits of its width, which also leaves room for files that were not sampled."""
     step = 10 ** math.floor(math.log10(high - low) - 1)
     ends = (float(f"{count * step:.12g}") for count in (math.floor(low / step), math.ceil(high / step)))
     return [int(end) if end.is_integer() else end for end in ends]

@@ -16,6 +16,8 @@ from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, 
 
 
 class Animation(Photo):
+    """Reads and writes a GIF, PNG or WebP of several frames."""
+
     axes, is_plain = "TYX", False
 
     def __init__(self, path: Path, reading: Reading, image: Any) -> None:

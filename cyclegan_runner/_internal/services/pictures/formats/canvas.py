@@ -20,13 +20,15 @@ _GLASS, _BLACK = 220, 15  # 8-bit levels. A pixel of tissue has one colour below
 
 
 class Canvas(Reader):
+    """The base of the readers of scenes and slides, which read windows from a pyramid of resolutions."""
+
     is_scene = True
     levels: list[Shape]  # The pyramid, from full size down.
     is_slide = False  # Its background is glass. A map's is no-data.
 
     @abstractmethod
     def _region(self, level: int, region: Region) -> tuple[Decoded, np.ndarray | None]:
-        """The stored pixels of a level of the pyramid, and which of them are no-data."""
+        """Returns the stored pixels of a level of the pyramid, and which of them are no-data."""
 
     def read(self, on: Grid, frame: int = 0, *, nearest: bool = False) -> Picture:
         """Reads from the coarsest level that has enough detail, and keeps the file's pixel type.
@@ -49,7 +51,10 @@ class Canvas(Reader):
         return Picture(values, on, self, is_scene=True, foreground=self._foreground(values, missing))
 
     def refuse_if_too_wide(self) -> None:
-        """For work that holds a band of the file's whole width: decoding compressed strips, and writing a result."""
+        """Raises an ImageError if a band of the file's whole width is over the size limit.
+
+        Decoding compressed strips and writing a result both hold such a band in memory.
+        """
         self.reading.check_size(min(self.grid.shape[0], _BAND_ROWS), self.grid.shape[1], self.channels)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""Video, HEIC and AVIF name their colours by two numbers from ITU-T H.273: the primaries, and the transfer curve.
+"""Interprets the colour tags of video, HEIC and AVIF: ITU-T H.273's numbers for the primaries and the transfer curve.
 
 FFmpeg's scaler could convert them too, but it takes seconds to set up, and either cuts highlights or dims the rest.
 """
@@ -34,7 +34,10 @@ def tagged(decoded: Decoded, primaries: int, curve: int, dtype: str = "") -> Dec
 
 @functools.cache
 def _profile(primaries: tuple[float, ...], is_linear: bool) -> bytes:
-    """Video's curve is taken for sRGB's, as it is when a screen shows the values unchanged."""
+    """Makes an ICC profile for these primaries.
+
+    Video's curve is taken for sRGB's, as it is when a screen shows the values unchanged.
+    """
     import imagecodecs
 
     levels = np.linspace(0, 1, 1024, dtype=np.float32)
@@ -70,7 +73,10 @@ def _to_xyz(primaries: tuple[float, ...]) -> np.ndarray:
 
 @functools.cache
 def _light_of_levels(curve: int) -> np.ndarray:
-    """For each 16-bit level, by ITU-R BT.2100. In PQ, 1 is white. In HLG, it is the scene's brightest."""
+    """Returns the linear light of each 16-bit level, by ITU-R BT.2100.
+
+    In PQ, 1 is white. In HLG, it is the scene's brightest.
+    """
     levels = np.linspace(0, 1, 2**16)
     if curve == _HLG:
         bright = (np.exp((levels - 0.55991073) / 0.17883277) + 0.28466892) / 12

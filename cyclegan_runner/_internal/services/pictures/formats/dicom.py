@@ -22,6 +22,8 @@ _SCOUT = re.compile("locali[sz]er|scout|^survey", re.IGNORECASE)  # MR scanners 
 
 
 class Dicom(Reader):
+    """Reads a DICOM file or series, and writes its result as a derived series."""
+
     label = "DICOM"
 
     def __init__(self, path: Path, reading: Reading) -> None:
@@ -58,7 +60,7 @@ class Dicom(Reader):
         self.axes = "".join("Z" if name == SLICE else "T" for name, _ in self.stack) + "YX"
 
     def join(self, others: list[Self]) -> None:
-        """Orders the files along the slices' normal."""
+        """Adds the other files of the series, and orders all along the slices' normal."""
         parts = sorted([self, *others], key=lambda part: part._order)  # noqa: SLF001
         self._is_rescaled = any(part._is_rescaled for part in parts)  # noqa: SLF001
         self.files = [part.path for part in parts]
@@ -137,7 +139,7 @@ def _is_scout(header: Any) -> bool:
 
 
 def _rescale(header: Any, frame: int) -> tuple[float, float]:
-    """The slope and the intercept."""
+    """Returns the slope and the intercept that turn a frame's stored values into real ones."""
     holder = holder_of(header, frame, "PixelValueTransformationSequence")
     slope = header.get("DoseGridScaling") or holder.get("RescaleSlope") or 1
     return float(slope), float(holder.get("RescaleIntercept") or 0)

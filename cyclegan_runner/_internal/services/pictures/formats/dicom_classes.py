@@ -45,7 +45,7 @@ _REQUIRED: dict[str, dict[str, Any]] = {
 
 
 def header_for(header: Any, modality: str, target: Intensity) -> Dataset:
-    """The elements of an input's header that hold for its result, with those that the result's class requires."""
+    """Returns the elements of an input's header that hold for the result, and those that its class needs."""
     if modality != header.get("Modality") or not _can_keep_class(header, target):
         return _as_other_class(header, modality, target)
     left_out = _PULSE_SEQUENCE if header.SOPClassUID == uid.EnhancedMRImageStorage else ()
@@ -66,7 +66,7 @@ def _can_keep_class(header: Any, target: Intensity) -> bool:
 
 
 def _as_other_class(header: Any, modality: str, target: Intensity) -> Dataset:
-    """CT or MR if the result is such and has a place in the patient, and otherwise a secondary capture."""
+    """Makes a new header: CT or MR if the result is one and has a place in the patient, or else secondary capture."""
     result = item(
         Modality=modality, Manufacturer=None, SeriesNumber=None, InstanceNumber=header.get("InstanceNumber") or 1
     )
@@ -148,6 +148,7 @@ def _describe_frames(result: Dataset, header: Any) -> None:
 
 
 def item(**values: Any) -> Dataset:
+    """Makes a pydicom data set from keywords and their values."""
     dataset = Dataset()
     for keyword, value in values.items():
         setattr(dataset, keyword, value)
@@ -155,5 +156,5 @@ def item(**values: Any) -> Dataset:
 
 
 def decimal(value: float) -> DSfloat:
-    """DICOM allows a number 16 characters."""
+    """Converts a number to a DICOM decimal string, which may have at most 16 characters."""
     return DSfloat(float(value), auto_format=True)

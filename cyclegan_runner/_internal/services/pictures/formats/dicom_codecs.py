@@ -12,12 +12,12 @@ _SYNTAXES = (*_JPEG, *_HTJ2K, *uid.JPEGLSTransferSyntaxes)
 
 
 def plugin_for(syntax: str) -> str:
-    """Empty if pydicom should choose."""
+    """Returns the name of the plugin that decodes this transfer syntax, or "" if pydicom should choose."""
     return _PLUGIN if syntax in _SYNTAXES else ""
 
 
 def is_available(syntax: str) -> bool:
-    """pydicom asks this of each plugin."""
+    """Whether this plugin decodes the transfer syntax. pydicom asks this of each plugin."""
     return syntax in _SYNTAXES
 
 

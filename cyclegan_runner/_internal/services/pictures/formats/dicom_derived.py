@@ -32,6 +32,7 @@ _STALE = re.compile(
 
 
 def write_series(headers: Iterable[Any], paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+    """Writes one result for each input header, all under one new series id."""
     if target.channels not in (1, 3):
         raise ImageError(f"DICOM holds 1 or 3 channels, and the model gives {target.channels}")
     series = uid.generate_uid()
@@ -109,7 +110,7 @@ def _set_grey(result: Dataset, values: np.ndarray, target: Intensity) -> None:
 
 
 def _stored(values: np.ndarray, low: float, high: float, kind: uid.UID) -> tuple[np.ndarray, float, float]:
-    """Whole numbers that this storage class can hold, and the slope and intercept that lead back from them."""
+    """Returns whole numbers that this storage class can hold, and the slope and intercept that lead back from them."""
     if values.dtype == np.uint8 and (kind in ULTRASOUND or "Secondary Capture" in kind.name):
         return values, 1, 0
     if values.dtype.itemsize <= 2 and values.dtype.kind != "f" and (low >= 0 or kind != WORD_CAPTURE):

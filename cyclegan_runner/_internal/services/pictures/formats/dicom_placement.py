@@ -11,6 +11,8 @@ from cyclegan_runner._internal.services.pictures.reader import SLICE
 
 @dataclass(frozen=True)
 class Placement:
+    """The orientation, positions and pixel size of the planes of a DICOM file or series."""
+
     directions: np.ndarray  # Two unit vectors: along a row, and down a column.
     positions: np.ndarray  # For each plane, the centre of its first pixel. NaN if the header does not say.
     spacing: np.ndarray  # A pixel's height and width in mm. NaN if the header does not say.
@@ -37,7 +39,10 @@ class Placement:
         return float(np.nan_to_num(self.positions[0] @ np.cross(*self.directions)))
 
     def stack_and_grid(self, plane: Shape) -> tuple[list[tuple[str, int]], Grid]:
-        """Planes at different positions are slices, and planes that share a position are frames."""
+        """Returns the reader's `stack` and `grid`.
+
+        Planes at different positions are slices, and planes that share a position are frames.
+        """
         count, is_placed = len(self.positions), not np.isnan(self.positions).any()
         places = np.unique(self.positions.round(2), axis=0) if is_placed else ()
         depth = 1 if self.is_cine else len(places) if is_placed and count % len(places) == 0 else count
@@ -57,14 +62,14 @@ class Placement:
 
 
 def holder_of(header: Any, frame: int, sequence: str) -> Any:
-    """What holds a frame's elements. In an enhanced file that is an item of `sequence`, and otherwise the header."""
+    """Returns what holds a frame's elements: an item of `sequence` in an enhanced file, and otherwise the header."""
     groups = [*header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]]
     groups += header.get("SharedFunctionalGroupsSequence", [])
     return next((item for group in groups for item in group.get(sequence, [])), header)
 
 
 def _numbers(holder: Any, keyword: str, count: int) -> np.ndarray:
-    """NaN if the element is missing or malformed: a picture can be used without its geometry."""
+    """Returns an element's numbers, or NaN if it is missing or malformed: a picture is usable without its geometry."""
     try:
         return np.array(holder.get(keyword), float).reshape(count)
     except (TypeError, ValueError):

@@ -17,7 +17,7 @@ _WRITE_CACHE_BYTES = 2**25  # GDAL's own choice is a twentieth of the machine's 
 
 @contextlib.contextmanager
 def described(path: Path, page: Any) -> Iterator[Any]:
-    """The file with what lies beside it, such as a world file. Do not ask it for masks or overviews."""
+    """Opens a file for its metadata, with sidecars such as a world file. Do not ask it for masks or overviews."""
     rasterio = need("rasterio", "geo", "Reading GeoTIFFs")
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     settings = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
@@ -33,7 +33,7 @@ def described(path: Path, page: Any) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def alone(path: Path, prefix: str = "", **options: Any) -> Iterator[Any]:
-    """The file by itself, for its pixels. GDAL would open a mask or overviews beside it with any driver.
+    """Opens a file for its pixels, without sidecars: GDAL would open a mask or overviews beside it with any driver.
 
     Opening is quick whatever the file's size, so each read has its own handle, and threads share nothing.
     """
@@ -47,7 +47,7 @@ def alone(path: Path, prefix: str = "", **options: Any) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def created(path: Path, **profile: Any) -> Iterator[Any]:
-    """A new GeoTIFF that keeps everything in the one file."""
+    """Creates a new GeoTIFF that keeps everything in the one file."""
     settings = {"GDAL_CACHEMAX": _WRITE_CACHE_BYTES, "GDAL_PAM_ENABLED": "NO", "GDAL_TIFF_INTERNAL_MASK": "YES"}
     path.touch()  # GDAL would look up a link that leads nowhere, and report the name that rasterio cannot take.
     with _opened(path, settings, mode="w", **profile) as file:
@@ -71,7 +71,10 @@ def _opened(path: Path, settings: dict[str, Any], prefix: str = "", **options: A
 
 @contextlib.contextmanager
 def _nameable(path: Path, with_sidecars: bool = False) -> Iterator[Path]:
-    """An absolute path, which cannot be taken for a URL. rasterio takes only UTF-8, so other names get a link."""
+    """Yields a path that is safe to give to rasterio.
+
+    It is absolute, so it cannot be taken for a URL. rasterio takes only UTF-8, so other names get a link.
+    """
     path = path.absolute()
     if _in_utf8(str(path)) == str(path):
         yield path
@@ -89,9 +92,9 @@ def _in_utf8(name: str) -> str:
 
 @contextlib.contextmanager
 def _with_ascii_titles(path: Path, tag: Any) -> Iterator[Path]:
-    """rasterio cannot open a file whose CRS has a title in a Windows code page, so it is shown one with "_" there.
+    """Yields a recipe for GDAL's /vsisparse/ that shows the file with "_" for non-ASCII bytes in its CRS's titles.
 
-    Yields the recipe from which GDAL's /vsisparse/ puts that file together, without a copy of the pixels.
+    rasterio cannot open a file whose CRS has a title in a Windows code page. The recipe needs no copy of the pixels.
     """
     start, stop, size = tag.valueoffset, tag.valueoffset + tag.count, path.stat().st_size
     with tempfile.TemporaryDirectory() as folder, path.open("rb") as file:

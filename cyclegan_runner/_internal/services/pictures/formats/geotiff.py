@@ -31,6 +31,8 @@ Marked = tuple[np.ndarray, np.ndarray]  # Stored (height, width, bands), and whe
 
 
 class GeoTiff(Canvas):
+    """Reads a georeferenced TIFF in windows, and writes a result with the same place and no-data pixels."""
+
     label, has_absolute_units = "GeoTIFF", True
     crs: str  # Equal for files in the same coordinate system. Empty if the file names none.
 
@@ -102,7 +104,7 @@ class GeoTiff(Canvas):
         return np.ascontiguousarray(np.concatenate(pages, axis=2)), hidden
 
     def _from_bands(self, level: int, rows: slice, columns: slice) -> Marked:
-        """A compressed strip is as wide as the file and slow to decode, so bands of strips are cached."""
+        """Reads a window from cached bands of rows, since a compressed strip is as wide as the file and slow."""
         (height, width), parts = self.levels[level], []
         for top in range(rows.start - rows.start % self._band_rows, rows.stop, self._band_rows):
             if (band := self.reading.cache.get((self, level, top))) is None:
@@ -137,7 +139,7 @@ class GeoTiff(Canvas):
             _refuse_if_incomplete(partial, 1 + needs_mask)
 
     def _marking(self, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], float | None, bool]:
-        """How a result marks no-data: its pixel type, its no-data value, and whether it needs a mask band."""
+        """Chooses how a result marks no-data: its pixel type, its no-data value, and whether it needs a mask band."""
         has_mask = self._has_mask or bool(self._mask_file)
         no_data = 0 if self._no_data is None and self._alpha_is_mask else self._no_data
         if no_data is None:  # Floats may hold NaN without saying so.
@@ -150,7 +152,7 @@ class GeoTiff(Canvas):
         return dtype, no_data, has_mask
 
     def _colours(self, target: Intensity) -> list[str]:
-        """What each band of a result shows. If the model does not say, a fourth band is what this file's is."""
+        """Returns what each band of a result shows. If the model does not say, a fourth band follows this file's."""
         if len(colours := target.meaning.get("colours", ())) == target.channels:
             return list(colours)
         own = self.meaning.get("colours", [])
@@ -164,7 +166,7 @@ def has_geo_tags(tiff: Any) -> bool:
 
 
 def is_placed_by_a_sidecar(path: Path) -> bool:
-    """Whether a file beside it says where it lies. Most `.aux.xml` files hold only statistics."""
+    """Whether a file beside the TIFF says where it lies. Most `.aux.xml` files hold only statistics."""
     endings = (case(ending) for ending in _PLACING_ENDINGS for case in (str.lower, str.upper))
     if any(os.path.isfile(path.with_name(path.stem + ending)) for ending in endings):
         return True
@@ -182,7 +184,7 @@ def _grid_of(file: Any) -> Grid:
 
 
 def _place_of(file: Any) -> dict[str, Any]:
-    """The arguments with which rasterio puts a new file at the same place."""
+    """Returns the arguments with which rasterio puts a new file at the same place."""
     points, their_crs = file.gcps
     place = {"crs": file.crs, "rpcs": file.tags(ns="RPC") or None}
     if not file.transform.is_identity:
@@ -198,13 +200,13 @@ def _crs(wkt: str = "") -> Any:
 
 @functools.lru_cache  # Searching the register for a system without a code is slow.
 def _name_of(wkt: str) -> str:
-    """Its code or else its parameters, since programs give one system different titles."""
+    """Names a coordinate system by its code or else its parameters, since programs give one system different titles."""
     crs = _crs(wkt)
     return ":".join(crs.to_authority() or ()) or crs.to_proj4() or wkt
 
 
 def _meaning_of(file: Any, count: int, calibrate: bool) -> dict[str, Any]:
-    """Of the first `count` bands."""
+    """Returns `Reader.meaning` for the first `count` bands: their colours, names, scales and offsets."""
     colours = [colour.name for colour in file.colorinterp[:count]]
     scales, offsets = list(file.scales[:count]), list(file.offsets[:count])
     if "palette" in colours:
@@ -219,7 +221,10 @@ def _meaning_of(file: Any, count: int, calibrate: bool) -> dict[str, Any]:
 
 
 def _shifts(meaning: Any) -> np.ndarray:
-    """Each band's offset, in stored numbers. Adding it makes files of one scale alike, and keeps the usual range."""
+    """Returns each band's offset, in stored numbers.
+
+    Adding it makes files of one scale alike, and keeps the usual range.
+    """
     return np.asarray(np.divide(meaning.get("offsets", 0), meaning["scales"]))
 
 
@@ -247,7 +252,10 @@ def _marked(pixels: np.ndarray, missing: np.ndarray, no_data: float | None) -> n
 
 
 def _refuse_if_incomplete(path: Path, pages: int) -> None:
-    """GDAL writes the last tiles as it closes a file, and rasterio does not report a failure then."""
+    """Raises an OSError if a written file lacks pages or tiles.
+
+    GDAL writes the last tiles as it closes a file, and rasterio does not report a failure then.
+    """
     with contextlib.suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
         ends = [np.add(page.dataoffsets, page.databytecounts) for page in tiff.pages]
         if len(ends) == pages and all(0 < end.min() <= end.max() <= tiff.filehandle.size for end in ends):

@@ -1,4 +1,4 @@
-"""A file that is being opened, as the formats' readers look at it."""
+"""The parsed header of a file that is being opened, shared by the readers that are tried on it."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +12,7 @@ from cyclegan_runner._internal.services.pictures.formats.pillow import open_any_
 
 
 class Header(ExitStack):
-    """Parses the header at most once, however many readers look at it. Leaving the `with` block closes the file."""
+    """Parses a file's header at most once, however many readers ask. Leaving the `with` block closes the file."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

@@ -39,13 +39,13 @@ def decode_avif(file: BinaryIO, image: Image.Image) -> Decoded:
 
 
 def _deep(levels: np.ndarray, bits: int, image: Image.Image) -> Decoded:
-    """The file's white becomes 65535."""
+    """Scales levels of over 8 bits to 16, so that the file's white becomes 65535."""
     table = cast(np.linspace(0, 65535, 2**bits), "uint16")
     return with_metadata(np.atleast_3d(table[levels]), image)
 
 
 def _properties(content: memoryview) -> list[tuple[bytes, memoryview]]:
-    """Those of the main picture. A thumbnail, an alpha plane or a gain map has its own."""
+    """Returns the property boxes of the main picture. A thumbnail, an alpha plane or a gain map has its own."""
     meta = dict(_boxes(dict(_boxes(content)).get(b"meta", content[:0])[4:]))
     if b"pitm" not in meta:  # A sequence need not have a main picture.
         return []
@@ -66,7 +66,7 @@ def _properties(content: memoryview) -> list[tuple[bytes, memoryview]]:
 
 
 def _boxes(content: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    """The kind and the body of each box in a row of them."""
+    """Yields the kind and the body of each box in a row of them."""
     while len(content) >= 8:
         length, start = int.from_bytes(content[:4]) or len(content), 8
         if length == 1:

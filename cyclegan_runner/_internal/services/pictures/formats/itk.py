@@ -21,6 +21,8 @@ from cyclegan_runner._internal.services.pictures.reader import Reading
 
 
 class _ItkVolume(Volume):
+    """The base of the volumes that SimpleITK reads and writes."""
+
     _io: str  # The name of ITK's reader and writer.
     _suffix: str  # The one with which ITK writes a single file.
 
@@ -66,7 +68,10 @@ class _ItkVolume(Volume):
 
     @functools.cached_property
     def _fault(self) -> str | None:
-        """What ITK would overlook. Finding it takes a pass over the file, so that waits until voxels are wanted."""
+        """The damage that ITK would overlook, or None.
+
+        Finding it takes a pass over the file, so that waits until voxels are wanted.
+        """
         if not self._is_compressed or self._header.field("HeaderSize|line ?skip"):
             return None
         stream, size = zlib.decompressobj(wbits=47), 0  # Takes both zlib and gzip.
@@ -112,21 +117,28 @@ class _ItkVolume(Volume):
 
 
 class MetaImage(_ItkVolume):
+    """Reads and writes `.mha` and `.mhd` volumes."""
+
     label, _io, _suffix = "MetaImage", "MetaImageIO", ".mha"
 
     @functools.cached_property
     def _fault(self) -> str | None:
-        """ITK's parser can skip a line of a malformed header, and would then obey a second, unchecked data file."""
+        """The damage that ITK would overlook, including a data file that is named twice.
+
+        ITK's parser can skip a line of a malformed header, and would then obey a second, unchecked data file.
+        """
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             is_repeated = content.find(META_DATA_FILE) != content.rfind(META_DATA_FILE)
         return "is damaged: it names its data file twice" if is_repeated else super()._fault
 
 
 class Nrrd(_ItkVolume):
+    """Reads and writes `.nrrd` and `.nhdr` volumes."""
+
     label, _io, _suffix = "NRRD", "NrrdImageIO", ".nrrd"
 
     def _save(self, path: Path, voxels: np.ndarray, target: Intensity, description: str) -> None:
-        """Puts back what ITK leaves out of the header."""
+        """Saves the voxels, and then puts back what ITK leaves out of the header."""
         super()._save(path, voxels, target, description)
         header, _, data = path.read_bytes().partition(b"\n\n")
         if self._is_list and (target.channels == 1 or self.reading.pages == "channels"):

@@ -14,7 +14,7 @@ _RGB = np.dtype([(name, "u1") for name in "RGB"])
 
 
 class Nifti(Volume):
-    """A NIfTI file has up to five axes: three of space, then time, then channels."""
+    """Reads and writes a NIfTI file, which has up to five axes: three of space, then time, then channels."""
 
     label = "NIfTI"
 

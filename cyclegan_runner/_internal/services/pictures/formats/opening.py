@@ -21,6 +21,7 @@ from cyclegan_runner.utils.errors import some_of
 
 
 def open_file(path: Path, reading: Reading) -> Reader:
+    """Returns the reader for one file, chosen by its content or else its extension. It decodes no pixels."""
     with decoding():
         reader = _reader_for(path, reading)
     if min(*reader.grid.shape, reader.plane_count, reader.channels) < 1:
@@ -32,7 +33,7 @@ def open_file(path: Path, reading: Reading) -> Reader:
 
 
 def open_all(paths: Iterable[Path], reading: Reading, keep_plain: bool = True) -> dict[Path, Reader | None]:
-    """A reader for each picture or volume, by its first file. A file that cannot be opened gets None.
+    """Returns a reader for each picture or volume, by its first file. A file that cannot be opened gets None.
 
     Unless `keep_plain`, single pictures get None too, which saves memory: opening one again is cheap.
     """
@@ -59,7 +60,10 @@ def open_all(paths: Iterable[Path], reading: Reading, keep_plain: bool = True) -
 
 
 def _without_doses_and_scouts(readers: dict[Path, Reader | None]) -> dict[Path, Reader | None]:
-    """Scanners and planning systems export them along with a scan. Where there is no scan, they are the data."""
+    """Leaves out RT doses and scout images, with a warning.
+
+    Scanners and planning systems export them along with a scan. Where there is no scan, they are the data.
+    """
     dicoms = {path: reader for path, reader in readers.items() if isinstance(reader, Dicom)}
     strays = {path: reader for path, reader in dicoms.items() if reader.is_dose_or_scout}
     if len(strays) in (0, len(dicoms)):

@@ -35,6 +35,8 @@ from cyclegan_runner._internal.services.pictures.view import cover_factor
 
 
 class Photo(Reader):
+    """Reads and writes a single picture in an everyday format, such as PNG or JPEG."""
+
     is_plain = True
     _has_alpha = False
 
@@ -54,7 +56,10 @@ class Photo(Reader):
 
     @functools.cached_property
     def meaning(self) -> Mapping[str, Any]:  # type: ignore[override]
-        """The header can only rule transparency out: screenshots, for one, have an alpha channel that is all opaque."""
+        """`{"transparent": True}` if any pixel is transparent, and otherwise empty.
+
+        The header can only rule transparency out: screenshots, for one, have an alpha channel that is all opaque.
+        """
         with decoding():
             is_transparent = self._has_alpha and transparency(next(self._decode([0]))) is not None
         return {"transparent": True} if is_transparent else {}
@@ -86,7 +91,10 @@ class Photo(Reader):
         yield decoded
 
     def result_suffix(self, target: Intensity) -> str:
-        """The file's own, as it is typed, if that names its format and can hold the result."""
+        """Returns the file's own extension, as typed, if that names its format and can hold the result.
+
+        Otherwise it is `.png` or, if PNG cannot hold the result either, `.tif`.
+        """
         own = suffix_of(self.path.name)
         if format_of(own) == self.codec.replace("MPO", "JPEG") and can_hold(own, target):
             return self.path.suffix
@@ -101,7 +109,7 @@ class Photo(Reader):
         write_image(paths[0], pixels, self._dpi, target.data_channels, alpha is not None, exif)
 
     def _alphas_for(self, target: Intensity) -> list[np.ndarray | None]:
-        """For each plane, the transparency that its result takes over, if any."""
+        """Returns, for each plane, the transparency that its result takes over, if any."""
         is_picture = target.channels in (1, 3) and not (target.data_channels or target.is_labels)
         # A model that sees alpha, or has learnt from cut-outs on white, may draw outside the input's shape.
         decides_shape = self.reading.channels == 4 or target.meaning.get("transparent")

@@ -50,7 +50,7 @@ def can_hold(suffix: str, target: Intensity) -> bool:
 
 
 def format_of(suffix: str) -> str | None:
-    """Pillow's name for a format other than PNG and TIFF."""
+    """Returns pillow's name for a format other than PNG and TIFF."""
     return _BY_PILLOW.get(suffix, {}).get("format")
 
 
@@ -62,7 +62,10 @@ def write_image(
     has_alpha: bool = False,
     exif: bytes = b"",
 ) -> None:
-    """`exif` is the input's. A TIFF or a BMP does not get it."""
+    """Writes (height, width, channels) pixels atomically, in the format that the path's extension names.
+
+    `exif` is the input's. A TIFF or a BMP does not get it.
+    """
     pixels, suffix = np.ascontiguousarray(pixels), suffix_of(path.name)
     dpi = (float(dpi[0]), float(dpi[1])) if dpi and all(0 < value < 1e7 for value in dpi) else None
     tags = _updated(exif, path, *pixels.shape[:2]) if exif else b""
@@ -76,7 +79,7 @@ def write_image(
 
 
 def _updated(stored: bytes, path: Path, height: int, width: int) -> bytes:
-    """For a result, which is upright and in sRGB. Pillow leaves out the thumbnail."""
+    """Returns the input's EXIF as it suits a result, which is upright and in sRGB. Pillow leaves out the thumbnail."""
     now = {_Tag.ImageWidth: width, _Tag.ImageLength: height, _Tag.ColorSpace: 1}
     now |= {_Tag.ExifImageWidth: width, _Tag.ExifImageHeight: height}
     try:
@@ -105,7 +108,7 @@ def _write_tiff(path: Path, pixels: np.ndarray, dpi: Dpi, is_data: bool, has_alp
 
 
 def _write_png(path: Path, pixels: np.ndarray, dpi: Dpi, exif: bytes) -> None:
-    """Pillow cannot encode 16-bit colour, so it only adds the metadata."""
+    """Writes a PNG with imagecodecs. Pillow cannot encode 16-bit colour, so it only adds the metadata."""
     png = imagecodecs.png_encode(pixels, level=3)
     with path.open("wb") as file:
         file.write(png[:_PNG_HEADER_BYTES])

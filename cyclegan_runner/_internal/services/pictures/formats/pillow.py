@@ -61,17 +61,18 @@ def decode_pillow(image: Image.Image) -> Decoded:
 
 
 def with_metadata(pixels: np.ndarray, image: Image.Image) -> Decoded:
-    """These pixels, with what the picture's header says of its orientation and colours."""
+    """Returns these pixels, with what the picture's header says of its orientation and colours."""
     orientation, profile = image.getexif().get(ORIENTATION_TAG, 1), image.info.get("icc_profile")
     decoded, tags = Decoded(pixels, usual_alpha(pixels), orientation, profile), image.info.get("nclx_profile")
     return tagged(decoded, tags["color_primaries"], tags["transfer_characteristics"]) if tags else decoded
 
 
 def usual_alpha(pixels: np.ndarray) -> Literal["straight"] | None:
+    """Returns "straight" for two or four channels, whose last is taken to be alpha, and otherwise None."""
     return "straight" if pixels.shape[2] in (2, 4) else None
 
 
 def usual_mode(image: Image.Image) -> str:
-    """Grey or RGB, with or without alpha: whichever keeps what the picture holds."""
+    """Returns the Pillow mode that keeps what the picture holds: grey or RGB, with or without alpha."""
     is_grey = image.mode.startswith(("1", "I", "F")) or image.mode in ("L", "LA")
     return ("L" if is_grey else "RGB") + ("A" if image.has_transparency_data else "")

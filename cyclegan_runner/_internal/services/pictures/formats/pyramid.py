@@ -27,8 +27,9 @@ def write_pyramid(
     is_rgb: bool,
     ome: dict[str, Any] | None = None,
 ) -> None:
-    """With `ome`, which is metadata for tifffile, it is an OME-TIFF: a page for each channel, with levels below it.
+    """Writes bands of rows, from the top, as a tiled TIFF with a pyramid of smaller levels.
 
+    With `ome`, which is metadata for tifffile, it is an OME-TIFF: a page for each channel, with levels below it.
     Otherwise levels follow as further pages, where OpenSlide and QuPath look for them.
     """
     sizes = [grid.shape]
@@ -67,7 +68,7 @@ def write_pyramid(
 
 
 def _by_channel(bands: Iterable[np.ndarray], files: list[IO[bytes]]) -> list[IO[bytes]]:
-    """Channels arrive together, but are written one after the other, so each waits in a file."""
+    """Writes each channel to a temporary file: channels arrive together, but are stored one after the other."""
     for band in bands:
         for channel, file in enumerate(files):
             file.write(band[..., channel].tobytes())

@@ -21,6 +21,8 @@ _SLIDE_MEGAPIXELS = 50  # A tiled TIFF over this is a slide, even without a pyra
 
 
 class Scene(Canvas):
+    """Reads a pyramidal or very large tiled TIFF in windows, and writes its result as a pyramid."""
+
     is_slide = True
 
     def __init__(self, path: Path, reading: Reading, tiff: Any) -> None:
@@ -41,7 +43,7 @@ class Scene(Canvas):
         tiff = header.tiff
         if is_stack(tiff, reading):
             return None
-        # Runs from before `calibrate` took a TIFF with a world file for an ordinary picture, and fitted it to the crop.
+        # Without `calibrate`, a TIFF with a world file is an ordinary picture, as some stored runs expect.
         if has_geo_tags(tiff) or (reading.calibrate and is_placed_by_a_sidecar(header.path)):
             return GeoTiff(header.path, reading, tiff)
         is_large = _is_tiled_and_large(tiff, min(_SLIDE_MEGAPIXELS, reading.max_megapixels))
@@ -58,10 +60,11 @@ class Scene(Canvas):
 
 
 def is_slide(tiff: Any) -> bool:
+    """Whether a TIFF is a whole slide: from a scanner, or tiled and large with no place on a map."""
     return is_from_a_scanner(tiff) or (_is_tiled_and_large(tiff, _SLIDE_MEGAPIXELS) and not has_geo_tags(tiff))
 
 
 def _is_tiled_and_large(tiff: Any, megapixels: float) -> bool:
-    """A pyramid always counts as large."""
+    """Whether a TIFF is tiled, and either has a pyramid or is over `megapixels`."""
     page = tiff.pages.first
     return page.is_tiled and (page.imagelength * page.imagewidth > 1e6 * megapixels or len(tiff.series[0].levels) > 1)

@@ -23,6 +23,8 @@ from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, 
 
 
 class Slide(Canvas):
+    """Reads a scanner's whole slide in windows, and writes its result as a pyramidal TIFF."""
+
     label, channels, is_slide = "slide", 3, True
 
     def __init__(self, path: Path, reading: Reading) -> None:

@@ -16,9 +16,9 @@ class Format(NamedTuple):
     """What holds for every file of one format. What differs from file to file is in its `Reader`."""
 
     reader: str
-    """`module:Class`, in this package."""
+    """Its reader, as `module:Class` in this package."""
     label: str
-    """For the message that lists the formats. Empty if another row's label covers this one."""
+    """Its name in the message that lists the formats. Empty if another row's label covers this one."""
     suffixes: str
     signature: bytes | None = None
     """A regular expression for the file's first bytes. If there is none, the extension decides."""
@@ -94,7 +94,7 @@ RAW_SUFFIXES = (".cr2", ".nef", ".arw", ".dng")  # Camera raw. It looks like TIF
 
 
 def formats_of(start: bytes, suffix: str = "") -> list[str]:
-    """The names of the formats that a file may have, given its first bytes and its extension in lower case."""
+    """Returns the names of the formats that a file may have, given its first bytes and its extension in lower case."""
     by_content = [name for name, signature in _SIGNATURES.items() if signature.match(start)]
     return by_content or [name for name, row in FORMATS.items() if not row.signature and has_suffix(name, suffix)]
 
@@ -104,7 +104,7 @@ def has_suffix(format_name: str, suffix: str) -> bool:
 
 
 def split_suffix(name: str) -> tuple[str, str]:
-    """As `os.path.splitext`, but `.nii.gz` is one suffix."""
+    """Splits a name as `os.path.splitext` does, but takes `.nii.gz` for one suffix."""
     stem, suffix = os.path.splitext(name)
     if not name.lower().endswith(_DOUBLE_SUFFIXES):
         return stem, suffix

@@ -18,6 +18,8 @@ def has_text_header(name: str) -> bool:
 
 
 class TextHeader:
+    """The fields of a MetaImage or NRRD header, and its length in bytes."""
+
     def __init__(self, path: Path) -> None:
         is_nrrd = has_suffix("nrrd", suffix_of(path.name))
         with path.open("rb") as file:
@@ -34,6 +36,6 @@ class TextHeader:
         """What the header says of where its voxels are, unchecked. None if they follow it in the same file."""
 
     def field(self, pattern: str) -> str | None:
-        """The value of the last field whose name matches."""
+        """Returns the value of the last field whose name matches."""
         values = re.findall(rf"(?i)(?:^|[\r\n])[ \t]*(?:{pattern}){self._separator}([^\r\n]*)", self._text)
         return values[-1].strip(" \t") if values else None

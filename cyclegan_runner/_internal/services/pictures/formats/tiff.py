@@ -29,6 +29,8 @@ _ASIDE = re.compile(r"(label|macro|overview|thumbnail)( image)?", re.IGNORECASE)
 
 
 class Tiff(Reader):
+    """Reads and writes a TIFF picture or stack, one plane at a time."""
+
     def __init__(self, path: Path, reading: Reading, tiff: Any) -> None:
         super().__init__(path, reading)
         series, page = tiff.series[0], tiff.series[0].keyframe
@@ -67,7 +69,10 @@ class Tiff(Reader):
         return cls(header.path, reading, header.tiff)
 
     def _set_stack_and_grid(self, is_turned: bool) -> None:
-        """The file is a volume if it has a z axis, or unnamed pages that `Reading.pages` makes slices."""
+        """Sets `stack` and `grid`.
+
+        The file is a volume if it has a z axis, or unnamed pages that `Reading.pages` makes slices.
+        """
         z = next((self._sliced_axes.rindex(axis) for axis in "ZQ" if axis in self._sliced_axes), None)
         self.stack = [
             (SLICE if number == z else _AXIS_NAMES.get(axis, f"page ({axis})"), self._shape[position])
@@ -173,11 +178,15 @@ class Tiff(Reader):
 
 
 def is_stack(tiff: Any, reading: Reading) -> bool:
+    """Whether a TIFF holds several planes or images, and not one picture."""
     return _has_several_ome_images(tiff) or bool(_stack_axes(tiff.series[0].axes, tiff.series[0].shape, reading))
 
 
 def _twins(tiff: Any, reading: Reading) -> list[int]:
-    """tifffile sees pages that were written one by one as separate series. Those of equal shape belong together."""
+    """Returns the numbers of the series that are read together.
+
+    tifffile sees pages that were written one by one as separate series. Those of equal shape belong together.
+    """
     twins = [number for number, other in enumerate(tiff.series) if other.shape == tiff.series[0].shape]
     if tiff.series[0].ndim == 2 or reading.pages == "slices":
         return twins
@@ -191,7 +200,7 @@ def _has_several_ome_images(tiff: Any) -> bool:
 
 
 def _ome_images(tiff: Any, reading: Reading) -> list[int]:
-    """The numbers of its images, such as the wells of a plate. They are used together, or not at all."""
+    """Returns the numbers of an OME-TIFF's images, such as a plate's wells. They are used together, or not at all."""
     numbers = [number for number, series in enumerate(tiff.series) if not (number and _ASIDE.fullmatch(series.name))]
     sizes = dict(enumerate(ome_sizes(tiff)))
     forms = [(tiff.series[n].shape, tiff.series[n].axes, tiff.series[n].dtype, sizes.get(n)) for n in numbers]
@@ -210,7 +219,7 @@ def _several(count: int) -> ImageError:
 
 
 def _stack_axes(axes: str, shape: Sequence[int], reading: Reading) -> list[int]:
-    """The positions of the axes that number planes. The others are Y, X and channels."""
+    """Returns the positions of the axes that number planes. The others are Y, X and channels."""
     if reading.pages == "channels" or not {"Y", "X"} <= set(axes):
         return []
     kept = "YXSC" + ("" if reading.pages == "slices" else _UNNAMED)

@@ -46,7 +46,7 @@ def _opened(reader: Reader, level: int, image: int) -> tuple[Any, Any]:
 
 
 def check_chunk_size(page: Any, reading: Reading) -> None:
-    """A tile or strip is decoded whole, however little of it is wanted."""
+    """Refuses tiles or strips that are over the size limit. Each is decoded whole, however little of it is wanted."""
     reading.check_size(page.tilelength or page.rowsperstrip, page.tilewidth or page.imagewidth, page.shaped[-1])
 
 

@@ -46,7 +46,7 @@ class Calibration:
 
 
 def meaning_of(tiff: Any, channels: int) -> dict[str, Any]:
-    """For `Reader.meaning`."""
+    """Returns a TIFF's `Reader.meaning`: its channels' names, if OME or ImageJ gives them."""
     names = []
     if tiff.is_ome:
         pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
@@ -59,12 +59,13 @@ def meaning_of(tiff: Any, channels: int) -> dict[str, Any]:
 
 
 def names_of(target: Intensity) -> list[str]:
+    """Returns the names of a result's channels, or none unless each has one."""
     names = list(target.meaning.get("channel_names", ()))
     return names if len(names) == target.channels else []
 
 
 def names_for_ome(target: Intensity) -> dict[str, Any]:
-    """For tifffile's `metadata`."""
+    """Returns a result's channel names, in the form of tifffile's `metadata` argument."""
     return {"Channel": {"Name": names}} if (names := names_of(target)) else {}
 
 
@@ -78,7 +79,10 @@ class Scales:
 
     @classmethod
     def of(cls, tiff: Any, is_slide: bool = False) -> "Scales":
-        """Resolution tags usually give a size in print. They count as a real size only if the file `is_slide`."""
+        """Reads a TIFF's pixel size.
+
+        Resolution tags usually give a size in print. They count as a real size only if the file `is_slide`.
+        """
         page, metadata = tiff.series[0].keyframe, {}
         x, y = (page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution"))
         tags = {"resolution": (x, y), "resolutionunit": page.resolutionunit} if all((*x, *y)) else {}
@@ -106,7 +110,7 @@ class Scales:
 
 
 def ome_sizes(tiff: Any) -> list[dict[str, Any]]:
-    """What each image of an OME-TIFF states of its pixels' size and its frames' interval."""
+    """Returns what each image of an OME-TIFF states of its pixels' size and its frames' interval."""
     return [
         {key: value for key, value in pixels.items() if key.startswith(("PhysicalSize", "TimeIncrement"))}
         for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels")
@@ -114,12 +118,15 @@ def ome_sizes(tiff: Any) -> list[dict[str, Any]]:
 
 
 def if_microscopic(microns: float) -> float:
-    """A slide's pixel size, or 0 if it cannot be meant as one."""
+    """Returns a slide's pixel size, or 0 if it is too coarse to be meant as one."""
     return microns if microns < _COARSEST_SCAN else 0
 
 
 def grid_in_microns(shape: Shape, microns: list[float]) -> Grid:
-    """A side that is not stated is taken to equal the pixel's width. Without a width, the grid has no unit."""
+    """Makes a grid with this pixel size.
+
+    A side that is not stated is taken to equal the pixel's width. Without a width, the grid has no unit.
+    """
     if not 0 < microns[-1] < math.inf:
         return Grid.plain(shape)
     return Grid.plain(shape, [side if 0 < side < math.inf else microns[-1] for side in microns], "µm")

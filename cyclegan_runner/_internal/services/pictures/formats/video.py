@@ -1,4 +1,4 @@
-"""Video, through PyAV."""
+"""Video, through PyAV: detects truncated files, decodes frames, and writes results as MP4 with their sound."""
 
 import bisect
 import contextlib
@@ -47,7 +47,7 @@ _AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000, 6400
 
 
 def is_cut_short(path: Path) -> bool:
-    """Tells whether a video file has been cut short. FFmpeg reads such a file as far as it goes, and reports no error.
+    """Whether a video file has been cut short. FFmpeg reads such a file as far as it goes, and reports no error.
 
     AVI, MP4 and Matroska are all a row of parts, each of which begins with its own length.
     """
@@ -61,7 +61,7 @@ def is_cut_short(path: Path) -> bool:
 
 
 def _length_of(start: bytes) -> int | None:
-    """The length of the part that begins with these bytes. None for an unknown part, or a live recording's."""
+    """Returns the length of the part that begins with these bytes. None for an unknown part, or a live recording's."""
     if start.startswith(b"RIFF"):
         length = struct.unpack_from("<I", start, 4)[0]
         return 8 + length if 0 < length < 2**32 - 1 else None
@@ -76,9 +76,11 @@ def _length_of(start: bytes) -> int | None:
     return None
 
 
-# Carries a video's sound over to its result, which is an MP4.
 def add_sound(container: Any, result: Any) -> Iterator[Any]:
-    """Adds the sound tracks to `result`, and returns their packets. Sound that MP4 cannot hold becomes AAC."""
+    """Adds a video's sound tracks to `result`, an MP4, and returns their packets.
+
+    Sound that MP4 cannot hold becomes AAC.
+    """
     tracks = [track for track in container.streams.audio if track.codec_context]
     copied = {track.index: result.add_stream_from_template(track) for track in tracks if _fits_mp4(track)}
     encoded = {
@@ -88,7 +90,9 @@ def add_sound(container: Any, result: Any) -> Iterator[Any]:
     }
 
     def packets() -> Iterator[Any]:
-        for packet in container.demux(tracks) if tracks else ():
+        if not tracks:
+            return
+        for packet in container.demux(tracks):
             if encoder := encoded.get(packet.stream.index):
                 yield from (new for frame in packet.decode() for new in encoder.encode(frame))
             elif packet.dts is not None:
@@ -100,7 +104,7 @@ def add_sound(container: Any, result: Any) -> Iterator[Any]:
 
 
 def part_of_sound(packets: Iterator[Any], start: Fraction, stop: Fraction) -> Iterator[Any]:
-    """The packets between these seconds, with times that count from `start`."""
+    """Yields the packets between these seconds, with times that count from `start`."""
     for packet in packets:
         if start <= packet.pts * packet.time_base < stop:
             shift = int(start / packet.time_base)
@@ -109,12 +113,17 @@ def part_of_sound(packets: Iterator[Any], start: Fraction, stop: Fraction) -> It
 
 
 def _fits_mp4(track: Any) -> bool:
-    """MP3's lowest rates are no part of the standard, so FFmpeg refuses them."""
+    """Whether a sound track can be copied into an MP4.
+
+    MP3's lowest rates are no part of the standard, so FFmpeg refuses them.
+    """
     codec = track.codec.canonical_name
     return codec in _MP4_SOUND and (codec != "mp3" or track.rate >= 16000)
 
 
 class Video(Reader):
+    """Reads a video's frames, and writes its result as an H.264 MP4 with the same timing and sound."""
+
     label, axes, channels, run_length = "video", "TYX", 3, 256
 
     def __init__(self, path: Path, reading: Reading) -> None:
@@ -247,7 +256,10 @@ class Video(Reader):
 
 
 def _decoded(frame: Any, stream: Any) -> Decoded:
-    """In 8-bit RGB. Like mpv, it takes HD without a tag for BT.709, and leaves smaller frames to FFmpeg's BT.601."""
+    """Converts a frame to 8-bit RGB.
+
+    Like mpv, it takes HD without a tag for BT.709, and leaves smaller frames to FFmpeg's BT.601.
+    """
     is_hd = stream.width >= 1280 or stream.height > 576
     pixels = frame.to_ndarray(
         width=stream.width,
@@ -259,14 +271,14 @@ def _decoded(frame: Any, stream: Any) -> Decoded:
 
 
 def _display_matrix(frame: Any) -> tuple[int, ...]:
-    """The one in `_ORIENTATIONS` that is nearest to the frame's."""
+    """Returns the display matrix in `_ORIENTATIONS` that is nearest to the frame's."""
     stated = frame.side_data.get("DISPLAYMATRIX")
     corner = np.frombuffer(stated, np.int32)[[0, 1, 3, 4]] if stated else np.zeros(4)
     return max(_ORIENTATIONS, key=lambda matrix: np.dot(matrix, corner))
 
 
 def _stated_length(stream: Any) -> float:
-    """The duration in the header, in the stream's units of time, or 0. Matroska's is a tag, such as 00:01:02.5."""
+    """Returns the header's duration in the stream's units of time, or 0. Matroska's is a tag, such as 00:01:02.5."""
     parts = stream.metadata.get("DURATION", "0").split(":")
     seconds = sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
     return float(stream.duration or seconds / stream.time_base - (stream.start_time or 0))

@@ -25,7 +25,7 @@ Box = tuple[slice, ...]  # A part of the stored x, y, z and time. Empty for the 
 
 
 class Volume(Reader):
-    """A subclass loads and saves voxels as (x, y, z, time, channels), in the file's own order.
+    """The base of volume readers. A subclass loads and saves (x, y, z, time, channels), in the file's own order.
 
     A voxel that is not finite is no-data. It is read as the volume's lowest value, and is NaN in a result.
     """
@@ -43,7 +43,10 @@ class Volume(Reader):
     def _save(self, path: Path, voxels: np.ndarray, target: Intensity, description: str) -> None: ...
 
     def _lay_out(self, shape: Shape, affine: np.ndarray, unit: str, colours: int) -> None:
-        """Chooses the cut. `affine` leads from x, y and z to a `Grid`'s world. RGB has 3 `colours`, beside `shape`."""
+        """Chooses the axis to slice along, and sets the grid, the stack and the channels.
+
+        `affine` leads from x, y and z to a `Grid`'s world. `colours` is 3 for RGB voxels, and is not part of `shape`.
+        """
         if len(shape) > 5:
             raise ImageError(f"has {len(shape)} axes, and at most 5 are read")
         if min(shape, default=0) < 1:
@@ -84,7 +87,7 @@ class Volume(Reader):
         return *space, slice(time, time + 1) if self._times > 1 else slice(None)
 
     def _turned(self, box: Box = ()) -> Any:
-        """(slices, rows, columns, times, channels), in this machine's byte order."""
+        """Loads voxels as (slices, rows, columns, times, channels), in this machine's byte order."""
         voxels = self._load(box)
         if self.reading.pages == "channels":
             voxels = voxels.reshape(*voxels.shape[:3], 1, -1, order="F")
