@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Activity(NamedTuple):
+    """One thing that a rank does, in the words that messages use."""
+
     doing: str
     slow: bool = False  # It is allowed to take longer than `trainer.stall_minutes`.
 

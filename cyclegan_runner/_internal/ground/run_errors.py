@@ -10,7 +10,7 @@ class UnreadableError(UsageError):
 
 
 class FinalError(RunError):
-    """A restart would only fail in the same way, as after a NaN."""
+    """A failure that a restart would only repeat, such as a NaN."""
 
 
 class OtherRankError(RunError):
@@ -28,5 +28,5 @@ def is_outage(error: BaseException) -> bool:
 
 
 def outage_patience(stall_minutes: float) -> float:
-    """For how many seconds data may be out of reach. A longer wait would be taken for a hang."""
+    """Returns for how many seconds data may be out of reach. A longer wait would be taken for a hang."""
     return min(300, 30 * stall_minutes)

@@ -18,22 +18,22 @@ TARGET_UNITS = "the target's units"
 
 @dataclass(frozen=True)
 class Score:
-    """One row of the table."""
+    """Describes one score: how it is computed, what it needs and how it is shown."""
 
     name: str
     compute: str | Callable[..., float] = ""
-    """Empty for a score that is computed elsewhere."""
+    """Its function, or the `module:name` of that. Empty for a score that is computed elsewhere."""
     of: Literal["pair", "image", "set"] = "image"
     """What its function takes: a `Compared` result and truth, one `Translated` crop, or two sets' feature vectors."""
     needs: tuple[Need, ...] = ()
     higher_is_better: bool = False
     unit: str = ""
     has_interval: bool = False
-    """Its function also returns half the width of the 95 % confidence interval."""
+    """Whether its function also returns half the width of the 95 % confidence interval."""
     fewest_images: int = 1
-    """With fewer, it mostly reflects how many images there are. It is then left out, unless the config asks for it."""
+    """How many images it needs. With fewer it mostly reflects their count, and is left out unless the config asks."""
     digits: int | None = 3
-    """In the table of cases. None leaves it out of that."""
+    """Its decimals in the table of cases. None leaves it out of that table."""
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -48,7 +48,10 @@ class Score:
 
     @property
     def baseline(self) -> str:
-        """What to call the figure that it has to beat. Against a truth that may be a constant, and not the input."""
+        """The label of the value that this score has to beat.
+
+        Against a truth, that value may come from a constant, and not from the untranslated input.
+        """
         return "baseline" if self.of == "pair" else "untranslated"
 
 
@@ -90,7 +93,7 @@ def score_sign(settings: "EvaluationConfig") -> int:
 
 
 def baseline_key(key: str) -> str:
-    """Turns `a2b/mae` into `a2b/baseline_mae`. Like the other keys here, it may have any folders before its name."""
+    """Turns `a2b/mae` into `a2b/baseline_mae`. Like the other keys here, it may have any prefix that ends in `/`."""
     start, slash, name = key.rpartition("/")
     return f"{start}{slash}baseline_{name}"
 
@@ -107,7 +110,7 @@ class ScoreKey(NamedTuple):
     """What a key in a run's metrics or in the result of `evaluate` stands for."""
 
     key: str
-    """That of the score itself: `a2b/mae` for `a2b/baseline_mae`."""
+    """The key of the score itself: `a2b/mae` for `a2b/baseline_mae`."""
     score: Score
     part: str
     """One of `value`, `baseline`, `interval` and `spread`."""

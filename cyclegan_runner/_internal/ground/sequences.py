@@ -1,4 +1,4 @@
-"""Picks from sequences and walks through them."""
+"""Helpers for sequences: picking evenly, reading ahead and grouping."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +8,13 @@ T = TypeVar("T")
 
 
 def spread_over(items: Sequence[T], limit: int) -> list[T]:
-    """At most `limit` of the items, evenly spread."""
+    """Returns at most `limit` of the items, evenly spread."""
     count = min(len(items), limit)
     return [items[index * len(items) // count] for index in range(count)]
 
 
-# Lets the making of items overlap with their use.
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """A thread makes the next item while the caller works on this one. No item may be None."""
+    """Yields the items, while a thread makes the next one during the caller's work. No item may be None."""
     with ThreadPoolExecutor(1) as thread:
         upcoming = thread.submit(next, items, None)
         while (item := upcoming.result()) is not None:

@@ -18,7 +18,7 @@ _TOP_LEVEL = ("base", "data_loader", "model_trainer_builder", "models", "trainer
 
 
 def full_name(short: str) -> str | None:
-    """`base.rng` → `cyclegan_runner.base.rng`. None if this project has no such module."""
+    """Turns `base.rng` into `cyclegan_runner.base.rng`. Returns None if this project has no such module."""
     if short.partition(".")[0] not in _TOP_LEVEL:
         return None
     path = PACKAGE.joinpath(*short.split("."))
@@ -37,12 +37,14 @@ def enable_short_names() -> None:
 
 
 def share_with_full_name(name: str) -> None:
-    """Called by a module with its `__name__`. If that is a short name, the import gives the package's module."""
+    """Makes the import of a short name give the package's module. A module calls it with its `__name__`."""
     if full := full_name(name):
         sys.modules[name] = importlib.import_module(full)
 
 
 class _ShortNames(MetaPathFinder, Loader):
+    """The import hook that maps short names to the package's modules."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not full_name(name):
             return None

@@ -71,7 +71,7 @@ def keys_without_effect(config: Config, method: Method) -> dict[str, str]:
 
 
 def _changed_keys(config: Config, method: Method) -> Iterator[str]:
-    """The keys whose values are not the defaults for this config."""
+    """Yields the keys whose values are not the defaults for this config."""
     defaults = defaults_for(config, method)
     for key, field in all_keys():
         if not key.startswith("tracking.") and operator.attrgetter(key)(config) != tree.get(
@@ -81,7 +81,7 @@ def _changed_keys(config: Config, method: Method) -> Iterator[str]:
 
 
 def warn_of_flattering_scores(config: Config, method: Method) -> None:
-    """Scores mean little if they come from the network that a model was trained to fool."""
+    """Warns if scores come from the network that the model was trained to fool, or a similar one. They mean little."""
     if not uses_frozen_features(config, method) or not config.evaluation.features:
         return
     if Path(config.model.features).resolve() == Path(config.evaluation.features).resolve():

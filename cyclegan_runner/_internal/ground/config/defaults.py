@@ -35,7 +35,7 @@ def resolve(settings: Tree, source: str, overrides: Tree | None = None, method: 
 
 
 def defaults_for(config: Config, method: Method) -> Tree:
-    """The defaults that replace the schema's, given this config's method, generator, length, data and scoring."""
+    """Returns the defaults that replace the schema's, for this config's method, generator, length, data and scoring."""
     generator, crop = config.model.generator, config.dataset.crop
     derived: Tree = {
         "dataset": {"val_fraction": "auto" if config.evaluation.freq else 0},
@@ -65,7 +65,10 @@ def _for_3d(config: Config) -> Tree:
 
 
 def _depth_strides(dataset: DatasetConfig, levels: int) -> tuple[int, ...]:
-    """The depth is halved where slices are under twice as thick as pixels are wide, and at least two remain."""
+    """Returns each level's stride along the depth, 1 or 2.
+
+    The depth is halved where slices are under twice as thick as pixels are wide, and at least two remain.
+    """
     thickness = dataset.slice_spacing / dataset.spacing if dataset.slice_spacing and dataset.spacing else 1
     depth, strides = dataset.depth, []
     for _ in range(levels):
@@ -75,7 +78,11 @@ def _depth_strides(dataset: DatasetConfig, levels: int) -> tuple[int, ...]:
 
 
 def _for_paired_scores(config: Config, method: Method) -> Tree:
-    """Measurements should be right rather than look real. Without units, a file's gain would swamp the error."""
+    """Returns the defaults that score paired measurements against their truth.
+
+    Measurements should be right rather than look real. Without units, a file's gain would swamp the error, so the main
+    score is then `correlation`, and not `mae`.
+    """
     dataset = config.dataset
     if dataset.data_loader.type != "paired" or not (dataset.range_choice("b") or method.predicts_values):
         return {}
@@ -85,7 +92,7 @@ def _for_paired_scores(config: Config, method: Method) -> Tree:
 
 
 def _named_after_data(settings: Tree) -> Tree:
-    """With `extends: auto`, a run without a name gets that of its data's folder."""
+    """Names a run after its data's folder, if it has `extends: auto` and no name."""
     folder = tree.get(settings, "dataset.path") or tree.get(settings, "dataset.name")
     if tree.get(settings, "exp.auto") is not True or not isinstance(folder, str):
         return settings

@@ -23,19 +23,22 @@ LAUNCH = "_launch"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Origin:
-    """The request whose values the DotMap shows. Once the builders have seen the DotMap: that and its `Launch`."""
+    """The request whose values a DotMap shows.
+
+    Once the builders have seen the DotMap, this also holds that DotMap and its `Launch`.
+    """
 
     request: Request
     config: DotMap | None = None
     launch: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled or deep-copied config leaves the launch behind, with its sockets and locks."""
+        """Leaves the launch, with its sockets and locks, out of a pickled or deep-copied config."""
         return Origin, (self.request,)
 
 
 class EditableConfig(DotMap):
-    """Remembers which keys a program has assigned, since an assigned value may equal the default."""
+    """A DotMap that remembers which keys a program has assigned, since an assigned value may equal the default."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -48,6 +51,7 @@ class EditableConfig(DotMap):
 
 
 def editable(request: Request) -> DotMap:
+    """Returns the request's config as a DotMap that a program may edit."""
     config = EditableConfig(_dynamic=False)
     write_back(config, request)
     config[LAUNCH] = Origin(request)
@@ -61,11 +65,12 @@ def write_back(config: DotMap, request: Request) -> None:
 
 
 def values_of(config: DotMap) -> Tree:
+    """Returns the DotMap's settings as nested dicts, without its private entries. Refuses unknown keys."""
     return check_keys({name: value for name, value in config.toDict().items() if not name.startswith("_")}, "config")
 
 
 def request_of(config: DotMap) -> Request:
-    """The DotMap's request, with what a program has changed since as overrides. The same object if nothing has."""
+    """Returns the DotMap's request, with a program's edits as overrides. Without edits, it is the same object."""
     if LAUNCH not in config:
         raise UsageError("the config must come from process_config().")
     request: Request = config[LAUNCH].request

@@ -25,7 +25,7 @@ def shipped_configs() -> list[Path]:
 
 
 def find_config(name: str | os.PathLike[str], beside: Path = Path(), asking: Path | None = None) -> Path:
-    """The file at that path, else the one of that bare name in `configs/`.
+    """Finds the config file at that path, or else the one of that bare name in `configs/`.
 
     A bare name never means the file that is `asking`, so a user's mri.yml can extend `mri`.
     """
@@ -47,7 +47,7 @@ def find_config(name: str | os.PathLike[str], beside: Path = Path(), asking: Pat
 
 
 def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> tuple[Tree, list[Path]]:
-    """A file's settings on top of those that it extends, and all the files that were read."""
+    """Returns a file's settings on top of those that it extends, and all the files that were read."""
     if path.resolve() in (file.resolve() for file in extended_by):
         raise UsageError(f"`extends` goes in a circle: {' → '.join(map(str, (*extended_by, path)))}.")
     settings, files = _with_parents(_read_one(path), str(path), path.parent, (*extended_by, path))
@@ -55,7 +55,7 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> tuple[Tree, l
 
 
 def read_dict(config: Mapping[str, Any], source: str) -> tuple[Tree, list[Path]]:
-    """Like `read_config`, for a dict from Python. Its keys may be nested or dotted."""
+    """Reads a dict from Python as `read_config` reads a file. Its keys may be nested or dotted."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
@@ -69,7 +69,7 @@ def read_dict(config: Mapping[str, Any], source: str) -> tuple[Tree, list[Path]]
 
 
 def read_override_dict(overrides: Mapping[str, Any] | None) -> Tree:
-    """The settings that overrides from Python make."""
+    """Turns overrides from Python, which are values by dotted key, into settings."""
     if not isinstance(overrides, Mapping | None) or "extends" in (overrides or {}):
         raise UsageError(f"overrides is {overrides!r}, but should map keys to values: {{'trainer.batch_size': 4}}.")
     return read_dict(overrides or {}, "overrides")[0]
@@ -88,7 +88,7 @@ def _with_parents(settings: Tree, source: str, folder: Path, chain: tuple[Path, 
 
 
 def read_overrides(overrides: Iterable[str]) -> Tree:
-    """The settings that `key=value` words make."""
+    """Turns the command line's `key=value` words into settings."""
     settings: Tree = {}
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -103,13 +103,16 @@ def read_overrides(overrides: Iterable[str]) -> Tree:
 
 
 def override(key: str, text: str) -> str:
-    """The override `key=text`, quoted if it would otherwise be read as something other than this text."""
+    """Returns the override `key=text`, quoted if it would otherwise be read as something other than this text."""
     is_plain = re.fullmatch(r"[\w/][\w./-]*", text) and parse_yaml(text, key, tuple(key.split("."))) == text
     return f"{key}={text if is_plain or text.startswith('{case}') else yaml_string(text)}"
 
 
 def layer(lower: Tree, upper: Tree) -> Tree:
-    """`upper` on top of `lower`. If `upper` names another data set, the folders that `lower` gives are dropped."""
+    """Merges `upper` on top of `lower`.
+
+    If `upper` names another data set, the folders that `lower` gives are dropped.
+    """
     for key in ("dataset.name", "dataset.path"):
         if tree.get(upper, key) not in (None, tree.get(lower, key)):
             lower = tree.without(lower, "dataset.name", "dataset.path", *_FOLDER_KEYS)

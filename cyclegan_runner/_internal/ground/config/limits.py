@@ -29,7 +29,10 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def refuse_absurd_counts(config: Config, changed: Container[str] | None = None) -> None:
-    """A resume passes the keys that have `changed`, so that values which the run has trained with are not refused."""
+    """Raises a UsageError if a count, such as of filters or devices, is far beyond any real use.
+
+    A resume passes the keys that have `changed`, so that values which the run has trained with are not refused.
+    """
     for key, most in _MOST.items():
         value = operator.attrgetter(key)(config)
         if value != "auto" and value > most and (changed is None or key in changed):
@@ -39,7 +42,10 @@ def refuse_absurd_counts(config: Config, changed: Container[str] | None = None) 
 
 
 def refuse_if_images_are_too_large(config: Config, method: Method) -> None:
-    """Checks what can be known before TensorFlow loads: the batches that are read ahead, and the image pool."""
+    """Raises a UsageError if the batches that are read ahead, or the image pool, would not fit in memory.
+
+    Their sizes can be known before TensorFlow loads.
+    """
     sample = 4 * math.prod(config.dataset.patch) * sum(map(config.dataset.channels_of, "ab"))
     sizes = "dataset.image_size", "dataset.channels"
     if not is_plugin(config.dataset.data_loader.type):
@@ -51,7 +57,10 @@ def refuse_if_images_are_too_large(config: Config, method: Method) -> None:
 
 
 def refuse_if_over_memory(config: Config, what: str, least_bytes: int, *keys: str) -> None:
-    """Only the host's memory counts: a GPU that is too small fails at once, and harms nothing else."""
+    """Raises a UsageError that names the `keys` to lower, if `what` needs more memory than the machine has.
+
+    Only the host's memory counts: a GPU that is too small fails at once, and harms nothing else.
+    """
     if least_bytes > (memory := machine_memory()):
         values = ", ".join(f"{key} ({operator.attrgetter(key)(config)})" for key in keys)
         raise UsageError(
@@ -61,7 +70,7 @@ def refuse_if_over_memory(config: Config, what: str, least_bytes: int, *keys: st
 
 
 def machine_memory() -> int:
-    """In bytes, with swap; or the limit of a container or of a scheduler's job."""
+    """Returns this machine's memory in bytes, or the limit of a container or of a scheduler's job, plus swap."""
     sizes = [psutil.virtual_memory().total]
     with contextlib.suppress(OSError):
         own = [Path(line.split(":", 2)[2].lstrip("/")) for line in Path("/proc/self/cgroup").read_text().splitlines()]

@@ -62,7 +62,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
     },
     "trainer": {"minutes": None, "recompute": False, "callbacks": {}},
     "evaluation": {"inception": False, "metrics": {}},
-    "notify": {"warnings": True, "private": "auto"},  # Not the old value: medical data is private in old runs too.
+    "notify": {"warnings": True, "private": "auto"},  # "auto", so that old runs' medical data is private too.
     "tracking": {"mlflow": False, "wandb": False},
 }
 # Values that exist so that stored runs keep their behaviour. The manual's tables leave them out.
@@ -84,7 +84,10 @@ def migrated(settings: Tree, source: str) -> Tree:
 
 
 def _replace_reading_rules(settings: Tree) -> Tree:
-    """`dataset.reading_rules` was 1 for a run that read files as the first release did, and otherwise 2."""
+    """Replaces `dataset.reading_rules` with the keys that stand for it.
+
+    It is 1 for a run that read files as the first release did, and otherwise 2.
+    """
     if (rules := tree.get(settings, "dataset.reading_rules")) is None:
         return settings
     at_first = {key: BEFORE_THE_KEY_EXISTED["dataset"][key] for key in ("pages", "skip_formats")}
@@ -93,21 +96,27 @@ def _replace_reading_rules(settings: Tree) -> Tree:
 
 
 def _drop_old_privacy_default(settings: Tree) -> Tree:
-    """Until `auto` and `splits_may_overlap` came, every run stored `notify.private: false`. Nobody chose that."""
+    """Drops `notify.private: false` from a stored config that lacks `splits_may_overlap`.
+
+    Such a config predates the value `auto`, so its `false` is a default that nobody chose.
+    """
     is_from_before_auto = tree.get(settings, "dataset.splits_may_overlap") is None
     is_default = is_from_before_auto and not tree.get(settings, "notify.private")
     return tree.without(settings, "notify.private") if is_default else settings
 
 
 def _keep_folders_unswapped(settings: Tree) -> Tree:
-    """Until `dataset.spacing` came, `pair_order: ba` swapped the halves of an image, but not two folders."""
+    """Turns `pair_order: ba` into `ba_halves` in a stored config that lacks `dataset.spacing`.
+
+    In such a run, `ba` swapped the halves of an image, but not two folders.
+    """
     key = "dataset.data_loader.pair_order"
     is_affected = tree.get(settings, key) == "ba" and tree.get(settings, "dataset.spacing", ...) is ...
     return tree.merge(settings, tree.nest(key, "ba_halves")) if is_affected else settings
 
 
 def _mend_wandb_names(settings: Tree) -> Tree:
-    """The config once took tags and projects that W&B refuses."""
+    """Corrects stored tags and project names that W&B would refuse."""
     if not isinstance(wandb := tree.get(settings, "tracking.wandb"), dict):
         return settings
     tags = [str(tag)[:64] for tag in wandb.get("tags", ()) if tag]

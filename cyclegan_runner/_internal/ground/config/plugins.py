@@ -31,7 +31,7 @@ def anchor_plugins(settings: Tree, folder: Path) -> Tree:
 
 
 def split_reference(reference: str, key: str) -> tuple[Path, str]:
-    """The file, which must exist, and the name in it. `key` is where the config has the reference."""
+    """Splits `file.py:name` into the file, which must exist, and the name. `key` is where the config has it."""
     match = _REFERENCE.fullmatch(reference)
     if match is None:
         raise UsageError(f"{key} is {reference!r}, but should have the form file.py:name.")

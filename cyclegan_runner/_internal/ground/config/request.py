@@ -31,7 +31,10 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The file and the overrides are kept apart, because a resume takes only what has changed in the file."""
+    """All that a launch was asked to do: its config file, overrides and flags.
+
+    The file and the overrides are kept apart, because a resume takes only what has changed in the file.
+    """
 
     source: str
     """The config file's absolute path, or `FROM_DICT`."""
@@ -50,7 +53,7 @@ class Request:
     config: Config
     """`settings`, with the defaults filled in."""
     is_restart: bool = False
-    """A supervisor has started this launch, to continue after one that died."""
+    """Whether a supervisor has started this launch, to continue after one that died."""
     fork: str | None = None
     """For a restart: the checkpoint that the run began from, in case it has none of its own yet."""
 
@@ -71,11 +74,11 @@ class Request:
         return self.overridden({"exp.name": folder.name, "exp.experiment_dir": str(folder.parent)})
 
     def overridden(self, values: Keys) -> "Request":
-        """Like `filled_in`, as if the user had given the values."""
+        """Returns a copy with these values, as `filled_in` does, and counts them among the user's overrides."""
         return dataclasses.replace(self.filled_in(values), overrides=tree.merge(self.overrides, tree.nested(values)))
 
     def restarted(self, folder: str, from_file: Tree, fork: str | None) -> "Request":
-        """The request for a restart in `folder`. It uses `from_file`, the config as it was first read."""
+        """Returns the request for a restart in `folder`. It uses `from_file`, the config as it was first read."""
         settings = layer(tree.without(from_file, *self.deleted), self.overrides)
         config = resolve(settings, self.source, self.overrides)
         request = dataclasses.replace(

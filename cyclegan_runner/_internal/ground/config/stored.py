@@ -12,16 +12,17 @@ from cyclegan_runner.utils.schema import Config
 
 
 def stored_config(file: Path) -> Config:
-    """`file` is a run's config.yml."""
+    """Reads a run's config.yml, and returns its checked config."""
     return resolve(stored_settings_in(file), str(file))
 
 
 def stored_settings_in(file: Path) -> Tree:
+    """Reads a run's config.yml as settings. A key that it lacks gets its value from `BEFORE_THE_KEY_EXISTED`."""
     if not (settings := read_config(file)[0]):
         raise UsageError(f"{file} is empty.")
     return tree.merge(BEFORE_THE_KEY_EXISTED, settings)
 
 
 def as_stored(settings: Tree, checkpoint: Path) -> Tree:
-    """The same for the settings in a checkpoint."""
+    """Brings a checkpoint's settings up to date, as `stored_settings_in` does for a config.yml."""
     return tree.merge(BEFORE_THE_KEY_EXISTED, migrated(settings, str(checkpoint / "config.json")))

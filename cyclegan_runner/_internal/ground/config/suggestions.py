@@ -58,7 +58,7 @@ _CAVEATS = {
 
 
 def suggest_key(typed: str, known: Sequence[str]) -> str:
-    """Sentences that name the key meant, with a leading space. Empty if no key is near."""
+    """Returns sentences that name the key that was meant, with a leading space. Empty if no key is near."""
     section, _, name = typed.lower().replace("-", "_").rpartition(".")
     ours, theirs = _ending_in(name, known), [_MEANT[name]] if name in _MEANT else []
     preferred = ours if section else theirs  # A bare `model` is the official code's flag, and not our section.
@@ -76,7 +76,7 @@ def suggest_key(typed: str, known: Sequence[str]) -> str:
 
 
 def _ending_in(name: str, known: Sequence[str]) -> list[str]:
-    """The keys, or sections, whose last part is `name`."""
+    """Returns the keys, or sections, whose last part is `name`."""
     return [key for key in (*known, *(key.rpartition(".")[0] for key in known)) if key.rpartition(".")[2] == name]
 
 

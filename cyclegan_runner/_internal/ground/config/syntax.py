@@ -26,6 +26,8 @@ def decode(data: bytes) -> str:
 
 
 def parse_json(text: str, source: str) -> Any:
+    """Parses a JSON config. It expands dotted keys, and refuses a key that is set twice."""
+
     def without_repeats(pairs: list[tuple[str, Any]]) -> Tree:
         if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
             raise UsageError(f"{source}: {repeated[0]} is set twice in one section. Keep one.")
@@ -52,12 +54,12 @@ def parse_json(text: str, source: str) -> Any:
 
 
 def _parts_of(name: str, parent: Key) -> Key:
-    """`a.b` is short for a section `a` with a key `b`, except among a plugin's free-form options."""
+    """Splits a dotted name into a section and its key, except among a plugin's free-form options."""
     return (name,) if "options" in parent else tuple(name.split("."))
 
 
 def yaml_string(text: str) -> str:
-    """`text` as a quoted YAML string. JSON's escapes would not do, since YAML does not join surrogate pairs."""
+    """Quotes `text` as a YAML string. JSON's escapes would not do, since YAML does not join surrogate pairs."""
     return re.sub(r"[^ -~]", lambda character: f"\\U{ord(character[0]):08x}", json.dumps(text, ensure_ascii=False))
 
 

@@ -18,7 +18,7 @@ def get(tree: Tree, key: str | Key, default: Any = None) -> Any:
 
 
 def nest(key: str | Key, value: Any) -> Tree:
-    """`nest("a.b", 1)` is `{"a": {"b": 1}}`."""
+    """Makes a tree that holds one value: `nest("a.b", 1)` is `{"a": {"b": 1}}`."""
     for part in reversed(_parts(key)):
         value = {part: value}
     return dict(value)
@@ -42,7 +42,7 @@ def flatten(tree: Tree) -> dict[str, Any]:
 
 
 def merge(*trees: Tree) -> Tree:
-    """A new tree in which later trees win, key by key."""
+    """Returns a new tree in which later trees win, key by key."""
     merged: Tree = {}
     for tree in trees:
         for name, value in tree.items():
@@ -53,7 +53,7 @@ def merge(*trees: Tree) -> Tree:
 
 
 def without(tree: Tree, *keys: str | Key) -> Tree:
-    """A new tree that lacks these keys."""
+    """Returns a new tree that lacks these keys."""
     pruned = merge(tree)
     for key in keys:
         *parents, name = _parts(key)
@@ -63,13 +63,13 @@ def without(tree: Tree, *keys: str | Key) -> Tree:
 
 
 def changed(old: Tree, new: Tree) -> Tree:
-    """The part of `new` that `old` lacks, or has with another value."""
+    """Returns the part of `new` that `old` lacks, or has with another value."""
     before = dict(leaves(old))
     return merge(*(nest(key, value) for key, value in leaves(new) if key not in before or before[key] != value))
 
 
 def removed(old: Tree, new: Tree, prefix: Key = ()) -> Iterator[Key]:
-    """The keys and sections of `old` that `new` lacks."""
+    """Yields the keys and sections of `old` that `new` lacks."""
     for name, value in old.items():
         if name not in new:
             yield (*prefix, name)
@@ -78,7 +78,7 @@ def removed(old: Tree, new: Tree, prefix: Key = ()) -> Iterator[Key]:
 
 
 def short_names(keys: Iterable[str]) -> dict[str, str]:
-    """Each dotted key's shortest ending that no other of them has: `seed`, or `generator.lr` beside another `lr`."""
+    """Returns each dotted key's shortest unique ending: `seed`, or `generator.lr` beside another `lr`."""
     endings = {key: [".".join(_parts(key)[-n:]) for n in range(1, len(_parts(key)) + 1)] for key in keys}
     uses = Counter(ending for own in endings.values() for ending in own)
     return {key: next((ending for ending in own if uses[ending] == 1), key) for key, own in endings.items()}

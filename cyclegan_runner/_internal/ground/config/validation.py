@@ -17,7 +17,7 @@ from cyclegan_runner.utils.schema import Config
 
 
 def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every dotted key, with its field in the schema."""
+    """Yields every dotted key, with its field in the schema."""
     for name, field in section.model_fields.items():
         if subsection := _subsection(field):
             yield from all_keys(subsection, f"{prefix}{name}.")
@@ -29,7 +29,7 @@ def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tupl
 
 
 def types_of(key: Key, annotation: Any = Config) -> set[Any]:
-    """The types that the schema allows for a key's value, or for its list's items. Fixed choices add none."""
+    """Returns the types that the schema allows for a key's value, or for its list's items. Fixed choices add none."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is dict:
         return types_of(key[1:], parts[1]) if key else set()
@@ -67,11 +67,12 @@ def check_keys(settings: Tree, source: str, section: type[Section] = Config, pre
 
 
 def suggest(typed: str) -> str:
-    """ "Did you mean …?" for a mistyped key, with a leading space. Empty if no key is close."""
+    """Returns "Did you mean …?" for a mistyped key, with a leading space. Empty if no key is close."""
     return suggest_key(typed, [key for key, _ in all_keys()])
 
 
 def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Config:
+    """Returns the settings as a `Config`, or raises a UsageError with a line for each bad value."""
     try:
         return Config.model_validate({"exp": {}} | settings)
     except ValidationError as error:
@@ -94,13 +95,13 @@ def _subsection(field: FieldInfo) -> type[Section] | None:
 
 
 def _settings_of_switch(field: FieldInfo) -> type[Section] | None:
-    """The section of a key that takes `true`, `false` or settings."""
+    """Returns the section of a key that takes `true`, `false` or settings."""
     first, second, *_ = *get_args(field.annotation), None, None
     return second if first is bool and isinstance(second, type) and issubclass(second, Section) else None
 
 
 def _key_at(settings: Tree, problem: Any) -> str:
-    """The dotted key, without the names of union members that pydantic appends to it."""
+    """Returns the dotted key of a problem, without the names of union members that pydantic appends to it."""
     parts = []
     value: Any = {"exp": {}} | settings
     for part in problem["loc"]:

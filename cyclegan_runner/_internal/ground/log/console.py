@@ -20,12 +20,16 @@ T = TypeVar("T")
 
 
 class _Formatter(logging.Formatter):
+    """Labels warnings and errors, and hides secrets."""
+
     def format(self, record: logging.LogRecord) -> str:
         record.label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return redact(super().format(record))
 
 
 class _Terminal(logging.Handler):
+    """Prints warnings and errors to standard error, and other lines to standard output."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # The streams are looked up each time because the progress bar replaces them.
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
@@ -35,6 +39,8 @@ class _Terminal(logging.Handler):
 
 
 class _File(logging.FileHandler):
+    """A log file whose failed writes do not end the run."""
+
     def handleError(self, record: logging.LogRecord) -> None:
         """Ignores a failed write. A full disk is reported once, by the save that fails."""
 
@@ -75,7 +81,7 @@ def log_to_terminal(progress: bool = True) -> None:
 
 
 def log_to_files(*paths: Path) -> None:
-    """From now on, append to these files and no others. They also get the lines so far."""
+    """Appends the log to these files, and to no others, from this call on. They also get the lines so far."""
     _terminal.setLevel(min(_terminal.level, logging.WARNING))
     for handler in list(log.handlers):
         if isinstance(handler, _File):
@@ -133,7 +139,7 @@ def duration(seconds: float) -> str:
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    """The path relative to the working folder if it lies inside that, and otherwise absolute."""
+    """Returns the path relative to the working folder if it lies inside that, and otherwise absolute."""
     relative = os.path.relpath(path)
     return os.path.abspath(path) if relative.startswith("..") else relative
 
@@ -142,7 +148,7 @@ open_bars: list[Any] = []  # Rich's progress displays that are on the terminal n
 
 
 def with_progress(items: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
-    """A bar on a terminal; elsewhere a line for each tenth of a long job."""
+    """Yields the items and shows the progress: a bar on a terminal, or else a line for each tenth of a long job."""
     if open_bars:  # Two live displays would draw over each other.
         bar, task = open_bars[-1], open_bars[-1].add_task(doing, total=total)
         try:

@@ -1,4 +1,4 @@
-"""Settings from the environment or `.env`, and keeping secrets out of all other text."""
+"""Reads settings from the environment or `.env`, and keeps secrets out of all other text."""
 
 import io
 import os
@@ -26,7 +26,7 @@ _from_config: set[str] = set()
 
 
 def setting(name: str) -> str:
-    """A setting, from the environment if it is there, even empty, and otherwise from `.env`.
+    """Returns a setting, from the environment if it is there, even empty, and otherwise from `.env`.
 
     `.env` is never loaded into the environment, where `ps` could show it.
     """
@@ -34,12 +34,12 @@ def setting(name: str) -> str:
 
 
 def dotenv_settings(prefix: str) -> dict[str, str]:
-    """The settings in `.env` whose names start with `prefix`, apart from those that the environment sets."""
+    """Returns the settings in `.env` whose names start with `prefix`, apart from those that the environment sets."""
     return {name: v for name, v in _dotenv().items() if name.startswith(prefix) and v and name not in os.environ}
 
 
 def dotenv_problem() -> str | None:
-    """Why `.env` is being ignored, if it is."""
+    """Returns why `.env` is being ignored, or None if it is not."""
     try:
         _read_dotenv()
     except UnicodeError:
@@ -64,7 +64,7 @@ def note_secrets(settings: tree.Tree) -> None:
 
 
 def secret_values() -> list[str]:
-    """Each secret in the forms that error messages show it in, longest first."""
+    """Returns each secret in the forms that error messages show it in, longest first."""
     from_file = _dotenv()
     forms = set(_from_config)
     for name in _SECRETS:
@@ -78,11 +78,12 @@ def secret_values() -> list[str]:
 
 
 def redact(text: str) -> str:
+    """Replaces each known secret in the text, and anything shaped like a bot token or a Slack webhook."""
     return _without(text, secret_values())
 
 
 def redact_all(value: Any) -> Any:
-    """A copy of nested dicts and lists, with each text in them redacted."""
+    """Returns a copy of nested dicts and lists, with each text in them redacted."""
     secrets = secret_values()
 
     def copy(part: Any) -> Any:

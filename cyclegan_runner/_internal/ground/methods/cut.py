@@ -10,6 +10,8 @@ _NETWORKS = network_keys(
 
 
 class CutKeys(MethodKeys):
+    """The loss weight of CUT and FastCUT."""
+
     nce_weight: Amount = 1
     """Weight of the PatchNCE loss: 10 for FastCUT."""
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class CycleGanKeys(MethodKeys):
+    """CycleGAN's loss weights."""
+
     recons_weight: Amount = 10
     """Weight of the cycle loss. At 0 its passes are skipped."""
     identity_weight: Amount = 5

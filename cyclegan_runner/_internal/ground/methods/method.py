@@ -30,15 +30,16 @@ class Method:
         derived_defaults: Takes the config, and returns the defaults that depend on other keys.
         check: Takes the final config, and raises a `UsageError` if the method cannot work with it.
         recipe: For `extends: auto`: takes a `Situation`, and returns the settings that suit it.
-        crop: For `extends: auto`: the same for the crop, which is chosen first. Returns a reason and the settings.
+        crop: For `extends: auto`: takes a `Situation`, and returns a reason and the settings for the crop. It is
+            called before `recipe`.
         constant_lr_share: The share of the epochs before the learning rate starts to fall, unless the config says.
-        needs_pairs: It trains on pairs, and so gets the paired loader.
-        takes_slabs: It works in 2.5-D and 3-D.
-        is_adversarial: It has a discriminator.
-        predicts_values: Its results are read as measurements. So its batches have `mask_loss`, its targets' brightest
-            spots are not clipped, and `mae` or `correlation` picks its best model.
-        has_way_back: It trains `b2a` too.
-        uses_frozen_features: Its losses use `model.features`.
+        needs_pairs: Whether it trains on pairs, and so gets the paired loader.
+        takes_slabs: Whether it works in 2.5-D and 3-D.
+        is_adversarial: Whether it has a discriminator.
+        predicts_values: Whether its results are read as measurements. If so, its batches have `mask_loss`, its targets'
+            brightest spots are not clipped, and `mae` or `correlation` picks its best model.
+        has_way_back: Whether it trains `b2a` too.
+        uses_frozen_features: Whether its losses use `model.features`.
         parallel_passes: How many parts of its step a CPU should run side by side.
     """
 

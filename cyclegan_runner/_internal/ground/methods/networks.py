@@ -35,7 +35,7 @@ class NetworkKind:
 
 
 def unet_halvings(crop: tuple[int, ...]) -> int:
-    """How often all sides divide by 2, up to the paper's 8."""
+    """Returns how many times all the crop's sides divide by 2, up to the 8 of the pix2pix paper."""
     return min(8, (math.gcd(*crop) & -math.gcd(*crop)).bit_length() - 1)
 
 
@@ -83,7 +83,7 @@ NETWORKS = {"model.generator": GENERATORS, "model.discriminator": DISCRIMINATORS
 
 
 def generator_named(name: str) -> NetworkKind:
-    """Returns a built-in generator's row. A plugin gets one with all the defaults."""
+    """Returns a built-in generator's `NetworkKind`. A plugin gets one with all the defaults."""
     return GENERATORS.get(name, NetworkKind(name))
 
 

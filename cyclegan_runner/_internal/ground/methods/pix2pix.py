@@ -7,6 +7,8 @@ from cyclegan_runner._internal.ground.methods.recipe import Keys, Situation, gan
 
 
 class Pix2PixKeys(MethodKeys):
+    """The loss weight of pix2pix."""
+
     l1_weight: Amount = 100
     """Weight of the L1 loss."""
 

@@ -22,6 +22,8 @@ PIXELS_TO_PAINT = 128  # Texture needs room. In a smaller crop the painter leave
 
 
 class ProjectedKeys(MethodKeys):
+    """The loss weights that the projected method and the painter share."""
+
     pixel_weight: Amount = 0.2
     """Weight of the distance between the pixels of output and input: 0.4 for the painter."""
     feature_weight: Amount = 1
@@ -29,6 +31,8 @@ class ProjectedKeys(MethodKeys):
 
 
 class PainterKeys(MethodKeys):
+    """The loss weights that only the painter has."""
+
     texture_weight: Amount = 0.9
     """Weight of the loss on new fine texture. Higher keeps smooth areas smooth."""
     gate_weight: Amount = 0.7
@@ -46,7 +50,7 @@ def _projected_recipe(situation: Situation) -> Keys:
 
 
 def _painter_recipe(situation: Situation) -> Keys:
-    stages = 3 if situation.budget is QUICK_CPU else 4  # The fourth helps only after some 3,000 steps.
+    stages = 3 if situation.budget is QUICK_CPU else 4  # The fourth stage helps only after some 3,000 steps.
     return _recipe(situation, batch=8 if situation.width > 1 else 2, stages=stages)
 
 

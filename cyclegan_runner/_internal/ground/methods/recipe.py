@@ -20,7 +20,7 @@ class Budget:
     name: str
     crop: int
     width: int  # Multiplies each method's filters: 1 on a CPU, and 2 on a GPU.
-    epochs: int  # Without `trainer.minutes`, a run has so many, each of at least `steps`.
+    epochs: int  # The run's length without `trainer.minutes`. Each epoch has at least `steps` steps.
     steps: int
     scorings: int
     scored_images: int
@@ -34,15 +34,27 @@ GPU = Budget("a GPU", crop=256, width=2, epochs=100, steps=500, scorings=10, sco
 
 @dataclass(frozen=True)
 class Situation:
-    """The device, the time and the data that a recipe chooses for."""
+    """The device, the time and the data for which a `Method`'s `recipe` and `crop` choose settings.
+
+    The runner makes one under `extends: auto`, and passes it to those functions.
+
+    Example:
+        def recipe(situation: Situation) -> dict[str, int]:
+            return {"model.generator.filters": 16 * situation.width, "trainer.batch_size": 4}
+
+    Attributes:
+        config: The config, with all that has been chosen so far. For a `recipe`, that includes the crop.
+        budget: How large the run may be on this device and in this time, such as its `crop` in pixels.
+        a: What domain A's files hold, such as `is_photos` and a typical picture's `short_side` in pixels.
+        b: The same for domain B.
+        is_open: Takes a dotted key, and returns whether the user has left it to be chosen.
+    """
 
     config: "Config"
-    """With all that has been chosen so far."""
     budget: Budget
     a: "Profile"
     b: "Profile"
     is_open: Callable[[str], bool]
-    """Whether the user has left this key to be chosen."""
 
     @property
     def width(self) -> int:
@@ -51,7 +63,10 @@ class Situation:
 
 
 def usual_crop(situation: Situation, wanted: int = 0) -> tuple[str, Keys]:
-    """Chooses the budget's crop, or the `wanted` one if that is larger, as far as the pictures hold it."""
+    """Chooses the budget's crop, or the `wanted` one if that is larger, as far as the pictures are large enough.
+
+    Returns the reason, and the settings.
+    """
     a, b = situation.a, situation.b
     side = max(SMALLEST_CROP, min(max(situation.budget.crop, wanted), largest_crop(a, b)))
     shortest = side if situation.is_open("dataset.image_size") else min(situation.config.dataset.crop)
@@ -80,7 +95,7 @@ def network_keys(generator: Keys, discriminator: Keys) -> dict[str, Any]:
 def gan_recipe(situation: Situation, generator: Keys, discriminator: Keys, batch: int) -> Keys:
     """Completes an adversarial method's recipe. Its results jump from step to step, so the weights are averaged."""
     dataset, width = situation.config.dataset, situation.width
-    # Only this generator has a 3-D form. It also turns a contrast round, which a skip and instance norms resist.
+    # Only this generator has a 3-D form. It can also invert a contrast, which a skip and instance norms resist.
     if dataset.is_3d or dataset.pairs_a:
         generator = {**generator, "model": "plain_unet", "filters": 16 * width, "blocks": 1 + width}
         generator["lr"] = 0.001 / width**2

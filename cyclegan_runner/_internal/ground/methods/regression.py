@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 _THICK = 3  # Slices that are this many pixels apart have little in common with those further away.
 _SIDE_IN_3D, _FEWEST_SLICES_IN_3D = 96, 16
-_BATCH_PIXELS = 8 * 32 * 32  # On a CPU.
+_BATCH_PIXELS = 8 * 32 * 32  # The pixels in one batch, on a CPU.
 
 
 class RegressionKeys(MethodKeys):
+    """The loss weight of regression's predicted error."""
+
     uncertainty_weight: Amount = 0
     """Weight of the loss by which it learns its own error. By default 0.02 with `plain_unet`."""
 

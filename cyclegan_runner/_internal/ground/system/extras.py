@@ -14,6 +14,10 @@ _installing = threading.Lock()
 
 
 def need(module: str, extra: str, purpose: str) -> Any:
+    """Imports and returns an optional library.
+
+    If it is missing, the error names `purpose` and the `extra` to install.
+    """
     require(module, extra, purpose)
     return importlib.import_module(module)
 

@@ -14,7 +14,10 @@ class Audience:
     """The users, besides the owner, who can read every one of a set of files."""
 
     def __init__(self, files: Iterable[str | Path], destination: Path) -> None:
-        """Folders above `destination` are ignored: their permissions protect the results too."""
+        """Finds who can read all the `files`.
+
+        Folders above `destination` are ignored, since their permissions protect the results too.
+        """
         self._groups: set[int] | None = None  # The groups that can read the files. None if everyone can.
         seen = {os.sep, *map(str, Path(os.path.realpath(destination)).parents)}
         real_folder = functools.cache(os.path.realpath)  # Cached, since it is slow for many files.
@@ -28,7 +31,10 @@ class Audience:
                 self._note(path, stat.S_IXOTH)
 
     def _note(self, path: str, needed: int) -> None:
-        """`needed` is the permission that others must have. The group's is three bits higher."""
+        """Narrows the audience to those who have access to `path`.
+
+        `needed` is the permission bit that others must have. The group's is three bits higher.
+        """
         with contextlib.suppress(OSError):
             status = os.stat(path)
             if not status.st_mode & needed:

@@ -18,7 +18,7 @@ from setproctitle import setproctitle
 from cyclegan_runner._internal.ground.system.project import PACKAGE
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
-# The title of a process can only be as long as its command line, so this stays on several roomy lines.
+# A process's title can only be as long as its command line, so do not shorten this program.
 _OWN_PROGRAM = """
 import os, pkgutil, sys
 package_folder, function, leaves_tree, *arguments = sys.argv[1:]
@@ -44,7 +44,7 @@ def start_own(function: str, *arguments: object, leaves_tree: bool = False, **op
 
 
 def fork_session() -> int:
-    """As `os.fork`, but the child is in a new session, and so out of the terminal's reach."""
+    """Forks as `os.fork` does, but puts the child in a new session, out of the terminal's reach."""
     if not (child := os.fork()):
         os.setsid()
     return child
@@ -57,7 +57,7 @@ def signal_group(leader: int, number: int) -> None:
 
 
 def handle_signals(handler: Callable[[int], object], numbers: Iterable[int] = STOP_SIGNALS) -> dict[int, Any]:
-    """Returns the earlier handlers. Under `nohup`, SIGHUP stays ignored."""
+    """Installs a handler for these signals, and returns the earlier ones. Under `nohup`, SIGHUP stays ignored."""
     wanted = [number for number in numbers if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
     return {number: signal.signal(number, lambda number, _: handler(number)) for number in wanted}
 
@@ -77,12 +77,12 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
 
 
 def backed_off(last_wait: float, first: float, longest: float) -> float:
-    """The wait after one more failure in a row: twice the last one, within these limits."""
+    """Returns the wait after one more failure in a row: twice the last one, within these limits."""
     return min(max(2 * last_wait, first), longest)
 
 
 def ancestors() -> list[psutil.Process]:
-    """This process's parent, grandparent and so on, up to the first that cannot be seen."""
+    """Returns this process's parent, grandparent and so on, up to the first that cannot be seen."""
     found = []
     with contextlib.suppress(psutil.Error):
         process = psutil.Process()
@@ -92,7 +92,7 @@ def ancestors() -> list[psutil.Process]:
 
 
 def descendants() -> list[psutil.Process]:
-    """All processes below this one. psutil's `children` raises on a host that hides other users' processes."""
+    """Returns all processes below this one. psutil's `children` raises on a host that hides other users' processes."""
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
@@ -105,7 +105,7 @@ def descendants() -> list[psutil.Process]:
 
 
 def command_line(process: psutil.Process) -> list[str]:
-    """Empty if it cannot be read."""
+    """Returns a process's command line, or an empty list if it cannot be read."""
     try:
         return process.cmdline()
     except psutil.Error:
@@ -113,7 +113,7 @@ def command_line(process: psutil.Process) -> list[str]:
 
 
 def state_of(process: psutil.Process) -> str | None:
-    """One of psutil's `STATUS_` names, or None if the system will not say."""
+    """Returns a process's state as one of psutil's `STATUS_` names, or None if the system will not say."""
     try:
         state = process.status()  # Asked first, since `is_running` is false for a hidden process too.
         return state if process.is_running() else psutil.STATUS_DEAD

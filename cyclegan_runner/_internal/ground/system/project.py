@@ -14,18 +14,18 @@ DEMO_DATA = (PACKAGE / "datasets" / "demo").resolve()
 
 
 def data_set_at(path: str, working_folder: Path = Path()) -> Path:
-    """The folder that `dataset.path` means. The demo's is found from any working folder."""
+    """Returns the folder that `dataset.path` means. The demo's is found from any working folder."""
     is_demo_elsewhere = path == "datasets/demo" and not os.path.isdir(working_folder / path) and DEMO_DATA.is_dir()
     return DEMO_DATA if is_demo_elsewhere else working_folder / path
 
 
 def program() -> str:
-    """The words that start this program, for messages that suggest a command."""
+    """Returns the words that start this program, for messages that suggest a command."""
     return "cyclegan-runner" if ROOT == PACKAGE or Path(sys.argv[0]).name == "cyclegan-runner" else "python main.py"
 
 
 def own_command() -> list[str]:
-    """The words that started this process, without the program's arguments."""
+    """Returns the words that started this process, without the program's arguments."""
     return [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
 
 

@@ -20,7 +20,7 @@ class NewerFormatError(UsageError):
 
 
 def read_stored(path: Path, upgrades: Upgrades = ()) -> Document:
-    """The file's document, in today's format. Empty if the file is missing or damaged."""
+    """Returns the file's document, in the current format. It is empty if the file is missing or damaged."""
     try:
         return parse_stored(path.read_bytes(), path, upgrades)
     except OSError:
@@ -28,7 +28,7 @@ def read_stored(path: Path, upgrades: Upgrades = ()) -> Document:
 
 
 def parse_stored(text: bytes, origin: object, upgrades: Upgrades = ()) -> Document:
-    """As `read_stored`, for a document that is part of a file. `origin` names it in the error."""
+    """Parses a document that is part of a file, as `read_stored` does a whole one. `origin` names it in the error."""
     try:
         document = {**json.loads(text)}
         if (version := document.get("format", 1)) <= len(upgrades) + 1:
@@ -41,10 +41,10 @@ def parse_stored(text: bytes, origin: object, upgrades: Upgrades = ()) -> Docume
 
 
 def stamped(document: Document, upgrades: Upgrades = ()) -> Document:
-    """The document with today's format number, ready to be written."""
+    """Returns the document with the current format number, ready to be written."""
     return {"format": None, **document} | {"format": len(upgrades) + 1}
 
 
 def fields_of(kind: Any, document: Document) -> Document:
-    """The entries that are fields of this dataclass. A field that was added later keeps its default."""
+    """Returns the entries that are fields of this dataclass. A field that was added later keeps its default."""
     return {field.name: document[field.name] for field in dataclasses.fields(kind) if field.name in document}

@@ -42,8 +42,7 @@ def find_writable_caches() -> None:
     if os.access(home, os.W_OK) or "XDG_CACHE_HOME" in os.environ:
         return
     for name, usual in _CACHES.items():
-        if name not in os.environ and not os.access(
-            Path(home, usual), os.R_OK
-        ):  # A Docker image may bring its own cache.
+        # A Docker image may bring its own cache.
+        if name not in os.environ and not os.access(Path(home, usual), os.R_OK):
             spare = Path.cwd() if os.access(".", os.W_OK) else Path(tempfile.mkdtemp())
             os.environ[name] = str(spare / ".cache" / Path(usual).name)

@@ -38,7 +38,7 @@ _TEMPLATES = jinja2.Environment(
 
 
 def readme(saved: Saved, tensors: Tensors, run: RunFolder | None) -> str:
-    """A package's model card. It describes the data in numbers, and names no file, folder or case."""
+    """Returns the package's README. It describes the data in numbers, and names no file, folder or case."""
     card, prefix = saved.card, f"eval/{saved.card.direction}/"
     row = next((row for row in read_metrics(run) if row["step"] == card.step), {}) if run else {}
     found = read_stored(run.survey).get("found", {}) if run else {}
@@ -56,13 +56,18 @@ def readme(saved: Saved, tensors: Tensors, run: RunFolder | None) -> str:
 
 @dataclass(frozen=True)
 class Credit:
+    """The name, authors and licence that a package states."""
+
     name: str
     authors: list[str]
     licence: str
 
 
 def write_package(saved: Saved, run: RunFolder | None, credit: Credit, path: Path) -> float:
-    """Returns the difference that `export` found. After an error, the file at `path` is not to be kept."""
+    """Writes the package, and returns the largest difference between its ONNX model's outputs and the source's.
+
+    After an error, the caller must discard the file at `path`.
+    """
     if not takes_any_size(saved):
         raise UsageError("a BioImage.IO package needs a model that maps images of any size to images. Use .onnx.")
     tensors = Tensors(saved)
@@ -103,7 +108,7 @@ def _description(tensors: Tensors, credit: Credit, files: dict[str, bytes], tole
 
 
 def _test_tensors(saved: Saved, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
-    """Soft blobs in the input's units, and what the source model makes of them."""
+    """Returns a test input of soft blobs, in the input's units, and the source model's result for it."""
     noise = np.random.default_rng(0).normal(size=(1, *tensors.tile, tensors.source.channels))
     blobs = ndimage.gaussian_filter(noise, 3, axes=(-3, -2))
     given = replace(tensors.source, classes=None).from_network(blobs / np.abs(blobs).max()).astype(np.float32)

@@ -18,6 +18,8 @@ _UNITS = {"mm": "millimeter", "µm": "micrometer", "m": "meter"}
 
 
 class Tensors:
+    """A model's input and output tensors, as a package's `rdf.yaml` describes them."""
+
     def __init__(self, saved: Saved) -> None:
         network, self._card, self._view = saved.network, saved.card.completed_by(saved.network), saved.card.view
         self.source, self.target = self._card.source, self._card.target
@@ -29,9 +31,9 @@ class Tensors:
             self.names, self.tile, self.step = "zyx", (view.depth, *view.patch), 0
             is_3d = network.input_shape[1] is None
             self.halo = (view.depth // (4 if is_3d else 2), *(side // 4 for side in view.patch))
-        else:  # Tools refuse an image that is smaller than two halos, so those leave out the faint end of the reach.
+        else:  # Tools refuse an image that is smaller than two halos, so the halo omits the reach's faint end.
             reach, self.step = min(geometry.reach, min(view.patch or [256]) // 3), geometry.multiple
-            halo = round_up(max(1, reach), math.lcm(2, self.step))  # In whole strides, so that all tiles are in step.
+            halo = round_up(max(1, reach), math.lcm(2, self.step))  # In whole strides, so that all tiles are aligned.
             self.names, self.tile, self.halo = "yx", (2 * halo + round_up(8, self.step),) * 2, (halo, halo)
 
     def of_input(self) -> Entry:
@@ -50,7 +52,7 @@ class Tensors:
         return self._described("output", self.target, sizes) | {"postprocessing": steps}
 
     def scaled(self, pixels: np.ndarray) -> np.ndarray:
-        """What the input's preprocessing makes of one sample."""
+        """Applies the input's preprocessing to one sample."""
         if not self.source.own_range:
             return self.source.to_network(pixels.astype(self.source.dtype))
         axes = tuple(range(pixels.ndim - self.source.per_channel))
@@ -58,7 +60,7 @@ class Tensors:
         return np.asarray(np.clip(first + (last - first) * (pixels - low) / (high - low), -1, 1), np.float32)
 
     def restored(self, output: np.ndarray) -> np.ndarray:
-        """What the output's postprocessing makes of it: the target's values, unrounded."""
+        """Applies the output's postprocessing, and returns the target's values, unrounded."""
         target = self.target
         values = replace(target, value_range=_bounds_of(target).tolist(), dtype="float32", classes=None).from_network(
             output
@@ -71,7 +73,10 @@ class Tensors:
 
     @property
     def _levels(self) -> np.ndarray:
-        """The format knows no foreground. So plain percentiles get the values that they had in the training files."""
+        """The values that plain percentiles had in the scaled training files.
+
+        The format knows no foreground, so its scaling maps an image's plain percentiles to these.
+        """
         return np.array(self._card.percentile_levels)
 
     def _before(self) -> list[Entry]:
@@ -96,7 +101,7 @@ class Tensors:
 
 
 def channel_names(intensity: Intensity) -> list[str]:
-    """As identifiers, which the format's older readers insist on."""
+    """Returns the channels' names as identifiers, which the format's older readers insist on."""
     stated = [re.sub(r"\W", "_", name, flags=re.ASCII) for name in intensity.meaning.get("channel_names", ())]
     if len(set(filter(None, stated))) == intensity.channels:
         return [name if name[0].isalpha() else f"channel_{name}" for name in stated]

@@ -37,6 +37,8 @@ _ERROR_CHARACTERS = 90
 
 
 class ShownBlock(NamedTuple):
+    """One block of the table, with its cells as text."""
+
     caption: list[str]
     parts: list[Cells]  # The runs, the means over seeds, and the baseline.
 
@@ -46,7 +48,7 @@ class ShownBlock(NamedTuple):
 
 
 def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
-    """The headings, and the blocks."""
+    """Formats the table's values as text. Returns the headings and the blocks."""
     headings = table.headings()
     records = [record for block in table.blocks for record in (*block.runs, *block.baselines)]
     digits = {score: _digits([record.get(score) for record in records]) for score in table.scores} | {"hours": 2}
@@ -65,7 +67,7 @@ def cells(table: Table) -> tuple[list[str], list[ShownBlock]]:
 
 
 def as_text(table: Table) -> str:
-    """Aligned columns. Lines are never wrapped or cut, so that they can be searched and pasted."""
+    """Returns the table in aligned columns. Lines are never wrapped or cut, so that they can be searched and pasted."""
     headings, blocks = cells(table)
     grid = rich.table.Table.grid(
         *(rich.table.Column(justify="left" if left else "right") for left in _is_left(table)), padding=(0, 2)
@@ -86,7 +88,7 @@ def as_text(table: Table) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """Every score, unrounded. A mean and its spread get a row each."""
+    """Returns the table as CSV, with every score unrounded. A mean and its standard deviation get a row each."""
     writer = csv.writer(text := io.StringIO())
     writer.writerow(map(spreadsheet_cell, [*table.columns, "block"]))
     for block in table.blocks:
@@ -102,7 +104,7 @@ def as_csv(table: Table) -> str:
 
 
 def spreadsheet_cell(value: Any) -> Any:
-    """A text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    """Prepares a value for CSV. A text that a spreadsheet would take for a formula gets an apostrophe in front."""
     if isinstance(value, str):
         return f"'{value}" if re.match(r"\s*[=+@-]|[\t\r]", value) else value
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | bool) else value
@@ -129,7 +131,7 @@ def _for_markdown(text: str) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A `tabular` that needs no package."""
+    """Returns the table as a LaTeX `tabular` that needs no package."""
     headings, blocks = cells(table)
     alignment = "".join("l" if is_left else "r" for is_left in _is_left(table))
     parts = [f"\\begin{{tabular}}{{{alignment}}}\n", latex_rows([headings])]
@@ -151,6 +153,7 @@ def _for_latex(text: str) -> str:
 
 
 def write_table(text: str, file: Path, made_from: Iterable[Path] = ()) -> None:
+    """Writes a table's text to a file that only those who can read `made_from` can read."""
     needs_mark = file.suffix.lower() == ".csv" and not text.isascii()  # Excel needs the byte-order mark.
     with superseding(file, made_from) as partial:
         partial.write_text(text, "utf-8-sig" if needs_mark else "utf-8", errors="replace")
@@ -164,13 +167,13 @@ def _is_left(table: Table) -> list[bool]:
 
 
 def _digits(values: list[Any]) -> int:
-    """The decimals that give a column's largest value four figures, or three if it is below 10."""
+    """Returns how many decimals give a column's largest value four figures, or three if it is below 10."""
     largest = max((abs(value) for value in values if isinstance(value, float)), default=0) or 1
     return min(8, max(0, (3 if largest >= 10 else 2) - math.floor(math.log10(largest))))
 
 
 def shown(value: Any, digits: int | None) -> str:
-    """`digits` is None for a config value or a name."""
+    """Formats one cell, with `digits` decimals. That is None for a config value or a name."""
     if isinstance(value, Spread):
         return f"{value.mean:.{digits}f} ± {value.deviation:.{digits}f}"
     if digits is not None:

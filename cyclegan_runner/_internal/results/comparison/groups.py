@@ -17,14 +17,16 @@ _CHANGE_THE_MEASURE = (
 
 @dataclass(frozen=True)
 class Group:
+    """Runs whose scores can be compared with each other."""
+
     results: list[Result]
-    """Best first."""
+    """The runs, best first."""
     caption: list[str]
     """Sentences that say what the scores are."""
 
 
 def group_results(results: list[Result]) -> list[Group]:
-    """The largest group comes first, and the runs without a score last."""
+    """Groups the runs that can be compared. The largest group comes first, and the runs without a score last."""
     alike: list[list[Result]] = []
     for result in (result for result in results if result.is_scored):
         if not (members := next((members for members in alike if _are_comparable(members[0], result)), None)):
@@ -44,7 +46,7 @@ def group_results(results: list[Result]) -> list[Group]:
 
 
 def measure_keys(results: list[Result]) -> list[str]:
-    """The keys in which these runs differ, among those that change what a score means."""
+    """Returns the keys in which these runs differ, among those that change what a score means."""
     keys = [key for result in results[:1] for key in result.settings if key.startswith(_CHANGE_THE_MEASURE)]
     return [key for key in keys if any(other.settings.get(key) != results[0].settings[key] for other in results)]
 
@@ -56,7 +58,10 @@ def baseline_of(result: Result) -> dict[str, float]:
 
 
 def _are_comparable(one: Result, other: Result) -> bool:
-    """Runs that were scored on the same images have equal baselines, apart from the devices' rounding."""
+    """Whether two runs' scores measure the same thing on the same images.
+
+    Runs that were scored on the same images have equal baselines, apart from the devices' rounding.
+    """
     first, second = baseline_of(one), baseline_of(other)
     return (
         not measure_keys([one, other])

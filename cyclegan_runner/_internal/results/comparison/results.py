@@ -23,11 +23,13 @@ from cyclegan_runner.utils.schema import Config, ExpConfig
 
 @dataclass(frozen=True)
 class Result:
+    """One run's settings, state and best scores."""
+
     run: RunFolder
     label: str
     config: Config
     settings: dict[str, Any]
-    """By dotted key."""
+    """The config's values by dotted key, with secrets hidden."""
     derived: set[str]
     """The keys whose values follow from other keys, such as a method's own defaults."""
     status: Status
@@ -53,7 +55,7 @@ class Result:
 
 
 def read_results(runs: list[RunFolder]) -> list[Result]:
-    """Damaged runs are named, and left out."""
+    """Reads each run's `Result`. Damaged runs are named in the log, and left out."""
     runs = sound_runs(runs)
     is_one_folder = len({run.path.resolve().parent for run in runs}) == 1
     names = [run.name if is_one_folder else run.full_name for run in runs]
@@ -95,7 +97,7 @@ def _derived_keys(config: Config, settings: dict[str, Any]) -> set[str]:
 
 
 def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Row]) -> dict[str, Row]:
-    """Each direction's row of metrics: that of its best model, or the last if the run has no validation images."""
+    """Returns each direction's row of metrics: its best model's, or the last if the run has no validation images."""
     metric, sign = config.evaluation.metric, score_sign(config.evaluation)
     steps = {f"{name}/": card.step for name, card in best_cards(run).items() if card.metric == metric}
     keys = {key for row in rows for key in row if key.startswith("eval/") and key.endswith(f"/{metric}")}
@@ -108,7 +110,7 @@ def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Ro
 
 
 def training_seconds(rows: list[Row], config: Config) -> float:
-    """The time spent training and scoring, without the pauses between launches.
+    """Returns the time spent training and scoring, without the pauses between launches.
 
     Rows do not record their batch size, so it is worked out from their speed and time span. A pause before a row
     would inflate that, so such a row takes its neighbour's batch size.

@@ -22,12 +22,16 @@ TableRow = dict[str, Any]  # A row's values, by column.
 
 
 class Spread(NamedTuple):
+    """A score's mean and standard deviation."""
+
     mean: float
     deviation: float  # The sample's standard deviation.
 
 
 @dataclass(frozen=True)
 class Block:
+    """The rows of one group: its runs, their means over seeds, and their baseline."""
+
     group: Group
     runs: list[TableRow]
     means: list[TableRow]
@@ -37,6 +41,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Table:
+    """The comparison of several runs, before it is formatted."""
+
     blocks: list[Block]
     keys: list[str]
     """The config keys that differ."""
@@ -64,13 +70,13 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """If many config keys differ, their columns come last, so that the scores stay in sight."""
+        """All columns, in order. If many config keys differ, they come last, so that the scores stay in sight."""
         outcome = ["state", "steps", "hours", *self.scores]
         middle = [*self.keys, *outcome] if len(self.keys) <= _FEW_KEYS else [*outcome, *self.keys]
         return ["run", *middle, *(["error"] if any(result.status.error for result in self.results) else [])]
 
     def headings(self) -> dict[str, str]:
-        """The heading of each column that people see. For B → A, only the main score and its epoch are shown."""
+        """Returns the heading of each column that is shown. For B → A, those are only the main score and its epoch."""
         metrics = {"best_epoch", *(result.config.evaluation.metric for result in self.results)}
         short = tree.short_names(self.columns)
         return {
@@ -83,7 +89,7 @@ class Table:
         }
 
     def objects(self) -> list[TableRow]:
-        """For `--json`: an object for each run, with its block's caption, its baselines and its seeds' means."""
+        """Returns an object for each run, for `--json`, with its block's caption, baselines and means over seeds."""
         objects = []
         for block in self.blocks:
             means: dict[str, TableRow] = {}
@@ -122,7 +128,7 @@ def differing_keys(results: list[Result]) -> list[str]:
 
 
 def _keys_worth_showing(results: list[Result]) -> list[str]:
-    """The keys that differ, apart from those that only follow from another key, such as a method's defaults."""
+    """Returns the keys that differ, apart from those that only follow from another key, such as a method's defaults."""
     return [key for key in differing_keys(results) if not all(key in result.derived for result in results)]
 
 
@@ -155,7 +161,7 @@ def _record(result: Result, keys: list[str], scores: list[str]) -> TableRow:
 
 
 def _seed_groups(results: list[Result]) -> list[list[Result]]:
-    """The scored runs that differ only in seed, best mean first. Finished runs are not averaged with others."""
+    """Groups the scored runs that differ only in seed, best mean first. Finished runs are not averaged with others."""
     keys = [key for key in differing_keys(results) if key != _SEED]
     groups: dict[str, dict[int, Result]] = {}
     for result in results:

@@ -35,12 +35,12 @@ def result_of(translator: ImageTranslator, pair: Pair) -> np.ndarray:
 
 
 class CaseScorer:
-    """Scores are named `<direction>/<score>`, and are means over the cases."""
+    """Scores whole cases against their truth. Scores are named `<direction>/<score>`, and are means over the cases."""
 
     def __init__(
         self, cases: WholePairs, models: Mapping[str, Saved], cluster: Cluster, limit: int, maps: Iterable[str]
     ) -> None:
-        """`maps` are the directions whose uncertainty is scored too."""
+        """Picks at most `limit` cases, evenly spread. `maps` are the directions whose uncertainty is scored too."""
         self._cases, self._cluster = cases, cluster
         self._translators = {name: ImageTranslator(saved, repeatable=True) for name, saved in models.items()}
         maps = [name for name in maps if not self._translators[name].target.is_labels]
@@ -50,7 +50,10 @@ class CaseScorer:
         self._baselines: dict[tuple[str, int], dict[str, float]] = {}
 
     def leave_out_bad_cases(self) -> None:
-        """For training, which has warned of such files and goes on. All ranks call it together."""
+        """Drops the cases that cannot be read or have an empty region.
+
+        This is for training, which has warned of such files and goes on. All ranks must call it together.
+        """
         are_good = shared(self._cluster, self._is_good, self.numbers)
         self.numbers = [number for number, is_good in zip(self.numbers, are_good, strict=True) if is_good]
 
@@ -64,12 +67,12 @@ class CaseScorer:
         return scores
 
     def seconds(self, calls: int) -> float:
-        """Goes by the first case."""
+        """Estimates how long this many calls take, by timing the first case."""
         of_a_case = seconds_of(lambda: [self._row(direction, self.numbers[0]) for direction in self._translators])
         return calls * of_a_case * len(self.numbers[:: self._cluster.size])
 
     def table(self, direction: str) -> dict[str, object]:
-        """A `summary` of all cases, with a progress bar."""
+        """Scores all cases with a progress bar, and returns their `summary`."""
         numbers = with_progress(self.numbers, len(self.numbers), "Scoring cases")
         return summary([self._row(direction, number) for number in numbers])
 

@@ -33,13 +33,16 @@ OF_UNCERTAINTY = [row.name for row in SCORES.values() if "uncertainty" in row.ne
 
 
 def truth_of(case: Pair, target: Intensity) -> Truth:
-    """The range is the domain's. Values without units have none, and take that of the case's own truth."""
+    """Returns a case's truth, with the value range that its scores are relative to.
+
+    That is the target domain's range. Values without units have none, and take the range of the case's own truth.
+    """
     low, high = (float(case.truth.min()), float(case.truth.max())) if target.own_range else target.limits
     return Truth(case.truth, case.region, (low, high if high > low else low + 1), case.is_volume)
 
 
 def summary(rows: list[Row]) -> dict[str, Any]:
-    """What `evaluate` reports: each score's mean, its standard deviation if there are several cases, and the rows."""
+    """Returns each score's mean, its standard deviation if there are several cases, and the rows, for `evaluate`."""
     if empty := [row["case"] for row in rows if "mae" not in row]:
         log.warning("%d case(s) have an empty region, and are left out: %s.", len(empty), some_of(empty))
     if not (rows := [row for row in rows if "mae" in row]):
@@ -52,7 +55,7 @@ def summary(rows: list[Row]) -> dict[str, Any]:
 
 
 def cells(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
-    """The rows of a `summary`, rounded, and the row of their means."""
+    """Returns the rows of a `summary` as rounded text, and the row of their means."""
     largest = max(scores["mae"], scores["baseline_mae"]) or 1
     in_units = max(0, 2 - math.floor(math.log10(largest)) + (largest >= 100))  # Three or four figures.
 
@@ -72,7 +75,10 @@ def refuse_unknown_format(file: Path | None) -> None:
 
 
 def write_cases(scores: dict[str, Any], file: Path, made_from: Iterable[Path]) -> None:
-    """The rows name patients, so only those who can read `made_from` can read the file."""
+    """Writes the table of cases, as CSV, Markdown or LaTeX according to the file's suffix.
+
+    The rows name patients, so only those who can read `made_from` can read the file.
+    """
     headings, (rows, means) = ["case", *COLUMNS], cells(scores)
     parts = [[headings], rows, *([[means]] if means else [])]
     if file.suffix.lower() == ".csv":

@@ -30,12 +30,14 @@ _TIMED_BATCHES = 4
 
 @dataclass(frozen=True)
 class Direction:
+    """The generator of one direction, and the one that translates back, if there is one."""
+
     there: Net
     back: Net | None = None
 
 
 class CropScorer:
-    """Computes each score in the table whose needs are met. Scores are named `<direction>/<score>`."""
+    """Scores crops with each row of `SCORES` whose needs are met. Scores are named `<direction>/<score>`."""
 
     def __init__(
         self,
@@ -47,7 +49,10 @@ class CropScorer:
         xla: bool,
         has_cases: bool,
     ) -> None:
-        """With `has_cases`, a `CaseScorer` compares the results with their truth, so this one does not."""
+        """Chooses the crops and the scores.
+
+        With `has_cases`, a `CaseScorer` compares the results with their truth, so this one does not.
+        """
         self._cluster, self._columns = cluster, columns
         users = [users_score(*each) for each in with_options("evaluation.metrics", settings.metrics).items()]
         if not paired and (row := next((row for row in users if "truth" in row.needs), None)):
@@ -64,7 +69,7 @@ class CropScorer:
             name: Direction(_compiled(nets.there, xla), nets.back and _compiled(nets.back, xla))
             for name, nets in directions.items()
         }
-        # A crop is in −1…1, and has no units.
+        # A crop is in −1…1, so scores in the target's units are left out.
         self._of_pairs = [row for row in scores_of("pair") if row.unit != TARGET_UNITS and paired and not has_cases]
         has = {"truth": paired, "dinov2": self._sets, "inception": self._sets and settings.inception}
         self._of_images = {
@@ -87,11 +92,14 @@ class CropScorer:
         return {f"{name}/{key}": value for name in self._directions for key, value in self.of_direction(name).items()}
 
     def seconds(self, calls: int) -> float:
-        """Times the features of a few batches. Those of the real images are computed once."""
+        """Estimates how long this many calls take, by timing the features of a few batches.
+
+        The real images' features count once, since they are kept.
+        """
         if not (sets := self._sets):
             return calls * seconds_of(self)
         few = [[self._columns["a"][item] for item in items] for items in self._batches["a"][:_TIMED_BATCHES]]
-        sets.features_of(few[0])  # This one compiles.
+        sets.features_of(few[0])  # The first call compiles, so it is not timed.
         of_a_batch = seconds_of(lambda: list(map(sets.features_of, few))) / len(few)
         shares = {domain: len(batches[:: self._cluster.size]) for domain, batches in self._batches.items()}
         return of_a_batch * (sum(shares.values()) + calls * sum(shares[name[0]] for name in self._directions))
@@ -142,7 +150,7 @@ class CropScorer:
         return scored
 
     def _shared(self, function: Callable[[list[int]], list[T]], domain: str) -> list[T]:
-        """The function's result for each image of the domain. An image goes to the same rank every time."""
+        """Returns the function's result for each image of the domain. An image goes to the same rank every time."""
         return list(itertools.chain(*shared(self._cluster, function, self._batches[domain])))
 
 

@@ -22,11 +22,15 @@ Weights = dict[str, np.ndarray]
 
 
 class Seen(NamedTuple):
+    """DINOv2's features of one image."""
+
     summary: np.ndarray  # The class token, (384,).
     layout: np.ndarray  # For each pair of patches, how alike they are: the cosine of their keys in the last block.
 
 
 class Features:
+    """Computes DINOv2's features of images."""
+
     def __init__(self, weights_file: Path, xla: bool = False) -> None:
         try:
             self.network = _build(load_file(weights_file))
@@ -35,7 +39,10 @@ class Features:
         self._compiled, self._batched = Compiled(self.network, xla), xla
 
     def __call__(self, images: Images) -> list[Seen]:
-        """Each is (height, width, channels) in −1…1. The whole image is resized, and none of it cropped."""
+        """Returns the features of each image, which is (height, width, channels) in −1…1.
+
+        The whole image is resized, and none of it cropped.
+        """
         scaled = (
             np.clip(resample(as_rgb(image), Region.of(image.shape[:2]), (SIZE, SIZE)), -1, 1) / 2 + 0.5
             for image in images
@@ -45,13 +52,19 @@ class Features:
 
 
 def _self_similarity(keys: np.ndarray) -> np.ndarray:
-    """The matrix's upper triangle, in 16 bits, to save memory: one is kept for each held-out image."""
+    """Returns the cosine between each pair of keys, as the matrix's upper triangle.
+
+    It is in 16 bits to save memory, since one is kept for each held-out image.
+    """
     unit = keys / np.linalg.norm(keys, axis=1, keepdims=True)
     return np.asarray((unit @ unit.T)[np.triu_indices(len(keys), 1)], np.float16)
 
 
 def _build(weights: Weights) -> keras.Model:
-    """Normalised (batch, 224, 224, 3) → the class token after the last norm, followed by the last block's keys."""
+    """Builds the network, which takes normalised images of (batch, 224, 224, 3).
+
+    Its output is the class token after the last norm, followed by the last block's keys.
+    """
 
     def loaded(layer: keras.Layer, x: keras.KerasTensor, name: str) -> keras.KerasTensor:
         y = layer(x)
@@ -85,7 +98,10 @@ def _build(weights: Weights) -> keras.Model:
 
 
 def _class_token_and_positions(weights: Weights) -> np.ndarray:
-    """The position embeddings were trained on a 37×37 grid of patches, and are resampled to our 16×16."""
+    """Returns what is added to the patch embeddings: the class token, and the position embeddings.
+
+    Those were trained on a 37×37 grid of patches, and are resampled to our 16×16.
+    """
     first, *grid = weights["embeddings.position_embeddings"][0]
     side = round(len(grid) ** 0.5)
     resample = _bicubic_matrix(side, SIZE // PATCH)
@@ -94,9 +110,12 @@ def _class_token_and_positions(weights: Weights) -> np.ndarray:
 
 
 def _bicubic_matrix(old: int, new: int, a: float = -0.75) -> np.ndarray:
-    """PyTorch's bicubic, which the reference uses. TensorFlow's and Pillow's have a = −0.5."""
+    """Returns the (new, old) matrix of PyTorch's bicubic resampling, which the reference code uses.
+
+    TensorFlow's and Pillow's have a = −0.5.
+    """
     centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
-    d = np.abs(centres - taps)
+    sources = np.floor(centres).astype(int) + np.arange(-1, 3)
+    d = np.abs(centres - sources)
     shares = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
-    return np.asarray((np.eye(old)[np.clip(taps, 0, old - 1)] * shares[..., None]).sum(axis=1))
+    return np.asarray((np.eye(old)[np.clip(sources, 0, old - 1)] * shares[..., None]).sum(axis=1))

@@ -1,4 +1,4 @@
-"""The same test images through each run's best model, for the page that compares runs."""
+"""Translates the same test images with each run's best model, for the page that compares runs."""
 
 import contextlib
 import itertools
@@ -34,14 +34,16 @@ Rows = list[tuple[str, Image.Image]]  # Each with its label.
 
 
 class _Example(NamedTuple):
+    """One input that every run translates."""
+
     picture: Picture
-    """In its file's own values: a photo, a window, or one plane."""
+    """A photo, a window or one plane, in its file's own values."""
     plane: int = 0
     """The plane's number, for a model that looks at its neighbours too."""
 
 
 def example_rows(results: list[Result], connect: Callable[[], object]) -> dict[str, Rows]:
-    """Returns, by direction, a row of inputs and a row for each run. The inputs are the first run's that has data."""
+    """Returns, by direction, a row of inputs and a row for each run. The inputs are from the first run with data."""
     models = [(result, found) for result in results[:_MAX_RUNS] if (found := _generators(result))]
     if not (held_out := _held_out([found for _, found in models], connect)):
         return {}

@@ -61,7 +61,9 @@ def evaluate_folders(
     connect: Callable[[], object],
     cases_file: Path | None = None,
 ) -> Tree:
-    """Reads both folders with domain B's settings. By default it scores every image, uncropped, as pytorch-fid does.
+    """Scores the first folder's images against the second's, reading both with domain B's settings.
+
+    By default it scores every image, uncropped, as pytorch-fid does.
 
     With a `given` config, or with those keys in `overrides`, it crops and limits the images as a run's scores do.
     With a `cases_file`, it scores each result against the true image of its name instead.
@@ -104,7 +106,10 @@ def evaluate_folders(
 
 
 def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Path) -> Tree:
-    """Of a config, only how its domain B is read counts, and its regions."""
+    """Scores each result against the true image of its name, and writes the table to `file`.
+
+    Of a config, it uses only the regions and how domain B is read.
+    """
     own = {key: tree.get(settings, key) for key in _KEYS_OF_CASES if not key.startswith("dataset.match")}
     settings = tree.merge(
         {"exp": {"name": "folders"}}, *(tree.nest(*item) for item in own.items() if item[1] is not None)
@@ -127,7 +132,10 @@ def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Pat
 
 
 def _scaled_as(real: Path, settings: Tree, always: bool = False) -> Tree:
-    """If the real images are not ordinary pictures, both folders get the channels and range that suit those."""
+    """Adds the channels and range that suit the `real` images to the settings, for reading both folders.
+
+    Unless `always`, it does so only if those images are not ordinary pictures.
+    """
     folders = {"dataset": {"train_a": str(real), "train_b": str(real)}}
     surveyed = _with_survey(tree.merge(settings, folders), "--folders")["dataset"]
     reading = {key: surveyed[key] for key in ("channels", "value_range", "pages", "slice_axis") if key in surveyed}

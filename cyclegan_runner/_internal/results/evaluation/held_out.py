@@ -19,6 +19,8 @@ from cyclegan_runner.utils.errors import some_of
 
 @dataclass(frozen=True)
 class Usable:
+    """The held-out images that can be read, and what is wrong with the others."""
+
     columns: Columns
     problems: list[str]
     """An error message for each file that has been left out."""
@@ -54,7 +56,7 @@ def usable(columns: Columns, limit: int) -> Usable:
 
 
 def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndarray]]:
-    """Equally many images of each column: test images, or else validation or training images. May be empty."""
+    """Picks equally many images of each column: test images, or else validation or training images. May be empty."""
     # Many slices and tiles show next to nothing, so each picture is the most varied of a few.
     choice = 4 if loader.config.dataset.spacing or loader.config.dataset.crops_per_image > 1 else 1
     for split in ("test", "val", "train"):
@@ -75,6 +77,8 @@ def _variety(columns: Columns, item: int) -> float:
 
 
 class _Part(Sequence[np.ndarray]):
+    """Some of a column's items, each read only when it is asked for."""
+
     def __init__(self, column: Sequence[np.ndarray], items: list[int]) -> None:
         self._column, self._items = column, items
 
@@ -86,7 +90,7 @@ class _Part(Sequence[np.ndarray]):
 
 
 class HeldOut(NamedTuple):
-    """What a translator is scored on."""
+    """The held-out data that a translator is scored on."""
 
     crops: Columns
     paired: bool

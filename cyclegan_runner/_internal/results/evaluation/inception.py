@@ -21,6 +21,8 @@ SIZE, WIDTH = 299, 2048
 
 
 class InceptionFeatures:
+    """Computes the Inception-v3 features that FID and KID compare."""
+
     def __init__(self, weights_file: Path, xla: bool = False) -> None:
         try:
             network = _Builder(read_state_dict(weights_file)).network()
@@ -31,14 +33,17 @@ class InceptionFeatures:
         self._compiled, self._batched = Compiled(network, xla), xla
 
     def __call__(self, images: Images) -> list[np.ndarray]:
-        """Each (height, width, channels) in −1…1 → (2048,). Images are rounded to 8 bits, as in a saved file."""
+        """Returns a (2048,) vector for each image, which is (height, width, channels) in −1…1.
+
+        Images are rounded to 8 bits first, as in a saved file.
+        """
         rounded = (Intensity().from_network(as_rgb(image)) for image in images)
         resized = [tf.image.resize(pixels, (SIZE, SIZE), antialias=False).numpy() / 127.5 - 1 for pixels in rounded]
         return in_batches(self._compiled, resized, self._batched)
 
 
 class _Builder:
-    """Widths and kernel sizes are read off the weights, whose names are torchvision's."""
+    """Builds the network. Widths and kernel sizes are read off the weights, whose names are torchvision's."""
 
     def __init__(self, weights: dict[str, np.ndarray]) -> None:
         self._weights = weights
@@ -69,7 +74,10 @@ class _Builder:
         return layers.Concatenate()([*halved, layers.MaxPooling2D(3, 2)(x)])
 
     def _branch(self, x: Tensor, name: str, halves: bool = False) -> Tensor:
-        """A chain of convolutions, `name_1`, `name_2` and so on. It may end in a fork, such as `_2a` and `_2b`."""
+        """Applies a chain of convolutions, `name_1`, `name_2` and so on.
+
+        It may end in a fork, such as `_2a` and `_2b`.
+        """
         present = [f"{name}{end}" for end in ("", "_1", "_2", "_3", "_4", "_5") if self._has(f"{name}{end}")]
         if not present:
             raise KeyError(name)

@@ -16,15 +16,17 @@ _MOST_PSNR = 100.0
 
 
 class Truth(NamedTuple):
+    """The true values that a result is compared with, and where and over what range it is scored."""
+
     values: np.ndarray
     region: np.ndarray
-    """(planes, rows, columns): where the scores count. It is not empty."""
+    """A mask of (planes, rows, columns) that marks where the scores count. It is not empty."""
     limits: tuple[float, float]
     is_volume: bool = False
 
     @classmethod
     def of_crop(cls, image: np.ndarray) -> "Truth":
-        """A whole image or slab in −1…1."""
+        """Makes the truth for an image or slab in −1…1, all of which is scored."""
         values = image.reshape(-1, *image.shape[-3:])
         return cls(values, np.ones(values.shape[:3], bool), (-1, 1))
 
@@ -36,7 +38,7 @@ class Compared:
         self.result, self.truth = result.reshape(truth.values.shape), truth
         self.width = truth.limits[1] - truth.limits[0]
         self.found, self.wanted = (each[truth.region].astype(np.float32) for each in (self.result, truth.values))
-        """(values inside the region, channels)"""
+        """The values of result and truth inside the region, each as (pixels, channels)."""
 
     @functools.cached_property
     def errors(self) -> np.ndarray:
@@ -67,11 +69,14 @@ def correlation(pair: Compared) -> float:
 
 
 def uncertainty_scores(result: np.ndarray, expected: np.ndarray, truth: Truth) -> dict[str, float]:
-    """How well `expected` foretells where the result is wrong, and by how much. Empty if there is no error to find."""
+    """Scores how well `expected` predicts where the result is wrong, and by how much.
+
+    The dict is empty if there is no error to find.
+    """
     found, wanted, doubts = (each[truth.region].astype(np.float32) for each in (result, truth.values, expected))
     errors, doubts = np.abs(found - wanted).mean(axis=1), doubts.mean(axis=1)
     edge = np.quantile(doubts, 0.9, method="higher")
-    # Values that tie at the edge each count in part, so that exactly a tenth is doubted.
+    # Values that tie at the edge each count in part, so that the most uncertain share is exactly a tenth.
     is_above, is_tied = doubts > edge, doubts == edge
     shares = is_above + is_tied * np.float32((len(doubts) / 10 - is_above.sum()) / is_tied.sum())
     doubted, rest = (np.average(errors, weights=each) for each in (shares, 1 - shares))
@@ -83,7 +88,7 @@ def uncertainty_scores(result: np.ndarray, expected: np.ndarray, truth: Truth) -
 
 
 def baseline_scores(truth: Truth, given: np.ndarray | None = None) -> dict[str, float]:
-    """For each score, the best that is reached without a model: by a constant, or by the input as it is."""
+    """Returns each score's best value without a model: that of a constant, or of the input as it is."""
     inside = truth.values[truth.region]
     constants = np.median(inside, axis=0), inside.mean(axis=0, dtype=np.float64)  # The best for `mae`, and for `psnr`.
     guesses = [np.broadcast_to(constant.astype(np.float32), truth.values.shape) for constant in constants]
@@ -97,7 +102,7 @@ def baseline_scores(truth: Truth, given: np.ndarray | None = None) -> dict[str, 
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    """Pearson's. It is 0 for a constant."""
+    """Returns Pearson's correlation, or 0 if either array is constant."""
     if not (np.ptp(one) and np.ptp(other)):
         return 0
     one, other = one - one.mean(dtype=np.float64).item(), other - other.mean(dtype=np.float64).item()
@@ -106,7 +111,7 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def ssim(pair: Compared) -> float:
-    """The mean over the windows that lie wholly in the image, and whose centres are in the region."""
+    """Returns the mean SSIM over the windows that lie wholly in the image, and whose centres are in the region."""
     result, truth = pair.result, pair.truth
     shape, channels = truth.region.shape, truth.values.shape[-1]
     side = min(_WINDOW, (min(shape[1:]) - 1) | 1)
@@ -126,7 +131,7 @@ def ssim(pair: Compared) -> float:
 
 
 def _chunks(shape: tuple[int, ...], rim: int) -> Iterator[tuple[slice, slice]]:
-    """The planes to read, and those among them to keep."""
+    """Yields, for each part of a volume, the planes to read and those among them to keep."""
     step = max(2 * rim + 1, _CHUNK_PIXELS // (shape[1] * shape[2]))
     for start in range(0, shape[0], step):
         first = max(0, start - rim)
@@ -134,7 +139,7 @@ def _chunks(shape: tuple[int, ...], rim: int) -> Iterator[tuple[slice, slice]]:
 
 
 def _ssim_map(x: np.ndarray, y: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
-    """Wang et al. (2004), for values in 0…1, with a uniform window and sample variances."""
+    """Returns each pixel's SSIM (Wang et al. 2004), for values in 0…1, with a uniform window and sample variances."""
     mean_x, mean_y, xx, yy, xy = (ndimage.uniform_filter(each, window) for each in (x, y, x * x, y * y, x * y))
     unbiased = math.prod(window) / max(1, math.prod(window) - 1)
     variances, covariance = unbiased * (xx + yy - mean_x**2 - mean_y**2), unbiased * (xy - mean_x * mean_y)

@@ -15,9 +15,9 @@ class ImageFeatures(NamedTuple):
     """What the pretrained networks make of one image."""
 
     vectors: dict[str, np.ndarray]
-    """By network, "dinov2" or "inception": (groups of three channels, width)."""
+    """The features by network, "dinov2" or "inception", each as (groups of three channels, width)."""
     layout: np.ndarray
-    """DINOv2's `Seen.layout`."""
+    """How alike each pair of patches is: DINOv2's `Seen.layout`."""
 
 
 class Translated(NamedTuple):
@@ -39,6 +39,7 @@ def content(image: Translated) -> float:
 
 
 def structure(image: Translated) -> float:
+    """Returns how far the layout has moved: the distance between the self-similarities of input and result."""
     return structure_distance(image.source_features.layout, image.result_features.layout)
 
 
@@ -48,7 +49,7 @@ def cycle_l1(image: Translated) -> float:
 
 
 def users_score(name: str, function: Callable[..., float]) -> Score:
-    """Makes a row for one of `evaluation.metrics`. It needs the truth if it has a parameter of that name."""
+    """Makes a `Score` of one of `evaluation.metrics`. It needs the truth if it has a parameter of that name."""
     if "truth" in inspect.signature(function).parameters:
         return Score(name, lambda image: function(image.source, image.result, truth=image.truth), needs=("truth",))
     return Score(name, lambda image: function(image.source, image.result))

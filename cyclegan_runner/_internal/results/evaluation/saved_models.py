@@ -86,7 +86,10 @@ def _scores(config: Config, sources: dict[str, Source], held_out: HeldOut) -> Tr
 
 
 def _all_test_images(source: Source) -> Tree:
-    """Undoes the low limit with which `auto` saves training time, since figures to publish need the usual number."""
+    """Returns the settings that undo the low limit on scored images with which `auto` saves training time.
+
+    Figures that are to be published need the usual number.
+    """
     stored, key = stored_settings(source), "evaluation.max_images"
     return (
         tree.nest(key, max(tree.get(stored, key), EvaluationConfig().max_images))
@@ -112,13 +115,19 @@ def _check_images(scored: ScoredSet, split: str, crops: Columns, source: Source)
 
 
 def _has_picked_on_test(run: RunFolder, scored: ScoredSet) -> bool:
-    """A run from before scoring.json existed picked on the test images, unless it had validation folders."""
+    """Whether the run picked its best model on the test images.
+
+    A run whose scoring.json names no split did so, unless it had validation folders.
+    """
     split = Scoring.read(run).split
     return split == "test" if split else not scored.dataset.has("val")
 
 
 def _without_missing_features(config: Config) -> Config:
-    """Pairs can be scored without DINOv2, as on a hospital's machine that has no internet."""
+    """Turns off the scores on features if DINOv2 cannot be downloaded.
+
+    Pairs can be scored without it, as on a hospital's machine that has no internet.
+    """
     settings = config.evaluation
     try:
         if settings.features == DINOV2.default and not settings.inception:
@@ -130,7 +139,7 @@ def _without_missing_features(config: Config) -> Config:
 
 
 def read_given(given: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Tree, str]:
-    """A config's settings, and what messages call it."""
+    """Reads a config file or dict. Returns its settings, and what messages call it."""
     if isinstance(given, Mapping):
         return read_dict(given, FROM_DICT)[0], FROM_DICT
     return read_config(find_config(given))[0], os.fspath(given)

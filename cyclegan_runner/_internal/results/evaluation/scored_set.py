@@ -31,7 +31,7 @@ from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config, DatasetConfig
 
-# They describe the run's own folders, and say nothing about another data set.
+# These keys describe the run's own folders, and say nothing about another data set.
 _OF_THE_OWN_DATA = [f"dataset.{key}" for key in "test_fraction val_fraction splits_may_overlap pairs_a pairs_b".split()]
 
 
@@ -41,7 +41,7 @@ class ScoredSet:
     Args:
         model: Where the model is stored.
         direction: Which of its generators' cards to go by.
-        asked: What the user has set. It comes before the card, and that before the run's config.
+        asked: What the user has set. It overrides the card, which overrides the run's config.
         origin: What messages call those settings.
         overrides: The part of them that is from the command line.
     """
@@ -93,7 +93,7 @@ class ScoredSet:
         if tree.get(asked, "dataset.match") is None and not self._has_matches(resolve(layer(base, asked), origin)):
             base = tree.without(base, "dataset.match")
         config = resolve(layer(base, asked), origin)
-        # As under `auto`, names may tell the domains apart. Whether they are pairs is the model's to say.
+        # As under `auto`, names may tell the domains apart. The model's loader decides if they are pairs.
         settled = {"exp.auto": True, "dataset.data_loader.type": config.dataset.data_loader.type}
         settings = tree.merge(layer(base, asked), tree.nested(settled))
         choices = Choices(settings, config.with_keys(settled), self.dataset, built_in_method(config.model.structure))
@@ -102,7 +102,7 @@ class ScoredSet:
         refuse_single_images(self.dataset, _first_split(self.config.dataset))
 
     def _layout_keys(self) -> dict[str, Any]:
-        """A card from before it had the layout takes that of its run."""
+        """Returns the keys that say how the model's data was laid out. A card without a layout takes its run's."""
         settings, card = self._own.settings, self._card
         with contextlib.suppress(UsageError):  # The run's data may be gone.
             if not card.layout and self._own.pairs_folder("train"):
@@ -139,7 +139,7 @@ class ScoredSet:
         return self._without_those_trained_on(cases)
 
     def _as_in_the_run(self, split: str) -> Split:
-        """Holds out what the run did. Choosing again could pick cases that it has trained on."""
+        """Returns the cases that the run held out. Choosing again could pick cases that it has trained on."""
         splits = self._held_out_as_recorded(self.dataset)
         if gone := splits.count_missing(split):
             raise UsageError(

@@ -24,6 +24,8 @@ _NO_DATA = (
 
 
 class Scorer(Protocol):
+    """What training calls to get a model's scores, by name."""
+
     @property
     def names(self) -> list[str]:
         """The keys of the scores, known before any is computed."""
@@ -31,11 +33,11 @@ class Scorer(Protocol):
     def __call__(self) -> dict[str, float]: ...
 
     def seconds(self, calls: int) -> float:
-        """About how long this many calls take."""
+        """Estimates how long this many calls take."""
 
 
 class TranslationScorer:
-    """All of a translator's scores: of whole pairs where there are any, and of crops.
+    """Computes all of a translator's scores: of whole pairs where there are any, and of crops.
 
     Args:
         config: Its `evaluation` keys decide the scores.
@@ -80,7 +82,7 @@ class TranslationScorer:
 
 
 class ValidationScorer:
-    """The means of what a model's own `validate` returns."""
+    """Scores a model by the means of what its own `validate` returns on held-out data."""
 
     def __init__(self, config: Config, cluster: Cluster, columns: Columns, validate: Net) -> None:
         if not columns:

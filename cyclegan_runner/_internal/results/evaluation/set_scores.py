@@ -21,8 +21,10 @@ Vectors = dict[str, np.ndarray]
 
 
 class SetScores:
+    """Computes the scores that compare two sets of images, such as KID and FID."""
+
     def __init__(self, settings: EvaluationConfig, xla: bool, count: int) -> None:
-        """`count` is the number of images in the smaller set."""
+        """Loads the pretrained networks, and chooses the scores. `count` is the number of images in the smaller set."""
         if not settings.features:
             raise UsageError("evaluation.features is null, but these scores need DINOv2's features. Leave the key out.")
         self._inception = (

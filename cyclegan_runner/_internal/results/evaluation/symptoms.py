@@ -40,6 +40,6 @@ def _variety(images: np.ndarray) -> float:
 
 
 def _distance_of_greys(first: np.ndarray, second: np.ndarray) -> float:
-    """The earth mover's distance between two histograms of brightness."""
+    """Returns the earth mover's distance between two histograms of brightness."""
     greys = [np.quantile(images.mean(axis=3), np.linspace(0.01, 0.99, 50)) for images in (first, second)]
     return float(np.abs(greys[0] - greys[1]).mean())

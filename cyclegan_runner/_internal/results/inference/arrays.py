@@ -15,7 +15,7 @@ from cyclegan_runner.utils.errors import UsageError
 
 
 def picture_from(image: Any, trained_on: Intensity) -> Picture:
-    """Takes a PIL image or an array. Raises a UsageError if it is unclear what the values mean."""
+    """Turns a PIL image or an array into a `Picture`. Raises a UsageError if it is unclear what the values mean."""
     if isinstance(image, Image.Image):
         with decoding():
             decoded = decode_pillow(image)
@@ -63,6 +63,9 @@ def _with_known_range(array: np.ndarray, trained_on: Intensity) -> np.ndarray:
 
 
 def _runs_from_0_to_1(array: np.ndarray) -> bool:
-    """Resizing or sharpening takes a picture a little outside that range, and its sharpest edges further."""
+    """Whether the values lie roughly in 0…1.
+
+    Resizing or sharpening takes a picture a little outside that range, and its sharpest edges further.
+    """
     outside = np.abs(array - 0.5) - 0.5
     return bool(outside.max() <= 0.25 and np.mean(outside > 0.1) < 0.02)

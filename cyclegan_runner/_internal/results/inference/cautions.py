@@ -18,6 +18,7 @@ _MAX_WARNINGS = 20
 
 
 def warn_of_shrinking(readers: Sequence[Reader], engine: Engine, scale: Scale, log: logging.Logger) -> None:
+    """Logs how many inputs will lose detail at this scale. It is a warning if any shrinks more than fourfold."""
     if scale == "native" or (scale == "full" and engine.keeps_detail):
         return
     factors = {reader.path: reader.grid.shape[-2] / engine.grid_for(reader).shape[-2] for reader in readers}
@@ -35,6 +36,8 @@ def warn_of_shrinking(readers: Sequence[Reader], engine: Engine, scale: Scale, l
 
 
 class InputWatch:
+    """Checks each input against the value range and the statistics of the model's training inputs."""
+
     def __init__(self, engine: Engine, log: logging.Logger) -> None:
         self._trained_on, self._view, self._familiar = engine.source, engine.card.view, engine.card.familiar
         self._log, self._count, self._lock = log, 0, threading.Lock()
@@ -43,8 +46,8 @@ class InputWatch:
         self._check_range(source)
         if not (familiar := self._familiar):
             return
-        looks = input_statistics_of(source, self._view, self._trained_on, familiar.are_scans)
-        if len(looks) and (distance := familiar.distance(looks)) > familiar.limit:
+        statistics = input_statistics_of(source, self._view, self._trained_on, familiar.are_scans)
+        if len(statistics) and (distance := familiar.distance(statistics)) > familiar.limit:
             path = (source if isinstance(source, Reader) else source.reader).path
             self._log.warning(
                 "%s is unlike the model's training inputs (distance %.2f, limit %.2f). Its result may be wrong.",
@@ -80,7 +83,10 @@ class InputWatch:
                 self._log.warning("%s: %s, so it sees little of the image.%s", reader.path, found, ending)
 
     def _least_share(self, dtype: np.dtype, width: float) -> float:
-        """How much of the model's range an input must span. Below that it is on another scale, and not just dark."""
+        """Returns the share of the model's range that an input must span.
+
+        Below that, the input is on another scale, and not just dark.
+        """
         if dtype.kind == "f":
             return 0.002
         if dtype == self._trained_on.dtype:

@@ -52,12 +52,15 @@ _FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
 
 
 class Engine:
-    """Several threads may call it."""
+    """Runs a generator on pictures and files: in one pass, in tiles or in windows. Several threads may call it."""
 
     makes_maps = False
 
     def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
-        """With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels."""
+        """Prepares the network.
+
+        With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels.
+        """
         network, shapes = saved.network, shapes_of(saved)
         if not takes_any_size(saved):
             raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
@@ -89,7 +92,10 @@ class Engine:
         self._tiler.refuse_if_unsuited()
 
     def grid_for(self, source: Readable, scale: Scale = "trained") -> Grid:
-        """The source in the network's pixels. At the trained scale, things are as large as they were in training."""
+        """Returns the source's grid in the network's pixels.
+
+        At the trained scale, things are as large as they were in training.
+        """
         if scale == "native":
             return source.grid
         limit = max(1, (_MAX_ENLARGED_PIXELS / math.prod(source.grid.shape[-2:])) ** 0.5)
@@ -97,15 +103,16 @@ class Engine:
         return self._view.grid_for(source, most=limit)
 
     def __call__(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
-        """Each picture's result, of the same height and width, in the target domain's pixel type."""
+        """Returns each picture's result, of the same height and width, in the target domain's pixel type."""
         return [finish() for finish in self._begun(pictures, scale, tile)]
 
     def _begun(
         self, pictures: Sequence[Picture], scale: Scale, tile: int | None, steadier: Steadier | None = None
     ) -> list[Callable[[], np.ndarray]]:
-        """Runs the network, and leaves bringing each result to its full size to the caller, or to another thread.
+        """Runs the network, and returns for each picture a function that brings its result to full size.
 
-        A `steadier` is for a video's frames. Frames that are translated in tiles do without it.
+        The caller may run those functions in another thread. A `steadier` is for a video's frames. Frames that are
+        translated in tiles do without it.
         """
         if self._windows:
             raise ImageError(_NEEDS_VOLUMES)
@@ -130,7 +137,7 @@ class Engine:
             return np.concatenate(list(self._in_tiles(picture, grid, scale, tile)))
 
     def slabs(self, reader: Reader, scale: Scale, tile: int | None, quiet: bool = False) -> Slabs:
-        """A whole file's result, part by part, as `Reader.write` takes it. `quiet` shows no progress."""
+        """Yields a whole file's result, part by part, as `Reader.write` takes it. `quiet` shows no progress."""
         grid = self.grid_for(reader, scale)
         if tile and self._windows:
             self.refuse_tiles_if_unsuited()
@@ -141,11 +148,14 @@ class Engine:
         return planes if quiet else with_progress(planes, reader.plane_count, reader.path.name)
 
     def _passes(self, run: Run) -> Run:
-        """What makes an output of a batch, given what runs the network once."""
+        """Wraps `run`, a single pass of the network, in any further passes that a result needs, such as flips."""
         return averaged_over_flips(run) if self.card.averages_flips else run
 
     def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
-        """For a video, four threads work at once: on decoding, the network, the full size and, the caller, writing."""
+        """Translates each plane of a file on its own.
+
+        For a video, four threads work at once: one decodes, one runs the network, one enlarges, and the caller writes.
+        """
         ahead = one_ahead if reader.format.is_video else iter
         pictures, steadier = (
             ahead(reader.pictures()),
@@ -156,6 +166,7 @@ class Engine:
         return ahead(finish() for finish in ahead(begun))
 
     def _in_windows(self, reader: Reader, scale: Scale) -> Slabs:
+        """Translates a volume with a 2.5-D or 3-D network, and yields its planes in the file's order."""
         if len(reader.grid.shape) < 3:
             raise ImageError(_NEEDS_VOLUMES)
         assert self._windows
@@ -175,7 +186,7 @@ class Engine:
                     due += 1
 
     def _detailed(self, source: Readable, grid: Grid, scale: Scale) -> Readable | None:
-        """The source, if it has detail that the network does not see, and that the result should have."""
+        """Returns the source, if it has detail that the network does not see, and that the result should have."""
         return source if scale == "full" and self.keeps_detail and grid.shape[-1] < source.grid.shape[-1] else None
 
     def _in_tiles(self, source: Readable, grid: Grid, scale: Scale, tile: int) -> Iterator[np.ndarray]:
@@ -187,13 +198,13 @@ class Engine:
         read = functools.partial(network_input, source, grid.shape, intensity=intensity)
 
         def is_foreground(region: Region) -> bool:
-            """Training skips a slide's background and a map's no-data, so instance norm's statistics skip them too."""
+            """Whether a patch counts for instance norm. As in training, background and a map's no-data do not."""
             return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
         statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground)
         run = self._passes(functools.partial(self._tiler.apply, statistics=statistics))
         factor = max(np.divide(grid.shape, own.shape))
-        # Resampling a tile back to the file looks beyond the kept part, whose edge is rounded by up to a pixel too.
+        # The rim covers what resampling reads beyond a tile's kept part, and a pixel for the rounding of its edge.
         rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
         side = min(tile, math.ceil(_MAX_BLOCK * factor)) if is_file else tile
         todo, band = list(tiles(grid, self._geometry.reach + rim, self._geometry.multiple, side)), []
@@ -210,7 +221,7 @@ class Engine:
     def _from_network(
         self, image: np.ndarray, output: np.ndarray, seen: Grid, wanted: Grid, detailed: Readable | None
     ) -> np.ndarray:
-        """The target domain's pixels on the grid `wanted`, with the detail of `detailed`.
+        """Converts the network's output to the target domain's pixels on the grid `wanted`, with `detailed`'s detail.
 
         The network has made `output` of `image`. Both lie on the grid `seen`, plus padding.
         """

@@ -19,7 +19,10 @@ Runner = Callable[[np.ndarray], np.ndarray]
 
 
 def write_checked(saved: Saved, path: Path) -> float:
-    """Returns the largest difference that the check found. After an error, the file at `path` is not to be kept."""
+    """Exports the generator to `path`, and returns the largest difference between its outputs and the source's.
+
+    After an error, the caller must discard the file.
+    """
     written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, path)
     difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved))
     if not difference <= TOLERANCE:

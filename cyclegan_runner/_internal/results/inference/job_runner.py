@@ -20,8 +20,13 @@ _FAULTS = (ImageError, OSError, ValueError, MemoryError)
 
 
 class JobRunner:
+    """Runs the jobs of `translate`, and writes their results to the output folder."""
+
     def __init__(self, chain: list[ImageTranslator], scale: Scale, tile: int | None, out: OutputFolder) -> None:
-        """Each translator in `chain` translates the result of the one before, or maps the input. All is written."""
+        """Takes a `chain` of translators, all of whose results are written.
+
+        Each translates the result of the one before. One that maps errors takes the original input instead.
+        """
         self._chain, self._scale, self._tile, self._out = chain, scale, tile, out
 
     def pictures(self, jobs: list[Job]) -> Generator[bool, None, None]:

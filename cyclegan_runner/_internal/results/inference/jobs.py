@@ -23,6 +23,8 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 
 @dataclass(frozen=True)
 class Job:
+    """One case to translate, and the names of its results."""
+
     source: Path
     found: Reader | ImageError  # The case's reader, or why it has none.
     outputs: Outputs
@@ -46,7 +48,10 @@ class Job:
 
 
 def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], int]:
-    """Each image's path relative to its argument, and the number of files in other formats."""
+    """Finds the images among the given files and folders, apart from earlier results.
+
+    Returns each one's path relative to its argument, and the number of files in unsupported formats.
+    """
     out = record.file.parent.resolve()
     found: dict[str, tuple[Path, Path]] = {}  # By absolute path, since a file may be given twice.
     unsupported = 0
@@ -71,7 +76,11 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
 
 
 def fitting(inputs: dict[Path, Path], named: list[Path], patterns: NamePatterns) -> dict[Path, Path]:
-    """Of a folder that is laid out as the training data was, only the model's domain. Files `named` one by one stay."""
+    """Keeps only the inputs whose names fit the model's `patterns`, or all of them if none does.
+
+    This picks the model's domain from a folder that is laid out as the training data was. Files that were `named` one
+    by one always stay.
+    """
     kept = {path: name for path, name in inputs.items() if path in named or patterns.hit_anywhere(path)}
     if kept and (others := [path for path in inputs if path not in kept]):
         log.info("The model takes %s, so %d other file(s) are skipped: %s.", patterns, len(others), some_of(others, 3))

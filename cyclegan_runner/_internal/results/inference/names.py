@@ -21,14 +21,17 @@ Outputs = list[list[str]]  # For each result of an input: its files, inside --ou
 def name_results(
     readers: dict[Path, Reader], inputs: dict[Path, Path], results: dict[str, Intensity], record: Record
 ) -> dict[Path, Outputs]:
-    """`inputs` has each file's path relative to its argument."""
+    """Returns each input's result files, under names that do not clash.
+
+    `inputs` has each file's path relative to its argument.
+    """
     stems_in = functools.cache(functools.partial(_image_stems, record=record))
 
     def choices(source: Path, keeps_extension: bool) -> Iterator[Outputs]:
         return _choices(readers[source], inputs, results, keeps_extension)
 
     def has_a_twin(source: Path) -> bool:
-        """Whether its result changes its suffix, and its folder has another image of the stem: an input or not."""
+        """Whether its result gets another suffix, and any other image in its folder, input or not, has its stem."""
         stem, suffix = split_suffix(source.name)
         return stems_in(source.parent)[stem.casefold()] > 1 and readers[source].result_suffix(results[""]) != suffix
 
@@ -65,7 +68,7 @@ def name_results(
 def _choices(
     reader: Reader, inputs: dict[Path, Path], results: dict[str, Intensity], keeps_extension: bool
 ) -> Iterator[Outputs]:
-    """Names to try: the input's relative path, then with ever more parent folders, and last with a digest."""
+    """Yields names to try: the input's relative path, then with ever more parent folders, and last with a digest."""
     suffixes = {tag: reader.result_suffix(intensity) for tag, intensity in results.items()}
     relative, absolute = inputs[reader.path], Path(os.path.abspath(reader.path))
     if suffixes[""] is None:

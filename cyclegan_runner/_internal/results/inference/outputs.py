@@ -22,18 +22,18 @@ from cyclegan_runner._internal.results.inference.jobs import Job
 from cyclegan_runner._internal.results.inference.record import Entry, Record, sha256_of
 from cyclegan_runner._internal.services.runs.superseding import Aside
 
-_WORKSHOP = f"{PARTIAL_PREFIX}results-"
-_ENTRY, _FILES = (
-    "entry.json",
-    "files",
-)  # In a result's hidden folder. entry.json is written last, and so marks it complete.
+_WORKSHOP = f"{PARTIAL_PREFIX}results-"  # A job's hidden folder. Each result is made in its own `bench` folder there.
+# In a result's hidden folder. entry.json is written last, and so marks it complete.
+_ENTRY, _FILES = "entry.json", "files"
 
 
 class OutputFolder:
+    """The `--out` folder, open for one command. Use it as a context manager."""
+
     def __init__(
         self, record: Record, audience: Audience, model: str, model_sha256: str, options: dict[str, Any]
     ) -> None:
-        """`audience` is who can read the inputs. The model and `options` go into each result's record."""
+        """Notes the model and `options`, which go into each result's record. `audience` is who can read the inputs."""
         self._path, self._record, self._audience = record.file.parent, record, audience
         self._recipe = Entry("", "", model, model_sha256, options, {})
         self._aside = Aside(self._path)
@@ -108,6 +108,7 @@ class OutputFolder:
         shutil.rmtree(bench)
 
     def _make_room(self, entry: Entry) -> None:
+        """Moves aside the files that a new result would overwrite or make stale, unless they are the same result."""
         earlier = self._record.sharing_a_name(entry.files)
         repeated = {name for other in earlier if self._is_same(other, entry) for name in other.files} & set(entry.files)
         for name in dict.fromkeys([*entry.files, *(name for other in earlier for name in other.files)]):

@@ -15,7 +15,8 @@ from cyclegan_runner._internal.ground.log.console import log
 Run = Callable[[np.ndarray], np.ndarray]
 
 _SLAB_FLIPS = ((), (1, 2), (1, 3), (2, 3))
-# Whether it is mirrored, and by how many pixels it is shifted. A model may never have seen pictures upside down.
+# Each variant of an input: whether it is mirrored, and by how many pixels it is shifted.
+# None is upside down, since a model may never have seen such pictures.
 _VARIANTS = ((True, 0), (False, 1), (True, 1), (False, 2), (True, 3))
 LONGEST_SHIFT = max(shift for _, shift in _VARIANTS)
 
@@ -28,7 +29,10 @@ _tracing = threading.Lock()
 
 
 def averaged_over_flips(run: Run) -> Run:
-    """For a network that was trained on flipped slabs. Its errors differ from flip to flip, and partly cancel."""
+    """Wraps `run` so that it averages its results over flips of each slab.
+
+    This is for a network that was trained on flipped slabs. Its errors differ from flip to flip, and partly cancel.
+    """
 
     def averaged(slabs: np.ndarray) -> np.ndarray:
         return np.asarray(np.mean([np.flip(run(np.flip(slabs, axes)), axes) for axes in _SLAB_FLIPS], axis=0))
@@ -37,7 +41,7 @@ def averaged_over_flips(run: Run) -> Run:
 
 
 def spread_over_variants(run: Run) -> Run:
-    """How far the result moves, on average, when its input is mirrored or shifted."""
+    """Wraps `run` so that it gives how far the result moves, on average, when its input is mirrored or shifted."""
 
     def variant(images: np.ndarray, mirrors: bool, shift: int) -> np.ndarray:
         flip = slice(None, None, -1 if mirrors else 1)
@@ -51,15 +55,14 @@ def spread_over_variants(run: Run) -> Run:
 
 
 def _shifted(images: np.ndarray, pixels: int) -> np.ndarray:
-    """Down and to the right. The edge is repeated."""
+    """Shifts the images down and to the right. The edge is repeated."""
     for axis in (-3, -2):
         images = images.take(np.arange(images.shape[axis]) - pixels, axis, mode="clip")
     return images
 
 
-# Runs a trained network. A GPU uses XLA and batches. A CPU uses neither, since they are no faster there.
 def wants_xla(jit: bool | Literal["auto"] = "auto") -> bool:
-    """What a value of `trainer.jit` means in this process."""
+    """Whether to compile with XLA, given a value of `trainer.jit`. "auto" does so if there is a GPU."""
     return bool(tf.config.get_visible_devices("GPU")) if jit == "auto" else jit
 
 
@@ -85,7 +88,7 @@ class Compiled:
 
 
 def in_batches(network: Callable[[np.ndarray], Any], images: Images, batched: bool = True) -> list[np.ndarray]:
-    """The network's result for each image. Unless `batched`, each goes through alone."""
+    """Returns the network's result for each image. Unless `batched`, each goes through alone."""
 
     def run(alike: Images) -> list[np.ndarray]:
         size = np.clip(_BATCH_PIXELS // (alike[0].shape[0] * alike[0].shape[1]), 1, MAX_BATCH) if batched else 1

@@ -1,4 +1,4 @@
-"""`.results`: which input, model and options each result in a folder was made from. A line of JSON for each result."""
+"""The `.results` file, which says what input, model and options each result was made from, in one line of JSON each."""
 
 import contextlib
 import dataclasses
@@ -18,6 +18,8 @@ _UPGRADES: Upgrades = [lambda _: {}]  # Format 1 names no input, so its results 
 
 @dataclass(frozen=True)
 class Entry:
+    """One result: what it was made from, and which files it has."""
+
     input: str
     """The input's absolute path. For a series, that of its first file."""
     input_sha256: str
@@ -29,7 +31,7 @@ class Entry:
 
     @classmethod
     def parse(cls, line: bytes, file: Path) -> "Entry | None":
-        """None for a line that a killed job has cut short, or that is of the first format."""
+        """Parses one line of the record. Returns None if a killed job has cut it short, or if it is of format 1."""
         stored = fields_of(cls, parse_stored(line, file, _UPGRADES))
         if len(stored) < len(dataclasses.fields(cls)):
             return None
@@ -46,6 +48,8 @@ class Entry:
 
 
 class Record:
+    """An output folder's `.results` file. Several threads and processes may add to it."""
+
     def __init__(self, folder: Path) -> None:
         self.file = folder / ".results"
         self.owners: dict[str, Entry] = {}
@@ -64,14 +68,14 @@ class Record:
             yield
 
     def add(self, entry: Entry) -> None:
-        """Call it while `locked`."""
+        """Appends an entry to the file. Call it inside `locked`."""
         with self.file.open("ab") as file:
             has_half_a_line = file.tell() > self._offset
             file.write(b"\n" + entry.line() if has_half_a_line else entry.line())
         self._read_new_lines()
 
     def sharing_a_name(self, names: Iterable[str]) -> list[Entry]:
-        """The entries that own a file with one of these names."""
+        """Returns the entries that own a file with one of these names."""
         return list({id(entry): entry for entry in map(self.owners.get, names) if entry}.values())
 
     def _read_new_lines(self) -> None:
@@ -86,7 +90,7 @@ class Record:
 
 
 def sha256_of(files: Iterable[Path]) -> str:
-    """One digest of all these files' bytes."""
+    """Returns one digest of all these files' bytes."""
     digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:

@@ -36,11 +36,16 @@ _ADDED_LATER = {
 
 @dataclass(frozen=True)
 class Saved:
+    """A trained network, and the card that says how its inputs and outputs are scaled."""
+
     network: keras.Model
     card: Card
 
     def sha256(self) -> str:
-        """A digest of all that decides the generator's results. It is the same in a checkpoint and in a file."""
+        """Returns a digest of all that decides the generator's results.
+
+        It is the same in a checkpoint and in a file.
+        """
         card = {key: value for key, value in self.card.document().items() if key not in ("version", "metric", "score")}
         digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
         for weight in self.network.weights:
@@ -49,12 +54,14 @@ class Saved:
 
 
 def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
+    """Makes the card for one of the trainer's exported networks, as of the current step."""
     own: dict[str, Any] = {"version": VERSION, "epoch": trainer.progress.epoch, "step": trainer.progress.step}
     own["uncertainty_scale"] = trainer.scores.get(f"{export}/uncertainty_scale")
     return Card.parse(own | trainer.data_loader.model_card(export))
 
 
 def save_model(network: keras.Model, card: Card, path: Path) -> None:
+    """Writes a `.keras` file that holds the card, and that older releases of Keras 3 can open too."""
     with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             keras.saving.save_model(network, as_saved := Path(folder, "model.keras"))
@@ -63,7 +70,7 @@ def save_model(network: keras.Model, card: Card, path: Path) -> None:
 
 
 def load_model(source: Source, name: str) -> Saved:
-    """`name` picks one of a checkpoint's exports."""
+    """Loads a network and its card from a `.keras` file or a checkpoint. `name` picks one of a checkpoint's exports."""
     try:
         return _from_checkpoint(source, name) if source.exports else _from_file(source.path)
     except NewerFormatError:
@@ -87,7 +94,7 @@ def _from_checkpoint(source: Source, name: str) -> Saved:
 
 
 def _copy_for_older_keras(source: Path, target: Path) -> None:
-    """Older releases of Keras 3 refuse a layer's arguments that they do not know, so those are left out."""
+    """Copies a `.keras` file without the layer arguments that older releases of Keras 3 would refuse as unknown."""
     with zipfile.ZipFile(source) as archive, zipfile.ZipFile(target, "w") as copy:
         for member in archive.infolist():
             content = archive.read(member)
@@ -121,4 +128,5 @@ def takes_any_size(saved: Saved) -> bool:
 
 
 def shapes_of(saved: Saved) -> list[Any]:
+    """Returns the network's input shape and output shape. Each is None if the network does not state it."""
     return [getattr(saved.network, name, None) for name in ("input_shape", "output_shape")]

@@ -11,19 +11,19 @@ import numpy as np
 from scipy import ndimage
 
 # For each kind of change: up to which size it is ignored, and from which size the new translation is shown.
-_SHARP, _LIGHT = (0.06, 0.12), (0.2, 0.4)  # Since the remembered input.
-_SUDDEN = (0.04, 0.07)  # Light, since the frame before.
+_SHARP, _LIGHT = (0.06, 0.12), (0.2, 0.4)  # Sharp and smooth changes since the remembered input.
+_SUDDEN = (0.04, 0.07)  # Smooth changes since the frame before.
 _STRONG = (0.15, 0.3)  # An object, or what the network has painted around one.
 _LIGHT_BLUR = 2  # A change that is smoother than this is a shadow, or the camera's exposure.
 _MARGIN = 5  # The square around a changed pixel that is translated anew too.
 _SURROUNDINGS = 17  # The square in which a strongly changed translation is taken too: an outline goes with its object.
 _SETTLED_FRAMES = 30  # What has stood still for so long is remembered from then on.
-# All is forgotten in a cut, pan or fade: if most pixels change by so much in one frame, or if this share is new.
+# A cut, pan or fade clears the memory: if most pixels change by so much in one frame, or if this share is new.
 _RESTLESS, _MOSTLY_NEW = 0.012, 0.6
 
 
 class Steadier:
-    """Call it with the frames of one video, in order."""
+    """Removes flicker from a translated video. Call it with the frames of one video, in order."""
 
     _image: np.ndarray  # What each pixel remembers.
     _output: np.ndarray
@@ -32,7 +32,7 @@ class Steadier:
         self._previous: np.ndarray | None = None
 
     def __call__(self, image: np.ndarray, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The network's input and output, with the remembered ones wherever nothing has changed."""
+        """Returns the network's input and output, with the remembered ones wherever nothing has changed."""
         previous, self._previous = self._previous, image
         if previous is None or np.median(np.abs(step := _smooth(image - previous))) > _RESTLESS:
             return self._start(image, output)
@@ -51,7 +51,7 @@ class Steadier:
         self._image, self._output, self._resting = image, output, image
         self._rested = np.zeros((*image.shape[:2], 1), int)
         given, made = (each.reshape(-1, each.shape[2]) - each.mean(axis=(0, 1)) for each in (image, output))
-        # How the translation's colours follow the input's, over the whole frame. Light takes the same way.
+        # A linear fit of output colours to input colours over the frame. It carries changes of light to the output.
         spread = given.T @ given / len(given) + 0.02**2 * np.eye(image.shape[2], dtype=np.float32)
         self._response = np.linalg.solve(spread, given.T @ made / len(given))
         return image, output
@@ -68,7 +68,7 @@ def _mixed(old: np.ndarray, new: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _novelty(difference: np.ndarray) -> np.ndarray:
-    """0 where nothing has changed, up to 1 in and around what has."""
+    """Returns a map of change: 0 where nothing has changed, and up to 1 in and around what has."""
     light = _smooth(difference)
     sharp = ndimage.uniform_filter(difference - light, 2, axes=(0, 1))
     return _widened(np.maximum(_weight(sharp, _SHARP), _weight(light, _LIGHT)), _MARGIN)

@@ -33,13 +33,14 @@ Statistics = list[tuple[tf.Tensor, tf.Tensor]]  # Each norm's mean and variance,
 
 @dataclass(frozen=True)
 class Geometry:
-    """Which sizes a convolutional network takes, and how far it looks."""
+    """Which sizes a convolutional network takes, and how far its receptive field reaches."""
 
     multiple: int  # Height and width must be multiples of this.
     reach: int  # An output pixel depends on inputs at most this far away, apart from the norms' statistics.
 
     @classmethod
     def of(cls, network: keras.Model) -> "Geometry":
+        """Works out the geometry from the kernel sizes and strides of the network's layers."""
         _, nodes = trace(network, (((1, *network.input_shape[1:-3], None, None, network.input_shape[-1]), "float32"),))
         known: dict[int, tuple[float, float]] = {}  # Each tensor's reach, and its pixels' spacing, in input pixels.
         for node in nodes:
@@ -58,10 +59,10 @@ class Geometry:
         return cls(multiple, math.ceil(max(reach for reach, _ in known.values())))
 
 
-# Cuts a grid that is too large for one pass through a network into overlapping tiles.
 def tiles(grid: Grid, reach: int, multiple: int, side: int) -> Iterator[tuple[Region, Region]]:
-    """Yields each tile's region to read, and the region inside that to keep. Every pixel is kept exactly once.
+    """Cuts a grid that is too large for one pass into overlapping tiles.
 
+    Yields each tile's region to read, and the region inside that to keep. Every pixel is kept exactly once.
     Tiles come row by row. All regions to read have one shape, so the network is compiled once.
 
     Args:
@@ -77,7 +78,7 @@ def tiles(grid: Grid, reach: int, multiple: int, side: int) -> Iterator[tuple[Re
 
 
 def padded(shape: Shape, multiple: int) -> Shape:
-    """The next shape that a network with this stride takes. Small ones get 2 pixels at its coarsest level."""
+    """Rounds a shape up to one that a network with this stride takes. Small ones get 2 pixels at its coarsest level."""
     least = multiple if multiple > 32 else max(8, 2 * multiple)
     return tuple(max(least, round_up(length, multiple)) for length in shape)
 
@@ -87,7 +88,7 @@ def round_up(value: float, multiple: int) -> int:
 
 
 def _spans(length: int, reach: int, multiple: int, side: int) -> Iterator[tuple[int, int, int, int]]:
-    """Along one axis: where each tile's reading starts and stops, and where its kept part does."""
+    """Yields, along one axis, the start and stop of what each tile reads, and those of what it keeps."""
     [end] = padded((length,), multiple)
     size, done = min(end, side + 2 * reach), 0
     while done < length:
@@ -98,6 +99,8 @@ def _spans(length: int, reach: int, multiple: int, side: int) -> Iterator[tuple[
 
 
 class Tiler:
+    """Runs a network on tiles, with instance-norm statistics that are measured once for the whole image."""
+
     def __init__(self, network: keras.Model, geometry: Geometry, rules: Sequence[Rule], xla: bool) -> None:
         self._model, self._geometry = network, geometry
         fast = Rewritten(network, [self._norm_rule, *rules])
@@ -181,7 +184,7 @@ class Tiler:
 
 
 def _patch_places(shape: Shape, side: int) -> list[Region]:
-    """Patches that are spread evenly over the image."""
+    """Returns the regions of patches that are spread evenly over the image."""
     patch = [min(side, length) for length in shape]
     starts = (
         np.linspace(0, length - size, min(_MAX_PATCHES_ALONG, math.ceil(length / size))).astype(int).tolist()
@@ -193,12 +196,12 @@ def _patch_places(shape: Shape, side: int) -> list[Region]:
 def _typical_patches(read: Read, places: list[Region], budget: int) -> tuple[np.ndarray, np.ndarray]:
     """Groups similar patches. Returns one patch of each group, and the share of the image that it stands for."""
     count = max(2, budget // math.prod(places[0].shape))
-    chosen, sizes = _medoids(np.array([_looks(read(place)) for place in places]), count)
+    chosen, sizes = _medoids(np.array([_patch_statistics(read(place)) for place in places]), count)
     return np.stack([read(places[index]) for index in chosen]), (sizes / sizes.sum()).astype(np.float32)
 
 
-def _looks(patch: np.ndarray) -> np.ndarray:
-    """What patches are compared by: colour, contrast, and the amount of detail in each direction."""
+def _patch_statistics(patch: np.ndarray) -> np.ndarray:
+    """Returns the statistics that patches are compared by: colour, contrast, and detail in each direction."""
     detail = [2 * np.diff(patch, axis=axis).std() for axis in (0, 1)]
     return np.hstack([patch.mean(axis=(0, 1)), patch.std(axis=(0, 1)), detail])
 

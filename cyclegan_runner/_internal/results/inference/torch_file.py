@@ -23,12 +23,16 @@ _STORAGE_TYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<
 
 
 class _Storage(NamedTuple):
+    """A reference to one block of bytes in the file."""
+
     key: str
     dtype: str
 
 
 @dataclass(frozen=True)
 class _Tensor:
+    """Where a tensor's values lie in a storage, which may not have been read yet."""
+
     storage: _Storage
     offset: int
     shape: tuple[int, ...]
@@ -46,6 +50,8 @@ class _Tensor:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Unpickles only the parts of a state dict, and refuses every other class and function."""
+
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin1")
         self.storages: dict[str, _Storage] = {}
@@ -77,6 +83,7 @@ def refuse_if_too_large(path: Path) -> None:
 
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
+    """Returns the file's tensors as float32 arrays, by name. Raises a UsageError if it is not a state dict."""
     refuse_if_too_large(path)
     try:
         with path.open("rb") as file:
@@ -84,9 +91,8 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
             file.seek(0)
             state, data = _read_zip(file) if is_zip else _read_legacy(file)
         tensors = {str(key): value for key, value in state.items() if isinstance(value, _Tensor)}
-        if (
-            sum(4 * math.prod(tensor.shape) for tensor in tensors.values()) > 2 * MAX_BYTES
-        ):  # Views can outgrow the file.
+        # Tensors may be views of one storage, so together they can outgrow the file.
+        if sum(4 * math.prod(tensor.shape) for tensor in tensors.values()) > 2 * MAX_BYTES:
             raise ValueError("its tensors are far larger than the file")
         return {key: tensor.array(data[tensor.storage.key]) for key, tensor in tensors.items()}
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A generator from the official PyTorch code of CycleGAN, pix2pix or CUT, as one of ours."""
+"""Converts a generator from the official PyTorch code of CycleGAN, pix2pix or CUT into one of ours."""
 
 import re
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class _MisfitError(Exception):
 
 
 def import_generator(path: Path, crop: int = 256, stored_statistics: bool = False) -> Saved:
-    """`crop` is the size that it was trained on, which the file does not say.
+    """Builds a Keras generator from a PyTorch file. `crop` is its training size, which the file does not state.
 
     Batch norms use each image's own statistics, as in training with batches of one, unless `stored_statistics`.
     """
@@ -76,7 +76,10 @@ def _resnet(state: State) -> keras.Model:
 
 
 def _unet(state: State) -> tuple[keras.Model, list[str]]:
-    """Also returns the names of its batch norms, if it has those. Each level is a module within the one before."""
+    """Builds the U-Net, and returns it with the names of its batch norms, if it has those.
+
+    In the file, each level is a module within the one before.
+    """
     middle = ["model.model.1.model"]
     while f"{middle[-1]}.3.model.1.weight" in state:
         middle.append(f"{middle[-1]}.3.model")
@@ -92,9 +95,11 @@ def _unet(state: State) -> tuple[keras.Model, list[str]]:
     network = _built(unet, state, settings, in_channels, state["model.model.3.weight"].shape[1])
     for layer, name in zip(_convolutions(network), down + up, strict=True):
         layer.set_weights([state[f"{name}.weight"].transpose(2, 3, 1, 0), state.get(f"{name}.bias", layer.bias)])
-    for layer, name in zip(_norms(network), norms, strict=True) if has_batch_norms else ():
+    if not has_batch_norms:
+        return network, []
+    for layer, name in zip(_norms(network), norms, strict=True):
         layer.set_weights([state[f"{name}.weight"], state[f"{name}.bias"]])
-    return network, norms if has_batch_norms else []
+    return network, norms
 
 
 def _with_batch_norms(network: keras.Model, names: list[str], state: State) -> keras.Model:
@@ -106,7 +111,10 @@ def _with_batch_norms(network: keras.Model, names: list[str], state: State) -> k
 
 
 def _built(build: Callable[..., keras.Model], state: State, *arguments: Any) -> keras.Model:
-    """Measures the network first, since a small file with odd shapes could ask for any amount of memory."""
+    """Builds a network, unless it would have far more weights than the file.
+
+    It is measured first, since a small file with odd shapes could ask for any amount of memory.
+    """
     if count_weights(lambda: build(*arguments)) > 2 * sum(array.size for array in state.values()):
         raise ValueError
     return build(*arguments)

@@ -1,4 +1,4 @@
-"""The one way to run a trained model: for the command, Python, the page, the scores of cases and the reports."""
+"""The one way to run a trained model. The commands, Python, the web page, case scores and reports all use it."""
 
 import functools
 import logging
@@ -84,7 +84,16 @@ class ImageTranslator:
 
     @classmethod
     def open(cls, model: AnyPath, direction: str | None = None, *, half: bool = False) -> "ImageTranslator":
-        """Opens a run folder, a checkpoint folder or a `.keras` file, as `cyclegan_runner.load` does."""
+        """Opens a trained model, as `cyclegan_runner.load` does.
+
+        Args:
+            model: A run folder, a checkpoint folder or a `.keras` file.
+            direction: "a2b" or "b2a", to choose among the model's generators.
+            half: Compute convolutions in 16 bits.
+
+        Raises:
+            UsageError: There is no such model, or it does not map images of any size to images.
+        """
         return cls.of(*find_model(os.fspath(model), direction), half=half)
 
     @classmethod
@@ -133,7 +142,25 @@ class ImageTranslator:
         return np.stack(parts) if source.plane_count > 1 else parts[0]
 
     def uncertainty(self, pixels: AnyImage, scale: Scale = "full", tile: int | None = None) -> np.ndarray:
-        """Returns the expected error of each value that a call with the same arguments gives, in its type and units."""
+        """Estimates the absolute error of each value in an image's translation.
+
+        A model that has learnt its own error predicts it. For any other, it is how far the result moves when the input
+        is mirrored or shifted, which misses the errors that all those variants share.
+
+        Args:
+            pixels: The image or case, in any form that a call takes.
+            scale: "full", "trained" or "native", as in a call.
+            tile: Work in tiles of this many pixels. Large images are tiled anyway.
+
+        Returns:
+            An array with the shape, pixel type and units of the translation. 0 means that no error is expected.
+
+        Raises:
+            UsageError: The input is refused as in a call, or the model's results are classes.
+
+        Example:
+            result, error = translate("scan.nii.gz"), translate.uncertainty("scan.nii.gz")
+        """
         return self._errors(pixels, scale, tile)
 
     def for_errors(self, quiet: bool = False) -> "ImageTranslator":
@@ -189,7 +216,7 @@ class ImageTranslator:
         self._watch.check(source)
 
     def check_tile(self, tile: int | None) -> None:
-        """Refuses a tile size if the network cannot work in tiles."""
+        """Raises a UsageError if `tile` is given and the network cannot work in tiles."""
         if tile:
             self._engine.refuse_tiles_if_unsuited()
 

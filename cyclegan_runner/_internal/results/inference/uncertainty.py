@@ -14,11 +14,11 @@ from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.training.expected_error import predicts_its_error, with_expected_error
 from cyclegan_runner.utils.errors import UsageError
 
-_SHOWN_SHARE = 1 / 8  # Of a measurement's range: the errors that a viewer's window spans.
+_SHOWN_SHARE = 1 / 8  # A viewer's window for an error map spans this share of the measurement's range.
 
 
 class UncertaintyMapper(Engine):
-    """Where an `Engine` gives a result, this gives its expected absolute error, in the same units and pixel type."""
+    """An `Engine` that gives a result's expected absolute error in its place, in the same units and pixel type."""
 
     makes_maps = True
 
@@ -35,6 +35,7 @@ class UncertaintyMapper(Engine):
         self.target, self.keeps_detail = _of_errors(self.target), False
 
     def say_what_it_shows(self, log: logging.Logger) -> None:
+        """Logs the limits of the map, if the model has not learnt its error or was not calibrated."""
         if not self.is_learnt:
             log.info(
                 "The uncertainty is the spread over flips and shifts. It cannot see errors that all of them share."
@@ -55,7 +56,10 @@ class UncertaintyMapper(Engine):
 
 
 def _of_errors(target: Intensity) -> Intensity:
-    """Errors start at 0, so the offset that a GeoTIFF states for its values does not hold for them."""
+    """Returns the `Intensity` of the target's error maps.
+
+    Errors start at 0, so the offset that a GeoTIFF states for its values does not hold for them.
+    """
     meaning = {key: value for key, value in target.meaning.items() if key != "offsets"} | {"is_uncertainty": True}
     low, high = np.array(target.value_range or type_range(target.dtype), float)
     width = (high - low) * (_SHOWN_SHARE if target.value_range else 1)

@@ -19,17 +19,22 @@ _BATCH_VOXELS, _MOST_WINDOWS = 2**18, 16
 
 
 class SlidingWindows:
+    """Translates a volume's slices in overlapping windows, and blends the results."""
+
     def __init__(
         self, network: keras.Model, run: Callable[[np.ndarray], np.ndarray], patch: Shape, batched: bool
     ) -> None:
-        """`run` calls the network on a batch of patches. It always gets one size, so it is compiled once."""
+        """Takes `run`, which calls the network on a batch of patches. It always gets one size, so it compiles once."""
         self._run, self._patch, self._channels = run, patch, network.output_shape[-1]
         self._batch = int(np.clip(_BATCH_VOXELS // math.prod(patch), 1, _MOST_WINDOWS)) if batched else 1
         # In 2.5-D a slice's result depends much on its place in the window, so longer steps would leave stripes.
         self._steps_by_one = network.input_shape[1] is not None
 
     def __call__(self, slices: Iterator[np.ndarray], count: int, span: int) -> Iterator[np.ndarray]:
-        """The result of each of `count` slices, which are at least as large as the patch. `span` make one window."""
+        """Yields the result of each of `count` slices.
+
+        Each slice is at least as large as the patch, and `span` of them make one window.
+        """
         held, depth = min(span, count), self._patch[0]
         seen = max(1, round(held * depth / span))  # A volume that is too thin fills only a part of the window.
         inputs: deque[np.ndarray] = deque(maxlen=held)
@@ -62,7 +67,7 @@ class SlidingWindows:
 
 
 def _starts(length: int, size: int, step: float) -> list[int]:
-    """Evenly spread from end to end, and at most `step` apart."""
+    """Returns where the windows start: evenly spread from end to end, and at most `step` apart."""
     count = math.ceil((length - size) / max(1, step)) + 1
     return list(np.linspace(0, length - size, count).round().astype(int).tolist())
 

@@ -20,14 +20,10 @@ from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key, inte
 from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
 from cyclegan_runner._internal.services.runs.metrics import Row
 
-_MAX_POINTS = 600  # The most in one curve. Scores are exempt.
+_MAX_POINTS = 600  # The most points in one curve. Scores are exempt.
 _ALL_POINTS, _ALL_CSV_BYTES = 16_000, 500_000  # Shared among all such curves, so that the page stays small.
-_WIDTH, _PLOT_HEIGHT, _LINE, _DIGIT = (
-    4.2,
-    1.9,
-    0.16,
-    0.085,
-)  # In inches. The last two are a text line's height and a digit's width.
+# In inches. The last two are a text line's height and a digit's width.
+_WIDTH, _PLOT_HEIGHT, _LINE, _DIGIT = 4.2, 1.9, 0.16, 0.085
 STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -43,12 +39,14 @@ HIGHLIGHTED = len(_COLOURS)  # So many runs get a colour and a name. The rest ar
 
 
 def colour(number: int) -> str:
-    """The colour of each run, in its curves and beside its name."""
+    """Returns the colour of the run at this position, for its curves and beside its name."""
     return _COLOURS[number] if number < HIGHLIGHTED else "#bfbfbf"
 
 
 @dataclass(frozen=True)
 class Chart:
+    """One quantity's curves as SVG, and their points as CSV."""
+
     key: str
     svg: str
     csv: str
@@ -56,7 +54,10 @@ class Chart:
 
 
 def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> list[Chart]:
-    """`metrics` holds each run's rows, by its label. A baseline and an interval are drawn in their score's chart."""
+    """Draws a chart for each key that starts with one of the `prefixes`.
+
+    `metrics` holds each run's rows, by its label. A baseline and an interval are drawn in their score's chart.
+    """
     keys = dict.fromkeys(key for rows in metrics.values() for row in rows for key in row)
     charted = [key for key in keys if ScoreKey.parse(key).part == "value"]
     drawn = [key for prefix in prefixes for key in charted if key.startswith(prefix)]
@@ -103,7 +104,10 @@ def _is_score(key: str) -> bool:
 
 
 def _rows_to_show(rows: list[Row], key: str, most: int) -> tuple[list[Row], bool]:
-    """The rows to plot, and whether none was dropped. A long curve keeps each stretch's lowest and highest point."""
+    """Returns the rows to plot, and whether none was dropped.
+
+    A long curve keeps each stretch's lowest and highest point.
+    """
     rows = [row for row in rows if row.get(key) is not None and math.isfinite(row[key])]
     if _is_score(key) or len(rows) <= most:
         return rows, True
@@ -114,7 +118,7 @@ def _rows_to_show(rows: list[Row], key: str, most: int) -> tuple[list[Row], bool
 
 
 def _label_each_tick_in_full(axes: Axes) -> None:
-    """Writes whole numbers on the ticks. Matplotlib would put a common factor in a corner, where it is missed."""
+    """Writes each tick's value in full. Matplotlib would put a common factor in a corner, where it is missed."""
     low, high = axes.get_ylim()
     ticks = [tick for tick in axes.get_yticks() if low <= tick <= high]
     ticks = [0 if abs(tick) < 1e-9 * (high - low) else tick for tick in ticks]
@@ -126,7 +130,10 @@ def _label_each_tick_in_full(axes: Axes) -> None:
 
 
 def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
-    """A chart with its own title and legend, so that it can be saved. Matplotlib's automatic layout is too slow."""
+    """Draws a chart with its own title and legend, so that it can be saved.
+
+    The margins are worked out here, since Matplotlib's automatic layout is too slow.
+    """
     axes = (figure := Figure()).add_axes((0, 0, 1, 1))
     labels, lines = zip(*plot(axes, metrics, key, max_points), strict=True)
     names = [_shortened(label, 56) for label in labels]
@@ -141,9 +148,8 @@ def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
     for entry, name in zip(legend.get_texts(), names, strict=True):  # `legend` drops a name that starts with _.
         entry.set_text(name)
     figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return re.sub(
-        r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue()
-    )  # Two decimals save a third.
+    # Cutting the curves' coordinates to two decimals saves a third of the size.
+    return re.sub(r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue())
 
 
 def _shortened(text: str, limit: int) -> str:
@@ -151,7 +157,7 @@ def _shortened(text: str, limit: int) -> str:
 
 
 def _csv(metrics: dict[str, list[Row]], key: str, bytes_per_run: int) -> tuple[str, bool]:
-    """The text, and whether it has every row."""
+    """Returns a chart's points as CSV, and whether that has every row."""
     writer, are_whole = csv.writer(text := io.StringIO()), True
     writer.writerow(["run", "step", "epoch", key])
     for label, all_rows in metrics.items():

@@ -40,6 +40,8 @@ _MARK = '<meta name="cyclegan-runner"'
 
 @dataclass(frozen=True)
 class _Run:
+    """What the page shows of one run in detail."""
+
     label: str
     colour: str
     sheets: list[dict[str, Any]]
@@ -48,7 +50,7 @@ class _Run:
 
 
 def run_page(folder: RunFolder, status: Status | None = None, state_only: bool = False) -> str:
-    """The page on one run. A live run passes its `status`, which is newer than status.json."""
+    """Returns the page on one run. A live run passes its `status`, which is newer than status.json."""
     status = status or Status.to_show(folder)
     name, rows = printable(folder.name), read_metrics(folder)
     more = {"title": name, "state": _state(folder, status, rows), "stamp": _stamp(status)}
@@ -56,7 +58,7 @@ def run_page(folder: RunFolder, status: Status | None = None, state_only: bool =
 
 
 def comparison_page(table: Table, pictures: dict[str, list[tuple[str, Image.Image]]]) -> str:
-    """The page on several runs. `pictures` has each direction's labelled rows of images."""
+    """Returns the page on several runs. `pictures` has each direction's labelled rows of images."""
     strips = {direction: embedded_strips(rows, _STRIP_BYTES // len(pictures)) for direction, rows in pictures.items()}
     headings, blocks = cells(table)
     used = sum(len(url) for rows in strips.values() for _, url in rows) + 25 * len(table.results) * len(headings)
@@ -85,7 +87,7 @@ def comparison_page(table: Table, pictures: dict[str, list[tuple[str, Image.Imag
 
 
 def notebook_view(folder: RunFolder, status: Status) -> str:
-    """A run's state, newest sample sheet and curves, as HTML with no script or style sheet."""
+    """Returns a run's state, newest sample sheet and curves, as HTML with no script or style sheet."""
     sheet, rows = folder.last_sample_sheet(), read_metrics(folder)
     return _template("notebook.html").render(
         folder=folder,
@@ -155,7 +157,7 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _state(folder: RunFolder, status: Status, rows: list[Row]) -> dict[str, Any]:
-    """What state.html shows."""
+    """Returns the values that state.html shows."""
     saved = [checkpoint.path.name for checkpoint in checkpoints_of(folder) if checkpoint.step is not None]
     return {
         "status": status,

@@ -16,7 +16,10 @@ _PICTURE_BYTES = 600_000  # A picture that would be larger is saved at a lower J
 
 
 def embedded_sheets(folder: RunFolder, best: dict[str, CardSummary], max_bytes: int) -> list[dict[str, Any]]:
-    """The newest sheet, and as many more as fit in `max_bytes`: the best epochs', and then others, evenly spread."""
+    """Returns the newest sample sheet as a data URL, and as many more as fit in `max_bytes`.
+
+    The best epochs' sheets are taken first, and then others, evenly spread.
+    """
     paths = folder.sample_sheets()
     best_for = {epoch: [name for name, card in best.items() if card.epoch == epoch] for epoch in paths}
     waiting, urls = list(paths), dict[int, str]()
@@ -31,7 +34,7 @@ def embedded_sheets(folder: RunFolder, best: dict[str, CardSummary], max_bytes: 
 
 
 def embedded_strips(rows: list[tuple[str, Image.Image]], max_bytes: int) -> list[tuple[str, str]]:
-    """The first two labelled rows of images, and as many more as fit."""
+    """Returns labelled rows of images as data URLs: the first two, and as many more as fit in `max_bytes`."""
     strips: list[tuple[str, str]] = []
     for label, image in rows:
         url = picture_url(image, _STRIP_WIDTH) or ""
@@ -42,7 +45,7 @@ def embedded_strips(rows: list[tuple[str, Image.Image]], max_bytes: int) -> list
 
 
 def picture_url(picture: Path | Image.Image, max_width: int = _SHEET_WIDTH) -> str | None:
-    """The picture as a JPEG. None if it cannot be read."""
+    """Returns the picture as a JPEG in a data URL, or None if it cannot be read."""
     try:
         if isinstance(picture, Path):
             picture = open_any_size(io.BytesIO(picture.read_bytes()))

@@ -9,7 +9,10 @@ from cyclegan_runner._internal.services.runs.status import Status
 
 
 def show_ending(run: RunFolder) -> None:
-    """Call it after the final status is written. It does nothing if the page is current, and never raises."""
+    """Rewrites report.html to show how the run has ended.
+
+    Call it after the final status is written. It does nothing if the page is current, and never raises.
+    """
     try:
         from cyclegan_runner._internal.results.report import page
 

@@ -43,17 +43,20 @@ _ROWS_AT_ONCE = 40
 
 
 class _Follower:
+    """Sends one run's metrics, sample sheets and models to one tracker, and tries again after a failure."""
+
     def __init__(self, order: Order, messages: IO[str]) -> None:
         self._order, self._messages = order, messages
         self._handle = os.open(order.folder, os.O_RDONLY | os.O_DIRECTORY)
         self._service: Service | None = None
-        self._offset = 0  # In metrics.jsonl.
+        self._offset = 0  # How many bytes of metrics.jsonl have been handled.
         self._state = ""
         self._has_ended = threading.Event()
         self._destination = destination_of(order.service, order.options)
         self._arrived = read_sent(self._run, order.service)
-        for sent in self._arrived.values() if order.again_after else ():
-            sent.step, sent.sheet = map(min, (sent.step, sent.sheet), order.again_after or ())
+        if order.again_after:
+            for sent in self._arrived.values():
+                sent.step, sent.sheet = map(min, (sent.step, sent.sheet), order.again_after)
         self._sent = self._arrived.get(self._destination, Sent())  # Handed to the service, which may still queue it.
         self._note_arrival()
 
@@ -63,7 +66,7 @@ class _Follower:
         return RunFolder(Path(os.readlink(f"/proc/self/fd/{self._handle}")))
 
     def follow(self) -> bool:
-        """Returns whether all has been sent."""
+        """Sends what the run writes until it ends. Returns whether all has been sent."""
         threading.Thread(target=self._wait_for_end, daemon=True).start()
         pause, has_warned = float(_POLL_SECONDS), False
         while self._run.path.is_dir():
@@ -143,6 +146,7 @@ class _Follower:
 
 
 def main() -> None:
+    """Runs a follower's process. Its exit status is 0 if all has been sent."""
     os.nice(10)
     messages = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Discards what the libraries print.

@@ -51,7 +51,7 @@ class Service(ABC):
 
     @abstractmethod
     def begin(self) -> None:
-        """Marks it as running, and logs the config. Its id has been stored by then."""
+        """Marks the tracked run as running, and logs the config. The run's id has been stored by then."""
 
     @abstractmethod
     def log_rows(self, rows: list[Row]) -> None: ...
@@ -64,17 +64,17 @@ class Service(ABC):
 
     @abstractmethod
     def end(self, state: str) -> None:
-        """`state` is as in status.json."""
+        """Closes the tracked run. `state` is as in status.json."""
 
 
 def mlflow_place(options: Options) -> tuple[str, str]:
-    """The tracking URI, and the experiment's name."""
+    """Returns MLflow's tracking URI and the experiment's name, from the options or the environment."""
     uri = options.get("tracking_uri") or os.environ.get("MLFLOW_TRACKING_URI") or _DEFAULT_STORE
     return uri, options.get("experiment") or os.environ.get("MLFLOW_EXPERIMENT_NAME") or _DEFAULT_PROJECT
 
 
 def wandb_place(options: Options) -> dict[str, Any]:
-    """The `entity`, `project` and `mode`."""
+    """Returns W&B's `entity`, `project` and `mode`, from the options or the environment."""
     place = {
         name: options.get(name) or os.environ.get(f"WANDB_{name.upper()}") for name in ("entity", "project", "mode")
     }
@@ -94,7 +94,7 @@ def destination_of(service: str, options: Options) -> str:
 
 @dataclass
 class Sent:
-    """tracking/<service>.json: how much of this run has been sent to each server and project."""
+    """How much of a run has been sent to one server and project. It is stored in tracking/<service>.json."""
 
     id: str | None = None  # The run's id in the service.
     step: int = 0
@@ -102,7 +102,10 @@ class Sent:
 
 
 def read_sent(run: RunFolder, service: str) -> dict[str, Sent]:
-    """What each destination has. A copied run gets nothing here, so that it cannot write into the original."""
+    """Returns what has been sent to each destination.
+
+    For a copied run that is nothing, so that the copy cannot write into the original's tracked run.
+    """
     stored = read_stored(_file(run, service), _upgrades(run, service))
     found = {place: Sent(**sent) for place, sent in stored.get("destinations", {}).items()}
     home = RunFolder(Path(stored.get("folder", run.path)))
@@ -123,7 +126,7 @@ def _file(run: RunFolder, service: str) -> Path:
 
 def _upgrades(run: RunFolder, service: str) -> Upgrades:
     def add_folder_and_destination(old: Document) -> Document:
-        """Format 1 names neither, so they are taken from the run's config."""
+        """Adds the folder and the destination, which format 1 lacks, from the run's config."""
         settings = stored_settings_in(run.config)
         options = tree.get(settings, f"tracking.{service}")
         place = destination_of(service, options if isinstance(options, dict) else {})

@@ -16,6 +16,8 @@ _STATES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
 class Mlflow(Service):
+    """The client for one run in MLflow."""
+
     def __init__(self, order: Order, known_id: str | None, scratch: Path) -> None:
         uri, name = mlflow_place(order.options)
         # A sweep's runs start together, and only one may create the database and the experiment.
@@ -44,7 +46,10 @@ class Mlflow(Service):
         return run if run and run.info.lifecycle_stage == "active" else None
 
     def begin(self) -> None:
-        """MLflow's parameters cannot be changed, so a key that a resume has changed is logged as a tag."""
+        """Marks the run as running, and logs the config.
+
+        MLflow's parameters cannot be changed, so a key that a resume has changed is logged as a tag.
+        """
         config = {_allowed(key): str(value)[:500] for key, value in self._config.items()}
         first = self._first_config
         self._client.update_run(self.id, status="RUNNING")

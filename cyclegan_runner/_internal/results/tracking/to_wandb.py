@@ -11,6 +11,8 @@ from cyclegan_runner._internal.services.runs.metrics import Row
 
 
 class Wandb(Service):
+    """The client for one run in Weights & Biases."""
+
     queues = True
 
     def __init__(self, order: Order, known_id: str | None, scratch: Path) -> None:

@@ -25,7 +25,7 @@ _OF_THIS_MACHINE = ("exp.source_dir", "exp.experiment_dir", "exp.if_exists", "tr
 
 
 def services_of(config: Config) -> list[str]:
-    """The trackers that the config switches on. Raises if one's library is not installed."""
+    """Returns the trackers that the config switches on. Raises if one's library is not installed."""
     services = [service for service in TITLES if getattr(config.tracking, service)]
     for service in services:
         require(service, service, f"tracking.{service}")
@@ -33,6 +33,8 @@ def services_of(config: Config) -> list[str]:
 
 
 class Trackers:
+    """A run's follower processes. Making it starts one for each tracker that the config switches on."""
+
     def __init__(self, config: Config, run: RunFolder, again_after: tuple[int, int] | None = None) -> None:
         self._run = run
         self._followers: dict[str, tuple[subprocess.Popen[str], threading.Thread]] = {}
