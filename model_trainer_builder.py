@@ -30,7 +30,14 @@ __all__ = ["build_model_and_trainer", "get_data_loader"]
 
 
 def get_data_loader(config: DotMap) -> BaseDataLoader:
-    """The loader that `dataset.data_loader.type` names. `config` comes from `process_config`."""
+    """Makes the loader that `dataset.data_loader.type` names. On a resume, it holds out the same data as before.
+
+    Args:
+        config: The config, from `process_config`. The final values are written back into it.
+
+    Raises:
+        UsageError: The config or the data have a mistake.
+    """
     launch = _planned_launch(config)
     loader = make_loader(launch.config, lambda: launch.cluster, launch.dataset)
     if launch.plan.split is not None:
@@ -39,7 +46,25 @@ def get_data_loader(config: DotMap) -> BaseDataLoader:
 
 
 def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tuple["BaseModel", "BaseTrainer[Any]"]:
-    """The method that `model.structure` names, at its starting state. Nothing is written until `trainer.train()`."""
+    """Builds the method that `model.structure` names, and its trainer. Nothing is written until `trainer.train()`.
+
+    Call it before any other use of TensorFlow, so that it can choose the devices.
+
+    Args:
+        config: The config, from `process_config`. The final values are written back into it.
+        data_loader: The loader, from `get_data_loader` or of your own.
+
+    Returns:
+        The model and the trainer, at their starting state: new, pretrained, or restored from a checkpoint.
+
+    Raises:
+        UsageError: The config has a mistake, or its networks do not fit the crop or the memory.
+
+    Example:
+        config = process_config("mine.yml")
+        model, trainer = build_model_and_trainer(config, get_data_loader(config))
+        trainer.train()
+    """
     launch = _planned_launch(config, for_trainer=True)
     settings, cluster, method = launch.config, launch.cluster, method_of(launch.config)
     if isinstance(data_loader.config, Config) and data_loader.config.dataset != settings.dataset:
@@ -68,7 +93,7 @@ def start_launch(config: DotMap, link: Link | None = None, callbacks: Sequence[C
 
 
 def _planned_launch(config: DotMap, for_trainer: bool = False) -> Launch:
-    """The config's launch, with its final values written back into the config.
+    """Returns the config's launch, and writes its final values back into the config.
 
     A config gets a new launch if it is a copy, has been edited, or is about to train a second time.
     """
@@ -100,7 +125,7 @@ def _prepare(trainer: "BaseTrainer[Any]", launch: Launch) -> None:
 
 
 def _users_callbacks(launch: Launch) -> dict[str, Callback]:
-    """The user's callbacks that run on this rank, by the names under which checkpoints keep their state."""
+    """Returns the user's callbacks that run on this rank, by the names under which checkpoints keep their state."""
     is_master = launch.cluster.is_master
     factories = with_options("trainer.callbacks", launch.config.trainer.callbacks)
     callbacks = {name: make() for name, make in factories.items() if is_master or make.func.every_rank}

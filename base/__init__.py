@@ -1,4 +1,4 @@
-"""The training loop and the classes that a method extends. Knows nothing of GANs."""
+"""The training loop, and the classes that a method extends. Nothing here is specific to GANs."""
 
 from cyclegan_runner._internal.ground.short_names import share_with_full_name
 

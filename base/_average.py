@@ -12,6 +12,8 @@ from cyclegan_runner.utils.schema import TrainerConfig
 
 
 class WeightAverage:
+    """The exponential (`ema`) or equal (`swa`) average that `trainer.average` asks for."""
+
     def __init__(self, settings: TrainerConfig, networks: dict[str, keras.Model]) -> None:
         self._least_share = 1 - settings.average_decay if settings.average == "ema" else 0
         frozen = [
@@ -39,6 +41,7 @@ class WeightAverage:
 
     @contextlib.contextmanager
     def swapped_in(self) -> Iterator[None]:
+        """Puts the averaged weights in the networks during this block, if averaging has begun."""
         live = {name: weight.numpy() for name, weight in self._weights.items()} if self.count.numpy() else {}
         for name in live:
             self._weights[name].assign(self.means[name].numpy())

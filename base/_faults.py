@@ -15,6 +15,8 @@ _OTHER_RANK = "Another rank has failed."
 
 
 class Faults:
+    """Keeps this rank's first error between steps, and waits for data that is out of reach."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.first: Exception | None = None
         self.report: Callable[[Exception], None] = lambda error: None
@@ -34,7 +36,7 @@ class Faults:
                 self.report(error)
 
     def are_on_any_rank(self) -> bool:
-        """All ranks call it together."""
+        """Whether any rank holds an error back. All ranks call it together."""
         return bool(self._cluster.maximum([int(self.first is not None)])[0])
 
     def raise_first(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps each step's losses on the device, and fetches those of many steps at once, so that no step has to wait."""
+"""Records each step's losses, and finds NaNs and infinities: the step that had one, or the op that made it."""
 
 import contextlib
 import traceback
@@ -17,12 +17,12 @@ from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import some_of
 
 _FETCH_EVERY = 8  # Steps.
-
-
 _UNCHECKED = (b"CheckNumerics", b"Const", b"Placeholder")
 
 
 class LossRecord:
+    """Keeps each step's losses on the device, and fetches those of many steps at once, so that no step waits."""
+
     def __init__(self, step: Step, loader: BaseDataLoader, global_batch: int, log_every: int) -> None:
         self._step, self._loader, self._global_batch, self._log_every = step, loader, global_batch, log_every
         self._on_device: list[tuple[Progress, tf.Tensor]] = []
@@ -44,14 +44,14 @@ class LossRecord:
             self._fetch = self._fetcher.submit(self._take_in, *self._stacked())
 
     def latest(self) -> dict[str, float]:
-        """The last step's losses. Raises if any step so far had a NaN or an infinity."""
+        """Returns the last step's losses. Raises if any step so far had a NaN or an infinity."""
         losses = self.peek(wait=True)
         if self._fault:
             raise FinalError(self._fault)
         return losses
 
     def peek(self, wait: bool) -> dict[str, float]:
-        """Like `latest`, but never raises. Without `wait`, it gives the losses that were fetched last."""
+        """Returns the losses as `latest` does, but never raises. Without `wait`, they are the last ones fetched."""
         if wait:
             self._await_fetch()
             if self._on_device:
@@ -59,7 +59,7 @@ class LossRecord:
         return self._latest
 
     def epoch_stats(self) -> dict[str, float]:
-        """The stats' means over this launch's steps of the current epoch."""
+        """Returns the stats' means over this launch's steps of the current epoch."""
         self.peek(wait=True)
         return dict(zip(self._step.stat_names, (self._epoch_sums / self._epoch_steps).tolist(), strict=True))
 
@@ -103,12 +103,13 @@ class LossRecord:
         )
 
 
-# `trainer.detect_anomaly`: finds the first op that makes a NaN or an infinity.
-#
-# TensorFlow's `enable_check_numerics` runs its checks in parallel with later ops, and so may blame the wrong op.
 @contextlib.contextmanager
 def each_op_checked() -> Iterator[None]:
-    """Ops traced in this block pass their results through a check, so the first bad one fails first."""
+    """Makes the ops traced in this block fail at the first NaN or infinity, for `trainer.detect_anomaly`.
+
+    TensorFlow's `enable_check_numerics` runs its checks in parallel with later ops, and so may blame the wrong op.
+    Here each result passes through its check, so the first bad op fails first.
+    """
     op_callbacks.add_op_callback(_check)
     try:
         yield

@@ -24,6 +24,8 @@ _STEPS_BEFORE_DOUBLING = 2000
 
 @dataclass
 class Update:
+    """The results of one optimizer update."""
+
     losses: Losses  # Averaged over the replicas.
     stats: Losses  # Also averaged.
     outputs: Any
@@ -51,6 +53,8 @@ class LossScale:
 
 
 class Group:
+    """The trainable weights of some networks, and the optimizer that updates them."""
+
     def __init__(
         self, name: str, settings: OptimizerConfig, networks: list[keras.Model], cluster: Cluster, scale_loss: bool
     ) -> None:
@@ -65,7 +69,10 @@ class Group:
         self.loss_scale = LossScale() if scale_loss else None
 
     def update(self, compute_losses: Callable[[], tuple[Losses, Any]], jit: bool) -> Update:
-        """With `jit`, the passes become an XLA program of their own."""
+        """Takes one optimizer step on the sum of the losses, unless a loss or a gradient is not finite.
+
+        With `jit`, the forward and backward passes become an XLA program of their own.
+        """
 
         def differentiate() -> tuple[Losses, Losses, Any, list[tf.Tensor]]:
             return self._differentiate(compute_losses)
@@ -112,7 +119,7 @@ class Group:
 
 
 def _without_aggregation(create: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
-    """Each device keeps its own step count and learning rate, so that an update needs no word from the others."""
+    """Creates a variable that each device updates alone, so that step counts and rates need no communication."""
     return create(**arguments | {"aggregation": tf.VariableAggregation.NONE})
 
 

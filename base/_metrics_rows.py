@@ -12,13 +12,15 @@ if TYPE_CHECKING:
 
 
 class MetricsRows:
+    """Makes the rows of metrics.jsonl, and measures the speed between them."""
+
     def __init__(self, progress: Progress, record: LossRecord) -> None:
         self._record = record
         self._first_step = progress.step + 1
         self._mark = (time.monotonic(), progress.images_seen)  # Speed is measured from this time and image count.
 
     def after_step(self, trainer: "BaseTrainer[Any]") -> dict[str, float] | None:
-        """The step's row, if one is due."""
+        """Returns the step's row, or None if none is due."""
         progress = trainer.progress
         is_last = trainer.finished or trainer.stop_reason
         is_due = progress.step % trainer.config.trainer.log_every == 0 or is_last or trainer.scores

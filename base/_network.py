@@ -20,6 +20,8 @@ from cyclegan_runner.utils.schema import TrainerConfig
 
 
 class Network:
+    """A Keras model as a loss method calls it. `BaseModel.runnable` makes one."""
+
     def __init__(self, model: keras.Model, settings: TrainerConfig) -> None:
         self.model = model
         self._settings = settings
@@ -33,6 +35,7 @@ class Network:
 
     @functools.cached_property
     def joins_passes(self) -> bool:
+        """Whether `run_together` should send several inputs through this network as one batch."""
         return batches_passes(self._settings) and takes_any_batch(self.model, training=True)
 
     @functools.cached_property
@@ -52,7 +55,7 @@ def _recomputing(steps: Sequence[Step], values: Values, training: bool) -> None:
 
 
 def _same_draws_each_time() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """Gives `with` blocks that all make the same random draws, so that a recomputed pass matches the first."""
+    """Returns a maker of `with` blocks that all draw the same numbers, so that a recomputed pass matches the first."""
     assert update.rng
     rngs = itertools.chain([update.rng], map(copy.copy, itertools.repeat(copy.copy(update.rng))))
     return lambda: training(next(rngs))
@@ -74,7 +77,7 @@ def _keyed_dropout(node: Node) -> Swap | None:
 
 
 def _mask_shape(layer: keras.layers.Dropout, x: tf.Tensor) -> list[int]:
-    """The dropout mask's shape. It is 1 along each axis whose values are all kept or dropped together."""
+    """Returns the dropout mask's shape. It is 1 along each axis whose values are all kept or dropped together."""
     if type(layer).call is not keras.layers.Dropout.call:
         return list(layer._get_noise_shape(x))  # noqa: SLF001 (Keras has no public way.)
     given = [*[1] * x.shape.rank, *layer.noise_shape][-x.shape.rank :] if layer.noise_shape else x.shape

@@ -26,6 +26,8 @@ class _Upcoming(NamedTuple):
 
 
 class Feed:
+    """A queue of the next few steps' inputs for this rank, which threads keep full."""
+
     def __init__(self, config: Config, loader: BaseDataLoader, cluster: Cluster) -> None:
         self._settings, self._loader, self._cluster = config.trainer, loader, cluster
         self._share = config.trainer.batch_size * cluster.local_replicas
@@ -38,7 +40,7 @@ class Feed:
         self._upcoming: deque[_Upcoming] = deque()
 
     def read(self, progress: Progress) -> Future[Inputs]:
-        """The inputs of the step that follows `progress`. Waits for its samples, but not for the device."""
+        """Returns the inputs of the step that follows `progress`. Waits for its samples, but not for the device."""
         self._read_ahead(progress)
         step = self._upcoming.popleft()
         for sample in step.samples:

@@ -1,4 +1,4 @@
-"""Turns a trainer's `step` into one graph for all of this rank's devices, and compiles as much as it can with XLA."""
+"""Turns a trainer's `step` into one graph for this rank's devices, and chooses its kernels, precision and XLA."""
 
 import contextlib
 import enum
@@ -44,7 +44,7 @@ class Xla(enum.Enum):
 
 
 class Step:
-    """Calling it takes a step, and returns the losses, each group's finite flag and the stats, in one vector."""
+    """The compiled training step. A call returns the losses, each group's finite flag and the stats, in one vector."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Step:
         return update.outputs
 
     def traced(self, inputs: Inputs) -> Any:
-        """The step as a `tf.function`. It tries XLA for the whole step, then for its passes, and then none."""
+        """Returns the step as a `tf.function`. It tries XLA for the whole step, then for its passes, and then none."""
         reason = None
         for xla in list(Xla) if self.xla is Xla.WHOLE else [self.xla]:
             self.xla = xla
@@ -131,7 +131,7 @@ class Step:
 
 
 def _merged(updates: list[tuple[str, Update]]) -> tuple[Losses, dict[str, tf.Tensor]]:
-    """Each loss's mean, and whether each group's gradients were all finite. A group may be updated more than once."""
+    """Returns each loss's mean, and whether each group's gradients were all finite, over all of a step's updates."""
     losses: dict[str, list[tf.Tensor]] = {}
     finite: dict[str, list[tf.Tensor]] = {}
     for group, update in updates:
@@ -144,9 +144,8 @@ def _merged(updates: list[tuple[str, Update]]) -> tuple[Losses, dict[str, tf.Ten
     )
 
 
-# How the step is computed on this device: kernels, precision, XLA and determinism.
 def rewrite_rules(settings: TrainerConfig) -> list[Rule]:
-    """The rules by which the networks' layers are swapped for faster ones."""
+    """Returns the rules that swap the networks' layers: for determinism, and for mixed precision or fast kernels."""
     repeatable: list[Rule] = [max_pool_by_slices] if settings.deterministic else []
     if settings.precision != "float32":
         return [*repeatable, in_half_precision(settings.precision.removeprefix("mixed_"))]

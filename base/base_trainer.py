@@ -47,6 +47,16 @@ class BaseTrainer(ABC, Generic[Model]):
     """Runs the training loop for a model. A subclass writes `step`, and calls `update` there for each optimizer group.
 
     The builder makes the trainer, so a subclass keeps the constructor's arguments.
+
+    Args:
+        model: The method's networks and losses.
+        data_loader: The source of the samples.
+        cluster: The devices and processes that train together.
+
+    Example:
+        class DenoiserTrainer(BaseTrainer):
+            def step(self, batch, rng):
+                self.update("main", self.model.losses, batch, rng)
     """
 
     def __init__(self, model: Model, data_loader: BaseDataLoader, cluster: Cluster) -> None:
@@ -111,9 +121,15 @@ class BaseTrainer(ABC, Generic[Model]):
             feed.close()
 
     def time_steps(self, seconds: float) -> float:
-        """Trains for about this long without callbacks, and undoes it. Returns the seconds of a step.
+        """Measures the speed by training for a while without callbacks, and then restores the state.
 
         All ranks call it together.
+
+        Args:
+            seconds: About how long to train.
+
+        Returns:
+            The seconds that one step takes.
         """
         state, feed = self.state(), Feed(self.config, self.data_loader, self.cluster)
         steps, began = -_UNTIMED_STEPS, 0.0
@@ -132,10 +148,29 @@ class BaseTrainer(ABC, Generic[Model]):
 
     @abstractmethod
     def step(self, batch: Batch, rng: Rng) -> None:
-        """One training step on one device's batch. It is traced once, and then runs as a graph."""
+        """Takes one training step on one device's batch, by calling `update`.
+
+        It is traced once, and then runs as a graph. So use `keras.ops`, and no Python `if` on a tensor.
+
+        Args:
+            batch: The loader's samples as tensors by name, each with a first axis of `trainer.batch_size`.
+            rng: The source of all of the step's random numbers. Any other source would make a resume inexact.
+        """
 
     def update(self, group: str, loss_fn: Callable[[Batch, Rng], tuple[Losses, Any]], batch: Batch, rng: Rng) -> Any:
-        """Takes one step of `group`'s optimizer on the sum of `loss_fn`'s losses, and returns `loss_fn`'s outputs."""
+        """Takes one optimizer step on the sum of some losses. Call it inside `step`.
+
+        Gradients are averaged over all devices. The step is skipped if a loss or a gradient is not finite.
+
+        Args:
+            group: The optimizer group whose networks change, as named in `BaseModel.add_group`.
+            loss_fn: A loss method, which takes `(batch, rng)` and returns `(losses, outputs)`.
+            batch: The batch for `loss_fn`. It may have further keys, such as the outputs of an earlier update.
+            rng: The step's `Rng`.
+
+        Returns:
+            The `outputs` of `loss_fn`, which were computed before the weights changed.
+        """
         return self._compiled_step.update(group, loss_fn, batch, rng)
 
     @property
@@ -149,24 +184,39 @@ class BaseTrainer(ABC, Generic[Model]):
         return {name: group.settings.lr * self._lr_factor for name, group in self._groups.items()}
 
     def losses(self) -> dict[str, float]:
-        """The last step's losses, averaged over devices. Waits for the device, and raises if a step was not finite."""
+        """Returns the last step's losses by name, averaged over the devices. It waits for the device.
+
+        Raises:
+            RunError: A step has had a NaN or an infinity.
+        """
         return self._record.latest()
 
     def recent_losses(self) -> dict[str, float]:
-        """Losses to display. Never raises, and never waits for a GPU: there they are from a few steps ago."""
+        """Returns losses to display. It never raises, and never waits for a GPU, where they are a few steps old."""
         return self._record.peek(wait=not (self.cluster.on_gpu and self.seconds_per_step))
 
     def request_stop(self, reason: str) -> None:
-        """Asks all ranks to save and stop after the next step. Any rank or thread may call it."""
+        """Asks all ranks to save and stop after the next step. Any rank or thread may call it.
+
+        Args:
+            reason: Why, in a few words. It becomes `stop_reason`.
+        """
         self._stop_wish = self._stop_wish or reason
 
     def averaged_weights(self) -> contextlib.AbstractContextManager[None]:
-        """In this block the exported networks hold their averaged weights, if `trainer.average` is on."""
+        """Returns a `with` block in which the exported networks hold their averaged weights.
+
+        It does nothing if `trainer.average` is off.
+        """
         return self._average.swapped_in() if self._average else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def busy(self, doing: str) -> Iterator[None]:
-        """Marks slow work in a callback, so that it is not taken for a hang."""
+        """Marks slow work in a callback, so that it is not taken for a hang.
+
+        Args:
+            doing: What the `with` block does, such as "drawing samples".
+        """
         before, self.activity = self.activity, Activity(doing, slow=True)
         try:
             yield
@@ -174,12 +224,12 @@ class BaseTrainer(ABC, Generic[Model]):
             self.activity = before
 
     def state(self) -> State:
-        """Every array that a resume needs, as `part/name`. All ranks call it together."""
+        """Returns every array that a resume needs, as `part/name`. All ranks call it together."""
         state = {key: np.asarray(variable.numpy()) for key, variable in self._variables().items()}
         return state | named.prefixed("progress", {k: np.array(v) for k, v in vars(self.progress).items()})
 
     def load_state(self, state: State) -> None:
-        """Takes back what `state` returned. A subclass that has state of its own extends both."""
+        """Restores what `state` returned. A subclass that has state of its own extends both."""
         variables = self._variables()
         for part in ("weights", "optimizers"):
             named.assign_all(named.under(part, variables), named.under(part, state), f"the checkpoint's {part}")

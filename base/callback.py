@@ -1,4 +1,4 @@
-"""Everything that happens around the steps is a callback."""
+"""The base class of callbacks, which do all the work around the training steps."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -17,6 +17,9 @@ State = dict[str, np.ndarray]
 class Callback:
     """Code that runs between training steps. Override the hooks that you need; they are listed in calling order.
 
+    Name a subclass in `trainer.callbacks`, or pass an object to `train`. Each hook gets the `BaseTrainer`: see its
+    `progress`, `losses`, `scores`, `request_stop`, `busy` and `averaged_weights`.
+
     Example:
         class StopEarly(Callback):
             def on_log(self, trainer, row):
@@ -25,7 +28,7 @@ class Callback:
     """
 
     every_rank: ClassVar[bool] = False
-    """By default a callback runs on the master alone. One that uses a collective must run on every rank."""
+    """Whether it runs on every rank, and not on the master alone. It must if it uses a collective, such as `gather`."""
 
     def on_start(self, trainer: "BaseTrainer") -> None:
         """Called before this launch's first step, after a checkpoint has been loaded."""
@@ -43,7 +46,12 @@ class Callback:
         """Called when an epoch has been scored. `trainer.scores` holds the results."""
 
     def on_log(self, trainer: "BaseTrainer", row: dict[str, float]) -> None:
-        """Called with each new row of metrics.jsonl, on the master alone."""
+        """Called with each new row of metrics.jsonl, on the master alone.
+
+        Args:
+            trainer: The trainer.
+            row: `step`, `epoch`, `time`, `lr`, `images_per_second`, and the `loss/…`, `stat/…` and `eval/…` values.
+        """
 
     def on_save(self, trainer: "BaseTrainer") -> None:
         """Called when a checkpoint is due, just before it is written."""
@@ -59,4 +67,4 @@ class Callback:
         return {}
 
     def load_state(self, state: State) -> None:
-        """Takes back what `state` returned, on a resume."""
+        """Restores what `state` returned, on a resume."""

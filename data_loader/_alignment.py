@@ -17,11 +17,13 @@ _FLOWS_MEGABYTES = 500
 
 
 class Aligner:
+    """Registers the target of each pair to its input, and caches the flows."""
+
     def __init__(self, settings: DatasetConfig) -> None:
         self._settings, self._flows = settings, Cache(_FLOWS_MEGABYTES)
 
     def planes(self, case: Case, wanted: Sequence[int]) -> Iterator[Pictures]:
-        """Reads these planes of a pair, in line. A volume is registered as a whole."""
+        """Reads these planes of a pair, and aligns them. A volume is registered as a whole."""
         lead = case.lead
         if len(lead.grid.shape) < 3:
             flat = zip(wanted, case.planes(wanted), strict=True)
@@ -40,7 +42,7 @@ class Aligner:
     def _volume(
         self, slices: list[Pictures], wanted: list[int], spacing: tuple[float, ...], key: Hashable
     ) -> Iterator[Pictures]:
-        """Yields the `wanted` slices, in line."""
+        """Registers the slices as one volume, and yields the `wanted` ones with their targets moved."""
         settings = self._settings
 
         @functools.cache

@@ -13,7 +13,10 @@ _OF_MASKS = Intensity(1, value_range=(0, 255))
 def random_crops(
     pictures: dict[str, Picture], intensities: dict[str, Intensity], settings: DatasetConfig, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """The same crop of a picture, its partner and its masks. Masks have no entry in `intensities`, and are in 0…1."""
+    """Cuts the same random crop from a picture, its partner and its masks, and augments it.
+
+    Images come out in −1…1. Masks have no entry in `intensities`, and come out in 0…1.
+    """
     # All numbers are always drawn, so that switching one augmentation never changes another's.
     zoom, top, left, flip, brightness, contrast, *turns = rng.random(9).tolist()
     options, lead = settings.data_loader, next(iter(pictures.values()))
@@ -36,7 +39,7 @@ def random_crops(
 
 
 def _turned(image: np.ndarray, columns: bool, rows: bool, slices: bool, swaps_sides: bool) -> np.ndarray:
-    """Flips the axes that are asked for."""
+    """Flips the axes that are asked for. With `swaps_sides`, it also transposes a square crop."""
     image = image[..., :: -1 if rows else 1, :: -1 if columns else 1, :]
     image = image[::-1] if slices and image.ndim == 4 else image
     return image.swapaxes(-3, -2) if swaps_sides and image.shape[-3] == image.shape[-2] else image

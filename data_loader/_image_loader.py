@@ -28,7 +28,7 @@ class ImageLoader(BaseDataLoader):
     """Draws samples from a data set's training cases. It reads an image only when a sample needs it."""
 
     def __init__(self, config: Config, dataset: Dataset | None = None) -> None:
-        """A launch passes its `dataset`, whose files it has listed already."""
+        """Opens the data set. A launch passes its own `dataset`, whose files it has listed already."""
         super().__init__(config)
         self._dataset = (
             dataset.with_settings(config.dataset, self.paired) if dataset else Dataset(config.dataset, self.paired)
@@ -124,7 +124,10 @@ class ImageLoader(BaseDataLoader):
         return self.paired and self.config.model.align
 
     def _held_out_items(self, cases: Cases) -> Items:
-        """Crops of cases from the training folders are aligned. A stored run knows its scores by those crops."""
+        """Returns the items of held-out cases.
+
+        Cases from the training folders are aligned as in training. A stored run identifies its scores by those crops.
+        """
         return Sampler(cases, self._dataset.cache, aligns=self._aligns and cases.split == "train")
 
     def _sampler_of(self, domain: str) -> Sampler:

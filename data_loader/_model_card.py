@@ -15,7 +15,7 @@ from cyclegan_runner._internal.services.pictures.reader import Picture, Slab
 from cyclegan_runner._internal.services.pictures.scans import is_scan
 from cyclegan_runner.data_loader._sampler import Sampler
 
-_PICTURES, _PIXELS = 128, 1e9  # It stops at whichever comes first, so that start-up stays quick.
+_PICTURES, _PIXELS = 128, 1e9  # Measuring stops at whichever comes first, so that start-up stays quick.
 _FILES_FOR_LEVELS = 3
 
 
@@ -23,19 +23,19 @@ def input_statistics(sampler: Sampler, domain: str, intensity: Intensity) -> tup
     """Returns the card's `familiar` and `percentile_levels`, from up to 128 of the domain's pictures."""
     files, first = sampler.by_case(), sampler.read_or_replace(0)[1][domain]
     are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, MOST_PICTURES))
-    looks, levels, pictures, pixels = [], list[np.ndarray](), 0, 0
+    statistics, levels, pictures, pixels = [], list[np.ndarray](), 0, 0
     for file in np.random.default_rng(0).permutation(len(files)):
         seen = [_flat(sampler.read_or_replace(item)[1][domain]) for item in spread_over(files[file], each)]
         view, most = view_of(sampler.settings, seen[0]), MOST_PICTURES // len(seen)
-        looks.append(
-            np.array([look for one in seen for look in input_statistics_of(one, view, intensity, are_scans, most)])
+        statistics.append(
+            np.array([row for one in seen for row in input_statistics_of(one, view, intensity, are_scans, most)])
         )
         if intensity.per_channel and len(levels) < _FILES_FOR_LEVELS:
             levels.append(_levels(seen[0], intensity))
         pictures, pixels = pictures + len(seen), pixels + len(seen) * math.prod(seen[0].grid.shape)
         if pictures >= _PICTURES or pixels > _PIXELS:
             break
-    return Familiar.of(looks, are_scans), np.median(levels, 0).tolist() if levels else None
+    return Familiar.of(statistics, are_scans), np.median(levels, 0).tolist() if levels else None
 
 
 def pairs_share_their_detail(sampler: Sampler, intensities: Mapping[str, Intensity]) -> bool:
@@ -46,12 +46,12 @@ def pairs_share_their_detail(sampler: Sampler, intensities: Mapping[str, Intensi
 
 
 def _flat(picture: Picture) -> Picture:
-    """Of a slab, its middle slice."""
+    """Returns a slab's middle slice, or a 2-D picture as it is."""
     return picture.slices[len(picture.slices) // 2] if isinstance(picture, Slab) else picture
 
 
 def _levels(picture: Picture, intensity: Intensity) -> np.ndarray:
-    """What a file's plain percentiles become in the network's range. Other tools can scale only by those."""
+    """Returns what a file's plain percentiles become in the network's range. Other tools can scale only by those."""
     is_own = picture.reader.is_plain and not picture.is_scene
     values = picture.values.reshape(-1, intensity.channels) if is_own else picture.reader.sampled_values()
     low, high = np.array(intensity.fitted_to(picture).value_range)

@@ -20,8 +20,10 @@ _TRIED_AT_ONCE = 16
 
 
 class Sampler(Items):
+    """The numbered items of some cases, read as training needs them."""
+
     def __init__(self, cases: Cases, cache: Cache, aligns: bool = False, masks_loss: bool = False) -> None:
-        """With `masks_loss`, each pair gets a mask of where a loss should count."""
+        """Numbers the items. With `aligns`, pairs are registered; with `masks_loss`, each gets a `mask_loss`."""
         self._aligner = Aligner(cases.settings) if aligns else None
         self._regions = Regions(cases.settings) if masks_loss else None
         self._bad: dict[int, str] = {}
@@ -37,7 +39,7 @@ class Sampler(Items):
     def read_or_replace(self, item: int, new_rng: NewRng | None = None) -> tuple[int, Pictures]:
         """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.
 
-        While the disk is away it raises the system's error, since a replacement would change the run.
+        While the disk is out of reach it raises the system's error, since a replacement would change the run.
         """
         for candidate in self._candidates(item):
             read = functools.partial(self.read, candidate, new_rng)

@@ -15,8 +15,20 @@ __all__ = ["CycleGanDataLoader"]
 class CycleGanDataLoader(ImageLoader):
     """Reads unpaired images from `trainA` and `trainB`.
 
-    A sample is `{"a": image, "b": image}`, each (height, width, channels) in −1…1, with the depth first in 2.5-D and
-    3-D. With `dataset.pairs_a` it also has one of those pairs, as `pair_a` and `pair_b`.
+    A sample is `{"a": image, "b": image}`, each float32 of (height, width, channels) in −1…1, with the depth first in
+    2.5-D and 3-D. With `dataset.masks_a` or `masks_b` it also has `mask_a` or `mask_b`, of one channel in 0…1. With
+    `dataset.pairs_a` and `model.generator.pair_weight` it also has one of those pairs, as `pair_a` and `pair_b`.
+
+    Args:
+        config: The run's config, whose `dataset` keys say where the images are and how they are augmented.
+        dataset: For the runner, which has listed the files already. Leave it out.
+
+    Raises:
+        UsageError: The data is missing or unreadable, or does not suit the config.
+
+    Example:
+        loader = CycleGanDataLoader(typed(process_config("mine.yml")))
+        image = loader.sample(0)["a"]
     """
 
     def __init__(self, config: Config, dataset: Dataset | None = None) -> None:
@@ -35,7 +47,7 @@ class CycleGanDataLoader(ImageLoader):
         return super().sample(index) | {f"pair_{domain}": crop for domain, crop in pair.items()}
 
     def fingerprint(self) -> str:
-        """A hash of the training files' names and sizes."""
+        """Returns a hash of the training files' names and sizes."""
         return super().fingerprint() + (self._pairs.fingerprint() if self._pairs else "")
 
     def _take_split(self) -> None:

@@ -7,17 +7,18 @@ from keras import ops
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.base.rng import Rng
 
-_REACH = 2
+_REACH = 2  # The largest shift of `jittered`, in pixels.
 
 
 def diffaugment(images: Tensor, kinds: Sequence[str], rng: Rng) -> Tensor:
+    """Applies the augmentations that `model.diffaugment` names, in order, with other draws for each image."""
     for kind in kinds:
         images = {"color": _color, "translation": _translation, "cutout": _cutout}[kind](images, rng)
     return images
 
 
 def _color(images: Tensor, rng: Rng) -> Tensor:
-    """Brightness ±0.5, saturation × 0…2, contrast × 0.5…1.5."""
+    """Changes the brightness by up to ±0.5, and multiplies the saturation by 0…2 and the contrast by 0.5…1.5."""
     images = images + rng.uniform((1, 1, 1), -0.5, 0.5)
     grey = ops.mean(images, axis=3, keepdims=True)
     images = grey + (images - grey) * rng.uniform((1, 1, 1), 0, 2)
@@ -46,11 +47,12 @@ def _cutout(images: Tensor, rng: Rng) -> Tensor:
     return images * (1 - band(images.shape[1])[:, :, None, None] * band(images.shape[2])[:, None, :, None])
 
 
-# Moves a generated image off the frozen network's grid.
-#
-# A generator that knows where its pixels fall on that grid fools the network with patterns that fool nobody else.
 def jittered(images: Tensor, rng: Rng) -> Tensor:
-    """Shifts each image by up to two pixels each way, and mirrors it half of the time."""
+    """Shifts each image by up to two pixels each way, and mirrors it half of the time.
+
+    This moves a generated image off the frozen network's grid. A generator that knows where its pixels fall on that
+    grid fools the network with patterns that fool nobody else.
+    """
     rim = [(0, 0), (_REACH, _REACH), (_REACH, _REACH), (0, 0)]
     inside = ops.pad(images, rim)
     # The reflection passes no gradient. The edges would count twice, and the generator would paint a frame.
@@ -61,5 +63,5 @@ def jittered(images: Tensor, rng: Rng) -> Tensor:
 
 
 def _window(side: int, rng: Rng) -> Tensor:
-    """A matrix for each image, which picks a run of the padded rows or columns."""
+    """Returns a matrix for each image, which picks `side` adjacent rows or columns of the padded image at random."""
     return ops.one_hot(ops.arange(side) + rng.integers(2 * _REACH + 1, (1,)), side + 2 * _REACH)

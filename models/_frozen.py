@@ -13,18 +13,13 @@ from cyclegan_runner._internal.training.frozen_weights import NAME, as_rgb, froz
 from cyclegan_runner.base.base_model import BaseModel, Tensor
 from cyclegan_runner.models._layers import fixed_mix
 
-FEATURE_WIDTHS = (
-    64,
-    64,
-    128,
-    256,
-    512,
-)  # The stem's, at half of the image's size, and each stage's, at half of the last.
+# The channels of each feature map: the stem's, at half of the image's size, and each stage's, at half of the last.
+FEATURE_WIDTHS = (64, 64, 128, 256, 512)
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 class Features:
-    """Gives a batch's taps: the outputs of the frozen network's stages. Within one update they are cached."""
+    """Computes a batch's feature maps: the outputs of the frozen network's stages. One update caches them."""
 
     def __init__(self, model: BaseModel) -> None:
         """Uses the generator's frozen network, if that has one, so that a checkpoint holds it once."""
@@ -36,28 +31,31 @@ class Features:
         self._run = model.runnable(network)
 
     def __call__(self, images: Tensor) -> list[Tensor]:
-        taps: list[Tensor] = recall(self, images) or self._run(as_rgb(images))
-        remember(self, images, taps)
-        return taps
+        feature_maps: list[Tensor] = recall(self, images) or self._run(as_rgb(images))
+        remember(self, images, feature_maps)
+        return feature_maps
 
 
 def new_feature_maps(image: Tensor, stages: int = 3) -> list[Tensor]:
-    """Builds a frozen network on a symbolic image of any number of channels."""
+    """Builds a frozen network on a symbolic image of any number of channels, and returns its feature maps."""
     return list(_resnet18(stages)(image if image.shape[-1] == 3 else fixed_mix(image, rgb_mixture(image.shape[-1]))))
 
 
 def _resnet18(stages: int) -> keras.Model:
-    """RGB in −1…1 → the taps. Its batch norms are folded into the convolutions, whose names are timm's."""
+    """Builds the network from RGB in −1…1 to standardised feature maps.
+
+    Its batch norms are folded into the convolutions, whose names are timm's.
+    """
     image = keras.Input((None, None, 3))
     x = layers.Rescaling((0.5 / _DEVIATION).tolist(), ((0.5 - _MEAN) / _DEVIATION).tolist())(image)
-    taps = [layers.ReLU()(_conv(x, FEATURE_WIDTHS[0], 7, 2, "conv1"))]
-    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(taps[0]))  # Padding with zeros is safe after a ReLU.
+    feature_maps = [layers.ReLU()(_conv(x, FEATURE_WIDTHS[0], 7, 2, "conv1"))]
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(feature_maps[0]))  # Padding with zeros is safe after a ReLU.
     for stage, width in enumerate(FEATURE_WIDTHS[1 : stages + 1], start=1):
         x = _block(_block(x, width, f"layer{stage}_0"), width, f"layer{stage}_1")
-        taps.append(x)
+        feature_maps.append(x)
     standard = [
-        layers.BatchNormalization(epsilon=1e-8, center=False, scale=False, name=f"tap{number}")(tap)
-        for number, tap in enumerate(taps)
+        layers.BatchNormalization(epsilon=1e-8, center=False, scale=False, name=f"tap{number}")(feature_map)
+        for number, feature_map in enumerate(feature_maps)
     ]
     network = keras.Model(image, standard, name=NAME)
     network.trainable = False

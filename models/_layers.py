@@ -1,4 +1,7 @@
-"""The pieces that the networks share. All are built-in layers, so saved models open anywhere."""
+"""The layers that the networks share, and the clip of an output. Generators use only built-in layers.
+
+That lets a saved model open anywhere.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ _RANGE_WEIGHT = 5
 
 
 def initializer(settings: NetworkConfig) -> keras.Initializer:
-    """A new initializer. Each layer needs its own, since a reused one would give each layer the same values."""
+    """Returns a new initializer. Each layer needs its own, since a reused one would give each the same values."""
     if settings.init == "xavier":
         return keras.initializers.VarianceScaling(0.02**2, "fan_avg", "untruncated_normal")
     return keras.initializers.RandomNormal(stddev=0.02)
@@ -24,7 +27,7 @@ def initializer(settings: NetworkConfig) -> keras.Initializer:
 def conv(
     settings: NetworkConfig, x: Tensor, filters: int, size: int, stride: int = 1, name: str | None = None
 ) -> Tensor:
-    """A convolution without padding. Keras's `same` is a pixel off from the paper's code when the stride is 2."""
+    """Convolves without padding. Keras's `same` is a pixel off from the paper's code when the stride is 2."""
     return layers.Conv2D(filters, size, stride, kernel_initializer=initializer(settings), name=name)(x)
 
 
@@ -51,7 +54,7 @@ def norm_relu(x: Tensor) -> Tensor:
 
 
 def blur_down(x: Tensor) -> Tensor:
-    """Halves height and width behind a fixed binomial filter (Zhang 2019)."""
+    """Halves height and width after a fixed binomial blur (Zhang 2019)."""
     blur = layers.DepthwiseConv2D(3, strides=2, use_bias=False, trainable=False)
     y = blur(reflect_pad(x))
     blur.set_weights([np.tile(np.outer([1, 2, 1], [1, 2, 1])[:, :, None, None] / 16, (1, 1, x.shape[-1], 1))])
@@ -59,19 +62,20 @@ def blur_down(x: Tensor) -> Tensor:
 
 
 def fixed_mix(x: Tensor, matrix: np.ndarray, offset: np.ndarray | float = 0) -> Tensor:
-    """x @ matrix + offset at each pixel, as a layer that is not trained."""
+    """Computes x @ matrix + offset at each pixel, as a layer that is not trained."""
     mix = layers.Conv2D(matrix.shape[1], 1, trainable=False)
     y = mix(x)
     mix.set_weights([matrix[None, None], np.broadcast_to(offset, matrix.shape[1])])
     return y
 
 
-# Holds an output to −1…1 in training, without a tanh, which could not pass its input on unchanged.
 @tf.custom_gradient
 def clipped(x: Tensor) -> Any:
     """Clips to −1…1. For a value outside that range, only a gradient that moves it back in is passed on.
 
     Without any gradient, a clipped pixel could never return. With every gradient, a white one would grow for ever.
+
+    This bounds an output in training in place of a tanh, which could not pass its input on unchanged.
     """
 
     def gradient(upstream: Tensor) -> Tensor:
@@ -81,16 +85,16 @@ def clipped(x: Tensor) -> Any:
 
 
 def range_loss(unclipped: Tensor) -> Tensor:
-    """Keeps values from drifting beyond the clip, where the other losses cannot see them."""
+    """Penalises values outside −1…1, which the other losses cannot see after the clip, so that they do not drift."""
     return _RANGE_WEIGHT * ops.mean(ops.relu(ops.abs(unclipped) - 1))
 
 
-# Spectral normalisation (Miyato et al. 2018).
-#
-# Keras's own wrapper will not do: it overwrites the kernel during the pass, so no gradient flows through σ, and
-# several devices would each write it.
 class SpectralConv2D(keras.layers.Conv2D, FollowsUpdates):
-    """Convolves with W / σ(W), where σ is the largest singular value, estimated by power iteration."""
+    """A convolution with spectral normalisation (Miyato et al. 2018).
+
+    It convolves with W / σ(W), where σ is the largest singular value, estimated by power iteration. Keras's own wrapper
+    overwrites the kernel during the pass, so no gradient flows through σ, and several devices would each write it.
+    """
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         super().build(input_shape)

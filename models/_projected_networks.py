@@ -1,4 +1,4 @@
-"""The generators and discriminators that work on a frozen network's taps."""
+"""The generators and discriminators that work on a frozen network's feature maps."""
 
 from collections.abc import Callable
 
@@ -18,44 +18,53 @@ _GATE_MARGIN = 0.1
 
 
 def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """The frozen network, a decoder, and a clip to −1…1. Height and width are multiples of 16."""
+    """Builds the projected generator: the frozen network, a decoder, and a clip to −1…1.
+
+    Height and width must be multiples of 16.
+    """
     image = keras.Input((None, None, in_channels))
     x = _decoder(settings, in_channels, out_channels, paints=False)([image, *new_feature_maps(image)])
     return keras.Model(image, _clipped(x), name="projected")
 
 
 def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """The same with a decoder that also paints, and a gate. Where the gate is shut, the output is the input."""
+    """Builds the painter's generator: the projected one, with a decoder that also paints texture, and a gate.
+
+    Where the gate is shut, the output is the input.
+    """
     if in_channels != out_channels:
         raise UsageError("painter paints over its input, so dataset.channels must be equal. Or take projected.")
     image = keras.Input((None, None, in_channels))
-    taps = new_feature_maps(image, settings.stages)
-    painting = _clipped(_decoder(settings, in_channels, out_channels, paints=True)([image, *taps]))
-    opening = gate_opening(layers.Activation("sigmoid")(_gate(settings)(taps[1:])), settings)
+    feature_maps = new_feature_maps(image, settings.stages)
+    painting = _clipped(_decoder(settings, in_channels, out_channels, paints=True)([image, *feature_maps]))
+    opening = gate_opening(layers.Activation("sigmoid")(_gate(settings)(feature_maps[1:])), settings)
     change = layers.Multiply()([opening, layers.Subtract()([painting, image])])
     return keras.Model(image, layers.Add()([image, change]), name="painter")
 
 
 def gate_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
-    """Stretched and clipped, so that the gate shuts fully. A sigmoid alone lets faint paint into every sky."""
+    """Returns how far the gate is open, in 0…1: its sigmoid, stretched and clipped so that it can shut fully.
+
+    A sigmoid alone lets faint paint into every sky.
+    """
     if settings.brush == "soft":
         return sigmoid
     return layers.ReLU(max_value=1)(layers.Rescaling(1 + 2 * _GATE_MARGIN, -_GATE_MARGIN)(sigmoid))
 
 
 def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """A small discriminator for each tap, and one for the pixels if the images have over three channels."""
+    """Builds a small discriminator for each feature map, and one for the pixels if there are over three channels."""
     return _heads(settings, channels, shapes=[(1, 2)] * 4)
 
 
 def painter_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """The same, but wider and finer on the deep taps. Those have few pixels, so it costs little."""
+    """Builds heads as `heads` does, but wider and finer on the deep feature maps, whose few pixels make that cheap."""
     return _heads(settings, channels, shapes=[(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)])
 
 
 def _heads(settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]]) -> keras.Model:
-    """`shapes` has each tap's multiple of the filters, and its stride."""
-    inputs = [*_tap_inputs(len(shapes) - 1), *([keras.Input((None, None, channels))] if channels > 3 else [])]
+    """Builds the heads as one model. For each feature map, `shapes` has a multiple of the filters, and a stride."""
+    inputs = [*_feature_inputs(len(shapes) - 1), *([keras.Input((None, None, channels))] if channels > 3 else [])]
     scores = []
     for x, (factor, stride) in zip(inputs, [*shapes, shapes[0]], strict=False):
         x = _leaky(_conv(x, factor * settings.filters, 1, SpectralConv2D))
@@ -65,69 +74,75 @@ def _heads(settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int,
 
 
 class ProjectedDiscriminator:
-    """Images → each head's scores."""
+    """Passes images through the frozen network and the heads, and returns each head's scores."""
 
     def __init__(
         self, model: keras.Model, run: Callable[[list[Tensor]], Tensor], features: Features, shown: int
     ) -> None:
-        """`run` calls `model`, the heads. The frozen network gets the last `shown` channels: a pair's output."""
+        """Joins the frozen network to `model`, the heads, which `run` calls.
+
+        The frozen network gets the last `shown` channels. Of an input and its output together, those are the output.
+        """
         self.model, self._run, self._features, self._shown = model, run, features, shown
 
     def __call__(self, images: Tensor) -> Tensor:
-        taps = self._features(images if images.shape[-1] == self._shown else images[..., -self._shown :])
+        feature_maps = self._features(images if images.shape[-1] == self._shown else images[..., -self._shown :])
         pixels = [images] if images.shape[-1] > 3 else []
-        return self._run([*taps[: len(self.model.inputs) - len(pixels)], *pixels])
+        return self._run([*feature_maps[: len(self.model.inputs) - len(pixels)], *pixels])
 
 
-def _tap_inputs(stages: int) -> list[Tensor]:
+def _feature_inputs(stages: int) -> list[Tensor]:
     return [keras.Input((None, None, width)) for width in FEATURE_WIDTHS[: stages + 1]]
 
 
 def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, paints: bool) -> keras.Model:
-    """(image, its taps) → its translation. It climbs from the deepest tap to the finest, with no norm layers."""
+    """Builds the network from an image and its feature maps to its translation.
+
+    It climbs from the deepest feature map to the finest, with no norm layers.
+    """
     image = keras.Input((None, None, in_channels))
-    taps = _tap_inputs(settings.stages if paints else 3)
+    feature_maps = _feature_inputs(settings.stages if paints else 3)
     is_bold = paints and settings.brush == "bold"
-    x = _conv(taps[3], (8 if is_bold else 4) * settings.filters, 1)
-    if len(taps) > 4:
-        x = layers.Add()([x, _doubled(_conv(taps[4], x.shape[-1], 1))])
+    x = _conv(feature_maps[3], (8 if is_bold else 4) * settings.filters, 1)
+    if len(feature_maps) > 4:
+        x = layers.Add()([x, _doubled(_conv(feature_maps[4], x.shape[-1], 1))])
     if is_bold:  # Stripes must agree over a whole animal.
         x = layers.Add()([x, _conv(_refined(x), x.shape[-1], 3)])
-    for tap, factor in zip(reversed(taps[:3]), (4, 3, 2), strict=True):
+    for feature_map, factor in zip(reversed(feature_maps[:3]), (4, 3, 2), strict=True):
         coarse = _refined(x)
         x = _doubled(_conv(coarse, factor * settings.filters, 1))
         if is_bold:
             x = layers.Add()([x, _learnt_detail(coarse, x.shape[-1])])
-        x = layers.Add()([x, _conv(tap, x.shape[-1], 1)])
+        x = layers.Add()([x, _conv(feature_map, x.shape[-1], 1)])
     x = _refined(x)
     output = _recoloured(image, x, out_channels)
     if paints:
         output = layers.Add()([output, _paint(x, out_channels)])
-    return keras.Model([image, *taps], output, name=DECODER)
+    return keras.Model([image, *feature_maps], output, name=DECODER)
 
 
 def _gate(settings: GeneratorConfig) -> keras.Model:
-    """The stages' taps → for each pixel, the logit of how much of the painting shows.
+    """Builds the network from the stages' feature maps to each pixel's logit of how much of the painting shows.
 
     It shares no layer with the decoder, and starts mostly open.
     """
-    taps = _tap_inputs(settings.stages)[1:]
-    x = _refined(_conv(taps[-1], settings.filters, 1))
-    for tap in reversed(taps[:-1]):
-        x = _refined(layers.Add()([_doubled(x), _conv(tap, settings.filters, 1)]))
+    feature_maps = _feature_inputs(settings.stages)[1:]
+    x = _refined(_conv(feature_maps[-1], settings.filters, 1))
+    for feature_map in reversed(feature_maps[:-1]):
+        x = _refined(layers.Add()([_doubled(x), _conv(feature_map, settings.filters, 1)]))
     logits = layers.Conv2D(1, 1, kernel_initializer="zeros", bias_initializer="ones")(x)
-    return keras.Model(taps, layers.UpSampling2D(4, interpolation="bilinear")(logits), name=GATE)
+    return keras.Model(feature_maps, layers.UpSampling2D(4, interpolation="bilinear")(logits), name=GATE)
 
 
 def _learnt_detail(x: Tensor, filters: int) -> Tensor:
-    """Learnt upsampling, of only what differs from its neighbours: of a flat area it would make a checkerboard."""
+    """Upsamples the local contrast with a learnt kernel. Upsampling a flat area too would make a checkerboard."""
     contrast = layers.Subtract()([x, layers.AveragePooling2D(3, 1, padding="same")(x)])
     start = keras.initializers.VarianceScaling(4 / 3, "fan_out", "uniform")
     return layers.Conv2DTranspose(filters, 2, 2, use_bias=False, kernel_initializer=start)(contrast)
 
 
 def _paint(x: Tensor, channels: int) -> Tensor:
-    """New texture: each position of `x` paints its own 2 × 2 pixels. Smooth upsampling would not learn fine stripes."""
+    """Makes new texture: each position of `x` paints 2 × 2 pixels. Smooth upsampling would not learn fine stripes."""
     start = keras.initializers.RandomNormal(stddev=0.01)
     shuffle = layers.Conv2DTranspose(channels, 2, 2, use_bias=False, trainable=False)
     pixels = shuffle(layers.Conv2D(4 * channels, 3, kernel_initializer=start)(zero_pad(x)))

@@ -17,7 +17,11 @@ PATCHES, TEMPERATURE, HEAD_WIDTH = 256, 0.07, 256
 
 
 class Cut(Translator):
-    """One generator from A to B, whose output must match its input patch by patch."""
+    """CUT: one generator from A to B, whose output must match its input patch by patch.
+
+    It needs equally many channels in both domains, and a generator with layers named `stem`, `down1` and `down2`, as
+    `resnet` has. `OneWayTrainer` trains it. See `Translator` for the arguments and the batch.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
@@ -29,13 +33,13 @@ class Cut(Translator):
         encoder = _encoder(self.networks["a2b"])
         self.encode = self.runnable(encoder)
         self.heads = [
-            self.add_network(f"head{number}", _head(config.model.generator, tap.shape[-1]), "generator")
-            for number, tap in enumerate(encoder.outputs)
+            self.add_network(f"head{number}", _head(config.model.generator, output.shape[-1]), "generator")
+            for number, output in enumerate(encoder.outputs)
         ]
         self.nce_weight = config.model.generator.nce_weight
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The adversarial loss, and PatchNCE on both domains."""
+        """Returns the `adversarial` loss, PatchNCE on A (`nce`) and on B (`nce_identity`), and no outputs."""
         a, b = batch["a"], batch["b"]
         if self.nce_weight:
             run_together(self.a2b, a, b)
@@ -48,11 +52,20 @@ class Cut(Translator):
         return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The discriminator's loss on real images of B and on new translations."""
+        """Returns the discriminator's loss on real images of B and on new translations."""
         return {"discriminator": self.judging_loss(self.discriminator, batch["b"], self.a2b(batch["a"]), rng)}, None
 
     def patch_nce(self, source: list[Tensor], output: list[Tensor], rng: Rng) -> Tensor:
-        """The contrastive loss: an output patch should resemble the input patch at its own place, and no other."""
+        """Returns the contrastive loss: an output patch should resemble the input patch at its place, and no other.
+
+        Args:
+            source: The input's feature maps, from `encode`. Each is (batch, height, width, channels).
+            output: The translation's feature maps, of the same shapes.
+            rng: Picks up to 256 places in each feature map.
+
+        Returns:
+            A scalar that is not yet weighted: the mean over places and feature maps.
+        """
         losses = []
         for head, source_map, output_map in zip(self.heads, source, output, strict=True):
             area = source_map.shape[1] * source_map.shape[2]
@@ -65,7 +78,7 @@ class Cut(Translator):
         return sum(losses) / len(losses)
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
-        """An image of A, its translation, and an image of B."""
+        """Returns an image of A, its translation, and an image of B."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
 
 
@@ -73,7 +86,7 @@ class FastCut(Cut):
     """CUT without the identity pass. Half of the inputs are mirrored instead, and their features mirrored back."""
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The adversarial loss, and PatchNCE on domain A."""
+        """Returns the `adversarial` loss, PatchNCE on A (`nce`), and no outputs."""
         mirrored = rng.uniform((1, 1, 1)) < 0.5
 
         def mirror(x: Tensor) -> Tensor:
@@ -89,13 +102,16 @@ class FastCut(Cut):
 
 
 def _encoder(generator: keras.Model) -> keras.Model:
-    """The paper's five feature maps: the padded input, both downsampling convolutions, and blocks 1 and 5."""
+    """Returns a model of the paper's five feature maps.
+
+    They are the padded input, both downsampling convolutions, and blocks 1 and 5.
+    """
     named = {layer.name: layer for layer in generator.layers}
     if not {"stem", "down1", "down2"} <= named.keys():
         raise UsageError("CUT reads the generator's layers stem, down1 and down2. Use model.generator.model=resnet.")
     blocks = [name for name in (f"block{number}" for number in range(1, 6)) if name in named]
-    taps = dict.fromkeys(["down1", "down2", *blocks[:1], *blocks[-1:]])
-    return keras.Model(generator.input, [named["stem"].input, *(named[name].output for name in taps)])
+    wanted = dict.fromkeys(["down1", "down2", *blocks[:1], *blocks[-1:]])
+    return keras.Model(generator.input, [named["stem"].input, *(named[name].output for name in wanted)])
 
 
 def _head(settings: GeneratorConfig, channels: int) -> keras.Model:
@@ -105,7 +121,7 @@ def _head(settings: GeneratorConfig, channels: int) -> keras.Model:
 
 
 def _patches(feature_map: Tensor, places: Tensor) -> Tensor:
-    """(batch, height, width, channels) at (batch, patches) places → (batch, patches, channels)."""
+    """Picks from (batch, height, width, channels) at (batch, patches) places. Returns (batch, patches, channels)."""
     batch, height, width, channels = feature_map.shape
     rows = places + ops.arange(batch)[:, None] * height * width
     return ops.take(ops.reshape(feature_map, (-1, channels)), rows, axis=0)

@@ -1,4 +1,4 @@
-"""CycleGAN (Zhu et al. 2017). In the paper's symbols, G is a2b, F is b2a, and D_X, D_Y are the judges."""
+"""CycleGAN (Zhu et al. 2017). In the paper's symbols, G is a2b, F is b2a, and D_X, D_Y are the discriminators."""
 
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
@@ -10,7 +10,10 @@ __all__ = ["CycleGan"]
 
 
 class CycleGan(Translator):
-    """Two generators that undo each other, and a discriminator for each domain."""
+    """CycleGAN: two generators that undo each other, and a discriminator for each domain.
+
+    `CycleGanTrainer` trains it. See `Translator` for the arguments and the batch.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
@@ -24,7 +27,16 @@ class CycleGan(Translator):
         self.identity_weight = config.model.generator.identity_weight if channels_a == channels_b else 0
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
-        """The adversarial, cycle and identity losses; and the fakes, for the discriminators."""
+        """Computes the losses of both generators.
+
+        Args:
+            batch: `a` and `b`; with `model.generator.pair_weight`, also a true pair as `pair_a` and `pair_b`.
+            rng: The update's random numbers.
+
+        Returns:
+            The losses `adversarial`, `cycle`, `identity` and `pairs`, each summed over both directions and left out if
+            its weight is 0. And the translations `{"fake_a": …, "fake_b": …}`, for the discriminators.
+        """
         a, b = batch["a"], batch["b"]
         if self.identity_weight:
             run_together(self.a2b, a, b)
@@ -47,14 +59,14 @@ class CycleGan(Translator):
         return losses | self.extra_losses((a, fake_b), (b, fake_a)), {"fake_a": fake_a, "fake_b": fake_b}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The loss of both discriminators, on a batch that also has `fake_a` and `fake_b`."""
+        """Returns the loss of both discriminators, on a batch that also has `fake_a` and `fake_b`."""
         # ½ ((D(real) − 1)² + D(fake)²), for each domain
         loss_a = self.judging_loss(self.discriminator_a, batch["a"], batch["fake_a"], rng)
         loss_b = self.judging_loss(self.discriminator_b, batch["b"], batch["fake_b"], rng)
         return {"discriminator": loss_a + loss_b}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
-        """Each domain's image, its translation, and that translated back."""
+        """Returns each domain's image, its translation, and that translated back."""
         fake_b, fake_a = self.a2b(batch["a"]), self.b2a(batch["b"])
         return {
             "A": batch["a"],
@@ -67,7 +79,7 @@ class CycleGan(Translator):
 
 
 def _both_ways(name: str, weight: float, a2b: Tensor, b2a: Tensor) -> Losses:
-    """The two directions' weighted sum. Each one's share is logged too."""
+    """Returns the two directions' weighted sum, and logs each one's share."""
     note_stat(f"a2b/{name}", weight * a2b)
     note_stat(f"b2a/{name}", weight * b2a)
     return {name: weight * (a2b + b2a)}

@@ -1,4 +1,8 @@
-"""Generators and discriminators. Each takes and returns (batch, height, width, channels), of any height and width."""
+"""The built-in generators and discriminator.
+
+Each network takes and returns (batch, height, width, channels), and is not tied to one height and width. A function of
+your own with the same arguments can take its place, as `model.generator.model` or `model.discriminator.model`.
+"""
 
 import keras
 from keras import layers
@@ -21,14 +25,36 @@ __all__ = ["light", "patchgan", "resnet", "unet"]
 
 
 def resnet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """The generator of Zhu et al. (2017). Height and width are multiples of 4."""
+    """Builds the generator of Zhu et al. (2017).
+
+    Args:
+        settings: `model.generator`. It reads `filters`, `blocks`, `dropout`, `upsample`, `downsample` and `init`.
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+
+    Returns:
+        A network from (batch, height, width, in_channels) to (batch, height, width, out_channels), both in −1…1.
+        Height and width must be multiples of 4.
+
+    Example:
+        generator = resnet(GeneratorConfig(filters=32, blocks=6), 3, 3)
+    """
     image = keras.Input((None, None, in_channels))
     x = _resnet_body(settings, image, out_channels, outer_size=7)
     return keras.Model(image, layers.Activation("tanh")(x), name="resnet")
 
 
 def light(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """A ResNet that starts near the identity and learns only the change, which suits short runs."""
+    """Builds a ResNet that starts near the identity and learns only the change, which suits short runs.
+
+    Args:
+        settings: `model.generator`. It reads the same keys as `resnet`.
+        in_channels: The input's channels.
+        out_channels: The output's channels. The input is added to the output only if the two numbers are equal.
+
+    Returns:
+        A network with the shapes and range of `resnet`.
+    """
     image = keras.Input((None, None, in_channels))
     x = _resnet_body(settings, image, out_channels, outer_size=3)
     if in_channels == out_channels:
@@ -37,7 +63,17 @@ def light(settings: GeneratorConfig, in_channels: int, out_channels: int) -> ker
 
 
 def unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """The generator of Isola et al. (2017). Height and width are multiples of 2 ** `blocks`."""
+    """Builds the U-Net generator of Isola et al. (2017).
+
+    Args:
+        settings: `model.generator`. It reads `filters`, `blocks` (the halvings), `dropout`, `upsample` and `init`.
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+
+    Returns:
+        A network from (batch, height, width, in_channels) to (batch, height, width, out_channels), both in −1…1.
+        Height and width must be multiples of 2 ** `blocks`.
+    """
     x = image = keras.Input((None, None, in_channels))
     widths = [settings.filters * min(2**level, 8) for level in range(settings.blocks)]
     skips = []
@@ -56,7 +92,17 @@ def unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> kera
 
 
 def patchgan(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """The PatchGAN discriminator. It scores overlapping patches: 30×30 of them at 256 px, with 3 layers."""
+    """Builds the PatchGAN discriminator, which scores overlapping patches.
+
+    Args:
+        settings: `model.discriminator`. It reads `filters`, `layers`, `spectral_norm`, `downsample` and `init`. With
+            `depth_strides` it is 3-D, with a depth axis after the batch's, and reads only `filters` and `init` besides.
+        channels: The input's channels.
+
+    Returns:
+        A network from (batch, height, width, channels) to unbounded scores of (batch, rows, columns, 1), where high
+        means real. There are 30×30 of them at 256 px, with 3 layers.
+    """
     if settings.depth_strides:
         return _patchgan_3d(settings, channels)
     kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
@@ -72,7 +118,7 @@ def patchgan(settings: DiscriminatorConfig, channels: int) -> keras.Model:
 
 
 def _patchgan_3d(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """Its kernels are 3 wide where they do not halve, so that a thin patch keeps its slices."""
+    """Builds the 3-D PatchGAN. Kernels are 3 wide where they do not halve, so that a thin patch keeps its slices."""
     x = volume = keras.Input((None, None, None, channels))
     for level, stride in enumerate([*((depth, 2, 2) for depth in settings.depth_strides), (1, 1, 1)]):
         width, size = settings.filters * min(2**level, 8), [2 + step for step in stride]

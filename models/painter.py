@@ -1,7 +1,7 @@
 """The projected method with a generator that paints new texture, and a gate that learns where.
 
-The discriminator would have every background look like B's too. So each kind of change has a price, which is highest
-on backgrounds, and only the changes that matter most pay for themselves.
+The discriminator would have every background look like B's too. So each kind of change has a penalty, which is highest
+on backgrounds, and only the changes that matter most outweigh it.
 """
 
 from keras import ops
@@ -17,82 +17,103 @@ from cyclegan_runner.utils.schema import Config, GeneratorConfig
 
 __all__ = ["Painter"]
 
-_OPEN_ON_B = 0.2  # The price of an open gate on B's own images: what occurs there needs no translation.
-_ON_OBJECTS = 0.2  # A gate that were free on objects would open around them too, and leave a halo.
-_ALL_OVER = -0.2  # The least that the gate's price is multiplied by.
-_AJAR = 1  # Added to the logit in the price, so that a gate that is barely open pays much of it.
-_LEAK = 0.25  # With the whole gradient, blobs appear in skies.
+_OPEN_ON_B = 0.2  # The penalty for an open gate on B's own images: what occurs there needs no translation.
+_ON_OBJECTS = 0.2  # The gate's penalty on objects. With none, it would open around them too, and leave a halo.
+_ALL_OVER = -0.2  # The least that the gate's penalty is multiplied by.
+_AJAR = 1  # Added to the logit in the penalty, so that a gate that is barely open pays much of it.
+_LEAK = 0.25  # The share of the gradient that a shut gate passes on. With all of it, blobs appear in skies.
 _SATURATED, _SATURATION_WEIGHT = 5, 0.01  # Beyond this logit the gate would learn no more.
-_OF_OBJECTS = 3  # The tap that tells objects from backgrounds. A deeper one is too coarse for their outlines.
-_PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. Below this size it hardly counts.
+_OF_OBJECTS = 3  # The feature map that tells objects from backgrounds. A deeper one is too coarse for outlines.
+_PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. Below this contrast it hardly counts.
 
 
 class Painter(Projected):
-    """One generator from A to B: input + gate × (painting − input)."""
+    """One generator from A to B, whose output is input + gate × (painting − input).
+
+    It needs `model.generator.model: painter`, and equally many channels in both domains. `PainterTrainer` trains it.
+    See `Translator` for the arguments and the batch.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         self._gate = self.runnable(self.networks["a2b"].get_layer(GATE))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
-        """Returns the losses, with the batch's `penalty_share` of each penalty; and what the discriminator needs."""
+        """Computes the adversarial loss, and the penalties for changing the input.
+
+        Args:
+            batch: `a` and `b`. `PainterTrainer` adds two scalars in 0…1, which are 1 if missing: `penalty_share`
+                scales the losses `pixels`, `texture` and `gate`, and `gate_share` scales the gate's gradient.
+            rng: The update's random numbers.
+
+        Returns:
+            The losses, and `fake_b`, `fake_features` and `real_features` for the discriminator.
+        """
         a, settings = batch["a"], self.config.model.generator
-        taps = self._features(a)
-        painting, logits = self._unclipped(a), self._logits(taps, batch)
+        feature_maps = self._features(a)
+        painting, logits = self._unclipped(a), self._logits(feature_maps, batch)
         opening = _leaky_opening(ops.sigmoid(logits), settings)
         fake_b = a + opening * (clipped(painting) - a)
         self.log_stat("gate", opening)
         shown = jittered(fake_b, rng)
         fake_features, real_features = self._features(shown), self._features(batch["b"])
-        prices = {
+        penalties = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
             "texture": settings.texture_weight * _new_texture(a, fake_b),
-            "gate": settings.gate_weight * _gate_price(logits, taps[_OF_OBJECTS])
+            "gate": settings.gate_weight * _gate_price(logits, feature_maps[_OF_OBJECTS])
             + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_features, batch))),
         }
         losses = {
-            # With the cross-entropy, a score is the log of how much likelier a place is in B: the prices' unit.
+            # With the cross-entropy, a score is the log of how much likelier a place is in B: the penalties' unit.
             "adversarial": -self._mean_score(self.discriminator, shown, rng),
             "range": range_loss(painting) + _SATURATION_WEIGHT * ops.mean(ops.relu(ops.abs(logits) - _SATURATED)),
-            **{name: batch.get("penalty_share", 1) * price for name, price in prices.items()},
+            **{name: batch.get("penalty_share", 1) * penalty for name, penalty in penalties.items()},
         }
         if settings.feature_weight:
-            losses["features"] = settings.feature_weight * _cosine_distance(self._features(fake_b)[-1], taps[-1])
+            losses["features"] = settings.feature_weight * _cosine_distance(
+                self._features(fake_b)[-1], feature_maps[-1]
+            )
         losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
         return losses, {"fake_b": shown, "fake_features": fake_features, "real_features": real_features}
 
-    def _logits(self, taps: list[Tensor], batch: Batch) -> Tensor:
-        """The gate's logits, which pass on the batch's `gate_share` of their gradient."""
-        logits = self._gate(taps[1:])
+    def _logits(self, feature_maps: list[Tensor], batch: Batch) -> Tensor:
+        """Returns the gate's logits, which pass on the batch's `gate_share` of their gradient."""
+        logits = self._gate(feature_maps[1:])
         fixed = ops.stop_gradient(logits)
         return fixed + batch.get("gate_share", 1) * (logits - fixed)
 
 
 def _leaky_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
-    """The gate's opening, with a little gradient where it is shut. Otherwise it could never open again."""
+    """Returns the gate's opening, with a little gradient where it is shut. Otherwise it could never open again."""
     return gate_opening(sigmoid, settings) + _LEAK * (sigmoid - ops.stop_gradient(sigmoid))
 
 
-def _gate_price(logits: Tensor, tap: Tensor) -> Tensor:
-    """Highest on backgrounds. It is a small reward where most of the picture changes: dusk must not come in patches."""
+def _gate_price(logits: Tensor, feature_map: Tensor) -> Tensor:
+    """Returns the penalty for an open gate, which is highest on backgrounds.
+
+    It becomes a small reward where most of the picture changes, so that a change such as dusk does not come in patches.
+    """
     share = ops.stop_gradient(ops.mean(ops.sigmoid(logits), axis=(1, 2, 3), keepdims=True))
-    rate = ops.maximum(1 - 2 * share, _ALL_OVER) * (_ON_OBJECTS + _background(tap, logits.shape[1:3]))
+    rate = ops.maximum(1 - 2 * share, _ALL_OVER) * (_ON_OBJECTS + _background(feature_map, logits.shape[1:3]))
     return ops.mean(rate * ops.sigmoid(logits + _AJAR))
 
 
-def _background(tap: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Near 0 on objects, which excite the frozen network more than the average place does, and near 1 elsewhere."""
-    excitement = ops.image.resize(ops.mean(ops.square(tap), axis=3, keepdims=True), shape)  # Its average is 1.
-    return 1 / (1 + excitement**4)
+def _background(feature_map: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Returns a background mask: near 0 on objects, whose features are stronger than average, and near 1 elsewhere."""
+    energy = ops.image.resize(ops.mean(ops.square(feature_map), axis=3, keepdims=True), shape)  # Its average is 1.
+    return 1 / (1 + energy**4)
 
 
 def _cosine_distance(x: Tensor, y: Tensor) -> Tensor:
-    """Unlike a squared distance, it guards the weak features of a sky as much as the strong ones of an animal."""
+    """Returns the mean cosine distance between two feature maps.
+
+    Unlike a squared distance, it guards the weak features of a sky as much as the strong ones of an animal.
+    """
     return 1 - ops.mean(ops.sum(ops.normalize(x) * ops.normalize(y), axis=3))
 
 
 def _new_texture(image: Tensor, output: Tensor) -> Tensor:
-    """The share of the fine texture that is new, averaged over the patches.
+    """Returns the share of the fine texture that is new, averaged over the patches.
 
     A faint grid on a smooth area costs as much as bold stripes do, and recolouring costs almost nothing.
     """
@@ -101,7 +122,7 @@ def _new_texture(image: Tensor, output: Tensor) -> Tensor:
 
 
 def _texture(images: Tensor) -> Tensor:
-    """For each patch, the mean square of the brightness's fine detail."""
+    """Returns the mean square of the brightness's fine detail, for each patch."""
     brightness = ops.mean(images, axis=3, keepdims=True)
     coarse = ops.image.resize(_patch_means(brightness), brightness.shape[1:3])
     return _patch_means(ops.square(brightness - coarse))

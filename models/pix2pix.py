@@ -11,7 +11,10 @@ __all__ = ["Pix2Pix"]
 
 
 class Pix2Pix(Translator):
-    """One generator from A to B, trained on pairs."""
+    """pix2pix: one generator from A to B, trained on pairs with an adversarial and an L1 loss.
+
+    `OneWayTrainer` trains it. See `Translator` for the arguments and the batch, whose `b` must be the truth for `a`.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
@@ -19,7 +22,7 @@ class Pix2Pix(Translator):
         self.discriminator = self.add_discriminator("judge", sum(map(config.dataset.channels_of, "ab")))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The adversarial loss, and the L1 distance to the true image."""
+        """Returns the `adversarial` loss, the `l1` distance to the true image, and no outputs."""
         a = batch["a"]
         fake_b = self.a2b(a)
         losses = {
@@ -29,13 +32,13 @@ class Pix2Pix(Translator):
         return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The discriminator's loss on true pairs and on translated ones."""
+        """Returns the discriminator's loss on true pairs and on translated ones."""
         a, b = batch["a"], batch["b"]
         # −½ (log D(x, y) + log(1 − D(x, G(x))))
         return {"discriminator": self.judging_loss(self.discriminator, _pair(a, b), _pair(a, self.a2b(a)), rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
-        """An input, its translation, and the true image."""
+        """Returns an input, its translation, and the true image."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "true B": batch["b"]}
 
 

@@ -17,7 +17,18 @@ _OUTPUT_SCALE = 0.25  # Soft tissue spans a twentieth of CT's range, so an updat
 
 
 def plain_unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """Its output is not bounded. Height and width are multiples of 2 ** `blocks`. With `depth_strides` it is 3-D."""
+    """Builds a U-Net without norm layers, whose output is not bounded.
+
+    Args:
+        settings: `model.generator`. It reads `filters`, `blocks` (the halvings) and `depth_strides`.
+        in_channels: The input's channels.
+        out_channels: The output's channels.
+
+    Returns:
+        A network from (batch, height, width, in_channels) to (batch, height, width, out_channels). Height and width
+        must be multiples of 2 ** `blocks`. With `depth_strides` it is 3-D: a depth axis follows the batch's, and must
+        be a multiple of the strides' product.
+    """
     depths = settings.depth_strides
     strides = [(depths[level], 2, 2) if depths else (2, 2) for level in range(settings.blocks)]
     # A kernel looks across slices only from the level on at which those are about as thin as pixels are wide.

@@ -1,7 +1,7 @@
-"""One generator that sees through a frozen pretrained network, and is judged on that network's features.
+"""One generator and one discriminator, which both work on the features of a frozen pretrained network.
 
-The discriminator is that of Projected GAN (Sauer et al. 2021). A tap is the output of one of the frozen
-network's stages, and φ is the deepest tap.
+The discriminator is that of Projected GAN (Sauer et al. 2021). Each of the frozen network's stages gives a feature map,
+and φ is the deepest.
 """
 
 from keras import ops
@@ -18,7 +18,10 @@ __all__ = ["Projected"]
 
 
 class Projected(Translator):
-    """One generator from A to B, held to its input by distances between their pixels and their frozen features."""
+    """One generator from A to B, held to its input by distances between their pixels and their frozen features.
+
+    `ProjectedTrainer` trains it. See `Translator` for the arguments and the batch.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
@@ -29,7 +32,12 @@ class Projected(Translator):
         self._decode = self.runnable(decoders[0]) if decoders else None
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
-        """The adversarial loss and the distances to the input; and the fakes with their taps, for the discriminator."""
+        """Computes the adversarial loss, and the distances to the input.
+
+        Returns:
+            The losses `adversarial`, `features`, `range` and, if both domains have the same channels, `pixels`. And
+            `fake_b` with its feature maps as `fake_features`, for the discriminator.
+        """
         a, weights = batch["a"], self.config.model.generator
         unclipped = self._unclipped(a)
         fake_b = clipped(unclipped)
@@ -45,17 +53,17 @@ class Projected(Translator):
         return losses, {"fake_b": fake_b, "fake_features": self._features(fake_b)}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The discriminator's loss, on a batch that also has `fake_b`, `fake_features` and perhaps `real_features`."""
+        """Returns the discriminator's loss. The batch also has `fake_b`, `fake_features` and maybe `real_features`."""
         remember(self._features, batch["fake_b"], batch["fake_features"])
         remember(self._features, batch["b"], batch.get("real_features"))
         return {"discriminator": self.judging_loss(self.discriminator, batch["b"], batch["fake_b"], rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
-        """An image of A, its translation, and an image of B."""
+        """Returns an image of A, its translation, and an image of B."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
 
     def _unclipped(self, a: Tensor) -> Tensor:
-        """Calls the generator's decoder directly, so that the losses can reuse the frozen features of `a`."""
+        """Translates without the final clip. It calls the decoder directly, to reuse the frozen features of `a`."""
         return self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
 
 

@@ -14,7 +14,11 @@ __all__ = ["Regression"]
 
 
 class Regression(Translator):
-    """One generator from A to B, which learns the median of what the target could be, and how far off that will be."""
+    """One generator from A to B, which learns the median of what the target could be, and how far off that will be.
+
+    It predicts its error only with `model.generator.uncertainty_weight`. `RegressionTrainer` trains it. See
+    `Translator` for the arguments and the batch, whose `b` must be the truth for `a`.
+    """
 
     def __init__(self, config: Config, parts: Parts) -> None:
         self._weight = config.model.generator.uncertainty_weight
@@ -25,7 +29,7 @@ class Regression(Translator):
         self._with_error = self.runnable(with_expected_error(self.networks["a2b"])) if self._weight else None
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """The L1 distance to the true image, where the batch's `mask_loss` says that it counts."""
+        """Returns the `l1` and `uncertainty` losses, counted inside the batch's `mask_loss`, and no outputs."""
         fake_b, expected = self._translate(batch["a"])
         losses = {"l1": paired_l1(fake_b, batch)}  # ‖m ⊙ (y − G(x))‖₁
         if expected is not None:
@@ -34,7 +38,7 @@ class Regression(Translator):
         return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((batch["a"], fake_b)), None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
-        """An input, its translation, the true image, and the expected error."""
+        """Returns an input, its translation, the true image, and the expected error."""
         fake_b, expected = self._translate(batch["a"])
         rows = {"A": batch["a"], "A to B": fake_b, "true B": batch["b"]}
         return rows if expected is None else rows | {"uncertainty": 2 * ops.max(expected, -1, keepdims=True) - 1}

@@ -9,7 +9,21 @@ __all__ = ["over_slices"]
 
 
 def over_slices(build: Callable[..., keras.Model], depth: int, channels: int, *out_channels: int) -> keras.Model:
-    """A network that takes (batch, depth, height, width, channels). A generator gives as many slices as it takes."""
+    """Builds a 2-D network, and wraps it so that it takes a stack of slices as its channels.
+
+    Args:
+        build: Builds the 2-D network from its input channels and, for a generator, its output channels.
+        depth: The number of slices.
+        channels: The channels of one input slice.
+        *out_channels: For a generator, the channels of one output slice. Leave it out for a discriminator.
+
+    Returns:
+        A network that takes (batch, depth, height, width, channels). A generator gives as many slices as it takes. A
+        discriminator gives the 2-D network's scores.
+
+    Example:
+        generator = over_slices(functools.partial(resnet, settings), 3, 1, 1)
+    """
     flat = build(depth * channels, *(depth * count for count in out_channels))
     slab = keras.Input((depth, None, None, channels))
     output = flat(layers.Concatenate()(ops.unstack(slab, depth, axis=1)))

@@ -1,4 +1,4 @@
-"""What the image-to-image methods share: the adversarial losses, and the user's own."""
+"""What the image-to-image methods share: building their networks, the adversarial losses, and the user's own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -25,22 +25,40 @@ REAL, FAKE = 1.0, 0.0
 
 @dataclass(frozen=True)
 class Parts:
-    """The networks and losses that the config names, from which a method builds itself."""
+    """The networks and losses that the config names, from which a method builds itself.
+
+    The runner makes it, and passes it to the method's constructor. Most methods only hand it on to `Translator`, whose
+    `add_generator`, `add_discriminator` and `extra_losses` use it. To alter a network, hand on a changed copy.
+
+    Example:
+        # The generator's output gets a further layer.
+        def generator(in_channels, out_channels):
+            network = parts.generator(in_channels, out_channels)
+            return keras.Model(network.input, layers.Rescaling(0.9)(network.output))
+
+        super().__init__(config, dataclasses.replace(parts, generator=generator))
+    """
 
     generator: Callable[[int, int], keras.Model]
-    """(input channels, output channels) → a new network."""
+    """Takes the input's and the output's channels, and builds a new `model.generator.model`."""
     discriminator: Callable[[int], keras.Model]
+    """Takes the input's channels, and builds a new `model.discriminator.model`."""
     losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = field(default_factory=dict)
-    """Each is (input, translation) → loss."""
+    """`model.losses` by name. Each takes a batch of inputs and their translations, and returns an unweighted loss."""
 
 
 def l1(x: Tensor, y: Tensor) -> Tensor:
-    """The mean absolute difference."""
+    """Returns the mean absolute difference of two tensors of the same shape, as a scalar."""
     return ops.mean(ops.abs(x - y))
 
 
 def paired_l1(fake_b: Tensor, batch: Batch) -> Tensor:
-    """The mean absolute difference to the batch's `b`. It is 0 outside the batch's `mask_loss`, if there is one."""
+    """Returns the mean absolute difference between a translation and its truth, as a scalar.
+
+    Args:
+        fake_b: The translation, of the shape of `batch["b"]`.
+        batch: Has the truth as `b`. If it has `mask_loss`, pixels outside that count as having no error.
+    """
     error = ops.abs(fake_b - batch["b"])
     return ops.mean(error * batch["mask_loss"] if "mask_loss" in batch else error)
 
@@ -49,6 +67,44 @@ class Translator(BaseModel):
     """The base of image-to-image methods. It has the adversarial losses, and brings the image scores.
 
     Its generators are named `a2b` and `b2a`, and its optimizer groups `generator` and `discriminator`.
+
+    A subclass builds its networks in `__init__`, with `add_generator` and `add_discriminator`. It defines
+    `generator_losses`, `discriminator_losses` and, for sample sheets, `previews`. To train it, wrap it in a `Method`,
+    and name that in the config as `model.structure: file.py:NAME`.
+
+    A batch from the built-in loaders has these keys. Images are float32 of (batch, height, width, channels) in −1…1.
+    Masks have one channel, in 0…1. In 2.5-D and 3-D, a depth axis follows the batch's. With
+    `Method.predicts_values`, the brightest spots of `b` may exceed 1.
+
+    - `a`, `b`: an image of each domain. With paired data, `b` is the true translation of `a`.
+    - `mask_a`, `mask_b`: with `dataset.masks_a` or `masks_b`, 1 where that image should stay as it is.
+    - `mask_loss`: for pairs, with `dataset.regions` or `Method.predicts_values`, 1 where a loss should count.
+    - `pair_a`, `pair_b`: for unpaired data with `dataset.pairs_a` and `model.generator.pair_weight`, a true pair.
+
+    Args:
+        config: The run's config. Your own settings are in `config.model.options`.
+        parts: Builds the networks that the config names.
+
+    Example:
+        class Gentle(Translator):
+            def __init__(self, config, parts):
+                super().__init__(config, parts)
+                self.a2b = self.add_generator("a2b")
+                self.discriminator = self.add_discriminator("discriminator", config.dataset.channels_of("b"))
+
+            def generator_losses(self, batch, rng):
+                fake_b = self.a2b(batch["a"])
+                adversarial = self.fooling_loss(self.discriminator, fake_b, rng)
+                return {"adversarial": adversarial, "change": 5 * l1(fake_b, batch["a"])}, None
+
+            def discriminator_losses(self, batch, rng):
+                loss = self.judging_loss(self.discriminator, batch["b"], self.a2b(batch["a"]), rng)
+                return {"discriminator": loss}, None
+
+            def previews(self, batch):
+                return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
+
+        GENTLE = Method(Gentle)
     """
 
     def __init__(self, config: Config, parts: Parts) -> None:
@@ -60,7 +116,17 @@ class Translator(BaseModel):
         self.add_group("discriminator", config.model.discriminator)
 
     def add_generator(self, direction: str) -> Net:
-        """Builds and registers the config's generator for `a2b` or `b2a`, and returns the function to call."""
+        """Builds the config's generator, and registers it to be trained, scored and saved.
+
+        Args:
+            direction: "a2b" or "b2a". It is also the network's name.
+
+        Returns:
+            The function that translates a batch of images. The output has the input's size and the target's channels.
+
+        Raises:
+            UsageError: The generator does not keep the size of the training crop.
+        """
         source, target = (self.config.dataset.channels_of(domain) for domain in direction.split("2"))
         network = self._parts.generator(source, target)
         crop = self.config.dataset.patch
@@ -75,7 +141,18 @@ class Translator(BaseModel):
         return self.generators[direction]
 
     def add_discriminator(self, name: str, channels: int) -> Net:
-        """Builds and registers the config's discriminator, and returns the function to call."""
+        """Builds the config's discriminator, and registers it to be trained.
+
+        Args:
+            name: Its name in checkpoints, and in the logged `stat/<name>/loss` and `stat/<name>/accuracy`.
+            channels: The channels of what it sees: one domain's, or both domains' sum for an input joined to an output.
+
+        Returns:
+            The function that scores a batch of images, to pass to `fooling_loss` and `judging_loss`.
+
+        Raises:
+            UsageError: The training crop is too small for the discriminator.
+        """
         network = self._parts.discriminator(channels)
         if network.name == HEADS:
             of_a, of_b = map(self.config.dataset.channels_of, "ab")
@@ -91,24 +168,62 @@ class Translator(BaseModel):
         return self.add_network(name, network, "discriminator")
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Any]:
-        """The losses that the generators minimise, and any tensors that the trainer needs afterwards."""
+        """Computes the losses that the generators minimise. A subclass defines it.
+
+        Add `keep_losses` and `extra_losses` to the result, or `dataset.masks_a` and `model.losses` have no effect.
+
+        Args:
+            batch: Tensors by name, as listed for this class.
+            rng: The source of all random numbers.
+
+        Returns:
+            Weighted scalars by name, whose sum is minimised. And any tensors that the trainer needs afterwards, or
+            None: the default trainer needs none.
+        """
         raise NotImplementedError
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Any]:
-        """The losses that the discriminators minimise, and any tensors that the trainer needs afterwards."""
+        """Computes the losses that the discriminators minimise. An adversarial subclass defines it.
+
+        Args:
+            batch: Tensors by name, as listed for this class. `CycleGanTrainer` and `ProjectedTrainer` add the outputs
+                of `generator_losses`. The default trainer does not, so translate the inputs again here.
+            rng: The source of all random numbers.
+
+        Returns:
+            The losses and any outputs, as from `generator_losses`.
+        """
         raise NotImplementedError
 
     def fooling_loss(self, judge: Net, fake: Tensor, rng: Rng) -> Tensor:
-        """The generator's adversarial loss: low when the discriminator `judge` takes `fake` for real."""
+        """Returns the generator's adversarial loss, which is low when the discriminator takes `fake` for real.
+
+        It follows `model.gan_loss` and `model.diffaugment`, and is a scalar: the mean over all scores and heads.
+
+        Args:
+            judge: A discriminator, from `add_discriminator`.
+            fake: A batch of generated images.
+            rng: The loss method's `Rng`.
+        """
         if self.config.model.gan_loss == "hinge":
             return -self._mean_score(judge, fake, rng)
         [heads] = self._scores(judge, [fake], rng)
         return _mean_of([self._distance(scores, REAL) for scores in heads])
 
     def judging_loss(self, judge: Net, real: Tensor, fake: Tensor, rng: Rng) -> Tensor:
-        """The discriminator's loss, halved so that it learns more slowly than the generator."""
+        """Returns the discriminator's loss, halved so that it learns more slowly than the generator.
+
+        It follows `model.gan_loss`, `model.diffaugment` and `trainer.label_smoothing`, and is a scalar. The
+        discriminator's own loss and accuracy are logged as stats.
+
+        Args:
+            judge: A discriminator, from `add_discriminator`.
+            real: A batch of real images.
+            fake: A batch of generated images.
+            rng: The loss method's `Rng`.
+        """
         pairs = zip(*self._scores(judge, [real, fake], rng), strict=True)
-        heads = [self._judge_one_head(on_real, on_fake, rng) for on_real, on_fake in pairs]
+        heads = [self._head_losses(on_real, on_fake, rng) for on_real, on_fake in pairs]
         real_loss, fake_loss, accuracy = map(_mean_of, zip(*heads, strict=True))
         for name in (name for name, network in self.networks.items() if network is getattr(judge, "model", None)):
             note_stat(f"{name}/loss", ops.stack([real_loss, fake_loss]))
@@ -116,14 +231,32 @@ class Translator(BaseModel):
         return (real_loss + fake_loss) / 2
 
     def extra_losses(self, *translations: tuple[Tensor, Tensor]) -> Losses:
-        """`model.losses`, weighted, and summed over the (input, translation) pairs."""
+        """Computes the user's own losses, which `model.losses` names.
+
+        Args:
+            *translations: An (input, translation) pair of batches for each direction, such as `(a, fake_b)`.
+
+        Returns:
+            Each loss by name, weighted, and summed over the pairs.
+        """
         return {
             name: self.config.model.losses[name].weight * sum(ops.mean(loss(*pair)) for pair in translations)
             for name, loss in self._parts.losses.items()
         }
 
     def keep_losses(self, batch: Batch, **fakes: Tensor) -> Losses:
-        """The weighted mean change inside the batch's masks. `fakes` are the translations, by their inputs' names."""
+        """Computes the loss that keeps masked areas as they are: the mean absolute change inside the batch's masks.
+
+        Args:
+            batch: Has the inputs, and `mask_a` or `mask_b`.
+            **fakes: The translations, by the names of their inputs, such as `a=fake_b`.
+
+        Returns:
+            `{"keep": loss}`, weighted by `model.generator.keep_weight`. It is empty if that weight is 0.
+
+        Raises:
+            UsageError: The weight is not 0, and none of these inputs has a mask.
+        """
         weight = self.config.model.generator.keep_weight
         if not weight:
             return {}
@@ -137,8 +270,8 @@ class Translator(BaseModel):
         self._frozen = self._frozen or Features(self)
         return self._frozen
 
-    def _judge_one_head(self, on_real: Tensor, on_fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor, Tensor]:
-        """One head's loss on the real images, its loss on the fakes, and its accuracy."""
+    def _head_losses(self, on_real: Tensor, on_fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns one head's loss on the real images, its loss on the fakes, and its accuracy."""
         real_target, fake_target = REAL, FAKE
         if self.config.trainer.label_smoothing and self.config.model.gan_loss != "hinge":
             real_target, fake_target = rng.uniform(on_real.shape[1:], 0.8, 1), rng.uniform(on_fake.shape[1:], 0, 0.2)
@@ -147,9 +280,9 @@ class Translator(BaseModel):
         return real_loss, fake_loss, ops.stack([_share(real_right), _share(fake_right)])
 
     def _loss_and_hits(self, scores: Tensor, target: Tensor, are_real: bool) -> tuple[Tensor, Tensor]:
-        """The discriminator's loss on one kind of image, and which of its verdicts are right.
+        """Returns the discriminator's loss on real images or on fakes, and which of its predictions are right.
 
-        The verdicts reuse the loss's own terms: a second use of `scores` would change how TensorFlow rounds the loss.
+        The predictions reuse the loss's terms: a second use of `scores` would change how TensorFlow rounds the loss.
         """
         if self.config.model.gan_loss == "hinge":
             shortfall = 1 - scores if are_real else 1 + scores
@@ -159,15 +292,15 @@ class Translator(BaseModel):
             return ops.mean(ops.square(miss)), ops.equal(miss > (REAL + FAKE) / 2 - target, are_real)
         return self._distance(scores, target), ops.equal(scores > 0, are_real)
 
-    def _mean_score(self, judge: Net, images: Tensor, rng: Rng) -> Tensor:
-        [heads] = self._scores(judge, [images], rng)
+    def _mean_score(self, discriminator: Net, images: Tensor, rng: Rng) -> Tensor:
+        [heads] = self._scores(discriminator, [images], rng)
         return _mean_of([ops.mean(scores) for scores in heads])
 
-    def _scores(self, judge: Net, batches: list[Tensor], rng: Rng) -> list[list[Tensor]]:
-        """For each batch, the scores of each of the discriminator's heads. Most have one."""
+    def _scores(self, discriminator: Net, batches: list[Tensor], rng: Rng) -> list[list[Tensor]]:
+        """Returns, for each batch, the scores of each of the discriminator's heads. Most have one head."""
         augmented = [diffaugment(images, self.config.model.diffaugment, rng) for images in batches]
-        run_together(judge, *augmented)
-        return [keras.tree.flatten(judge(images)) for images in augmented]
+        run_together(discriminator, *augmented)
+        return [keras.tree.flatten(discriminator(images)) for images in augmented]
 
     def _distance(self, scores: Tensor, target: Tensor) -> Tensor:
         if self.config.model.gan_loss == "lsgan":
@@ -176,7 +309,10 @@ class Translator(BaseModel):
 
 
 def _masked_l1(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Each image's mean is over its own marked area, so that a small structure counts as much as a large one."""
+    """Returns the mean absolute difference inside a mask.
+
+    Each image's mean is over its own marked area, so that a small structure counts as much as a large one.
+    """
     image = tuple(range(1, len(x.shape)))
     change = ops.sum(mask * ops.mean(ops.abs(x - y), axis=-1, keepdims=True), axis=image)
     return ops.mean(change / ops.maximum(ops.sum(mask, axis=image), 1))

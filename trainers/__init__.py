@@ -1,4 +1,4 @@
-"""Which networks update, and in what order."""
+"""The trainers, which say which of a method's networks are updated in a step, and in what order."""
 
 from cyclegan_runner._internal.ground.short_names import share_with_full_name
 

@@ -17,6 +17,8 @@ Gan = TypeVar("Gan", bound=Translator)
 
 
 class GanTrainer(BaseTrainer[Gan]):
+    """The base of the adversarial trainers. A subclass's `step` chooses the order of the two updates."""
+
     def update_generators(self, batch: Batch, rng: Rng) -> Any:
         """Updates the generators `trainer.gen_steps` times, and returns the outputs of the last forward pass."""
         for _ in range(self.config.trainer.gen_steps):
@@ -29,9 +31,11 @@ class GanTrainer(BaseTrainer[Gan]):
             self.update("discriminator", self.model.discriminator_losses, batch, rng)
 
 
-# A history of fakes for the discriminator (Shrivastava et al. 2017), kept on the device.
 class ImagePool:
-    """Each position in the global batch has its own part of the pool, so the number of devices changes nothing."""
+    """A history of fakes for the discriminator (Shrivastava et al. 2017), kept on the device.
+
+    Each position in the global batch has its own part of the pool, so the number of devices changes nothing.
+    """
 
     def __init__(self, size: int, batch_size: int, shape: tuple[int, ...], cluster: Cluster) -> None:
         self._cluster = cluster
@@ -42,7 +46,10 @@ class ImagePool:
         self._filled = cluster.local_variables(np.zeros(batch_size, np.int64))
 
     def exchange(self, fakes: tf.Tensor, rng: Rng) -> tf.Tensor:
-        """While filling, stores each fake and returns it. Once full, swaps it for a stored one half of the time."""
+        """Returns the fakes for the discriminator to see.
+
+        While the pool fills, each fake is stored and returned. After that, half are swapped for stored ones.
+        """
         images, filled = (variables[self._cluster.local_replica()] for variables in (self._images, self._filled))
         count = filled.read_value()
         filling = count < self._depth
@@ -56,7 +63,7 @@ class ImagePool:
         return tf.where(swapping[for_each_image], stored, fakes)
 
     def state(self) -> State:
-        """The stored images as (count, height, width, channels): the first of each batch position, and so on."""
+        """Returns the stored images as (count, height, width, channels): each batch position's first, and so on."""
         filled = int(self._filled[0].numpy().min())
         local = np.concatenate([images[:, :filled].numpy() for images in self._images])
         by_slot = np.concatenate(self._cluster.gather(local))

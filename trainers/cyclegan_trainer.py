@@ -13,7 +13,11 @@ __all__ = ["CycleGanTrainer"]
 
 
 class CycleGanTrainer(GanTrainer[CycleGan]):
-    """Trains CycleGAN, with a pool of earlier fakes for each discriminator."""
+    """Trains CycleGAN, with a pool of earlier fakes for each discriminator.
+
+    The model's `generator_losses` must output `fake_a` and `fake_b`, which its `discriminator_losses` finds in the
+    batch. `trainer.fake_pool_size` sets the pools' size. See `BaseTrainer` for the arguments.
+    """
 
     def __init__(self, model: CycleGan, data_loader: BaseDataLoader, cluster: Cluster) -> None:
         super().__init__(model, data_loader, cluster)
@@ -33,14 +37,14 @@ class CycleGanTrainer(GanTrainer[CycleGan]):
         self.update_discriminators(batch | fakes | pooled, rng)
 
     def state(self) -> State:
-        """The base trainer's state, and the pools' images."""
+        """Returns the base trainer's state, and the pools' images."""
         state = super().state()
         for name, pool in self._pools.items():
             state |= prefixed(f"pool/{name}", pool.state())
         return state
 
     def load_state(self, state: State) -> None:
-        """Takes back what `state` returned."""
+        """Restores what `state` returned."""
         super().load_state(state)
         for name, pool in self._pools.items():
             pool.load_state(under(f"pool/{name}", state))

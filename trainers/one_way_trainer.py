@@ -9,7 +9,10 @@ __all__ = ["OneWayTrainer"]
 
 
 class OneWayTrainer(GanTrainer[Translator]):
-    """Trains a method with one generator, whose discriminator loss makes its own fakes."""
+    """Trains a method with one generator, whose discriminator loss makes its own fakes.
+
+    It is the default trainer of a `Method`. See `BaseTrainer` for the arguments.
+    """
 
     def step(self, batch: Batch, rng: Rng) -> None:
         """Updates the discriminator, and then the generator."""

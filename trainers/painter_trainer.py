@@ -1,4 +1,4 @@
-"""The painter: the projected method's step, with prices that rise at first, and a gate that settles later."""
+"""The painter: the projected method's step, with penalties that rise at first, and a gate that settles later."""
 
 from keras import ops
 
@@ -14,9 +14,10 @@ _FADE = 0.99  # Faster than Adam adapts to smaller gradients, so that the gate s
 
 
 class PainterTrainer(ProjectedTrainer):
-    """The first paint is useless, so at its full price the gate would shut, and nothing behind it would learn.
+    """Trains the painter. It raises the penalties over the first updates, and later stops the gate from learning.
 
-    In a long run the discriminator grows strong enough to pay for skies too. So the gate stops learning before that.
+    The first paint is useless, so under the full penalties the gate would shut, and nothing behind it would learn. In a
+    long run the discriminator grows strong enough to outweigh the penalty on skies too, so the gate stops before that.
     """
 
     def step(self, batch: Batch, rng: Rng) -> None:

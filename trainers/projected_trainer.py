@@ -9,7 +9,11 @@ __all__ = ["ProjectedTrainer"]
 
 
 class ProjectedTrainer(GanTrainer[Projected]):
-    """Trains the projected method, with one pass of the frozen network over each input, fake and real image."""
+    """Trains the projected method, with one pass of the frozen network over each input, fake and real image.
+
+    The model's `generator_losses` must output a dict, whose entries its `discriminator_losses` finds in the batch. See
+    `BaseTrainer` for the arguments.
+    """
 
     def step(self, batch: Batch, rng: Rng) -> None:
         """Updates the generator, and then the discriminator."""

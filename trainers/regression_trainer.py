@@ -9,7 +9,7 @@ __all__ = ["RegressionTrainer"]
 
 
 class RegressionTrainer(BaseTrainer[Regression]):
-    """Trains a method that has no discriminator."""
+    """Trains a method that has no discriminator, on its `generator_losses`. See `BaseTrainer` for the arguments."""
 
     def step(self, batch: Batch, rng: Rng) -> None:
         """Updates the generator."""

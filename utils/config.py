@@ -23,12 +23,26 @@ def process_config(
     overrides: Iterable[str] = (),
     cpu: bool = False,
 ) -> DotMap:
-    """Reads and checks a config, and returns it as a DotMap for the builders. Writes nothing.
+    """Reads and checks a config. It writes nothing.
 
-    The arguments are the flags `--config`, `--horovod`, `--gpus`, `--chkpt` and `--cpu`, and the `key=value` overrides.
+    Args:
+        path: A YAML or JSON file, a shipped config's name, or None for the demo, as for `--config`.
+        use_horovod: Whether this process is one rank of a Horovod job, as for `--horovod`.
+        gpus: How many of this machine's GPUs to use, as for `--gpus`.
+        checkpoint: Where to start, as for `--chkpt`: 0 for afresh, "latest", "auto", an epoch's number, or a path.
+        overrides: Texts of the form `key=value`, such as "trainer.batch_size=4".
+        cpu: Whether to use no GPU, as for `--cpu`.
 
-    Assigning to the result works like an override. The builders write the final values back to it: the defaults
-    that follow from your assignments and, on a resume, the checkpoint's config.
+    Returns:
+        A DotMap for the builders. Assigning to it works like an override. The builders write the final values back to
+        it: the defaults that follow from your assignments and, on a resume, the checkpoint's config.
+
+    Raises:
+        UsageError: The arguments or the config have a mistake.
+
+    Example:
+        config = process_config("mine.yml", overrides=["exp.name=scripted"])
+        config.trainer.batch_size = 2
     """
     request = make_request(
         path, read_overrides(overrides), horovod=use_horovod, gpus=gpus, checkpoint=checkpoint, cpu=cpu
@@ -37,5 +51,14 @@ def process_config(
 
 
 def typed(config: DotMap) -> Config:
-    """The DotMap as frozen, typed sections. Assigned values are checked, and dependent defaults are recomputed."""
+    """Converts a DotMap to the frozen, typed `Config` that loaders and models take.
+
+    Assigned values are checked, and the defaults that depend on them are recomputed.
+
+    Args:
+        config: The DotMap, from `process_config`.
+
+    Raises:
+        UsageError: A key is unknown, or a value is not valid.
+    """
     return request_of(config).config if LAUNCH in config else validate(values_of(config), "config")

@@ -15,12 +15,12 @@ class RunError(RuntimeError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence with a leading space that names the nearest known word, or nothing if none is near."""
+    """Returns a sentence with a leading space that names the nearest known word, or "" if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 def some_of(names: Iterable[object], limit: int = 5) -> str:
-    """`a, b, c and 12 more`."""
+    """Lists the first few names for a message, as in `a, b, c and 12 more`."""
     texts = [str(name) for name in names]
     return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")

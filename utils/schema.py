@@ -79,6 +79,8 @@ Options = dict[str, Any]
 
 
 class Plugin(Section):
+    """A function or class of the user's own, with its options."""
+
     use: str
     """`file.py:name`."""
     options: Options = {}
@@ -86,6 +88,8 @@ class Plugin(Section):
 
 
 class WeightedPlugin(Plugin):
+    """A loss of the user's own, with its options and its weight."""
+
     weight: Amount = 1
     """Multiplies the loss."""
 
@@ -227,11 +231,11 @@ class DatasetConfig(Section):
         return (self.depth, *self.crop) if self.depth else self.crop
 
     def channels_of(self, domain: str) -> int:
-        """The number of channels of domain "a" or "b"."""
+        """Returns the number of channels of domain "a" or "b"."""
         return self.channels if isinstance(self.channels, int) else self.channels["ab".index(domain)]
 
     def range_of(self, domain: str) -> Any:
-        """The fixed `value_range` of domain "a" or "b", if it has one: (low, high), or one for each channel."""
+        """Returns the fixed `value_range` of domain "a" or "b": (low, high), one for each channel, or None."""
         chosen = self.range_choice(domain)
         return None if isinstance(chosen, str) else chosen
 
@@ -240,7 +244,7 @@ class DatasetConfig(Section):
         return isinstance(self.range_choice(domain), str)
 
     def range_choice(self, domain: str) -> DomainRange:
-        """What `value_range` says for domain "a" or "b"."""
+        """Returns what `value_range` says for domain "a" or "b"."""
         ranges: Any = self.value_range
         is_for_both = not isinstance(ranges, tuple) or isinstance(ranges[0], float)
         return ranges if is_for_both else ranges["ab".index(domain)]
@@ -264,6 +268,8 @@ class OptimizerConfig(Section):
 
 
 class NetworkConfig(OptimizerConfig):
+    """The keys that the generator and the discriminator both have."""
+
     filters: Count = 64
     """Width of the first convolution."""
     downsample: Literal["stride", "blur"] = "stride"

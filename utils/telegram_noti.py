@@ -13,7 +13,15 @@ log = logging.getLogger("runner")
 
 
 def send_noti_to_telegram(text: str, *, photo: str | os.PathLike[str] | None = None) -> bool:
-    """Sends one message, as a photo's caption if one is given. Returns whether it arrived, and never raises."""
+    """Sends one Telegram message. It never raises.
+
+    Args:
+        text: The message, or the photo's caption.
+        photo: An image file to send with it.
+
+    Returns:
+        Whether it arrived. False if TELEGRAM_TOKEN or TELEGRAM_CHAT_ID is not set.
+    """
     if not (setting("TELEGRAM_TOKEN") and setting("TELEGRAM_CHAT_ID")):
         return False
     try:

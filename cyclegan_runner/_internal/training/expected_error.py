@@ -14,6 +14,7 @@ _LEAST_ERROR = 1e-3  # Where a result is exact, as in air, the predicted error w
 
 
 def hiding_second_half(network: keras.Model) -> keras.Model:
+    """Wraps a network so that it outputs only the first half of its channels. The rest predict the error."""
     result, _ = ops.split(layers.Identity(name=_BOTH)(network.output), 2, axis=len(network.output_shape) - 1)
     return keras.Model(network.input, result, name=network.name)
 
@@ -23,13 +24,16 @@ def predicts_its_error(network: keras.Model) -> bool:
 
 
 def with_expected_error(network: keras.Model) -> keras.Model:
-    """On the same weights: a network that gives the result, and each value's expected absolute error."""
+    """Returns a network on the same weights that gives the result, and each value's expected absolute error."""
     result, raw = network.operations[-1].output
     logarithm = layers.Rescaling(4, -4, name="log_expected_error")(raw)  # So −1…1 spans all errors that matter.
     return keras.Model(network.input, [result, layers.Activation("exponential", name="expected_error")(logarithm)])
 
 
 def surprise(error: Tensor, expected: Tensor) -> Tensor:
-    """Laplace's negative log-likelihood, less its minimum. It teaches `expected`, and leaves the result alone."""
+    """Returns the loss of the expected error: Laplace's negative log-likelihood, less its minimum.
+
+    Its gradient reaches `expected`, and not the result.
+    """
     ratio = ops.maximum(ops.abs(ops.stop_gradient(error)), _LEAST_ERROR) / expected
     return ratio - ops.log(ratio) - 1

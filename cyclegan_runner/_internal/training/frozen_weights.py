@@ -18,6 +18,7 @@ NAME = "frozen_resnet18"
 
 
 def frozen_in(networks: Iterable[keras.Model]) -> keras.Model | None:
+    """Finds the frozen ResNet-18 inside these networks. Returns None if they have none."""
     return next((layer for layer in all_layers(networks) if layer.name == NAME), None)
 
 
@@ -26,16 +27,16 @@ def fill(network: keras.Model, find_file: Callable[[], Path], batches: Iterable[
     if np.any(network.get_layer("conv1").kernel):
         return
     _load(network, find_file())
-    moments = [[_moments(tap) for tap in network(as_rgb(batch))] for batch in batches]
-    for number, of_tap in enumerate(zip(*moments, strict=True)):
-        mean, square = np.mean(of_tap, axis=0)
+    moments = [[_moments(feature_map) for feature_map in network(as_rgb(batch))] for batch in batches]
+    for number, of_map in enumerate(zip(*moments, strict=True)):
+        mean, square = np.mean(of_map, axis=0)
         variance = np.maximum(square - mean**2, 0)
         # The floor keeps a channel that these images hardly excite from being blown up.
         network.get_layer(f"tap{number}").set_weights([mean, variance + 0.01 * variance.mean()])
 
 
-def _moments(tap: Any) -> np.ndarray:
-    return np.array([np.mean(values, axis=(0, 1, 2), dtype=np.float64) for values in (tap, np.square(tap))])
+def _moments(x: Any) -> np.ndarray:
+    return np.array([np.mean(values, axis=(0, 1, 2), dtype=np.float64) for values in (x, np.square(x))])
 
 
 def _load(network: keras.Model, file: Path) -> None:
@@ -54,11 +55,15 @@ def _load(network: keras.Model, file: Path) -> None:
 
 
 def as_rgb(images: Any) -> Any:
+    """Mixes images of any number of channels into three."""
     return images if images.shape[-1] == 3 else ops.matmul(images, rgb_mixture(images.shape[-1]))
 
 
 def rgb_mixture(channels: int) -> np.ndarray:
-    """(channels, 3). Fewer than three channels are repeated; more go to the colours in turn, and are averaged."""
+    """Returns the (channels, 3) matrix that mixes channels into RGB.
+
+    Fewer than three channels are repeated; more go to the colours in turn, and are averaged.
+    """
     turns = np.arange(max(channels, 3))
     shares = np.zeros((channels, 3), np.float32)
     shares[turns % channels, turns % 3] = 1

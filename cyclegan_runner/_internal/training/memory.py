@@ -19,6 +19,7 @@ _ORDINARY_FILTERS, _ORDINARY_PIXELS = 128, 512 * 512
 
 
 def count_weights(build: Callable[[], keras.Model]) -> int:
+    """Counts the weights of the network that `build` makes, without allocating them."""
     with tf.Graph().as_default():  # A graph's variables have shapes, but take no memory until the graph is run.
         return int(build().count_params())
 
@@ -33,7 +34,10 @@ def build_if_it_fits(config: Config, section: str, build: Callable[..., keras.Mo
 
 
 def refuse_if_step_is_too_large(config: Config, model: BaseModel) -> None:
-    """For a CPU. Counts each weight with its gradient and two moments, and one pass through each built-in generator."""
+    """Raises a `UsageError` if a training step on the CPU cannot fit the memory.
+
+    It counts each weight with its gradient and two moments, and one pass through each built-in generator.
+    """
     weights = (weight for network in model.networks.values() for weight in network.trainable_weights)
     needed = 4 * 4 * sum(math.prod(weight.shape) for weight in weights)
     is_built_in = config.model.generator.model in GENERATORS
@@ -44,7 +48,10 @@ def refuse_if_step_is_too_large(config: Config, model: BaseModel) -> None:
 
 
 def _activation_bytes(config: Config, network: keras.Model) -> int:
-    """The backward pass needs each trained convolution's input and output. With `recompute`, one of them at a time."""
+    """Estimates the bytes that one pass keeps for the backward pass: each trained convolution's input and output.
+
+    With `recompute`, only one convolution's are kept at a time.
+    """
     shape = (config.trainer.batch_size, *config.dataset.patch, network.input_shape[-1])
     _, nodes = trace(network, ((shape, "float32"),))
     trained = (

@@ -40,6 +40,9 @@ def export(
     Raises:
         UsageError: An argument has a mistake, and nothing was written.
         RunError: The file's outputs differ from the source's by over 1e-4, and it was not kept.
+
+    Example:
+        cr.export("experiments/horse2zebra", "zebra.onnx", "a2b")
     """
     file, authors = Path(out).expanduser(), [author] if isinstance(author, str) else list(author)
     with worded_for_python():
@@ -64,10 +67,8 @@ def export_model(
     from cyclegan_runner._internal.results.inference.export import write_checked
     from cyclegan_runner._internal.results.inference.saved import load_model
 
-    with (
-        superseding(out, made_from=[source.path]) as partial,
-        tf.device("CPU"),
-    ):  # A GPU's rounding would blur the check.
+    # On the CPU, since a GPU's rounding would blur the comparison of outputs.
+    with superseding(out, made_from=[source.path]) as partial, tf.device("CPU"):
         saved = load_model(source, name)
         if is_package and licence:
             difference = write_package(saved, run_of(source.path), Credit(out.stem, authors, licence), partial)
@@ -77,7 +78,7 @@ def export_model(
 
 
 def _check_form(out: Path, authors: list[str], licence: str | None) -> bool:
-    """Returns whether `out` is a package, which needs authors and a licence."""
+    """Checks that the arguments suit the file's form. Returns whether it is a package, which needs credits."""
     if out.suffix not in (".keras", ".onnx", ".zip"):
         raise UsageError(f"{flag('out', str(out))} should end in .keras, .onnx or .zip.")
     is_package = out.suffix == ".zip"

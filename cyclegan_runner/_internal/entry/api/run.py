@@ -27,6 +27,10 @@ class Run:
     """A stored or a live run, from `train` or `open_run`. Its members read the folder anew each time.
 
     In a notebook it displays its state, its newest sample sheet and its curves.
+
+    Example:
+        run = cr.open_run("horse2zebra")
+        print(run.state, run.metrics()[-1]["step"])
     """
 
     path: Path
@@ -34,7 +38,7 @@ class Run:
 
     @property
     def state(self) -> str:
-        """`running`, `finished`, `stopped` or `failed`."""
+        """The run's state: `running`, `finished`, `stopped` or `failed`."""
         return self._status().state
 
     @property
@@ -43,7 +47,10 @@ class Run:
         return stored_config(RunFolder(self.path).config)
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The rows of metrics.jsonl, one for each logged step. `pandas.DataFrame` takes them as they are."""
+        """Returns the rows of metrics.jsonl, one for each logged step. `pandas.DataFrame` takes them as they are.
+
+        A row has `step`, `epoch`, `time`, `lr`, `images_per_second`, and the `loss/…`, `stat/…` and `eval/…` values.
+        """
         return read_metrics(RunFolder(self.path))
 
     def __fspath__(self) -> str:
@@ -64,7 +71,14 @@ class Run:
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
-    """Opens the run at that path, or of that name in `experiments/`. It may still be training."""
+    """Opens a run, which may still be training.
+
+    Args:
+        path: The run's folder, or its name in `experiments/`.
+
+    Raises:
+        UsageError: There is no such run.
+    """
     return Run(RunFolder.find(os.fspath(path)).path.absolute())
 
 
@@ -75,6 +89,16 @@ def load(model: str | os.PathLike[str], direction: str | None = None, *, half: b
         model: A `Run`, a run folder, a checkpoint folder or a `.keras` file. A run gives its best, else its newest.
         direction: "a2b" or "b2a". By default a2b, or the only model there is.
         half: Compute convolutions in 16 bits, which is meant for a GPU.
+
+    Returns:
+        An `ImageTranslator`. Called on a path or an image, it returns a (height, width, channels) array.
+
+    Raises:
+        UsageError: There is no such model, or it has no generator for that direction.
+
+    Example:
+        translate = cr.load("experiments/horse2zebra", "a2b")
+        pixels = translate("horse.jpg")
     """
     source, name = find_model(os.fspath(model), direction)
     connect_if_free()
@@ -91,7 +115,7 @@ def evaluate(
     data: str | os.PathLike[str] | None = None,
     cases: str | os.PathLike[str] | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Scores a model on the test images, and returns what `evaluate --json` prints: `{"a2b": {"kid_dinov2": …}, …}`.
+    """Scores a model on the test images.
 
     Args:
         model: As for `load`.
@@ -99,6 +123,12 @@ def evaluate(
         config: A file, a shipped name or a dict that says where the test images are. By default the run's own config.
         data: Another data set's folder, which is read as the model's card says. Test folders alone are enough.
         cases: For pairs: a `.csv`, `.md` or `.tex` file for each case's scores. The result has them too, as `cases`.
+
+    Returns:
+        What `evaluate --json` prints: the scores by direction, as `{"a2b": {"kid_dinov2": …}, …}`.
+
+    Example:
+        scores = cr.evaluate("experiments/horse2zebra", {"evaluation.max_images": 100})
     """
     file = Path(cases).expanduser() if cases else None
     settings = tree.merge(read_override_dict({"dataset.path": data} if data else {}), read_override_dict(overrides))

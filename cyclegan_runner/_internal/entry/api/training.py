@@ -59,6 +59,9 @@ def train(
         RunError: The run failed. Its `__cause__` is the original error.
         KeyboardInterrupt: Ctrl-C, or a notebook's stop button, has made the run save and stop.
         SystemExit: SIGTERM or SIGHUP has made the run save and stop.
+
+    Example:
+        run = cr.train("horse2zebra", {"trainer.batch_size": 4}, chkpt="auto")
     """
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
         raise UsageError(f"callbacks is {callbacks!r}, but should be a list of Callback objects, such as [Mine()].")
@@ -108,7 +111,10 @@ def _train(config: DotMap, link: Link, callbacks: Sequence[Callback]) -> Run:
 
 @contextlib.contextmanager
 def _random_state_kept() -> Iterator[None]:
-    """Building a model seeds the global generators, so a random search around `train` would repeat its draws."""
+    """Restores Python's and NumPy's global random generators after the block.
+
+    Building a model seeds them, so a random search around `train` would otherwise repeat its draws.
+    """
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         yield

@@ -1,6 +1,6 @@
 """Convolutions of large kernels on few pixels, as in a network's deepest layers.
 
-TensorFlow's own spend most of their time on reordering the kernel. These matrix products read the kernel as it lies.
+TensorFlow's own spend most of their time on reordering the kernel. These matrix products read it as it is stored.
 """
 
 import tensorflow as tf
@@ -10,6 +10,7 @@ from cyclegan_runner._internal.services.rewrites.windows import windows_of
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: Padding) -> tf.Tensor:
+    """Convolves as one matrix product of the input's windows and the kernel."""
     size, _, inputs, outputs = kernel.shape
     windows = windows_of(tuple(x.shape[:3]), size, stride, padding, cover=False)
 

@@ -28,6 +28,8 @@ MIN_DEEP_CHANNELS, MAX_DEEP_PIXELS = 256, 256
 
 
 class _Shared(threading.local):
+    """This thread's transformed kernels, by layer and transform. None outside `shared_kernels`."""
+
     kernels: dict[tuple[int, object], tf.Tensor] | None = None
 
 
@@ -36,7 +38,7 @@ _shared = _Shared()
 
 @contextlib.contextmanager
 def shared_kernels() -> Iterator[None]:
-    """In this block weights do not change, so all passes through a layer share one transformed kernel."""
+    """Lets all passes through a layer share one transformed kernel in this block. Weights must not change in it."""
     before, _shared.kernels = _shared.kernels, {}
     try:
         yield

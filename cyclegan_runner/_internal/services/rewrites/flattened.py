@@ -8,14 +8,17 @@ _FEW_CHANNELS = 8
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, ...]) -> tf.Tensor:
-    """With `same` padding. The kernel's slices become further outputs or, where that wastes work, further inputs."""
+    """Computes a 3-D convolution with `same` padding as a 2-D one.
+
+    The kernel's slices become further output channels or, where that wastes work, further input channels.
+    """
     (batch, depth, *plane, inputs), size, step = x.shape, kernel.shape[0], strides[0]
     count = math.ceil(depth / step)
     before = max(0, (count - 1) * step + size - depth) // 2
     room = count + (size - 1) // step
 
     def met_by(z: int, volume: tf.Tensor) -> tf.Tensor:
-        """The slices that the kernel's slice `z` meets, in turn. Strided subscripts would be slower."""
+        """Returns the slices that the kernel's slice `z` meets, in turn. Strided subscripts would be slower."""
         rows = tf.pad(tf.reshape(volume, (batch, depth, -1)), [[0, 0], [before, room * step - depth - before], [0, 0]])
         return tf.slice(tf.reshape(rows, (batch, room, step, -1)), [0, z // step, z % step, 0], [-1, count, 1, -1])
 
@@ -31,7 +34,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, ...]) -> tf.Te
 
 
 def enlarge(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """A transposed convolution whose strides are its kernel's size, so that each voxel becomes a block of its own."""
+    """Computes a transposed convolution whose strides are its kernel's size: each voxel becomes a block of its own."""
     (batch, depth, height, width, inputs), (slices, rows, columns, outputs, _) = x.shape, kernel.shape
     blocks = tf.matmul(tf.reshape(x, (-1, inputs)), tf.reshape(kernel, (-1, inputs)), transpose_b=True)
     blocks = tf.reshape(blocks, (batch * depth, height, width, slices, rows, columns * outputs))

@@ -39,13 +39,13 @@ def is_plain_conv(op: Any) -> bool:
 
 
 def negative_slope(op: Any) -> float | None:
-    """The slope below zero of a ReLU or a leaky ReLU, and None for any other op."""
+    """Returns the slope below zero of a ReLU or a leaky ReLU, and None for any other op."""
     is_relu = type(op) is layers.ReLU and op.max_value is None and not op.threshold
     return float(op.negative_slope) if is_relu or type(op) is layers.LeakyReLU else None
 
 
 def padding_before(node: Node) -> tuple[Node, Padding]:
-    """The node that pads this one's input, and its padding. If there is none: this node, and no padding."""
+    """Returns the node that pads this one's input, and its padding. If there is none: this node, and no padding."""
     pad = node.source
     if pad and type(pad.op) is layers.ZeroPadding2D and pad.op.data_format == "channels_last":
         sides, reflect = [[0, 0], *map(list, pad.op.padding), [0, 0]], False

@@ -10,6 +10,8 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 
 
 def in_half_precision(dtype: str) -> Rule:
+    """Returns the rule that computes convolutions and dense layers in `dtype`, "float16" or "bfloat16"."""
+
     def rule(node: Node) -> Swap | None:
         layer = node.op
         if not runs_keras_call(

@@ -23,7 +23,10 @@ def stretches(steps: Sequence[Step], repeats: Callable[[Node], bool]) -> Iterato
 
 
 def run_recomputed(steps: Sequence[Step], values: Values, context: Callable[[], AbstractContextManager[None]]) -> None:
-    """As `run_steps` in training, but keeps no activation. Both runs are in a new `context()`."""
+    """Runs the steps as `run_steps` does in training, but keeps no activation: the backward pass runs them again.
+
+    Each of the two runs is in a new `context()`.
+    """
     nodes = {step.node for step in steps}
     given = list(dict.fromkeys(id(x) for step in steps for x in step.inputs if id(x) in values))
     wanted = [id(x) for node, _ in steps if not nodes >= set(node.readers) for x in keras.tree.flatten(node.output)]

@@ -65,7 +65,7 @@ class Rewritten:
         self._plans: dict[object, _Plan] = {}
 
     def __call__(self, inputs: Any, training: bool = False, run: Runner | None = None) -> Any:
-        """`run` takes the place of `run_steps`."""
+        """Runs the model on these inputs. If `run` is given, it takes the place of `run_steps`."""
         if not self.has_graph:
             return self._model(inputs, training=training)
         tensors = [keras.ops.convert_to_tensor(tensor) for tensor in keras.tree.flatten(inputs)]
@@ -76,7 +76,7 @@ class Rewritten:
 
     @property
     def has_graph(self) -> bool:
-        """A subclassed model has none, and so runs as it is."""
+        """Whether the model has a graph of layers to rewrite. A subclassed model has none, and so runs as it is."""
         return isinstance(self._model, keras.Function)
 
     def _plan(self, specs: _Specs) -> _Plan:
@@ -95,12 +95,13 @@ class Rewritten:
 
 
 def as_functional(model: keras.Model) -> keras.Model:
+    """Converts a built Sequential model to a Functional one. Any other model is returned as it is."""
     is_sequential = isinstance(model, keras.Sequential) and model.built
     return keras.Model(model.inputs[0], model.outputs[0]) if is_sequential else model
 
 
 def run_steps(steps: Sequence[Step], values: Values, training: bool) -> None:
-    """Adds each step's output to `values`."""
+    """Runs the steps in order, and adds each one's output to `values`."""
     for node, swap in steps:
         if swap:
             output = swap.compute(values[id(swap.start.inputs[0])])
@@ -113,7 +114,7 @@ def run_steps(steps: Sequence[Step], values: Values, training: bool) -> None:
 
 
 def trace(model: keras.Model, specs: _Specs) -> tuple[keras.Model, list[Node]]:
-    """A twin of the model that shares its layers, and its nodes in order. Nested models are laid flat."""
+    """Returns a twin of the model that shares its layers, and its nodes in order. Nested models are flattened."""
     nodes: list[Node] = []
 
     def record(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -143,7 +144,7 @@ def trace(model: keras.Model, specs: _Specs) -> tuple[keras.Model, list[Node]]:
 
 
 def all_layers(models: Iterable[keras.Model]) -> list[keras.Layer]:
-    """Every layer once, also those inside nested models and inside other layers."""
+    """Returns every layer once, also those inside nested models and inside other layers."""
     found = (layer for model in models for layer in model._flatten_layers())  # noqa: SLF001 (No public way.)
     return list({id(layer): layer for layer in found}.values())
 

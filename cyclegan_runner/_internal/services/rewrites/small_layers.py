@@ -12,7 +12,7 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Node, Swap
 
 
 def instance_norm(x: tf.Tensor, epsilon: float, slope: float) -> tf.Tensor:
-    """Negative outputs are multiplied by `slope`: 0 for a ReLU, and 1 for no activation."""
+    """Applies instance norm, and multiplies negative outputs by `slope`: 0 for a ReLU, and 1 for no activation."""
 
     @tf.custom_gradient
     def operation(x: tf.Tensor) -> tuple[tf.Tensor, object]:
@@ -41,9 +41,8 @@ def _backward(dy: tf.Tensor, x: tf.Tensor, mean: tf.Tensor, inverse_deviation: t
     return (dy - _mean(dy) - y * _mean(dy * y)) * inverse_deviation
 
 
-# Zero or reflection padding of images, with its gradient.
 class Padding(NamedTuple):
-    """The same on all four sides."""
+    """Zero or reflection padding of images, the same on all four sides, with its gradient."""
 
     width: int = 0
     reflect: bool = False
@@ -62,7 +61,7 @@ class Padding(NamedTuple):
 
 
 def max_pool_by_slices(node: Node) -> Swap | None:
-    """Max pooling as a maximum of shifted slices. XLA has no deterministic gradient for the pooling op on a GPU."""
+    """Swaps max pooling for a maximum of shifted slices. On a GPU, XLA has no deterministic gradient for pooling."""
     layer = node.op
     if type(layer) is not layers.MaxPooling2D or (layer.padding, layer.data_format) != ("valid", "channels_last"):
         return None

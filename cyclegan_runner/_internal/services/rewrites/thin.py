@@ -13,6 +13,7 @@ _LANES = 16  # Convolutions are fastest with a multiple of this many outputs.
 
 
 def convolve_to_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
+    """Convolves many input channels to a few output channels."""
     full = Padding(kernel.shape[0] - 1)
 
     @tf.custom_gradient
@@ -26,6 +27,8 @@ def convolve_to_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Ten
 
 
 def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
+    """Convolves a few input channels to many output channels."""
+
     @tf.custom_gradient
     def operation(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, object]:
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -39,7 +42,7 @@ def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.T
 
 
 def _transposed(kernel: tf.Tensor) -> tf.Tensor:
-    """The kernel that carries gradients back."""
+    """Returns the kernel that carries gradients back."""
     return tf.transpose(kernel[::-1, ::-1], (0, 1, 3, 2))
 
 
@@ -48,7 +51,7 @@ def _widen(thin: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
 
 
 def _narrow(wide: tf.Tensor, kernel: tf.Tensor, zeros: int) -> tf.Tensor:
-    """Each column of the kernel gets output channels of its own, which are then shifted and added."""
+    """Convolves to few channels. Each column of the kernel gets outputs of its own, which are shifted and added."""
     size, _, inputs, outputs = kernel.shape
     columns = tf.reshape(tf.transpose(kernel, (0, 2, 1, 3)), (size, 1, inputs, size * outputs))
     columns = tf.pad(columns, [[0, 0]] * 3 + [[0, -size * outputs % _LANES]])
@@ -56,7 +59,7 @@ def _narrow(wide: tf.Tensor, kernel: tf.Tensor, zeros: int) -> tf.Tensor:
 
 
 def _kernel_gradient(thin: tf.Tensor, wide: tf.Tensor, padding: Padding) -> tf.Tensor:
-    """The gradient of `_widen`'s kernel, given `wide`, the gradient of its result. It is one matrix product."""
+    """Returns the gradient of `_widen`'s kernel, given `wide`, the gradient of its result. It is one matrix product."""
     size = thin.shape[1] + 2 * padding.width - wide.shape[1] + 1
     product = tf.matmul(_shifted_planes(thin, size, padding), tf.reshape(wide, (-1, wide.shape[-1])))
     return tf.reshape(product, (size, size, thin.shape[-1], wide.shape[-1]))
@@ -71,7 +74,7 @@ def _add_columns(x: tf.Tensor, size: int, channels: int, zeros: int) -> tf.Tenso
 
 @fused
 def _shifted_planes(x: tf.Tensor, size: int, padding: Padding) -> tf.Tensor:
-    """(batch, height, width, channels) → (size × size × channels, output pixels): one copy for each shift."""
+    """Copies (batch, height, width, channels) once for each shift, into (size × size × channels, output pixels)."""
     x = tf.transpose(padding.apply(x), (3, 0, 1, 2))
     channels, _, height, width = x.shape
     x = tf.stack([x[..., j : j + width - size + 1] for j in range(size)])

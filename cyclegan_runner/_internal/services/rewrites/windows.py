@@ -15,7 +15,10 @@ class Windows:
     """The windows over images of `shape`, (batch, height, width), and their padding."""
 
     def __init__(self, shape: tuple[int, ...], size: int, stride: int, padding: Padding, cover: bool = True) -> None:
-        """With `cover`, the last windows may hang over the edge, where they find zeros. Otherwise all lie inside."""
+        """Indexes the windows' pixels. With `cover`, the last windows may hang over the edge, where they find zeros.
+
+        Otherwise all lie inside.
+        """
         pixels = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
         sides = padding.sides[:3]
         grid = np.pad(pixels, sides, "reflect") if padding.reflect else np.pad(pixels, sides, constant_values=_ZERO)
@@ -38,15 +41,15 @@ class Windows:
             self._owners = tf.constant(owners)
 
     def cut(self, x: tf.Tensor) -> tf.Tensor:
-        """(batch, height, width, channels) → (size × size, windows, channels)."""
+        """Cuts (batch, height, width, channels) into (size × size, windows, channels)."""
         return tf.gather(self._rows(x), self._sources)
 
     def flat(self, x: tf.Tensor) -> tf.Tensor:
-        """(batch, height, width, channels) → (windows, size × size × channels)."""
+        """Cuts (batch, height, width, channels) into (windows, size × size × channels)."""
         return tf.reshape(tf.gather(self._rows(x), self._sources_by_window), (math.prod(self.grid), -1))
 
     def add_up(self, windows: tf.Tensor) -> tf.Tensor:
-        """The transpose of `cut`."""
+        """Adds windows back up into images. It is the transpose of `cut`."""
         rows = tf.reshape(windows, (-1, windows.shape[-1]))
         if self._each_pixel_once:
             pixels = tf.gather(rows, self._places)

@@ -19,7 +19,7 @@ _POINTS = np.array([0, 1, -1, 2, -2], np.float64)  # The sixth point is infinity
 
 
 def _evaluation(terms: int) -> np.ndarray:
-    """(6, terms): a polynomial's values at the points, from its coefficients."""
+    """Returns the (6, terms) matrix that gives a polynomial's values at the points, from its coefficients."""
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
@@ -29,14 +29,17 @@ _BT = np.rint(np.linalg.inv(_evaluation(TILE)).T * _SCALE)
 
 
 def transform_kernel(kernel: tf.Tensor) -> tf.Tensor:
-    """G K Gᵀ: (size, size, in, out) → (36, in, out). Gradients reach the kernel through `convolve`, not this."""
+    """Computes G K Gᵀ, from (size, size, in, out) to (36, in, out).
+
+    Gradients reach the kernel through `convolve`, and not through this.
+    """
     return _on_both_sides(_evaluation(kernel.shape[0]) / _SCALE, tf.stop_gradient(kernel))
 
 
 def convolve(
     x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor, padding: Padding, learns: bool = True
 ) -> tf.Tensor:
-    """A stride-1 convolution. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
+    """Convolves with a stride of 1. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
     size, shape = kernel.shape[0], tuple(x.shape[:3])
 
     @tf.custom_gradient
@@ -62,7 +65,7 @@ def _forward(x: tf.Tensor, transformed: tf.Tensor, size: int, padding: Padding) 
 def _backward(
     dy: tf.Tensor, tiles: tf.Tensor | None, transformed: tf.Tensor, shape: tuple[int, ...], size: int, padding: Padding
 ) -> tuple[tf.Tensor, tf.Tensor | None]:
-    """The gradients of the input and, if given the input's `tiles`, of the kernel."""
+    """Returns the gradients of the input and, if given the input's `tiles`, of the kernel."""
     inputs, outputs, a = _tiling(shape, size, padding)
     d_products = _on_both_sides(a, outputs.cut(dy))
     d_kernel = None
@@ -75,14 +78,14 @@ def _backward(
 
 
 def _tiling(shape: tuple[int, ...], size: int, padding: Padding) -> tuple[Windows, Windows, np.ndarray]:
-    """The tiles of an input of that (batch, height, width), the output's tiles, and A."""
+    """Returns the tiles of an input of that (batch, height, width), the output's tiles, and A."""
     stride = TILE - size + 1
     output = (shape[0], *(side + 2 * padding.width - size + 1 for side in shape[1:]))
     return windows_of(shape, TILE, stride, padding), windows_of(output, stride, stride, Padding()), _evaluation(stride)
 
 
 def _on_both_sides(matrix: np.ndarray, squares: tf.Tensor) -> tf.Tensor:
-    """M S Mᵀ, for squares laid along the leading axes. One dense product beats the many passes of a sparse one."""
+    """Computes M S Mᵀ, for squares laid along the leading axes. One dense product beats many sparse passes."""
     both = np.kron(matrix, matrix).astype(np.float32)
     return tf.reshape(tf.matmul(both, tf.reshape(squares, (both.shape[1], -1))), (-1, *squares.shape[-2:]))
 

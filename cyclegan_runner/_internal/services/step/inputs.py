@@ -12,12 +12,12 @@ _KEYS, _SCHEDULE, _INT32 = "_keys", "_schedule", " (int32)"
 
 
 def keyed_sample(loader: "BaseDataLoader", index: int) -> "Sample":
-    """A sample, with its seed for the random draws inside the step."""
+    """Returns a sample, with its seed for the random draws inside the step."""
     return loader.sample(index) | {_KEYS: loader.rng(index, "step").integers(2**31, size=2, dtype=np.int32)}
 
 
 def packed(samples: list["Sample"], lr_factor: float, averaging: bool) -> dict[str, np.ndarray]:
-    """All that a step needs from the host, as arrays with one row for each sample."""
+    """Returns all that a step needs from the host, as arrays with one row for each sample."""
     arrays = {_SCHEDULE: np.full((len(samples), 2), (lr_factor, averaging), np.float32)}
     for name in samples[0]:
         rows = np.stack([sample[name] for sample in samples])
@@ -27,7 +27,7 @@ def packed(samples: list["Sample"], lr_factor: float, averaging: bool) -> dict[s
 
 
 def unpacked(inputs: dict[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The batch, its keys, the learning rate's factor, and whether averaging has begun."""
+    """Reverses `packed`: returns the batch, its seeds, the learning rate's factor, and whether averaging has begun."""
     batch = {
         name.removesuffix(_INT32): tf.cast(rows, tf.int32) if name.endswith(_INT32) else rows
         for name, rows in inputs.items()

@@ -17,28 +17,30 @@ def epoch_is_due(trainer: "BaseTrainer[Any]", every: int) -> bool:
 
 
 def epoch_is_scored(trainer: "BaseTrainer[Any]") -> bool:
+    """Whether the last step ended an epoch that is to be scored."""
     return trainer.progress.epoch_ended and scores_epoch(trainer.config, trainer.progress.epoch)
 
 
 def scores_epoch(config: Config, epoch: int) -> bool:
+    """Whether the `evaluation` keys ask for scores after this epoch."""
     every, is_last = config.evaluation.freq, epoch >= config.trainer.num_epochs
     return bool(every) and epoch >= config.evaluation.begin_epoch and (epoch % every == 0 or is_last)
 
 
 def seconds_left(trainer: "BaseTrainer[Any]") -> int | None:
-    """None until the speed is known."""
+    """Estimates the seconds until the last epoch ends. Returns None until the speed is known."""
     steps = trainer.progress.steps_left(trainer.config.trainer.num_epochs, trainer.global_batch)
     return None if trainer.seconds_per_step is None else round(steps * trainer.seconds_per_step)
 
 
 def base_lr(model: "BaseModel") -> float:
-    """The first optimizer's learning rate before the schedule. That optimizer is the one whose rate is logged."""
+    """Returns the first optimizer's learning rate before the schedule. That optimizer's rate is the one logged."""
     settings, _ = next(iter(model.optimizer_groups.values()))
     return settings.lr
 
 
 def lr_factor(settings: TrainerConfig, progress: "Progress", global_batch: int) -> float:
-    """What the learning rates are multiplied by, in the step that follows `progress`."""
+    """Returns what the learning rates are multiplied by, in the step that follows `progress`."""
     scale = {"none": 1, "linear": global_batch, "sqrt": math.sqrt(global_batch)}[settings.scale_lr]
     after_step = progress.epochs_done + global_batch / progress.epoch_size  # So that the first step is not wasted.
     warmup = min(1, after_step / settings.warmup_epochs) if settings.warmup_epochs else 1

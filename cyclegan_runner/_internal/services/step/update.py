@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class _Update(threading.local):  # Mirrored replicas are traced in threads.
+    """The state of the update that this thread is tracing. Outside an update, `rng` is None."""
+
     rng: "Rng | None" = None
     ready: Sequence[tuple[Any, Any, Any]] = ()  # A network, an input, and the output that is already known.
     stats: dict[str, tf.Tensor] | None = None
@@ -25,7 +27,7 @@ update = _Update()
 
 @contextlib.contextmanager
 def training(rng: "Rng") -> Iterator[None]:
-    """Networks called in this block are in training mode. Their weights must not change meanwhile."""
+    """Puts the networks that are called in this block in training mode. Their weights must not change meanwhile."""
     before, update.rng, update.ready = (update.rng, update.ready), rng, ()
     try:
         with shared_kernels():
@@ -41,7 +43,7 @@ def remember(network: object, given: tf.Tensor, output: Any) -> None:
 
 
 def recall(network: object, given: Any) -> Any:
-    """The output of a remembered pass on this very tensor, or None."""
+    """Returns the output of a remembered pass on this very tensor, or None."""
     return next((output for known, tensor, output in update.ready if known is network and tensor is given), None)
 
 

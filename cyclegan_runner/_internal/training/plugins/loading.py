@@ -27,9 +27,8 @@ from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
 
 
-# Finds the files beside a plugin that it imports.
 def files_beside(folder: Path, module: str, members: Sequence[str] = ()) -> list[Path]:
-    """The files in `folder` that `from module import members` would run, outermost first."""
+    """Finds the files in `folder` that `from module import members` would run, outermost first."""
     parts = module.split(".") if module else []
     stems = [folder.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)]
     stems += [folder.joinpath(*parts, member) for member in members]
@@ -38,7 +37,7 @@ def files_beside(folder: Path, module: str, members: Sequence[str] = ()) -> list
 
 
 def with_imported_files(plugin: Path) -> set[Path]:
-    """The plugin, and what it imports from its folder: directly, through other files, or inside functions."""
+    """Returns the plugin, and what it imports from its folder: directly, through other files, or inside functions."""
     found, unread = {plugin}, [plugin]
     while unread:
         new = set(_imported_by(unread.pop(), plugin.parent)) - found
@@ -147,6 +146,8 @@ _folder_at = functools.cache(_Folder)
 
 
 class _Loader(SourceFileLoader):
+    """Runs a plugin's file with its folder's `__import__`, and records the source that it ran."""
+
     def __init__(self, name: str, path: str, folder: _Folder) -> None:
         super().__init__(name, path)
         self._folder = folder

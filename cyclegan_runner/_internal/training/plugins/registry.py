@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def named_by(config: Config, key: str) -> Any:
-    """The class or function that one of the keys in `CHOICES` names."""
+    """Returns the class or function that one of the keys in `CHOICES` names."""
     name = operator.attrgetter(key)(config)
     return load_plugin(name, key) if is_plugin(name) else _built_in(CHOICES[key][name])
 
@@ -33,7 +33,7 @@ def planned_method(request: Request) -> Method:
 
 
 def with_options(key: str, plugins: Mapping[str, Plugin]) -> dict[str, Any]:
-    """Each plugin in a key such as `model.losses`, with its options bound."""
+    """Loads each plugin in a key such as `model.losses`, with its options bound."""
     return {
         name: functools.partial(load_plugin(plugin.use, f"{key}.{name}.use"), **plugin.options)
         for name, plugin in plugins.items()
@@ -56,7 +56,10 @@ def make_loader(
 
 
 def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseModel", "type[BaseTrainer[Any]]"]:
-    """The method's model with seeded weights, and its trainer's class. Only an `OpaqueMethod` needs the loader."""
+    """Builds the method's model with seeded weights, and returns it with its trainer's class.
+
+    Only an `OpaqueMethod` needs the loader.
+    """
     import keras
 
     from cyclegan_runner._internal.training.memory import build_if_it_fits
