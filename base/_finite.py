@@ -1,23 +1,17 @@
 """Records each step's losses, and finds NaNs and infinities: the step that had one, or the op that made it."""
 
-import contextlib
-import traceback
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_callbacks
 
-from cyclegan_runner._internal.ground.run_errors import FIRST_NAN, FinalError
+from cyclegan_runner._internal.ground.run_errors import FinalError
 from cyclegan_runner.base._step import Step
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import some_of
 
 _FETCH_EVERY = 8  # Steps.
-_UNCHECKED = (b"CheckNumerics", b"Const", b"Placeholder")
 
 
 class LossRecord:
@@ -101,26 +95,3 @@ class LossRecord:
             f"That batch: {some_of(files, limit=32)}\n"
             "Check those files, or resume with a lower lr. trainer.detect_anomaly=true finds the op."
         )
-
-
-@contextlib.contextmanager
-def each_op_checked() -> Iterator[None]:
-    """Makes the ops traced in this block fail at the first NaN or infinity, for `trainer.detect_anomaly`.
-
-    TensorFlow's `enable_check_numerics` runs its checks in parallel with later ops, and so may blame the wrong op.
-    Here each result passes through its check, so the first bad op fails first.
-    """
-    op_callbacks.add_op_callback(_check)
-    try:
-        yield
-    finally:
-        op_callbacks.remove_op_callback(_check)
-
-
-def _check(kind: Any, inputs: Any, attrs: Any, outputs: Sequence[Any], op_name: Any = None, graph: Any = None) -> Any:
-    if graph is None or tf.compat.as_bytes(kind) in _UNCHECKED:
-        return None
-    frames = [frame for frame in traceback.extract_stack()[:-1] if "site-packages/" not in frame.filename]
-    where = f", called from {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    message = f"{FIRST_NAN} is {tf.compat.as_str(kind)} ({op_name}){where}"
-    return [tf.debugging.check_numerics(output, message) if output.dtype.is_floating else output for output in outputs]

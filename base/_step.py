@@ -19,8 +19,8 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Rule, all_layers
 from cyclegan_runner._internal.services.rewrites.small_layers import max_pool_by_slices
 from cyclegan_runner._internal.services.step.inputs import unpacked
 from cyclegan_runner._internal.services.step.update import training
+from cyclegan_runner.base._anomaly import each_op_checked
 from cyclegan_runner.base._average import WeightAverage
-from cyclegan_runner.base._finite import each_op_checked
 from cyclegan_runner.base._group import Group, Update
 from cyclegan_runner.base._prefetch import Inputs
 from cyclegan_runner.base.base_model import Batch, Losses

@@ -60,7 +60,7 @@ class Painter(Projected):
         penalties = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
             "texture": settings.texture_weight * _new_texture(a, fake_b),
-            "gate": settings.gate_weight * _gate_price(logits, feature_maps[_OF_OBJECTS])
+            "gate": settings.gate_weight * _gate_penalty(logits, feature_maps[_OF_OBJECTS])
             + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_features, batch))),
         }
         losses = {
@@ -88,7 +88,7 @@ def _leaky_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
     return gate_opening(sigmoid, settings) + _LEAK * (sigmoid - ops.stop_gradient(sigmoid))
 
 
-def _gate_price(logits: Tensor, feature_map: Tensor) -> Tensor:
+def _gate_penalty(logits: Tensor, feature_map: Tensor) -> Tensor:
     """Returns the penalty for an open gate, which is highest on backgrounds.
 
     It becomes a small reward where most of the picture changes, so that a change such as dusk does not come in patches.

@@ -195,37 +195,39 @@ class Translator(BaseModel):
         """
         raise NotImplementedError
 
-    def fooling_loss(self, judge: Net, fake: Tensor, rng: Rng) -> Tensor:
+    def fooling_loss(self, discriminator: Net, fake: Tensor, rng: Rng) -> Tensor:
         """Returns the generator's adversarial loss, which is low when the discriminator takes `fake` for real.
 
         It follows `model.gan_loss` and `model.diffaugment`, and is a scalar: the mean over all scores and heads.
 
         Args:
-            judge: A discriminator, from `add_discriminator`.
+            discriminator: A discriminator, from `add_discriminator`.
             fake: A batch of generated images.
             rng: The loss method's `Rng`.
         """
         if self.config.model.gan_loss == "hinge":
-            return -self._mean_score(judge, fake, rng)
-        [heads] = self._scores(judge, [fake], rng)
+            return -self._mean_score(discriminator, fake, rng)
+        [heads] = self._scores(discriminator, [fake], rng)
         return _mean_of([self._distance(scores, REAL) for scores in heads])
 
-    def judging_loss(self, judge: Net, real: Tensor, fake: Tensor, rng: Rng) -> Tensor:
+    def judging_loss(self, discriminator: Net, real: Tensor, fake: Tensor, rng: Rng) -> Tensor:
         """Returns the discriminator's loss, halved so that it learns more slowly than the generator.
 
         It follows `model.gan_loss`, `model.diffaugment` and `trainer.label_smoothing`, and is a scalar. The
         discriminator's own loss and accuracy are logged as stats.
 
         Args:
-            judge: A discriminator, from `add_discriminator`.
+            discriminator: A discriminator, from `add_discriminator`.
             real: A batch of real images.
             fake: A batch of generated images.
             rng: The loss method's `Rng`.
         """
-        pairs = zip(*self._scores(judge, [real, fake], rng), strict=True)
+        pairs = zip(*self._scores(discriminator, [real, fake], rng), strict=True)
         heads = [self._head_losses(on_real, on_fake, rng) for on_real, on_fake in pairs]
         real_loss, fake_loss, accuracy = map(_mean_of, zip(*heads, strict=True))
-        for name in (name for name, network in self.networks.items() if network is getattr(judge, "model", None)):
+        for name in (
+            name for name, network in self.networks.items() if network is getattr(discriminator, "model", None)
+        ):
             note_stat(f"{name}/loss", ops.stack([real_loss, fake_loss]))
             note_stat(f"{name}/accuracy", accuracy)
         return (real_loss + fake_loss) / 2

@@ -18,7 +18,7 @@ from cyclegan_runner.base._group import _build_optimizer
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered
 from cyclegan_runner.models._projected_networks import DECODER, GATE, _learnt_detail, painter
-from cyclegan_runner.models.painter import _gate_price, _leaky_opening, _new_texture
+from cyclegan_runner.models.painter import _gate_penalty, _leaky_opening, _new_texture
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.schema import GeneratorConfig
 
@@ -66,7 +66,7 @@ def test_the_gate_is_dear_on_a_background_cheap_on_an_object_and_paid_for_openin
         logits = tf.fill((1, 32, 32, 1), logit)
         with tf.GradientTape() as tape:
             tape.watch(logits)
-            price = _gate_price(logits, tf.fill((1, 2, 2, 8), excitement))
+            price = _gate_penalty(logits, tf.fill((1, 2, 2, 8), excitement))
         return np.sum(tape.gradient(price, logits))
 
     assert push_to_shut(-2.0, 0.5) > 4 * push_to_shut(-2.0, 2.0) > 0 > push_to_shut(1.0, 0.5)
