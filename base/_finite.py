@@ -1,4 +1,4 @@
-"""Records each step's losses, and finds NaNs and infinities: the step that had one, or the op that made it."""
+"""Keeps each step's losses on the device, and fetches those of many steps at once, so that no step has to wait."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 

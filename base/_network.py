@@ -15,7 +15,7 @@ from cyclegan_runner._internal.services.rewrites.patterns import is_per_sample, 
 from cyclegan_runner._internal.services.rewrites.recompute import run_recomputed, stretches
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Step, Swap, Values, run_steps
 from cyclegan_runner._internal.services.step.update import recall, training, update
-from cyclegan_runner.base._step import batches_passes, rewrite_rules
+from cyclegan_runner.base._numerics import batches_passes, rewrite_rules
 from cyclegan_runner.utils.schema import TrainerConfig
 
 

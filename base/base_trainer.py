@@ -29,8 +29,9 @@ from cyclegan_runner.base._faults import Faults
 from cyclegan_runner.base._finite import LossRecord
 from cyclegan_runner.base._group import Group
 from cyclegan_runner.base._metrics_rows import MetricsRows
+from cyclegan_runner.base._numerics import choose_numerics
 from cyclegan_runner.base._prefetch import Feed, Inputs
-from cyclegan_runner.base._step import Step, choose_numerics
+from cyclegan_runner.base._step import Step
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses
 from cyclegan_runner.base.callback import Callback, State
