@@ -42,10 +42,10 @@ def write_negatives(inputs, targets, count=3, offset=10):
         Image.fromarray(255 - pixels + offset).save(at(f"{targets}/{number}.png"))
 
 
-def paired_model():
+def paired_model(*others):
     """With the card that training on pairs gives, and no run."""
     write_negatives("own/trainA", "own/trainB")
-    keys = ["dataset.path=own", "dataset.data_loader={type: paired, fit_resize: false}"]
+    keys = ["dataset.path=own", "dataset.data_loader={type: paired, fit_resize: false}", *others]
     card = json.loads(json.dumps(get_data_loader(process_config(TINY, overrides=keys)).model_card("a2b")))
     negating_model(**{key: value for key, value in card.items() if key not in ("source", "target")})
 
@@ -117,3 +117,18 @@ def test_a_model_of_pairs_side_by_side_takes_the_same_half_of_another_set():
 def test_no_meaning_rides_on_a_score_s_name():
     keys = ["model.structure=regression", "evaluation.metric=kidney_dice"]
     assert typed(process_config(TINY, overrides=keys)).evaluation.features is None
+
+
+def test_a_model_of_swapped_folders_asks_which_named_folder_is_its_input():
+    paired_model("dataset.data_loader.pair_order=ba")
+    write_negatives("other/input", "other/target")
+    with pytest.raises(cr.UsageError, match="pair_order=ab"):
+        cr.evaluate("model.keras", data="other")
+    keys = {"evaluation.features": None, "dataset.data_loader.pair_order": "ab"}
+    assert cr.evaluate("model.keras", keys, data="other")["a2b"]["mae"] == pytest.approx(10, abs=0.01)
+
+
+def test_a_copied_model_needs_its_data_named():
+    paired_model()
+    with pytest.raises(cr.UsageError, match='Give data="FOLDER"'):
+        cr.evaluate("model.keras")

@@ -16,7 +16,7 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     add_device_arguments,
     apply_data_arguments,
 )
-from cyclegan_runner._internal.ground.config.cautions import keys_without_effect, warn_of_flattering_scores
+from cyclegan_runner._internal.ground.config.cautions import flattering_scores, keys_without_effect
 from cyclegan_runner._internal.ground.config.combinations import check_config
 from cyclegan_runner._internal.ground.config.editable import request_of
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
@@ -99,9 +99,8 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
     if survey:
         for line in survey.lines():
             log.info("%s", line)
-    for warning in keys_without_effect(config, method).values():
+    for warning in (*keys_without_effect(config, method).values(), *flattering_scores(config, method)):
         log.warning("%s", warning)
-    warn_of_flattering_scores(config, method)
     checks: list[Callable[[], None]] = [
         lambda: _notifications(config, dataset, flags.notify),
         lambda: _trackers(config),

@@ -9,7 +9,6 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.defaults import defaults_for
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.config.validation import all_keys
-from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.methods.method import Method, OpaqueMethod
 from cyclegan_runner._internal.ground.methods.networks import NETWORKS, uses_frozen_features
 from cyclegan_runner._internal.ground.methods.table import METHODS
@@ -80,17 +79,17 @@ def _changed_keys(config: Config, method: Method) -> Iterator[str]:
             yield key
 
 
-def warn_of_flattering_scores(config: Config, method: Method) -> None:
-    """Warns if scores come from the network that the model was trained to fool, or a similar one. They mean little."""
+def flattering_scores(config: Config, method: Method) -> Iterator[str]:
+    """Yields a warning for each score that comes from a network like the one that the model was trained to fool."""
     if not uses_frozen_features(config, method) or not config.evaluation.features:
         return
     if Path(config.model.features).resolve() == Path(config.evaluation.features).resolve():
-        log.warning(
+        yield (
             "model.features and evaluation.features are the same network, and scores from the network that a model "
             "was trained against flatter it. Keep a ResNet-18 for the first, and DINOv2 for the second."
         )
     if config.evaluation.inception:
-        log.warning(
+        yield (
             "fid and kid flatter this model: it is trained against a network that, like Inception, learnt ImageNet's "
             "classes (Kynkäänniemi et al. 2023). Report kid_dinov2 beside them."
         )

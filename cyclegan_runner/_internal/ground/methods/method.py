@@ -11,6 +11,15 @@ if TYPE_CHECKING:
     from cyclegan_runner.utils.schema import Config
 
 
+def _no_keys(_: object) -> Keys:
+    """Sets nothing."""
+    return {}
+
+
+def _no_check(_: object) -> None:
+    """Refuses nothing."""
+
+
 @dataclass(frozen=True)
 class Method:
     """Describes an image-to-image method: its classes, keys, defaults, abilities, checks and `auto` recipe.
@@ -47,9 +56,9 @@ class Method:
     trainer: Any = "trainers.one_way_trainer:OneWayTrainer"
     defaults: Keys = field(default_factory=dict)
     keys: tuple[str, ...] = ()
-    derived_defaults: Callable[["Config"], Keys] = lambda _: {}
-    check: Callable[["Config"], None] = lambda _: None
-    recipe: Callable[[Situation], Keys] = lambda _: {}
+    derived_defaults: Callable[["Config"], Keys] = _no_keys
+    check: Callable[["Config"], None] = _no_check
+    recipe: Callable[[Situation], Keys] = _no_keys
     crop: Callable[[Situation], tuple[str, Keys]] = usual_crop
     constant_lr_share: float = 0.5
     needs_pairs: bool = False

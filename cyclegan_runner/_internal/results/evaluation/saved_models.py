@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.cautions import warn_of_flattering_scores
+from cyclegan_runner._internal.ground.config.cautions import flattering_scores
 from cyclegan_runner._internal.ground.config.files import find_config, layer, read_config, read_dict
 from cyclegan_runner._internal.ground.config.request import FROM_DICT
 from cyclegan_runner._internal.ground.config.tree import Tree
@@ -53,7 +53,8 @@ def evaluate_model(
     scored = ScoredSet(
         source, direction, layer(layer(_all_test_images(source), settings), overrides), origin, overrides
     )
-    warn_of_flattering_scores(scored.config, built_in_method(scored.config.model.structure))
+    for warning in flattering_scores(scored.config, built_in_method(scored.config.model.structure)):
+        log.warning("%s", warning)
     split, crops = scored.columns(connect)
     _check_images(scored, split, crops, source)
     held_out = HeldOut.of(crops, scored.paired, scored.dataset)

@@ -25,7 +25,7 @@ from cyclegan_runner._internal.services.dataset.splits import Split, Splits
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, Layout
 from cyclegan_runner._internal.training.plugins.registry import make_loader
-from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.layout import find_domains, refuse_single_images
 from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.utils.errors import UsageError, some_of
@@ -98,6 +98,12 @@ class ScoredSet:
         settings = tree.merge(layer(base, asked), tree.nested(settled))
         choices = Choices(settings, config.with_keys(settled), self.dataset, built_in_method(config.model.structure))
         find_domains(choices, _first_split(config.dataset))
+        key = "dataset.data_loader.pair_order"
+        if choices.made and config.dataset.data_loader.pair_order == "ba" and tree.get(asked, key) is None:
+            question = (
+                f"the model was trained with its domains swapped, and this set's go by their names. {choices.made[0]}."
+            )
+            raise undecided(f"{question} Is A the input (ab), or B (ba)?", {key: "ab"}, {key: "ba"})
         self.config, self.dataset = choices.config, choices.dataset
         refuse_single_images(self.dataset, _first_split(self.config.dataset))
 

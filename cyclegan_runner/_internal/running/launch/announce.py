@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.cautions import keys_without_effect, warn_of_flattering_scores
+from cyclegan_runner._internal.ground.config.cautions import flattering_scores, keys_without_effect
 from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.stored import as_stored
 from cyclegan_runner._internal.ground.log.console import duration, log, shown
@@ -32,9 +32,8 @@ def where_and_warnings(plan: Plan) -> None:
     if plan.survey:
         for line in plan.survey.lines():
             log.info("%s", line)
-    for warning in keys_without_effect(config, method).values():
+    for warning in (*keys_without_effect(config, method).values(), *flattering_scores(config, method)):
         log.warning("%s", warning)
-    warn_of_flattering_scores(config, method)
     for key, value in tree.flatten(config.model_dump(mode="json")).items():
         if HIDDEN in str(value):
             log.warning("%s held a secret, and secrets are not stored. Give it again, if it is still needed.", key)
