@@ -31,9 +31,9 @@ class Half(Derived):
         """Returns this half of one of the source's pictures, so that one decoding can serve both halves."""
         if whole.stored_shape[-1] < 2:
             raise ImageError("is too narrow to hold two images")
-        return Picture(
-            whole.pixels_in(self._region(whole.stored_shape)), whole.grid.part(self._region(whole.grid.shape)), self
-        )
+        # A PNG may turn out to have its sides swapped, and a volume's plane has a grid of its own.
+        grid = self.grid if whole.grid is self.source.grid else whole.grid.part(self._region(whole.grid.shape))
+        return Picture(whole.pixels_in(self._region(whole.stored_shape)), grid, self)
 
     def pictures(self, numbers: Sequence[int] | None = None) -> Iterator[Picture]:
         return map(self.cut, self.source.pictures(numbers))
