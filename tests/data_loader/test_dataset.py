@@ -81,3 +81,13 @@ def test_a_subclass_of_the_paired_loader_is_scored_on_whole_cases(no_report):
     ours = train(*keys, "dataset.crops_per_image=1", config=config)
     mine = train(*keys, "exp.name=mine", "dataset.data_loader.type=mine.py:Mine", config=config)
     assert mine.rows[-1]["eval/a2b/mae"] == ours.rows[-1]["eval/a2b/mae"]
+
+
+def test_scans_with_other_fields_of_view_get_one_scale():
+    for domain, mm in (("A", 4), ("B", 8)):
+        voxels = np.zeros((32, 32, 4), "int16")
+        body = slice(16 - 32 // mm, 16 + 32 // mm)  # 64 mm wide in both.
+        voxels[body, body] = noise(voxels[body, body].shape, "int16", 800, 1000)
+        write_nifti(f"data/train{domain}/1.nii.gz", voxels, np.diag([-mm, -mm, 8, 1.0]))
+    widths = [(image > 0).any(axis=0).sum() for image in loader().sample(0).values()]
+    assert widths == pytest.approx([8, 8], abs=1)

@@ -215,7 +215,7 @@ def test_a_medical_run_offers_no_test_image_and_a_hang_up_leaves_no_upload():
     query = {"name": "../../long.nii", "direction": "a2b", "checkpoint": "final"}
     with ThreadPoolExecutor() as threads:
         threads.submit(visitor.put, f"{address}/translation", Path("long.nii").read_bytes(), params=query)
-        assert wait_until(files_kept)[0].parent.name == "in"
+        assert wait_until(files_kept)[0].parent.name == "case"
         launch.process.send_signal(signal.SIGHUP)
     launch.wait(129)
     assert not list(Path("scratch").glob("cyclegan-runner-serve-*"))
