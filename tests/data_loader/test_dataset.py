@@ -89,5 +89,5 @@ def test_scans_with_other_fields_of_view_get_one_scale():
         body = slice(16 - 32 // mm, 16 + 32 // mm)  # 64 mm wide in both.
         voxels[body, body] = noise(voxels[body, body].shape, "int16", 800, 1000)
         write_nifti(f"data/train{domain}/1.nii.gz", voxels, np.diag([-mm, -mm, 8, 1.0]))
-    widths = [(image > 0).any(axis=0).sum() for image in loader().sample(0).values()]
-    assert widths == pytest.approx([8, 8], abs=1)
+    widths = [(image > -0.9).any(axis=0).sum() for image in loader().sample(0).values()]
+    assert widths == [8, 8]
