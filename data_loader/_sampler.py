@@ -9,7 +9,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
-from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng
+from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng, from_first_to_last
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
@@ -33,8 +33,8 @@ class Sampler(Items):
     def refuse_if_unreadable(self) -> None:
         """Reads a few items, so that a run on files that cannot be used fails before it writes anything."""
         could_be_too_many = MAX_BAD_SHARE * len(self) < _TRIED_AT_ONCE
-        for item in np.unique(np.linspace(0, len(self) - 1, _TRIED_AT_ONCE if could_be_too_many else 1).astype(int)):
-            self.read_or_replace(int(item))
+        for item in from_first_to_last(len(self), _TRIED_AT_ONCE if could_be_too_many else 1):
+            self.read_or_replace(item)
 
     def read_or_replace(self, item: int, new_rng: NewRng | None = None) -> tuple[int, Pictures]:
         """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.

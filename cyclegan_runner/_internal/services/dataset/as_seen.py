@@ -11,6 +11,7 @@ import numpy as np
 
 from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.crops import intensity_of, scene_view, view_of
+from cyclegan_runner._internal.services.dataset.items import from_first_to_last
 from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, Range
@@ -104,7 +105,7 @@ def unequal_margins(profiles: Mapping[str, Profile]) -> list[str]:
 def _typical_range(cases: Cases, domain: str, intensity: Intensity) -> Range | None:
     """Returns the median of some files' own ranges. A volume's reader keeps its range, which training needs too."""
     ranges = []
-    for number in np.unique(np.linspace(0, len(cases) - 1, _FILES_FOR_RANGE).astype(int)).tolist():
+    for number in from_first_to_last(len(cases), _FILES_FOR_RANGE):
         with contextlib.suppress(ImageError):  # Training names bad files.
             reader = cases[number].readers[domain]
             ranges.append(intensity.fitted_to(reader.picture() if reader.is_plain else reader).value_range)

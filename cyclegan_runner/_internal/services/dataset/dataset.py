@@ -36,6 +36,8 @@ from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
+_FILES_FOR_LAYOUT = 16
+
 
 @dataclass
 class _Known:
@@ -100,8 +102,18 @@ class Dataset:
             return None
         if split == "train" or split_folder(self.settings, "train"):
             return folder
-        some = spread_over(self.listing.contents(folder).images, 16)
-        return folder if some and look_side_by_side([folder / name for name in some], self.settings.crop) else None
+        has_images = self.listing.contents(folder).images
+        return folder if has_images and self.looks_like_pairs(folder, self.settings.crop) else None
+
+    def looks_like_pairs(self, folder: Path, half: tuple[int, int]) -> bool:
+        """Whether a few of the folder's pictures have a middle seam, or halves that are square or of this shape."""
+        some = spread_over(self.listing.contents(folder).images, _FILES_FOR_LAYOUT)
+        return look_side_by_side([folder / name for name in some], half)
+
+    @property
+    def halves(self) -> dict[str, bool]:
+        """Returns whether each domain is the right half, for pairs side by side."""
+        return {domain: self.settings.data_loader.pair_order[0] != domain for domain in "ab"}
 
     def has(self, split: str) -> bool:
         """Whether the split has folders for both domains. It opens no file that it need not."""
@@ -112,7 +124,7 @@ class Dataset:
         folder = self.pairs_folder("train")
         if not (location := Location(folder) if folder else locate(self.settings, "train", domain)):
             raise missing_folder(self.settings, "train", domain)
-        half, reading = self._halves()[domain] if folder else None, self._reading(3, exact=True)
+        half, reading = self.halves[domain] if folder else None, self._reading(3, exact=True)
         if (key := (domain, location, half, reading.of_headers)) not in self._known.profiles:
             self._known.profiles[key] = Profile(domain, self._files(location, replace(reading, cache=Cache())), half)
         return self._known.profiles[key]
@@ -161,7 +173,7 @@ class Dataset:
             counts = {domain: settings.channels_of(domain) for domain in "ab"}
             readings = {count: self._reading(count, bool(settings.labels), abreast=2) for count in counts.values()}
             files = {count: self._files(Location(folder), reading) for count, reading in readings.items()}
-            return {"ab": Cases(settings, split, {domain: files[n] for domain, n in counts.items()}, self._halves())}
+            return {"ab": Cases(settings, split, {domain: files[n] for domain, n in counts.items()}, self.halves)}
         by_domain = self._domain_files(self._locations(split))
         if self.paired:
             return {"ab": Cases(settings, split, matched_by_name(by_domain))} if by_domain else {}
@@ -181,10 +193,6 @@ class Dataset:
         if has_files and (is_dropped or split == "test" or not settings.val_fraction):
             log.warning("%s The %s images go unused.", error, split)
         return {} if is_dropped else found
-
-    def _halves(self) -> dict[str, bool]:
-        """Returns whether each domain is the right half, for pairs side by side."""
-        return {domain: self.settings.data_loader.pair_order[0] != domain for domain in "ab"}
 
     def _domain_files(self, locations: dict[str, Location]) -> dict[str, Files]:
         return {

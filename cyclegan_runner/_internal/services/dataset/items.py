@@ -182,3 +182,8 @@ def _is_empty(pictures: Pictures) -> bool:
     return all(
         picture.reader.skips_empty and (picture.values == picture.values[0, 0]).all() for picture in pictures.values()
     )
+
+
+def from_first_to_last(count: int, most: int) -> list[int]:
+    """Returns up to `most` of the numbers below `count`, evenly spread. Unlike `spread_over`, it reaches the last."""
+    return list(np.unique(np.linspace(0, count - 1, most).astype(int)).tolist())

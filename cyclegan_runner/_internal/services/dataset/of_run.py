@@ -41,7 +41,7 @@ def folders_of_pairs(model: Source, direction: str) -> dict[Path, bool]:
     """
     with contextlib.suppress(UsageError, OSError):
         dataset = Dataset(resolve(settings_of_run(model), str(model)).dataset)
-        is_right = dataset.settings.data_loader.pair_order[0] != direction[0]
+        is_right = dataset.halves.get(direction[0], True)  # A plugin's model may be named after no domain.
         return {folder.resolve(): is_right for folder in map(dataset.pairs_folder, SPLITS) if folder}
     return {}
 

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.layout import dataset_root, find_folder
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, suffix_of
-from cyclegan_runner._internal.services.pictures.halves import look_side_by_side
 from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.names import (
@@ -54,7 +52,7 @@ def find_domains(choices: Choices, split: str = "train") -> None:
         choices.choose("The names tell the domains apart", _proposals(roles, split)[0])
     elif not training and len(names) > 4 and (inner := os.path.commonpath(names)):
         raise UsageError(f"all images are in {folder / inner}. Give that folder as the data, or set dataset.match.")
-    elif may_be_side_by_side and (not roles or look_side_by_side([folder / n for n in spread_over(names, 16)], (1, 1))):
+    elif may_be_side_by_side and (not roles or choices.dataset.looks_like_pairs(folder, (1, 1))):
         why = "There is one training folder, so its images are pairs side by side"
         choices.choose(why, {"dataset.data_loader.type": "paired"})
     elif roles:
@@ -118,8 +116,7 @@ def _keys(split: str, a: Path | str, b: Any) -> dict[str, Any]:
 def refuse_single_images(dataset: Dataset, split: str = "train") -> None:
     """Refuses a folder whose pictures would be cut in two, although they do not look like pairs."""
     folder = dataset.pairs_folder(split)
-    some = [folder / name for name in spread_over(dataset.listing.contents(folder).images, 16)] if folder else []
-    if some and not look_side_by_side(some, dataset.settings.crop):
+    if folder and not dataset.looks_like_pairs(folder, dataset.settings.crop):
         raise UsageError(
             f"the files in {folder} do not look like pairs side by side: they have no middle seam, and their "
             "halves are not square. If they are single images, put them in trainA and trainB. If they are pairs, "
