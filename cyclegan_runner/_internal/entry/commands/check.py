@@ -82,11 +82,12 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
         raise UsageError("--horovod, --gpus and --cpu choose the devices for --step. Add that flag.")
     apply_data_arguments(flags)
     request = request_of(process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu))
+    request = request.with_choices({}, planned_method(request))
     dataset, survey, undecided = Dataset(request.config.dataset), None, None
     try:
         request, survey = surveyed(request, dataset, thorough=True)
     except UsageError as error:  # The checks that need no data can still be made.
-        request, undecided = request.with_choices({}, planned_method(request)), error
+        undecided = error
     config, method = request.config, planned_method(request)
     dataset = dataset.with_settings(config.dataset)
     check_config(config, method)
@@ -107,7 +108,7 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
         _devices,
         _horovod,
         lambda: _images(config, dataset, survey, undecided),
-        lambda: _model(config, method),
+        lambda: _model(config, method, dataset),
     ]
     problems = sum(map(_finds_problem, checks if cluster is None or cluster.is_master else []))
     if cluster and not undecided:
@@ -233,9 +234,9 @@ def _save(sheet: Image.Image, config: Config, dataset: Dataset, name: str, what:
     log.info("%s: %s", what, file)
 
 
-def _model(config: Config, method: Method) -> None:
+def _model(config: Config, method: Method, dataset: Dataset) -> None:
     connect_if_free()
-    model, _ = make_model(config, make_loader(config) if isinstance(method, OpaqueMethod) else None)
+    model, _ = make_model(config, make_loader(config, dataset=dataset) if isinstance(method, OpaqueMethod) else None)
     log.info("Networks: %s", ", ".join(f"{name} {net.count_params():,}" for name, net in model.networks.items()))
     if uses_frozen_features(config, method):
         log.info("Frozen features: weights in %s", RESNET18.find(config.model.features))

@@ -61,8 +61,7 @@ class Survey:
 
 def surveyed(request: Request, dataset: Dataset, thorough: bool = False) -> tuple[Request, Survey | None]:
     """Returns the request with what the survey has chosen. `thorough` also measures what no choice depends on."""
-    method = planned_method(request)
-    choices = Choices(request.settings, request.with_choices({}, method).config, dataset, method)
+    choices = Choices(request.settings, request.config, dataset, planned_method(request))
     found = survey(choices, request.cpu, thorough)
     return request.with_choices(choices.chosen, choices.method), found
 
