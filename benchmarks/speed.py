@@ -28,6 +28,7 @@ MAIN = [sys.executable, ROOT / "main.py"]
 EXPORTED = ROOT / "benchmarks/exported_step.py"
 CASES = {"256": (256, 1, 9), "128": (128, 4, 6)}  # Size, batch and blocks.
 TRAINING = tuple(f"train-{case}" for case in CASES)
+MODES = ("eager", "compile", "graph", "compile+graph")
 AS_THE_PEER = ("--scale", "native", "--format", "png")
 REGRESSION = [
     "model={structure: regression, align: false, generator: {filters: 16, blocks: 2}}",
@@ -85,7 +86,7 @@ class Bench:
         ratios = []
         for mode, layout in itertools.product(self.flags.modes, ("", "channels-last")):
             show("cyclegan-runner", our := ours())
-            words = [f"--{word}" for word in (mode, layout) if word not in ("", "eager")]
+            words = [f"--{word}" for word in (*mode.split("+"), layout) if word not in ("", "eager")]
             show(f"PyTorch {mode} {layout}", their := peer(words))
             ratios.append(their.seconds / our.seconds)
         print(f"At least {min(ratios):.2f}× as fast as PyTorch ({', '.join(f'{r:.2f}' for r in ratios)})", flush=True)
@@ -214,17 +215,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--torch-python", default=sys.executable, help="a Python with torch, NumPy and Pillow")
     parser.add_argument("--only", nargs="+", choices=PARTS)
-    parser.add_argument("--modes", nargs="+", choices=["eager", "compile"], default=["eager", "compile"])
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES[:2], help="PyTorch's; graphs need a GPU")
     parser.add_argument("--steps", type=int, default=5, help="timed steps, after the first; use 100 on a GPU")
     parser.add_argument("--bfloat16", action="store_true", help="train in mixed precision, on both sides")
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--export", type=Path, metavar="DIR", help="only write our training steps there, as StableHLO")
     either.add_argument("--exported", type=Path, metavar="DIR", help="time those under JAX, in place of main.py")
     flags = parser.parse_args()
-    only_training = flags.export or flags.exported or flags.bfloat16
+    only_training = flags.export or flags.exported or flags.bfloat16 or any("graph" in mode for mode in flags.modes)
     parts = flags.only or (TRAINING if only_training else PARTS)
     if only_training and not set(parts) <= set(TRAINING):
-        parser.error(f"--export, --exported and --bfloat16 are for {' and '.join(TRAINING)}")
+        parser.error(f"--export, --exported, --bfloat16 and graphs are for {' and '.join(TRAINING)}")
     sys.path.insert(0, str(ROOT))
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(flags, Path(folder))

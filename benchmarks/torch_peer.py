@@ -9,14 +9,17 @@ import json
 import random
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
+
+Result = TypeVar("Result")
 
 
 class Residual(nn.Module):
@@ -72,8 +75,10 @@ class CycleGan:
     def __init__(self, generators: list[nn.Module], judges: list[nn.Module], pool_size: int = 50) -> None:
         (self.a2b, self.b2a), (self.discriminator_a, self.discriminator_b) = generators, judges
         self.generators, self.judges = nn.ModuleList(generators), nn.ModuleList(judges)
+        on_gpu = next(self.generators.parameters()).is_cuda
         self.optimizers = [
-            torch.optim.Adam(group.parameters(), 2e-4, (0.5, 0.999)) for group in (self.generators, self.judges)
+            torch.optim.Adam(group.parameters(), 2e-4, (0.5, 0.999), fused=on_gpu or None, capturable=on_gpu)
+            for group in (self.generators, self.judges)
         ]
         self.pools: tuple[list[Tensor], list[Tensor]] = ([], [])
         self.pool_size = pool_size
@@ -119,6 +124,26 @@ def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.step()
 
 
+def as_cuda_graph(step: Callable[..., Result], batch: Sequence[Tensor]) -> Callable[..., Result]:
+    """Records a whole step once, so that the host then launches it with one call."""
+    inputs, graph = [images.clone() for images in batch], torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # Compiling and tuning must be over before the recording.
+        for _ in range(3):
+            step(*inputs)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        result = step(*inputs)
+
+    def replayed(*batch: Tensor) -> Result:
+        for place, images in zip(inputs, batch, strict=True):
+            place.copy_(images)
+        graph.replay()
+        return result
+
+    return replayed
+
+
 def _crop(path: Path, size: int) -> Tensor:
     side = round(size * 1.117)
     pixels = np.array(Image.open(path).convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
@@ -142,6 +167,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=1)
     parser.add_argument("--bfloat16", action="store_true")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--graph", action="store_true", help="replay the step as a CUDA graph, without the image pool")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--out", type=Path)
     flags = parser.parse_args()
@@ -171,7 +197,8 @@ def main() -> None:
             )
         return None
 
-    model = CycleGan([ready(Generator(64, flags.blocks)) for _ in "ab"], [ready(discriminator(64)) for _ in "ab"])
+    generators, judges = [ready(Generator(64, flags.blocks)) for _ in "ab"], [ready(discriminator(64)) for _ in "ab"]
+    model = CycleGan(generators, judges, pool_size=0 if flags.graph else 50)  # The pool draws on the host.
     files = [itertools.cycle(sorted((flags.data / name).iterdir())) for name in ("trainA", "trainB")]
 
     def read(domain: Iterator[Path]) -> Tensor:
@@ -180,8 +207,9 @@ def main() -> None:
         )
 
     batches = itertools.cycle([tuple(map(read, files)) for _ in range(8)])  # So that a GPU never waits for data.
+    take_step = as_cuda_graph(model.step, next(batches)) if flags.graph else model.step
     for step in range(1, flags.steps + 1):
-        losses = model.step(*next(batches))
+        losses = take_step(*next(batches))
         if step % flags.every == 0:
             values = {name: loss.item() for name, loss in losses.items()}
             print(json.dumps({"step": step, **values, "time": time.time()}), flush=True)
