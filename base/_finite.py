@@ -91,7 +91,8 @@ class LossRecord:
         indices = range(progress.images_seen - self._global_batch, progress.images_seen)
         files = [file for index in indices for file in self._loader.describe(index)]
         return (
-            f"At step {progress.step}, {' and '.join(faults)}. The update was skipped, and no checkpoint holds it.\n"
+            f"At step {progress.step}, {' and '.join(faults)}. "
+            "An update with a NaN or an infinity is skipped, so no checkpoint holds it.\n"
             f"That batch: {some_of(files, limit=32)}\n"
             "Check those files, or resume with a lower lr. trainer.detect_anomaly=true finds the op."
         )

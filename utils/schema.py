@@ -441,7 +441,7 @@ class NotifyConfig(Section):
     warnings: bool | tuple[Literal["discriminator", "collapse", "unchanged", "inverted", "worsening"], ...] = True
     """Warn of a run that is going wrong: `false`, or a list of the kinds to keep."""
     private: bool | Literal["auto"] = "auto"
-    """Send no picture, no model, and no text that could name a data file. `auto`: if the data is medical."""
+    """Send no picture, no model, and no text that could name a data file. `auto`: unless the data is a public set."""
 
 
 class MlflowConfig(Section):

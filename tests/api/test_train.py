@@ -24,6 +24,7 @@ TOY_DICT = {
     "dataset.data_loader.type": f"{PLUGINS}:Numbers",
     "model": {"structure": f"{PLUGINS}:build"},
     "trainer": {"num_epochs": np.int64(2), "steps_per_epoch": 3, "log_every": 1},
+    "notify": {"private": False},
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.files import at, loader, noise, write_nifti
-from support.launch import TINY, command, train
+from support.launch import PAIRS, ROOT, TINY, command, train
 from support.scans import write_pairs
 
 from cyclegan_runner._internal.services.dataset import profile
@@ -54,14 +54,11 @@ def test_single_test_pictures_beside_paired_folders_are_named_and_not_cut(capsys
 
 
 def test_privacy_and_permissions_see_the_regions(no_report):
-    for seed, folder in enumerate(("trainA", "trainB")):
-        Image.fromarray(noise((16, 16), seed=seed)).save(at(f"data/{folder}/1.png"))
-    Image.fromarray(np.full((16, 16), 255, "uint8")).save(at("regions/1.png"))
-    write_nifti("regions/another patient.nii.gz", noise((4, 4, 2)))
+    """The pairs are the demo's, so only the regions can make the run private."""
+    for file in (ROOT / "datasets/demo/testA").iterdir():
+        Image.fromarray(np.full((64, 64), 255, "uint8")).save(at(f"regions/{file.name}"))
     os.chmod("regions", 0o700)
-    run = train(
-        "dataset.path=data", "dataset.regions=regions", "dataset.data_loader.type=paired", "trainer.max_steps=1"
-    )
+    run = train(*PAIRS, "dataset.regions=regions", "dataset.data_loader.type=paired", "trainer.max_steps=1")
     assert "private: true" in (run.path / "config.yml").read_text() and not stat.S_IMODE(run.path.stat().st_mode) & 0o77
 
 

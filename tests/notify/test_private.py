@@ -1,21 +1,18 @@
-"""Of medical data, no picture and no file's name leaves the machine, and a run is no more open than its data."""
+"""Of a user's own data, no picture and no file's name leaves the machine, and a run is no more open than its data."""
 
 import os
 import stat
 from pathlib import Path
 
 import pytest
-import tifffile
 from PIL import Image
-from support.files import at, noise, write_dicom, write_geotiff, write_nifti, write_slide
+from support.files import noise
 from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.entry.bot.answers import Answers
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
-from cyclegan_runner._internal.services.dataset.listing import Listing
-from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner.utils.config import process_config, typed
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.errors import RunError, UsageError
 
 pytestmark = pytest.mark.usefixtures("no_report")
 SETTINGS = ["dataset.path=ward 7", "notify.freq=1", "trainer.steps_per_epoch=1"]
@@ -25,7 +22,7 @@ SETTINGS = ["dataset.path=ward 7", "notify.freq=1", "trainer.steps_per_epoch=1"]
 def _patients():
     for domain in "AB":
         Path(f"ward 7/train{domain}").mkdir(parents=True)
-        write_dicom(f"ward 7/train{domain}/Jane Roe.png", noise((16, 16)), bits=8)
+        Image.fromarray(noise((16, 16), seed=ord(domain))).save(f"ward 7/train{domain}/Jane Roe.png")
 
 
 def assert_discreet(bot):
@@ -37,8 +34,9 @@ def assert_discreet(bot):
 def test_a_run_its_failure_and_the_bot(bot):
     train(*SETTINGS)
     assert [line.partition(":")[0] for line in bot.headlines] == ["tiny started", "tiny", "tiny finished"]
+    assert all("notify.private=false" in message["text"] for message in bot.messages[1:])
     answers = [Answers(Path("experiments")).to_command(name, "") for name in ("sample", "curves")]
-    assert all(answer.photo is None and "notify.private" in answer.text for answer in answers)
+    assert all(answer.photo is None and "notify.private=false" in answer.text for answer in answers)
 
     Path("ward 7/trainA/Jane Roe.png").write_bytes(b"broken")
     with pytest.raises(UsageError, match="Jane Roe"):
@@ -46,11 +44,26 @@ def test_a_run_its_failure_and_the_bot(bot):
     assert_discreet(bot)
 
 
+def test_saying_so_once_sends_the_pictures_of_every_launch(bot):
+    train(*SETTINGS, "trainer.num_epochs=1", "notify.private=false")
+    train("trainer.num_epochs=2", checkpoint="latest")
+    assert ["photo" in message for message in bot.messages] == [False, True] * 2
+    assert Answers(Path("experiments")).to_command("sample", "").photo
+
+
+def test_a_nan_is_reported_with_its_step_and_without_its_files(bot):
+    with pytest.raises(RunError, match=r"number-2\.txt"):
+        train("notify.private=auto", "dataset.data_loader.options.nan_at=2", config=TOY)
+    status = Answers(Path("experiments")).to_command("status", "toy").text
+    for text in (bot.last, status):
+        assert "At step 3" in text and "NaN" in text and "number-" not in text
+
+
 @pytest.mark.parametrize("flags", [[], pytest.param(["--restarts", 1], marks=pytest.mark.slow)])
 def test_a_failure_in_set_up(bot, flags):
     Path("ward 7/trainA/Jane Roe.png").write_bytes(b"broken")
     assert "Jane Roe" in main("--config", TINY, *SETTINGS, *flags, expected=2)
-    assert bot.headlines == ["tiny failed"] and "notify.private" in bot.last
+    assert bot.headlines == ["tiny failed"] and "notify.private=false" in bot.last
     assert_discreet(bot)
 
 
@@ -62,32 +75,11 @@ def test_a_crash_and_its_restart(bot):
     )
     main("--config", TINY, *SETTINGS, "trainer.callbacks.crash.use=crash.py:Crash", "--restarts", 1, expected=1)
     assert "tiny restarted" in bot.headlines and bot.headlines[-1] == "tiny failed"
+    assert "OSError" in bot.messages[bot.headlines.index("tiny restarted")]["text"] and "OSError" in bot.last
+    assert 'crash.py", line 3, in on_step' in bot.last
     assert "Jane Roe" in Path("experiments/tiny/train.log").read_text()
     assert "Roe" not in Answers(Path("experiments")).to_command("status", "tiny").text
     assert_discreet(bot)
-
-
-WRITERS = {
-    "DICOM without an extension": (True, lambda: write_dicom("data/x/IM1", noise((4, 4)), bits=8)),
-    "an empty NIfTI": (True, lambda: Path(at("data/trainA/a.NII.GZ")).touch()),
-    "a format that is not read": (True, lambda: Path(at("data/trainA/a.mha")).touch()),
-    "a scanner's slide": (True, lambda: write_slide("data/trainA/a.svs", noise((128, 128, 3)))),
-    "a slide as a TIFF": (True, lambda: write_slide("data/trainA/a.tif", noise((128, 128, 3)))),
-    "scans beside a mistyped folder": (True, lambda: write_nifti("Roe/a.nii", noise((4, 4, 2)))),
-    "a tiled GeoTIFF": (False, lambda: write_geotiff("data/trainA/a.tif", noise((1, 32, 32)), tiled=True)),
-    "a stack": (False, lambda: tifffile.imwrite(at("data/trainA/a.tif"), noise((5, 8, 8)), imagej=True)),
-    "a photo": (False, lambda: Image.new("RGB", (4, 4)).save(at("data/trainA/a.jpg"))),
-}
-
-
-@pytest.mark.parametrize("kind", WRITERS)
-def test_medical_formats_make_a_run_private_unless_it_opts_out(kind):
-    expected, write = WRITERS[kind]
-    write()
-    choices = [
-        typed(process_config(TINY, overrides=["dataset.path=data", *more])) for more in ([], ["notify.private=false"])
-    ]
-    assert [wants_privacy(config, Listing()) for config in choices] == [expected, False]
 
 
 @pytest.mark.parametrize(

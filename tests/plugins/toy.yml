@@ -4,3 +4,4 @@ dataset:
   data_loader: {type: toy.py:Numbers}
 model: {structure: toy.py:build}
 trainer: {num_epochs: 2, steps_per_epoch: 3, log_every: 1}
+notify: {private: false}

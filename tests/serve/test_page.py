@@ -202,12 +202,18 @@ def test_best_follows_a_live_run_and_step_checkpoints_keep_their_names(weights):
 
 
 @pytest.mark.slow
-def test_a_medical_run_offers_no_test_image_and_a_hang_up_leaves_no_upload():
+def test_a_private_run_offers_its_test_images_only_on_this_machine_and_a_hang_up_leaves_no_upload():
     for seed, folder in enumerate(("trainA", "trainB", "testA", "testB")):
         write_nifti(f"data/{folder}/Roe.nii", noise((16, 16, 2), seed=seed))
-    launch, link = serve(train("dataset.path=data", "dataset.channels=1").path)
+    run = train("dataset.path=data", "dataset.channels=1")
+    launch, link = serve(run.path)
     (visitor := requests.Session()).get(link)
-    address = link.partition("/?")[0]
+    assert visitor.get(f"{link.partition('/?')[0]}/examples/a2b/0").ok
+    launch.process.terminate()
+    launch.wait()
+
+    launch, address = serve(run.path, "--host", "127.1", SERVE_PASSWORD="let me in")  # Loopback, but taken as shared.
+    visitor.post(f"{address}/login", {"password": "let me in"})
     assert visitor.get(f"{address}/choices").json()["examples"] == {}
     assert visitor.get(f"{address}/examples/a2b/0").status_code == 404
 

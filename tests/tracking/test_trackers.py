@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 import requests
 from mlflow import MlflowClient
+from PIL import Image
 from support.faults import ENDLESS
-from support.files import write_ward
+from support.files import at, noise
 from support.launch import BIN, ROOT, TINY, TOY, Launch, Run, build, command, main, train, wait_until
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -123,8 +124,8 @@ def test_a_server_gets_all_of_a_run_from_the_master_alone(weights):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("private", [False, True])
-def test_a_medical_run_sends_no_picture_model_or_path_unless_it_opts_out(private):
-    write_ward("patient-smith")
+def test_a_run_on_own_pictures_sends_no_picture_model_or_path_unless_it_opts_out(private):
+    write_photos()
     both = ["tracking.mlflow=true", "tracking.wandb.mode=offline"]
     run = train(*both, "dataset.path=patient-smith", *([] if private else ["notify.private=false"]))
     assert (
@@ -135,6 +136,23 @@ def test_a_medical_run_sends_no_picture_model_or_path_unless_it_opts_out(private
         assert any(file.suffix == ".png" for file in files) != private
         assert any(b"patient-smith" in file.read_bytes() for file in files) != private
         assert any(b"loss/cycle" in file.read_bytes() for file in files)
+
+
+def write_photos():
+    for seed, domain in enumerate("AB"):
+        Image.fromarray(noise((16, 16, 3), seed=seed)).save(at(f"patient-smith/train{domain}/1.jpg"))
+
+
+@pytest.mark.slow
+def test_track_keeps_back_the_pictures_of_a_stored_run_with_auto_until_it_is_told(capsys):
+    write_photos()
+    run = train("dataset.path=patient-smith", "trainer.num_epochs=1")
+    config = run.path / "config.yml"
+    config.write_text(config.read_text().replace("private: true", "private: auto"))  # As earlier releases stored it.
+    assert command("track", "tiny", "tracking.mlflow=true") == 0 and "notify.private=false" in capsys.readouterr().out
+    assert not any(Path().glob("mlruns/**/*.*")) and b"patient-smith" not in Path("mlflow.db").read_bytes()
+    assert command("track", "tiny", "tracking.mlflow=true", "notify.private=false") == 0
+    assert {file.name for file in Path().glob("mlruns/**/*.*")} == {"epoch-0001.png", "a2b.keras", "b2a.keras"}
 
 
 def test_a_server_that_never_answers_does_not_hold_up_training(monkeypatch, capsys):

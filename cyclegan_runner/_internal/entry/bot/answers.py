@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclegan_runner._internal.entry.bot.views import curves, describe, status_of
 from cyclegan_runner._internal.services.notify.bot_api import Photo
-from cyclegan_runner._internal.services.notify.privacy import is_private
+from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND, is_private
 from cyclegan_runner._internal.services.runs.folder import RunFolder, runs_in
 from cyclegan_runner.utils.errors import UsageError, did_you_mean, some_of
 
@@ -54,7 +54,7 @@ class Answers:
                 case "status":
                     return Answer(describe(self._run(name), in_full=True) if name else self._overview())
                 case "sample" | "curves" if is_private(run := self._run(name)):
-                    return Answer(f"{run.full_name} has notify.private set, so it sends no pictures.")
+                    return Answer(f"{run.full_name} is private. {HOW_TO_SEND}")
                 case "sample":
                     return self._sample(self._run(name))
                 case "curves":

@@ -8,7 +8,7 @@ from typing import IO
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import read_config
 from cyclegan_runner._internal.ground.log.console import duration
-from cyclegan_runner._internal.services.notify.privacy import WITHHELD, is_private
+from cyclegan_runner._internal.services.notify.privacy import is_private
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
 from cyclegan_runner._internal.services.runs.records import HealthRecord
@@ -29,10 +29,13 @@ def describe(run: RunFolder, in_full: bool) -> str:
     when = f"{duration(max(0, time.time() - status.heartbeat))} ago"
     if status.state == "running":
         when = f"{duration(status.seconds_left)} left" if status.seconds_left else ""
+    error = status.error or ""
+    if error and is_private(run):
+        error = status.error_outline or "The cause is in the run's status.json."
     lines = [
         f"{run.full_name}: {status.state}",
         ", ".join(filter(None, [f"Epoch {status.epoch}/{status.num_epochs}", when])),
-        WITHHELD if status.error and is_private(run) else (status.error or "").partition("\n")[0][:200],
+        error.partition("\n")[0][:200],
         *main_scores(newest_scores(run), _metric_of(run)),
         f"Restarts: {status.restarts}" if status.restarts else "",
     ]

@@ -69,7 +69,7 @@ def _serve(flags: argparse.Namespace, listener: socket.socket, scratch: Path) ->
     models, port, is_local = Models(flags.model), listener.getsockname()[1], is_loopback(flags.host)
     translators = {name: ImageTranslator.of(source, name) for name, source in models.sources.items()}
     examples = {}
-    if models.run and not is_private(models.run):
+    if models.run and (is_local or not is_private(models.run)):
         dataset = Dataset(resolve(settings_of_run(next(iter(models.sources.values()))), flags.model).dataset)
         examples = {
             name: find_examples(dataset, name[0], translator, scratch)

@@ -62,7 +62,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
     },
     "trainer": {"minutes": None, "recompute": False, "callbacks": {}},
     "evaluation": {"inception": False, "metrics": {}},
-    "notify": {"warnings": True, "private": "auto"},  # "auto", so that old runs' medical data is private too.
+    "notify": {"warnings": True, "private": "auto"},  # "auto", so that old runs' data is private too.
     "tracking": {"mlflow": False, "wandb": False},
 }
 # Values that exist so that stored runs keep their behaviour. The manual's tables leave them out.

@@ -18,6 +18,7 @@ from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.system.processes import signal_group, start_own
 from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.results.tracking.service import TITLES, Order
+from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND, may_name_a_file
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.schema import Config
 
@@ -55,6 +56,8 @@ class Trackers:
                 self._followers[service] = _start(order)
             except OSError as error:
                 log.warning("%s gets nothing of this launch: %s", TITLES[service], error)
+        if self._followers and config.notify.private is True:
+            log.info("Trackers get only the settings, losses and scores. %s", HOW_TO_SEND)
 
     def end(self, state: str, seconds: float) -> bool:
         """Tells the followers that the run has ended, and waits `seconds` for them. Returns whether all was sent."""
@@ -101,10 +104,5 @@ def _shareable(config: Config) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.items()
-        if not key.startswith(_OF_THIS_MACHINE) and not (config.notify.private is True and _may_name_a_file(key, value))
+        if not key.startswith(_OF_THIS_MACHINE) and not (config.notify.private is True and may_name_a_file(key, value))
     }
-
-
-def _may_name_a_file(key: str, value: Any) -> bool:
-    is_free_text = ".options." in key or key.startswith(("dataset.", "model.pretrained"))
-    return "/" in str(value) or (is_free_text and '"' in json.dumps(value))

@@ -16,7 +16,6 @@ from cyclegan_runner._internal.running.watchdog.closing import (
 from cyclegan_runner._internal.running.watchdog.messages import Ended, Opening, Verdict
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
-from cyclegan_runner._internal.services.notify.privacy import WITHHELD
 from cyclegan_runner._internal.services.runs.checkpoint import newest_whole
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
@@ -97,7 +96,7 @@ class SupervisedRun:
         if failure.stack:
             log.info("%s", failure.stack, extra=FILE_ONLY)
         if self.states.is_private:
-            text = text.replace(failure.cause, WITHHELD, 1)
+            text = text.replace(failure.cause, failure.private_cause, 1)
         if self.restart:
             self._messages.send(text, None, self.folder)
         else:

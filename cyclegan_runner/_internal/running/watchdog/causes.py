@@ -9,6 +9,7 @@ from pathlib import Path
 from cyclegan_runner._internal.ground.log.secrets import redact
 from cyclegan_runner._internal.ground.run_errors import FIRST_NAN, FinalError
 from cyclegan_runner._internal.running.watchdog.messages import Failure
+from cyclegan_runner._internal.running.watchdog.outline import outline_of_text
 from cyclegan_runner._internal.services.notify.delivery import shorten
 from cyclegan_runner.utils.errors import RunError, UsageError
 
@@ -39,8 +40,13 @@ def describe_error(error: BaseException, ranks: int = 1) -> Failure:
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left on device" in text:
         advice = "\nThe disk is full. Free some space, then resume."
     is_echo = ranks > 1 and kind in _COLLECTIVE_ERRORS
+
+    def worded(text: str) -> str:
+        return shorten(redact(text if explained else f"{kind}: {text}"), 1500 if explained else 600) + advice
+
     return Failure(
-        cause=shorten(redact(text if explained else f"{kind}: {text}"), 1500 if explained else 600) + advice,
+        cause=worded(text),
+        outline=worded(outline_of_text(text, error)),
         stack="" if explained else redact("".join(traceback.format_exception(error)))[-20_000:],
         is_echo=is_echo,
         is_mistake=isinstance(error, UsageError),

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import duration, log
-from cyclegan_runner._internal.running.watchdog.messages import Failure, Opening, Verdict
+from cyclegan_runner._internal.running.watchdog.messages import Opening, Verdict
+from cyclegan_runner._internal.running.watchdog.outline import outline_of_stack
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
-from cyclegan_runner._internal.services.notify.privacy import WITHHELD
+from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
@@ -34,7 +35,8 @@ def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
     status.step, status.epoch = max((status.step, status.epoch), *((r.step, r.epoch) for r in states.ranks.values()))
     status.resume = None if verdict and verdict.state == "finished" else resume_hint(states.opening)
     if verdict:
-        status = replace(status, state=verdict.state, error=verdict.failure.cause or None, stop_reason=verdict.reason)
+        status.state, status.stop_reason = verdict.state, verdict.reason
+        status.error, status.error_outline = verdict.failure.cause or None, verdict.failure.private_cause or None
     else:
         status.seconds_left = states.seconds_left
     try:
@@ -82,8 +84,12 @@ def message_to_send(states: RankStates, verdict: Verdict, notes: Sequence[str] =
     """
     if not states.is_private:
         return closing_message(states, verdict, notes)
-    text, _ = closing_message(states, replace(verdict, failure=Failure(verdict.failure.cause and WITHHELD)), notes)
-    return text.partition("\nResume: ")[0], None
+    failure = verdict.failure
+    outline = replace(failure, cause=failure.private_cause, stack=outline_of_stack(failure.stack))
+    text, photo = closing_message(states, replace(verdict, failure=outline), notes)
+    text, has_hint, _ = text.partition("\nResume: ")  # The command may name the data.
+    lines = [text, "train.log has the whole message, with the command that resumes the run."] if has_hint else [text]
+    return "\n".join([*lines, HOW_TO_SEND] if photo or failure.outline else lines), None
 
 
 def resume_hint(opening: Opening) -> str:

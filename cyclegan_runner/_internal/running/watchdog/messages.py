@@ -19,11 +19,17 @@ class Failure:
 
     cause: str
     stack: str = ""
+    outline: str = ""  # The cause without the names in it. Empty if the cause is a fixed text, which has none.
     is_echo: bool = False  # A collective operation has failed, which only shows that another rank failed first.
     is_mistake: bool = False  # The user's, in flags, config or data.
     is_final: bool = False  # A restart would fail in the same way.
     from_outside: bool = False  # A kill or a lost host, which says nothing about the run itself.
     crashed: bool = False  # Known not to be the result of a request to stop.
+
+    @property
+    def private_cause(self) -> str:
+        """The cause as a private run may send it."""
+        return self.outline or self.cause
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ from cyclegan_runner._internal.running.watchdog.supervision import ask_superviso
 from cyclegan_runner._internal.running.watchdog.wire import is_own_user
 from cyclegan_runner._internal.services.notify.channels import ping_heartbeat_url
 from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
+from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND
 from cyclegan_runner._internal.services.runs.status import HEARTBEAT_SECONDS
 
 _PING_SECONDS = 60
@@ -158,7 +159,10 @@ class Watchdog:
         if self._upstream:
             wire.send(self._upstream, event)
         elif isinstance(event, Notice) and not is_in_sweep():
-            self._outgoing.send(event.text, None if self._states.is_private else event.photo, run_folder(self._states))
+            text, photo = event.text, event.photo
+            if photo and self._states.is_private:
+                text, photo = f"{text}\n{HOW_TO_SEND}", None
+            self._outgoing.send(text, photo, run_folder(self._states))
         elif isinstance(event, Opened) and event.rank == 0 and (run := run_folder(self._states)):
             log_to_files(run.log)
 

@@ -12,11 +12,8 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.project import data_set_at
 from cyclegan_runner._internal.services.pictures.formats.table import (
     FORMAT_LABELS,
-    FORMATS,
-    MEDICAL_SUFFIXES,
     RAW_SUFFIXES,
     START_BYTES,
-    STILL_SUFFIXES,
     SUFFIXES,
     UNREAD_SUFFIXES,
     formats_of,
@@ -29,7 +26,6 @@ from cyclegan_runner.utils.schema import DatasetConfig
 
 TEXT_SUFFIXES = frozenset(".txt .md .csv .tsv .json .xml .yml .yaml .ini .log .html .py .ipynb .sh".split())
 _CLUTTER = frozenset({"thumbs.db", "ehthumbs.db", "__macosx", "@eadir", "icon\r"})
-_OPENED_PHOTOS = 200  # A DICOM file may be named .jpg, but opening every photo would slow each launch.
 
 
 @dataclass
@@ -117,32 +113,6 @@ def name_pattern(path: str | Path) -> tuple[str, str]:
     """Returns the path with its numbers blanked out, which is the same for all slices of a series."""
     folder, name = os.path.split(path)
     return folder, re.sub(r"(?i)[a-f]*\d[\da-f]*", "0", name)
-
-
-def is_any_medical(files: Iterable[str]) -> bool:
-    """Whether any file is a medical image. It works without the `medical` extra, and on damaged files."""
-    photos = 0
-    for file in files:
-        suffix = suffix_of(file)
-        photos += suffix in STILL_SUFFIXES
-        is_passed_over = suffix in TEXT_SUFFIXES or (suffix in STILL_SUFFIXES and photos > _OPENED_PHOTOS)
-        if suffix in MEDICAL_SUFFIXES or (not is_passed_over and _has_medical_content(Path(file))):
-            return True
-    return False
-
-
-def _has_medical_content(file: Path) -> bool:
-    if not os.path.isfile(file) or not (formats := formats_of(_start_of(file))):  # Opening a pipe would block.
-        return False
-    if formats[0] != "slide":
-        return FORMATS[formats[0]].is_medical
-    with contextlib.suppress(Exception):  # Any TIFF has a slide's signature. A damaged one may raise anything.
-        from cyclegan_runner._internal.services.pictures.formats.header import Header
-        from cyclegan_runner._internal.services.pictures.formats.scene import is_slide
-
-        with Header(file) as header:
-            return is_slide(header.tiff)
-    return False
 
 
 def _sorted_by_kind(folder: Path, names: Iterable[str]) -> Contents:

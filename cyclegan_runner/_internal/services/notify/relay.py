@@ -33,7 +33,7 @@ class Relay:
         """Sends what waits in these runs' outboxes, and reports once each run whose heartbeat has stopped."""
         for run in runs:
             for file, text, photo in waiting_messages(run, self._since):
-                # A release without `notify.private: auto` may have left a picture of medical data.
+                # An earlier release may have left a picture of a run that this one keeps private.
                 if self._send(file, text, photo if photo and not is_private(run) else None):
                     with contextlib.suppress(OSError):
                         file.unlink()

@@ -28,6 +28,7 @@ class Status:
     epoch: int = 0
     num_epochs: int = 0
     error: str | None = None
+    error_outline: str | None = None  # The error without the names in it, which a private run may send.
     stop_reason: str | None = None
     ranks: list[dict[str, Any]] = field(default_factory=list)
     launch: str = ""  # A random id, which differs for each launch.
@@ -88,4 +89,4 @@ class Status:
             return self
         silence = duration(time.time() - self.heartbeat)
         error = f"No heartbeat for {silence} from {self.holder}. The machine went down, or lost this folder."
-        return dataclasses.replace(self, state="failed", error=error, seconds_left=None)
+        return dataclasses.replace(self, state="failed", error=error, error_outline=error, seconds_left=None)
