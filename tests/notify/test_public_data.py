@@ -1,4 +1,4 @@
-"""With `notify.private: auto`, only evidence makes a run public: its files' contents, and where its weights are from."""
+"""With `notify.private: auto`, only evidence makes a run public: what its files hold, and whose weights it has."""
 
 import os
 import shutil
