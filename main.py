@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from cyclegan_runner._internal.entry.commands.cli import run_command
+from cyclegan_runner._internal.entry.commands.start import start
 
 __all__ = ["main"]
 
@@ -31,7 +31,7 @@ def train(flags: Namespace) -> None:
 
 def main() -> int:
     """Runs the command in `sys.argv`, and returns its exit status."""
-    return run_command(sys.argv[1:], train)
+    return start(train)
 
 
 if __name__ == "__main__":

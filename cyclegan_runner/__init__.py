@@ -13,6 +13,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.short_names import enable_short_names
+from cyclegan_runner._internal.ground.system.host import allow_utf8_names, require_linux
 from cyclegan_runner._internal.ground.system.project import VERSION
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ def main() -> int:
 
 
 def _import_on_first_use(name: str) -> Any:
+    if name in __all__ and not name.endswith("Error"):
+        require_linux()
     if name in _MODULES_WITH_TENSORFLOW:
         from cyclegan_runner._internal.services.cluster.devices import load_tensorflow
 
@@ -109,3 +112,4 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
     __getattr__ = _import_on_first_use
 
 enable_short_names()
+allow_utf8_names()

@@ -9,13 +9,16 @@ from unittest.mock import MagicMock
 import pytest
 from support.launch import ROOT
 
-from cyclegan_runner._internal.services.cluster import devices
+from cyclegan_runner._internal.services.cluster import devices, driver
 from cyclegan_runner._internal.services.cluster.launcher import Place, check_launch, find_place
 from cyclegan_runner.utils.errors import UsageError
 
 
 @pytest.fixture
 def machine(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+
     def with_gpus(count):
         config = MagicMock()
         config.list_physical_devices = lambda kind: [f"{kind}:{n}" for n in range(count if kind == "GPU" else 1)]
@@ -38,6 +41,7 @@ def test_a_rank_sees_only_its_own_gpu(machine, gpus, local_rank, expected):
 
 
 def test_ranks_without_gpus_divide_the_threads(machine, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr("os.cpu_count", lambda: 16)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)))
     config = machine(0)
@@ -55,12 +59,63 @@ def test_too_few_gpus(machine):
     assert devices.claim_devices(1, True) == []
 
 
-def test_a_gpu_that_tensorflow_cannot_use_is_announced(machine, monkeypatch, capsys):
+@pytest.fixture
+def host(monkeypatch, tmp_path):
+    """Makes a host with these files and variables, and no driver."""
+
+    def having(files, variables):
+        monkeypatch.setattr(driver, "_DEVICE_FILES", tmp_path)
+        monkeypatch.setattr(driver, "_WSL_DRIVER", tmp_path / "libcuda.so.1")
+        monkeypatch.setattr(driver, "_library", lambda: None)
+        for name in files:
+            (tmp_path / name).touch()
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+
+    return having
+
+
+@pytest.mark.parametrize(
+    ("files", "variables"),
+    [
+        (["nvidia0"], {}),
+        (["nvidia0"], {"CUDA_VISIBLE_DEVICES": "3"}),
+        (["dxg", "libcuda.so.1"], {}),
+        ([], {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}),
+        ([], {"SLURM_JOB_ID": "7", "SLURM_GPUS_ON_NODE": "2"}),
+    ],
+)
+def test_a_gpu_that_tensorflow_cannot_use_is_refused(machine, host, files, variables):
     machine(0)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(devices, "_has_nvidia_gpu", lambda: True)
-    assert devices.claim_devices(1, False) == []
-    assert "TENSORFLOW CANNOT USE IT" in capsys.readouterr().err
+    host(files, variables)
+    with pytest.raises(UsageError, match=r"TensorFlow cannot use it.* add --cpu"):
+        devices.claim_devices(1, False)
+    assert devices.claim_devices(1, True) == []
+
+
+@pytest.mark.parametrize(
+    ("files", "variables"),
+    [
+        (["nvidiactl"], {"CUDA_VISIBLE_DEVICES": "0"}),
+        (["dxg"], {}),  # WSL2 with another maker's graphics.
+        (["nvidia0"], {"CUDA_VISIBLE_DEVICES": ""}),
+        (["nvidia0"], {"CUDA_VISIBLE_DEVICES": "-1"}),
+        (["nvidia0"], {"SLURM_JOB_ID": "7"}),
+        (["nvidia0"], {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "NoDevFiles"}),
+    ],
+)
+def test_a_process_that_was_given_no_gpu_takes_the_cpu(machine, host, files, variables):
+    machine(0)
+    host(files, variables)
+    assert devices.claim_devices(1, False) == [] and not driver.may_have_gpu()
+
+
+def test_a_slurm_job_takes_no_gpu_that_it_was_not_given(machine, host, monkeypatch, capsys):
+    machine(2)
+    host(["nvidia0"], {"SLURM_JOB_ID": "7"})
+    assert devices.claim_devices(1, False) == [] and "--gres=gpu:1" in capsys.readouterr().err
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    assert devices.claim_devices(1, False) == [0]
 
 
 def test_the_cores_nearest_a_gpu(tmp_path):

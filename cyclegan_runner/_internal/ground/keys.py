@@ -7,6 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from cyclegan_runner._internal.ground.system.host import as_text
+
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
@@ -37,5 +39,5 @@ class Section(BaseModel):
         values = self.model_dump()
         for key, value in changes.items():
             *parents, name = key.split(".")
-            functools.reduce(operator.getitem, parents, values)[name] = value
+            functools.reduce(operator.getitem, parents, values)[name] = as_text(value)
         return self.model_validate(values)

@@ -78,8 +78,8 @@ def run(flags: argparse.Namespace) -> int:
 
 
 def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
-    if not flags.step and (flags.horovod or flags.gpus != 1 or flags.cpu):
-        raise UsageError("--horovod, --gpus and --cpu choose the devices for --step. Add that flag.")
+    if not flags.step and (flags.horovod or flags.gpus != 1):
+        raise UsageError("--horovod and --gpus choose the devices for --step. Add that flag.")
     apply_data_arguments(flags)
     request = request_of(process_config(flags.config, flags.horovod, flags.gpus, overrides=flags.rest, cpu=flags.cpu))
     request = request.with_choices({}, planned_method(request))
@@ -105,7 +105,7 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
     checks: list[Callable[[], None]] = [
         lambda: _notifications(config, dataset, flags.notify),
         lambda: _trackers(config),
-        _devices,
+        lambda: _devices(flags.cpu),
         _horovod,
         lambda: _images(config, dataset, survey, undecided),
         lambda: _model(config, method, dataset),
@@ -175,8 +175,10 @@ def _trackers(config: Config) -> None:
         log.info("Trackers: %s installed. Nothing was sent.", " and ".join(services))
 
 
-def _devices() -> None:
-    gpus = ", ".join(describe_gpu(index) for index in range(len(visible_gpus())))
+def _devices(cpu: bool) -> None:
+    if cpu:
+        connect_if_free(cpu=True)
+    gpus = ", ".join(describe_gpu(index) for index in range(0 if cpu else len(visible_gpus())))
     log.info("Devices: %s. TensorFlow %s.", gpus or "the CPU only", load_tensorflow().__version__)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import operator
+import os
 from collections.abc import Container
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def machine_memory() -> int:
     """Returns this machine's memory in bytes, or the limit of a container or of a scheduler's job, plus swap."""
     sizes = [psutil.virtual_memory().total]
     with contextlib.suppress(OSError):
-        own = [Path(line.split(":", 2)[2].lstrip("/")) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        groups = os.fsdecode(Path("/proc/self/cgroup").read_bytes()).splitlines()
+        own = [Path(line.split(":", 2)[2].lstrip("/")) for line in groups]
         for group in (each for path in own for each in (path, *path.parents)):
             for file in (_CGROUPS / group / "memory.max", _CGROUPS / "memory" / group / "memory.limit_in_bytes"):
                 with contextlib.suppress(OSError, ValueError):

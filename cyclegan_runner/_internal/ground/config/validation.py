@@ -11,6 +11,7 @@ from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.suggestions import suggest_key
 from cyclegan_runner._internal.ground.config.tree import Key, Tree
 from cyclegan_runner._internal.ground.keys import Section
+from cyclegan_runner._internal.ground.system.host import as_text
 from cyclegan_runner._internal.ground.wording import place_of_overrides
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
@@ -74,7 +75,7 @@ def suggest(typed: str) -> str:
 def validate(settings: Tree, source: str, overrides: Tree | None = None) -> Config:
     """Returns the settings as a `Config`, or raises a UsageError with a line for each bad value."""
     try:
-        return Config.model_validate({"exp": {}} | settings)
+        return Config.model_validate({"exp": {}} | as_text(settings))
     except ValidationError as error:
         problems: dict[str, list[Any]] = {}
         for problem in error.errors():

@@ -110,7 +110,7 @@ def native_stderr_hidden() -> Iterator[None]:
     with contextlib.suppress(OSError):
         sys.stderr.flush()
     saved = os.dup(2)
-    with open(os.devnull, "w") as nowhere:
+    with open(os.devnull, "w", encoding="utf-8") as nowhere:
         os.dup2(nowhere.fileno(), 2)
     try:
         yield

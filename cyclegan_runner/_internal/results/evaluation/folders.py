@@ -144,7 +144,8 @@ def _scaled_as(real: Path, settings: Tree, always: bool = False) -> Tree:
 
 def _with_survey(settings: Tree, origin: str) -> Tree:
     config = resolve(settings, origin)
-    survey(choices := Choices(settings, config, Dataset(config.dataset), built_in_method(config.model.structure)))
+    choices = Choices(settings, config, Dataset(config.dataset), built_in_method(config.model.structure))
+    survey(choices, cpu=True)  # Nothing is trained, so no GPU is asked for.
     return tree.merge(settings, choices.chosen)
 
 

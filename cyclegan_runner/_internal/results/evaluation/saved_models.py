@@ -16,7 +16,6 @@ from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.results.evaluation.case_table import refuse_unknown_format, write_cases
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut, usable
 from cyclegan_runner._internal.results.evaluation.scored_set import ScoredSet
-from cyclegan_runner._internal.services.downloads.hub import DINOV2
 from cyclegan_runner._internal.services.runs.find_model import (
     Source,
     find_models,
@@ -61,7 +60,7 @@ def evaluate_model(
     if cases_file and not held_out.pairs:
         raise UsageError(f"{flag('cases')} needs held-out pairs from the paired loader, and there are none.")
     connect()
-    results = _scores(_without_missing_features(scored.config) if held_out.pairs else scored.config, sources, held_out)
+    results = _scores(scored.config, sources, held_out)
     if cases_file:
         if "cases" not in (scores := next(iter(results.values()))):
             raise UsageError(f"{flag('cases')} needs a model that takes images of any size.")
@@ -122,21 +121,6 @@ def _has_picked_on_test(run: RunFolder, scored: ScoredSet) -> bool:
     """
     split = Scoring.read(run).split
     return split == "test" if split else not scored.dataset.has("val")
-
-
-def _without_missing_features(config: Config) -> Config:
-    """Turns off the scores on features if DINOv2 cannot be downloaded.
-
-    Pairs can be scored without it, as on a hospital's machine that has no internet.
-    """
-    settings = config.evaluation
-    try:
-        if settings.features == DINOV2.default and not settings.inception:
-            DINOV2.find(DINOV2.default)
-    except UsageError:
-        log.warning("DINOv2 cannot be downloaded, so only the scores against the truth are given.")
-        return config.with_keys({"evaluation.features": None})
-    return config
 
 
 def read_given(given: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Tree, str]:

@@ -111,7 +111,7 @@ def _stamp(status: Status) -> str:
 
 
 def _start_of(file: Path) -> str:
-    with contextlib.suppress(OSError), file.open(errors="replace") as page:
+    with contextlib.suppress(OSError), file.open(encoding="utf-8", errors="replace") as page:
         return page.read(500)
     return ""
 

@@ -54,7 +54,7 @@ PATCHES = [
     ("CMakeLists.txt", "find_package(CUDAToolkit REQUIRED)", _USE_PIP_CUDA),
     ("cmake/Modules/FindNCCL.cmake", 'NCCL_LIBNAME "nccl"', 'NCCL_LIBNAME "libnccl.so.2"'),
     ("horovod/common/ops/cuda/CMakeLists.txt", None, f"add_library(horovod_cuda_kernels {_GPU_BUFFERS.name})"),
-    (f"horovod/common/ops/cuda/{_GPU_BUFFERS.name}", None, _GPU_BUFFERS.read_text()),
+    (f"horovod/common/ops/cuda/{_GPU_BUFFERS.name}", None, _GPU_BUFFERS.read_text("utf-8")),
     # Debugging symbols only slow the build.
     ("CMakeLists.txt", _BUILD_FLAGS, _BUILD_FLAGS.replace("-O2", "-O2 -g")),
 ]
@@ -75,7 +75,7 @@ def install(mpi: bool, nccl: bool | None) -> None:
     """Installs Horovod with at least the back ends asked for. Installed ones are kept, unless `nccl` is False."""
     stamp = Path(sys.prefix, ".horovod-build.json")
     present = importlib.util.find_spec("horovod") is not None and stamp.exists()
-    installed = json.loads(stamp.read_text()) if present else {}
+    installed = json.loads(stamp.read_text(encoding="utf-8")) if present else {}
     wanted: dict[str, Any] = {
         "release": RELEASE,
         "patches": hashlib.sha256(repr(PATCHES).encode()).hexdigest(),
@@ -94,7 +94,7 @@ def install(mpi: bool, nccl: bool | None) -> None:
         _pip("install", "--force-reinstall", "--no-deps", str(wheel))
         _pip("install", "cloudpickle")
         _record_back_ends(wanted["mpi"])
-        stamp.write_text(json.dumps(wanted))
+        stamp.write_text(json.dumps(wanted), encoding="utf-8")
     back_ends = ["Gloo", *(name.upper() for name in ("mpi", "nccl") if wanted[name])]
     print(f"Horovod {RELEASE} is installed, with {', '.join(back_ends)}.")
 
@@ -161,15 +161,15 @@ def _fetch_source(work: Path, env: dict[str, str]) -> Path:
 def _patch(source: Path) -> None:
     for name, old, new in PATCHES:
         file = source / name
-        assert old is None or old in file.read_text(), name
-        file.write_text(new if old is None else file.read_text().replace(old, new))
+        assert old is None or old in file.read_text("utf-8"), name
+        file.write_text(new if old is None else file.read_text("utf-8").replace(old, new), "utf-8")
 
 
 def _record_back_ends(mpi: bool) -> None:
     """Writes the back ends into Horovod, which otherwise loads TensorFlow twice per launch to find them out."""
     importlib.invalidate_caches()
     util = Path(str(importlib.metadata.distribution("horovod").locate_file("horovod/common/util.py")))
-    with util.open("a") as file:
+    with util.open("a", encoding="utf-8") as file:
         file.write(f"\n\ngloo_built = lambda verbose=False: True\nmpi_built = lambda verbose=False: {mpi}\n")
 
 
@@ -182,9 +182,13 @@ def _pip(*arguments: str, env: dict[str, str] | None = None) -> None:
     if importlib.util.find_spec("pip") is None:
         raise BuildError("this environment has no pip. Add it with: python -m ensurepip")
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments]
-    result = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    result = subprocess.run(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace"
+    )
     if result.returncode:
-        with tempfile.NamedTemporaryFile("w", prefix="horovod-build-", suffix=".log", delete=False) as log:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", prefix="horovod-build-", suffix=".log", delete=False
+        ) as log:
             log.write(result.stdout)
         raise BuildError(f"pip {arguments[0]} failed. From its log, {log.name}:\n{_cause(result.stdout)}")
 

@@ -1,24 +1,43 @@
 """Loads TensorFlow quietly, and gives it its devices and threads before it touches any."""
 
 import contextlib
-import ctypes
 import functools
 import gc
 import importlib.metadata
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from cyclegan_runner._internal.ground.log.console import log, native_stderr_hidden
 from cyclegan_runner._internal.ground.system.surroundings import find_writable_caches
 from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.services.cluster.driver import gpus_are_off, has_gpu, memory_of, pci_address
 from cyclegan_runner._internal.services.cluster.launcher import Place
 from cyclegan_runner.utils.errors import UsageError
 
 _NEWEST_GENERATION = 9  # The highest compute capability that TensorFlow is built for: the H100's.
+
+
+class Gpu(NamedTuple):
+    """A GPU's memory, and the major number of its compute capability."""
+
+    gigabytes: float
+    generation: int
+
+
+class UnusableGpuError(UsageError):
+    """This process has been given a GPU, and TensorFlow does not see it."""
+
+    def __init__(self) -> None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        super().__init__(
+            "there is a GPU here, but TensorFlow cannot use it. Install the `gpu` extra (./scripts/run does), and "
+            f"check the driver with nvidia-smi{f', and CUDA_VISIBLE_DEVICES={visible}' if visible else ''}. "
+            f"TF_CPP_MIN_LOG_LEVEL=0 shows the reason. To use the CPU, add {flag('cpu', True)}."
+        )
 
 
 def load_tensorflow() -> Any:
@@ -63,7 +82,7 @@ def _keep_onednn_to_avx512() -> None:
     With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions.
     """
     with contextlib.suppress(OSError):
-        if "avx2" in (flags := Path("/proc/cpuinfo").read_text().split()) and "avx512f" not in flags:
+        if "avx2" in (flags := Path("/proc/cpuinfo").read_text(encoding="utf-8").split()) and "avx512f" not in flags:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
@@ -82,14 +101,16 @@ def _point_xla_to_our_cuda() -> None:
 
 
 def visible_gpus() -> list[Any]:
-    """Returns the GPUs that TensorFlow sees. Warns if the machine has one that TensorFlow cannot use."""
+    """Returns the GPUs that this process may use. Refuses to go on if it has some, and TensorFlow sees none."""
     gpus = list(load_tensorflow().config.list_physical_devices("GPU"))
-    if not gpus and "CUDA_VISIBLE_DEVICES" not in os.environ and _has_nvidia_gpu():
+    if not gpus and has_gpu():
+        raise UnusableGpuError
+    if gpus and gpus_are_off() and "CUDA_VISIBLE_DEVICES" not in os.environ:
         log.warning(
-            "THIS MACHINE HAS AN NVIDIA GPU, BUT TENSORFLOW CANNOT USE IT. Install the `gpu` extra "
-            "(./scripts/run does), and check the driver with nvidia-smi. TF_CPP_MIN_LOG_LEVEL=0 shows the reason."
+            "this SLURM job was given no GPU, so it leaves the node's alone. Ask for one with --gres=gpu:1 or, if "
+            "SLURM does not share out GPUs here, name them in CUDA_VISIBLE_DEVICES."
         )
-    return gpus
+    return [] if gpus_are_off() else gpus
 
 
 def choose_gpus(available: int, wanted: int, rank: Place | None) -> list[int]:
@@ -149,9 +170,13 @@ def describe_gpu(index: int) -> str:
     return f"GPU {index} ({_details(index).get('device_name', 'unknown model')})"
 
 
+def measure_gpu(index: int) -> Gpu:
+    return Gpu(memory_of(index) / 1e9, _generation(index))
+
+
 def warn_of_new_cards(indices: Iterable[int]) -> None:
     """Warns of a GPU that is newer than TensorFlow's kernels. Our log level hides TensorFlow's own warning."""
-    if new := [index for index in indices if _details(index).get("compute_capability", (0,))[0] > _NEWEST_GENERATION]:
+    if new := [index for index in indices if _generation(index) > _NEWEST_GENERATION]:
         log.warning(
             "%s is newer than TensorFlow's kernels, so the driver compiles them first. That can take many minutes, "
             "and is not a hang. It happens once, if ~/.nv (or CUDA_CACHE_PATH) can be written and is kept.",
@@ -159,24 +184,13 @@ def warn_of_new_cards(indices: Iterable[int]) -> None:
         )
 
 
+def _generation(index: int) -> int:
+    return int(_details(index).get("compute_capability", (0,))[0])
+
+
 def _details(index: int) -> dict[str, Any]:
     config = load_tensorflow().config
     return dict(config.experimental.get_device_details(config.list_physical_devices("GPU")[index]))
-
-
-def pci_address(index: int) -> str | None:
-    """Returns a GPU's address on the PCI bus, or None.
-
-    It asks the driver, which numbers GPUs as TensorFlow does; nvidia-smi may not.
-    """
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-    device, address = ctypes.c_int(), ctypes.create_string_buffer(32)
-    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetPCIBusId(address, 32, device):
-        return None
-    return address.value.decode().lower()
 
 
 def cores_near(address: str | None, pci_devices: Path = Path("/sys/bus/pci/devices")) -> set[int]:
@@ -199,7 +213,3 @@ def _share_cores(rank: Place, gpus: list[int]) -> None:
     threading.set_intra_op_parallelism_threads(threads)
     if not gpus:
         threading.set_inter_op_parallelism_threads(threads)
-
-
-def _has_nvidia_gpu() -> bool:
-    return any(Path("/dev").glob("nvidia[0-9]*"))

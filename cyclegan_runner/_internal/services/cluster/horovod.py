@@ -12,7 +12,8 @@ import tensorflow as tf
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.services.cluster.cluster import Cluster, T
-from cyclegan_runner._internal.services.cluster.devices import pci_address
+from cyclegan_runner._internal.services.cluster.devices import measure_gpu
+from cyclegan_runner._internal.services.cluster.driver import pci_address
 from cyclegan_runner._internal.services.cluster.launcher import Place
 from cyclegan_runner.utils.errors import UsageError
 
@@ -56,6 +57,8 @@ class Horovod(Cluster):
             )
         self._through_host = False
         super().__init__(bool(gpus), self._survey(device, _gpu_identity(gpus[0]) if gpus else None))
+        self.gpus = self.gather(measure_gpu(gpus[0])) if gpus else []
+        """Every rank's GPU."""
 
     def _survey(self, device: str, gpu: str | None) -> str:
         """Checks that the ranks' devices go together, and describes them."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from cyclegan_runner._internal.ground.system.host import as_text
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
 from cyclegan_runner.utils.errors import UsageError, some_of
 
@@ -42,6 +43,7 @@ class NamePatterns:
 
         `name` is relative to the folder that the patterns start in.
         """
+        name = as_text(name)
         for number, expression in enumerate(self._expressions):
             if found := expression.fullmatch(name) or expression.fullmatch(split_suffix(name)[0]):
                 wild = "/".join(text for key, text in found.groupdict().items() if key.startswith("wild"))

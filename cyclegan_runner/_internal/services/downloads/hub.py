@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import tenacity
+
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner.utils.errors import UsageError
@@ -15,6 +17,7 @@ FILE = "model.safetensors"
 INCEPTION_URL = "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights"
 INCEPTION_FILE = Path("datasets/inception/pt_inception-2015-12-05-6726825d.pth")  # Where `download inception` puts it.
 _INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
+_TRIES, _FIRST_WAIT_SECONDS, _ANSWER_SECONDS = 4, 1, 10
 
 
 @dataclass(frozen=True)
@@ -24,47 +27,92 @@ class HubModel:
     name: str  # Its name in the `download` command.
     key: str  # The config key that says where its weights are.
     default: str
+    revision: str  # The default's commit on the Hub, so that its owner's next upload changes no result.
+    sha256: str  # Of the file in that commit.
     downloaded: Path  # Where `download` puts them.
     need: str  # For messages: what needs the weights.
-    otherwise: str = ""  # For messages: how to do without them.
+    otherwise: str  # For messages: how to do without them.
 
-    def find(self, where: str) -> Path:
-        """Returns the weights' file, downloaded if need be. `where` is the key's value: a folder or a Hub name."""
+    def find(self, where: str, otherwise: str | None = None) -> Path:
+        """Returns the weights' file, downloaded if need be. `where` is the key's value: a folder or a Hub name.
+
+        `otherwise` takes the place of the usual advice at the end of an error.
+        """
         folder = self.downloaded if where == self.default and (self.downloaded / FILE).exists() else Path(where)
         if (folder / FILE).is_file():
             return folder / FILE
         problem = f"{folder} has no {FILE}"
         if not folder.exists() and re.fullmatch(r"\w[\w.-]*/[\w.-]+", where):
-            import huggingface_hub
-
-            logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-            if isinstance(cached := huggingface_hub.try_to_load_from_cache(where, FILE), str):
-                return Path(cached)
+            revision = self.revision if where == self.default else None
+            if cached := self._cached(where, revision):
+                return cached
             log.info("Downloading %s: %s.", where, self.need)
             try:
-                return Path(huggingface_hub.hf_hub_download(where, FILE))
+                return _download(where, revision)
             except Exception as error:  # The library has a class for each way to be offline.
-                problem = f"{where} cannot be downloaded ({type(error).__name__})"
+                cause = f"HTTP {status}" if (status := _status(error)) else type(error).__name__
+                problem = f"{where} cannot be downloaded ({cause})"
         raise UsageError(
             f"{self.need}, and {problem}. On a machine with internet, run `{program()} download {self.name}`, "
-            f"and set {self.key} to that folder.{self.otherwise}"
+            f"and set {self.key} to that folder.{otherwise or self.otherwise}"
         )
+
+    def _cached(self, name: str, revision: str | None) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        if isinstance(file := try_to_load_from_cache(name, FILE, revision=revision), str):
+            return Path(file)
+        # A cache that was filled from the main branch may have the same file under another commit.
+        file = try_to_load_from_cache(name, FILE)
+        return Path(file) if isinstance(file, str) and _sha256(Path(file)) == self.sha256 else None
+
+
+def _download(name: str, revision: str | None) -> Path:
+    import huggingface_hub as hub
+
+    def may_pass(error: BaseException) -> bool:
+        is_refused = 400 <= _status(error) < 500 and _status(error) not in (408, 429)
+        return isinstance(error, Exception) and not (is_refused or hub.constants.HF_HUB_OFFLINE)
+
+    def attempt() -> str:
+        # Behind a firewall that never answers, `hf_hub_download` alone would try for minutes.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, FILE, revision=revision), timeout=_ANSWER_SECONDS)
+        return hub.hf_hub_download(name, FILE, revision=revision)
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    tries = tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(_TRIES),
+        wait=tenacity.wait_exponential(_FIRST_WAIT_SECONDS),
+        retry=tenacity.retry_if_exception(may_pass),
+        reraise=True,
+    )
+    return Path(tries(attempt))
+
+
+def _status(error: BaseException) -> int:
+    """Returns the HTTP status that caused the error, or 0 if no server has answered."""
+    return int(getattr(getattr(error, "response", None), "status_code", 0))
 
 
 DINOV2 = HubModel(
     "dinov2",
     "evaluation.features",
     str(EvaluationConfig().features),
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     Path("datasets/dinov2-small"),
     "scores need DINOv2's weights",
-    " Or turn scores off with evaluation.freq=0.",
+    " Or do without: evaluation.freq=0 trains with no scores, and evaluation.features=null only compares pixels.",
 )
 RESNET18 = HubModel(
     "resnet18",
     "model.features",
     ModelConfig().features,
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
     Path("datasets/resnet18"),
     "a projected network needs ResNet-18's weights",
+    " Or train a method that needs none, such as model.structure=cyclegan.",
 )
 
 
@@ -85,5 +133,9 @@ def find_inception(setting: bool | str) -> Path:
 
 def is_published_file(path: Path) -> bool:
     """Whether the file has the checksum of the published Inception weights."""
+    return _sha256(path) == _INCEPTION_SHA256
+
+
+def _sha256(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == _INCEPTION_SHA256
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -60,8 +60,10 @@ def _fetch_rest(url: str, part: Path, version: Path) -> None:
     start, headers = _size(part), {"Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
-        if version.exists() and version.read_text():
-            headers["If-Range"] = version.read_text()  # If the file has changed since, the server sends all of it.
+        if version.exists() and version.read_text(encoding="utf-8"):
+            headers["If-Range"] = version.read_text(
+                encoding="utf-8"
+            )  # If the file has changed since, the server sends all of it.
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if start and response.status_code == requests.codes.range_not_satisfiable:
             return  # It is all here. The caller checks that.
@@ -70,7 +72,7 @@ def _fetch_rest(url: str, part: Path, version: Path) -> None:
         goes_on = response.status_code == requests.codes.partial_content
         name = response.headers.get("ETag") or response.headers.get("Last-Modified")
         if name or goes_on or response.headers.get("Accept-Ranges") == "bytes":
-            version.write_text(name or "")
+            version.write_text(name or "", encoding="utf-8")
         chunks = math.ceil(int(response.headers.get("Content-Length", 0)) / _CHUNK) or None
         with part.open("ab" if goes_on else "wb") as file:
             file.writelines(with_progress(response.iter_content(_CHUNK), chunks, "Downloading"))

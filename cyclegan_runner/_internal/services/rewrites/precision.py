@@ -1,5 +1,6 @@
-"""Mixed precision as a rewrite: convolutions and dense layers compute in 16 bits, and all else in float32."""
+"""Mixed precision as a rewrite: inner convolutions and dense layers compute in 16 bits, and all else in float32."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -10,13 +11,14 @@ from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 
 
 def in_half_precision(dtype: str) -> Rule:
-    """Returns the rule that computes convolutions and dense layers in `dtype`, "float16" or "bfloat16"."""
+    """Returns the rule that computes convolutions and dense layers in `dtype`, "float16" or "bfloat16".
+
+    The first and the last on an image stay in float32, since 16 bits would round the pixels themselves.
+    """
 
     def rule(node: Node) -> Swap | None:
         layer = node.op
-        if not runs_keras_call(
-            layer, layers.Conv2D, layers.Conv2DTranspose, layers.Conv3D, layers.Conv3DTranspose, layers.Dense
-        ):
+        if not _is_product(node) or _touches_pixels(node):
             return None
 
         def compute(x: Any) -> Any:
@@ -26,6 +28,27 @@ def in_half_precision(dtype: str) -> Rule:
         return Swap(node, compute)
 
     return rule
+
+
+def _is_product(node: Node) -> bool:
+    kinds = (layers.Conv2D, layers.Conv2DTranspose, layers.Conv3D, layers.Conv3DTranspose, layers.Dense)
+    return runs_keras_call(node.op, *kinds)
+
+
+def _touches_pixels(node: Node) -> bool:
+    is_inner = _meets_product(node, lambda each: each.makers) and _meets_product(node, lambda each: each.readers)
+    return len(node.output.shape) >= 4 and not is_inner
+
+
+def _meets_product(node: Node, neighbours: Callable[[Node], Sequence[Node | None]]) -> bool:
+    """Whether a convolution or dense layer lies anywhere beyond this node, in the direction of `neighbours`."""
+    reached = [node]
+    for each in reached:  # The list grows as it is walked.
+        new = [other for other in neighbours(each) if other and other not in reached]
+        if any(map(_is_product, new)):
+            return True
+        reached += new
+    return False
 
 
 def _product(layer: keras.Layer, x: Any, kernel: Any) -> Any:

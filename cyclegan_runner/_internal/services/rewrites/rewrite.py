@@ -20,6 +20,7 @@ class Node:
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     output: Any
     source: "Node | None" = None  # The node that makes its input, if it has just one input.
+    makers: "list[Node]" = field(default_factory=list)  # The nodes that make any of its inputs.
     readers: "list[Node | None]" = field(default_factory=list)  # None stands for the model's output.
 
     @property
@@ -138,8 +139,9 @@ def trace(model: keras.Model, specs: _Specs) -> tuple[keras.Model, list[Node]]:
         for tensor in reader.inputs if reader else twin.outputs:
             if maker := makers.get(id(tensor)):
                 maker.readers.append(reader)
-                if reader and len(reader.inputs) == 1:
-                    reader.source = maker
+                if reader:
+                    reader.makers.append(maker)
+                    reader.source = maker if len(reader.inputs) == 1 else None
     return twin, nodes
 
 

@@ -1,27 +1,13 @@
-"""The rules of `extends: auto` for the method, the budget, the length and the scores. See docs/auto.md."""
+"""The rules of `extends: auto` for the method, the networks, the length and the scores. See docs/auto.md."""
 
-import contextlib
 import math
-import os
-import subprocess
-from dataclasses import dataclass
-
-import numpy as np
 
 from cyclegan_runner._internal.ground.methods.method import Method
 from cyclegan_runner._internal.ground.methods.projected import PIXELS_TO_PAINT
-from cyclegan_runner._internal.ground.methods.recipe import (
-    CPU,
-    GPU,
-    QUICK_CPU,
-    SMALL_GPU,
-    Budget,
-    Situation,
-    largest_crop,
-)
+from cyclegan_runner._internal.ground.methods.recipe import CPU, Budget, Situation, largest_crop
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, HubModel
-from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.pairing import contents_match, names_match
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
@@ -55,19 +41,6 @@ def choose_method(choices: Choices, a: Profile, b: Profile) -> None:
             choices.note(
                 "It keeps bright tissue bright. For T1 → T2 and the like, put a few pairs in pairsA and pairsB"
             )
-
-
-def choose_budget(choices: Choices, cpu: bool) -> Budget:
-    """Chooses the precision, and returns how large a run the device and the time allow."""
-    config, gpu = choices.config, None if cpu else _weakest_gpu()
-    minutes = config.trainer.minutes or math.inf
-    if gpu is None:
-        budget = QUICK_CPU if minutes < 20 else CPU
-    else:
-        budget = SMALL_GPU if gpu.gigabytes < 8 or minutes < 20 else GPU
-    if gpu and gpu.has_bfloat16:
-        choices.choose("The GPU has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
-    return budget
 
 
 def choose_recipe(choices: Choices, budget: Budget, a: Profile, b: Profile) -> None:
@@ -107,7 +80,8 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
         choices.choose("Held-out images are scored", schedule)
     elif is_paired and not config.evaluation.features:
         choices.choose("Whole held-out cases are scored against their truth", schedule | {"evaluation.max_images": 200})
-    elif (b.is_photos or not is_paired) and (has_time or is_asked_for) and _can_get(choices, DINOV2, DINOV2.default):
+    elif (b.is_photos or not is_paired) and (has_time or is_asked_for):
+        _can_get(choices, DINOV2, DINOV2.default)
         fewer = {"evaluation.max_images": max(_FEWEST_SCORED, min(budget.scored_images, affordable))}
         choices.choose("Held-out images are scored by their features", schedule | fewer)
     elif is_paired:
@@ -128,34 +102,13 @@ def _affordable_images(config: Config, budget: Budget, method: Method) -> int:
 
 
 def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:
+    """Gets the weights, or refuses with the keys that do without them. A failed download must not change a choice."""
     try:
-        weights.find(where)
-    except UsageError:
-        if not choices.is_open(weights.key):
-            raise
-        choices.note(f"{where} cannot be downloaded, so this run does without it (`download {weights.name}` gets it)")
-        return False
+        weights.find(where, otherwise=" Or do without them.")
+    except UsageError as error:
+        if weights is RESNET18:
+            raise undecided(str(error), {"model.structure": "cyclegan"}) from None
+        if choices.config.dataset.data_loader.type == "paired":
+            raise undecided(str(error), {"evaluation.metric": "mae", "evaluation.features": None}) from None
+        raise undecided(str(error), {"evaluation.freq": 0}) from None
     return True
-
-
-@dataclass(frozen=True)
-class _Gpu:
-    """What the survey needs to know of a GPU."""
-
-    gigabytes: float
-    has_bfloat16: bool
-
-
-def _weakest_gpu() -> _Gpu | None:
-    """Returns the least memory and capability among the machine's GPUs, or None if there is none to use.
-
-    It asks nvidia-smi, since CUDA must not start before a launch has chosen its devices.
-    """
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return None
-    command = ["nvidia-smi", "--query-gpu=memory.total,compute_cap", "--format=csv,noheader,nounits"]
-    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):
-        rows = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
-        megabytes, generation = np.min([list(map(float, row.split(","))) for row in rows], axis=0)
-        return _Gpu(megabytes / 1000, generation >= 8)
-    return None

@@ -11,13 +11,8 @@ from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
-from cyclegan_runner._internal.training.survey.auto import (
-    choose_budget,
-    choose_length,
-    choose_method,
-    choose_recipe,
-    choose_scoring,
-)
+from cyclegan_runner._internal.training.survey.auto import choose_length, choose_method, choose_recipe, choose_scoring
+from cyclegan_runner._internal.training.survey.budget import choose_budget
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
 from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs, refuse_single_images
 from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
