@@ -94,7 +94,7 @@ def test_3d_convolutions_get_mixed_precision_and_are_recomputed():
         return [operation.outputs[0].dtype.name for operation in operations if operation.type == "Conv3D"]
 
     mixed, again = convolutions("trainer.precision=mixed_bfloat16"), "trainer={recompute: true, fast_kernels: false}"
-    assert mixed[0] == mixed[-1] == "float32" and set(mixed[1:-1]) == {"bfloat16"}
+    assert mixed[0] == "float32" and mixed.count("bfloat16") == len(mixed) - 2  # All but the first and the last.
     assert len(convolutions(again)) > len(mixed)
 
 

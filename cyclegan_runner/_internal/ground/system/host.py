@@ -27,7 +27,7 @@ def allow_utf8_names() -> None:
     This is for programs that import us. They cannot be restarted, and Python cannot change its encoding of names.
     """
 
-    def encode(error: UnicodeError) -> tuple[str | bytes, int]:
+    def encode(error: Any) -> tuple[str | bytes, int]:
         if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
             return error.object[error.start : error.end].encode("utf-8", "surrogateescape"), error.end
         return usual(error)

@@ -60,10 +60,8 @@ def _fetch_rest(url: str, part: Path, version: Path) -> None:
     start, headers = _size(part), {"Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
-        if version.exists() and version.read_text(encoding="utf-8"):
-            headers["If-Range"] = version.read_text(
-                encoding="utf-8"
-            )  # If the file has changed since, the server sends all of it.
+        if version.exists() and (known := version.read_text(encoding="utf-8")):
+            headers["If-Range"] = known  # If the file has changed since, the server sends all of it.
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if start and response.status_code == requests.codes.range_not_satisfiable:
             return  # It is all here. The caller checks that.
