@@ -7,11 +7,11 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tifffile
 import yaml
 from bioimageio import core
-from bioimageio.core.digest_spec import create_sample_for_model
 from support.files import negating_model, noise, write_nifti
 from support.launch import TINY, command, shared, train
 from support.scans import write_pairs
@@ -33,48 +33,89 @@ def package_of(model="model.keras"):
     return described
 
 
-def predict(package, pixels, **options):
-    return core.predict(model=package, inputs={"image": pixels[None]}, **options).members["output"].data.values[0]
+def predict(package, pixels):
+    return core.predict(model=package, inputs={"image": pixels[None]}).members["output"].data.values[0]
+
+
+def save_blurring_model(source, target, shape=(None, None), **card):
+    """Its result depends on padding, on where a window lies and on flips, as a trained network's does."""
+    keras.utils.set_random_seed(0)
+    image = keras.Input((*shape, source.channels))
+    if len(shape) == 2:
+        x = keras.layers.GroupNormalization(-1)(keras.layers.Conv2D(4, 5, 4, "same")(image))
+        x = keras.layers.Concatenate()([keras.layers.UpSampling2D(4)(x), image])
+        output = keras.layers.Conv2D(target.channels, 3, padding="same")(x)
+    else:
+        output = keras.layers.Conv3D(target.channels, 3, padding="same")(image)
+    domains = {"source": dataclasses.asdict(source), "target": dataclasses.asdict(target)}
+    save_model(keras.Model(image, output), Card.parse(domains | card), Path("model.keras"))
 
 
 def test_a_stack_of_channels_gives_what_translate_gives(no_report):
     neurons = shared("datasets/neurons")
     run = train(f"dataset.path={neurons}", "dataset.image_size=32", "evaluation.freq=2", config=CONFIG)
     package, [file] = package_of(run.path), (neurons / "testA").iterdir()
-    raw, wanted = np.moveaxis(tifffile.imread(file), 0, 2), cr.load(run.path)(file)
-    with core.create_prediction_pipeline(package) as pipeline:
-        sample = create_sample_for_model(package, inputs={"image": raw[None]})
-        whole = pipeline.predict_sample_without_blocking(sample, skip_input_padding=True, skip_output_cropping=True)
-    np.testing.assert_allclose(whole.members["output"].data.values[0], wanted, atol=10)  # Of 65,535.
-    np.testing.assert_allclose(predict(package, raw, blocksize_parameter=40)[8:-8, 8:-8], wanted[8:-8, 8:-8], atol=10)
+    np.testing.assert_allclose(
+        predict(package, np.moveaxis(tifffile.imread(file), 0, 2)), cr.load(run.path)(file), atol=1
+    )
 
-    assert package.outputs[0].axes[-1].channel_names == ["DAPI", "MAP2", "NFH"]
     assert (package.authors[0].name, package.license) == (AUTHOR, "CC-BY-4.0")
     readme = zipfile.ZipFile("ü.zip").read("README.md").decode()
     assert f"| `mae` | {run.rows[-1]['eval/a2b/mae']:.4g} |" in readme and "13 channel(s) of uint16" in readme
 
 
-@pytest.mark.parametrize("intensity", [Intensity(3), Intensity(2, "float32", (5, 90), own_range=True)], ids=str)
-def test_pictures_are_scaled_as_translate_scales_them(intensity):
-    negating_model(intensity, crop=(16, 16))
-    pixels = noise((40, 30, intensity.channels), intensity.dtype)
-    found = predict(package_of(), pixels, blocksize_parameter=9)
-    np.testing.assert_allclose(found, cr.load("model.keras")(pixels), atol=0.01)
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (Intensity(3), Intensity(3, classes=((0, 0, 0), (255, 0, 0), (90, 200, 170)))),
+        (Intensity(2, "uint16", ((0, 50), (100, 400)), open_ended=True), Intensity(2, "int16", ((-5, 0), (9, 3000)))),
+        (Intensity(1, "float32", (5, 90), own_range=True), Intensity(1, "float32", (0, 9), open_ended=True)),
+        (Intensity(3, "uint16", (0, 90), own_range=True, per_channel=True), Intensity(1, "uint8", open_ended=True)),
+    ],
+    ids=["labels", "a range for each channel", "own range", "each channel's own range"],
+)
+def test_a_picture_of_any_size_gives_what_translate_gives(source, target):
+    save_blurring_model(source, target)
+    package, translate = package_of(), cr.load("model.keras")
+    speckled, saturated, few = (noise((61, 47, source.channels), source.dtype, seed=seed) for seed in range(3))
+    speckled[:20], speckled[30, 30], saturated[:, :9], few[:], few[5:7, 5:8] = 0, 255, 255, 7, 200
+    for pixels in (speckled, saturated, few, saturated // 4 + 150, speckled[25:28, :5]):
+        found, wanted = predict(package, pixels), translate(pixels, "native")
+        np.testing.assert_allclose(found, wanted, atol=1e-3 if target.dtype == "float32" else 1)
+        assert target.dtype == "float32" or np.mean(found == wanted) > 0.99
 
 
-def test_a_3d_model_states_its_voxels_and_works_in_tiles():
-    slab, ct = keras.Input((None, None, None, 1)), dataclasses.asdict(Intensity(1, "int16", (-1000, 3000)))
-    card = {"crop": (16, 16), "slab": {"depth": 8, "slice_spacing": 3}, "pixel_size": (1, "mm")}
-    network = keras.Model(slab, keras.layers.Rescaling(-1)(slab))
-    save_model(network, Card.parse({"source": ct, "target": ct, **card}), Path("model.keras"))
-    package, volume = package_of(), noise((10, 20, 18, 1), "int16", -1000, 3000)
-    assert [(axis.id, axis.scale, axis.unit) for axis in package.inputs[0].axes[1:3]] == [
-        ("z", 3, "millimeter"),
-        ("y", 1, "millimeter"),
-    ]
-    write_nifti("volume.nii", volume[..., 0].T)
-    np.testing.assert_allclose(predict(package, volume, blocksize_parameter=0), 2000 - volume, atol=0.01)
-    np.testing.assert_array_equal(cr.load("model.keras")("volume.nii"), 2000 - volume)
+@pytest.mark.parametrize(
+    ("shape", "card"),
+    [
+        ((None, None), {"pixel_size": (1, "mm")}),
+        ((3, None, None), {"crop": (8, 8), "slab": {"depth": 3}}),
+        ((None, None, None), {"crop": (8, 12), "slab": {"depth": 4}, "averages_flips": True}),
+    ],
+    ids=["2-D", "2.5-D", "3-D"],
+)
+def test_a_volume_of_any_size_gives_what_translate_gives(shape, card):
+    mr = Intensity(1, "int16", (0, 900), own_range=True, per_channel=True)
+    save_blurring_model(mr, Intensity(1, "int16", (-1000, 3000)), shape, **card)
+    package, translate = package_of(), cr.load("model.keras")
+    for size in ((9, 21, 19), (2, 7, 30)):
+        volume = noise((*size, 1), "int16", 0, 200) * np.int16(np.arange(1, size[0] + 1)).reshape(-1, 1, 1, 1)
+        write_nifti("volume.nii", volume[..., 0].T)
+        np.testing.assert_allclose(predict(package, volume), translate("volume.nii", "native"), atol=1)
+
+
+def test_a_package_leaves_fiji_nothing_to_misread():
+    """JDLL needs an id, takes `scale` for a ratio of sizes, pads by the halo, and scales all channels as the first."""
+    negating_model(Intensity(2, "uint16", ((0, 100), (200, 900))), pixel_size=(0.5, "µm"))
+    found = predict(package_of(), np.uint16([[[50, 300], [250, 0]]]))
+    assert found.tolist() == [[[150, 700], [0, 900]]]
+    archive = zipfile.ZipFile("ü.zip")
+    text, model = archive.read("rdf.yaml").decode(), onnx.load_from_string(archive.read("weights.onnx"))
+    description = yaml.safe_load(text)
+    assert description["id"] and "0.5 µm" in description["description"]
+    assert not any(f"{key}:" in text for key in ("scale", "halo", "processing"))
+    assert [axis["size"] for axis in description["inputs"][0]["axes"][1:3]] == [{"min": 1, "step": 1}] * 2
+    assert model.ir_version <= 8 and model.opset_import[0].version <= 17  # The limits of ONNX Runtime 1.12.
 
 
 @pytest.mark.parametrize(

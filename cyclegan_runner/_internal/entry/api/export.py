@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.wording import flag, worded_for_python
 from cyclegan_runner._internal.services.cluster.connect import connect_if_free
 from cyclegan_runner._internal.services.runs.find_model import find_model, refuse_runs_own_model, run_of
@@ -60,17 +61,22 @@ def export_model(
     if out.resolve() == source.path.resolve():
         raise UsageError(f"{flag('out', str(out))} is the model itself. Choose another file.")
     refuse_runs_own_model(out)
+    if out.suffix != ".keras":
+        for module in ("onnx", "onnxruntime", "tf2onnx"):
+            require(module, "onnx", "ONNX")
     connect()
     import tensorflow as tf
 
-    from cyclegan_runner._internal.results.bioimage.package import Credit, write_package
-    from cyclegan_runner._internal.results.inference.export import write_checked
-    from cyclegan_runner._internal.results.inference.saved import load_model
+    from cyclegan_runner._internal.results.inference.export import without_text_from_files, write_checked
+    from cyclegan_runner._internal.results.inference.saved import Saved, load_model
 
     # On the CPU, since a GPU's rounding would blur the comparison of outputs.
     with superseding(out, made_from=[source.path]) as partial, tf.device("CPU"):
         saved = load_model(source, name)
+        saved = Saved(saved.network, without_text_from_files(saved.card, keeps_patterns=out.suffix == ".keras"))
         if is_package and licence:
+            from cyclegan_runner._internal.results.bioimage.package import Credit, write_package
+
             difference = write_package(saved, run_of(source.path), Credit(out.stem, authors, licence), partial)
         else:
             difference = write_checked(saved, partial)

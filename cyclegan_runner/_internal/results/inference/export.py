@@ -1,21 +1,48 @@
-"""Writes a generator as `.keras` or `.onnx`, and keeps the file only if it gives the source model's outputs."""
+"""Writes a generator as `.keras` or `.onnx`, and keeps the file only if it gives the source model's outputs.
+
+An export is made to be handed on, so its card is first cleared of text from the training files.
+"""
 
 import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.ground.system.stored import stamped
+from cyclegan_runner._internal.ground.system.stored import Document, stamped
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
 from cyclegan_runner._internal.results.inference.tiling import Geometry
-from cyclegan_runner.utils.errors import RunError, UsageError
+from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner.utils.errors import RunError
+
+if TYPE_CHECKING:
+    import onnx
 
 TOLERANCE, OPSET = 1e-4, 17
 Runner = Callable[[np.ndarray], np.ndarray]
+_CODES = ("modality", "units", "colours", "stored_type")  # Entries of `meaning` whose words a standard defines.
+
+
+def without_text_from_files(card: Card, keeps_patterns: bool) -> Card:
+    """Returns the card without what the training files say in words, such as the names of their channels.
+
+    The patterns of `dataset.match` tell `translate` which files make one input. Only a `.keras` file needs them.
+    """
+    document = card.document()
+    if not keeps_patterns:
+        document = {key: value for key, value in document.items() if key not in ("match", "data_layout")}
+    for side in ("source", "target"):
+        if isinstance(entry := document.get(side), dict) and "meaning" in entry:
+            document[side] = entry | {"meaning": _codes_and_numbers(entry["meaning"])}
+    return Card.parse(document)
+
+
+def _codes_and_numbers(meaning: Document) -> Document:
+    return {key: value for key, value in meaning.items() if key in _CODES or '"' not in json.dumps(value)}
 
 
 def write_checked(saved: Saved, path: Path) -> float:
@@ -24,7 +51,11 @@ def write_checked(saved: Saved, path: Path) -> float:
     After an error, the caller must discard the file.
     """
     written = (_write_onnx if path.suffix == ".onnx" else _write_keras)(saved, path)
-    difference = max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved))
+    return checked(max(float(np.abs(written(x) - np.asarray(saved.network(x))).max()) for x in _probes(saved)))
+
+
+def checked(difference: float) -> float:
+    """Returns the difference between an export's outputs and the source's, or raises a RunError if it is too large."""
     if not difference <= TOLERANCE:
         raise RunError(f"the exported model is off by {difference:.2g}, over {TOLERANCE:g}. Nothing was written.")
     return difference
@@ -47,16 +78,24 @@ def _write_keras(saved: Saved, path: Path) -> Runner:
 
 
 def _write_onnx(saved: Saved, path: Path) -> Runner:
-    try:
-        import onnxruntime
-        import tf2onnx
-    except ImportError:
-        raise UsageError("ONNX needs the `onnx` extra: pip install onnx onnxruntime tf2onnx") from None
-    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    signature = [tf.TensorSpec(saved.network.input_shape, tf.float32, name="image")]
-    function = tf.function(lambda image: {"output": saved.network(image)}, signature, autograph=False)
-    model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET)
+    model = to_onnx(saved.network, "image", "output")
     model.metadata_props.add(key="cyclegan_runner", value=json.dumps(stamped(saved.card.document())))
     path.write_bytes(model.SerializeToString())
-    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    return onnx_runner(path.read_bytes())
+
+
+def to_onnx(network: keras.Model, input_name: str, output_name: str) -> "onnx.ModelProto":
+    import tf2onnx
+
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    signature = [tf.TensorSpec(network.input_shape, tf.float32, name=input_name)]
+    function = tf.function(lambda image: {output_name: network(image)}, signature, autograph=False)
+    model: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
+    return model
+
+
+def onnx_runner(model: bytes) -> Runner:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     return lambda x: np.asarray(session.run(None, {"image": x})[0])
