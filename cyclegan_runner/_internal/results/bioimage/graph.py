@@ -91,7 +91,7 @@ class Graph:
         added = terms(number)
         before = [Value(self, next(self._names)) for _ in added]
         after = [goes_on.op("Identity"), *(total + term for total, term in zip(before, added, strict=True))]
-        types = [(INT, []), (TensorProto.BOOL, []), *[(FLOAT, None)] * len(added)]
+        types: list[tuple[int, Any]] = [(INT, []), (TensorProto.BOOL, []), *[(FLOAT, None)] * len(added)]
         inputs, outputs = (
             [helper.make_tensor_value_info(value.name, *kind) for value, kind in zip(values, kinds, strict=True)]
             for values, kinds in (([number, goes_on, *before], types), (after, types[1:]))

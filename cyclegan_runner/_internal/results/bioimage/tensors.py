@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from cyclegan_runner._internal.results.inference.engine import Engine
 from cyclegan_runner._internal.results.inference.saved import Saved
+from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.services.pictures.decoded import Decoded
 from cyclegan_runner._internal.services.pictures.formats.photo import Photo
 from cyclegan_runner._internal.services.pictures.grid import Grid
@@ -52,7 +52,7 @@ def example(saved: Saved, axes: str) -> tuple[np.ndarray, np.ndarray]:
     shape = (max(2, view.depth + 1), *plane) if "z" in axes else plane
     blobs = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(*shape, source.channels)), 3, axes=(-3, -2))
     given = replace(source, classes=None).from_network(1.5 * blobs / np.abs(blobs).max())
-    planes = list(Engine(saved, repeatable=True).slabs(_Example(given), "native", None, quiet=True))
+    planes = list(ImageTranslator(saved, repeatable=True).run(_Example(given), "native", quiet=True))
     return given[None].astype(np.float32), np.reshape(planes, (1, *shape, -1)).astype(np.float32)
 
 

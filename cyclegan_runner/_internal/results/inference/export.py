@@ -85,12 +85,21 @@ def _write_onnx(saved: Saved, path: Path) -> Runner:
 
 
 def to_onnx(network: keras.Model, input_name: str, output_name: str) -> "onnx.ModelProto":
+    import onnx
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     signature = [tf.TensorSpec(network.input_shape, tf.float32, name=input_name)]
     function = tf.function(lambda image: {output_name: network(image)}, signature, autograph=False)
     model: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
+    # If a Reshape comes last, tf2onnx 1.17 now and then leaves leading axes of length 1 that it has added itself.
+    sides = model.graph.output[0].type.tensor_type.shape.dim
+    if isinstance(network.output_shape, tuple) and (extra := len(sides) - len(network.output_shape)) > 0:
+        [last] = (node for node in model.graph.node if output_name in node.output)
+        last.output[0] = "unsqueezed"
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(extra, dtype=np.int64), "extra_axes"))
+        model.graph.node.append(onnx.helper.make_node("Squeeze", ["unsqueezed", "extra_axes"], [output_name]))
+        del sides[:extra]
     return model
 
 
