@@ -17,7 +17,7 @@ from cyclegan_runner._internal.running.launch.process import only_training_threa
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.services.cluster.devices import run_passes_side_by_side
 from cyclegan_runner._internal.training.plugins.loading import method_of
-from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, with_options
+from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, named_by, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.utils.schema import Config
@@ -66,6 +66,8 @@ def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tupl
         trainer.train()
     """
     launch = _planned_launch(config, for_trainer=True)
+    if launch.config.notify.private == "auto" and not _is_as_named(data_loader, launch.config):
+        launch.keep_private()
     settings, cluster, method = launch.config, launch.cluster, method_of(launch.config)
     if isinstance(data_loader.config, Config) and data_loader.config.dataset != settings.dataset:
         log.warning("the loader was made with other dataset keys than the config now has, and keeps those.")
@@ -104,6 +106,11 @@ def _planned_launch(config: DotMap, for_trainer: bool = False) -> Launch:
         config[LAUNCH] = Origin(launch.plan.request, config, launch)
         write_back(config, launch.plan.request)
     return launch
+
+
+def _is_as_named(loader: BaseDataLoader, config: Config) -> bool:
+    """Whether this is the loader that the config names, on the config's data."""
+    return type(loader) is named_by(config, "dataset.data_loader.type") and loader.config.dataset == config.dataset
 
 
 def _prepare(trainer: "BaseTrainer[Any]", launch: Launch) -> None:

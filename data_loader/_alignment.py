@@ -27,11 +27,11 @@ class Aligner:
         lead = case.lead
         if len(lead.grid.shape) < 3:
             flat = zip(wanted, case.planes(wanted), strict=True)
-            return (self.flat(pictures, (case.file_name, plane)) for plane, pictures in flat)
+            return (self.flat(pictures, (case.key, plane)) for plane, pictures in flat)
         aligned: dict[int, Pictures] = {}  # A file may interleave the slices of its time points.
         for frame, numbers in enumerate(lead.plane_numbers.tolist()):
             if places := [z for z, number in enumerate(numbers) if number in wanted]:
-                slices = self._volume(list(case.planes(numbers)), places, lead.grid.spacing, (case.file_name, frame))
+                slices = self._volume(list(case.planes(numbers)), places, lead.grid.spacing, (case.key, frame))
                 aligned |= {numbers[z]: pictures for z, pictures in zip(places, slices, strict=True)}
         return (aligned[plane] for plane in wanted)
 

@@ -46,8 +46,7 @@ def _turned(image: np.ndarray, columns: bool, rows: bool, slices: bool, swaps_si
 
 
 def _jittered(image: np.ndarray, contrast: float | None, brightness: float | None, intensity: Intensity) -> np.ndarray:
-    highest = None if intensity.open_ended else 1
     if contrast is not None:
         mean = image.mean(axis=tuple(range(image.ndim - 1)))
-        image = np.clip(mean + (image - mean) * contrast, -1, highest)
-    return image if brightness is None else np.clip(image + brightness - 0.1, -1, highest)
+        image = np.clip(mean + (image - mean) * contrast, *intensity.reach)
+    return image if brightness is None else np.clip(image + brightness - 0.1, *intensity.reach)

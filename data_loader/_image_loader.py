@@ -93,7 +93,6 @@ class ImageLoader(BaseDataLoader):
         (source, target), settings = export.split("2"), self.config.dataset
         patterns, side_by_side = self._profiles[source].files.patterns, bool(self._sampler_of(source).cases.halves)
         has_seen_flips = settings.depth and settings.data_loader.random_flip and settings.data_loader.random_turn
-        familiar, levels = self._input_statistics(source)
         return card_entries(
             view_for(self._profiles[source], settings),
             self._intensities[source],
@@ -104,8 +103,8 @@ class ImageLoader(BaseDataLoader):
             patterns=patterns.patterns if patterns else None,
             keeps_detail=self._keeps_detail,
             averages_flips=bool(self.paired and self._method.predicts_values and has_seen_flips),
-            familiar=familiar,
-            percentile_levels=levels,
+            familiar=self._input_statistics(source),
+            no_data=settings.no_data,
         )
 
     def _take_split(self) -> None:

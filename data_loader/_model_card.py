@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -10,32 +9,29 @@ from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
 from cyclegan_runner._internal.services.pictures.detail import have_the_same_detail
 from cyclegan_runner._internal.services.pictures.familiarity import MOST_PICTURES, Familiar, input_statistics_of
-from cyclegan_runner._internal.services.pictures.intensity import PLAIN_PERCENTILES, Intensity
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Slab
 from cyclegan_runner._internal.services.pictures.scans import is_scan
 from cyclegan_runner.data_loader._sampler import Sampler
 
 _PICTURES, _PIXELS = 128, 1e9  # Measuring stops at whichever comes first, so that start-up stays quick.
-_FILES_FOR_LEVELS = 3
 
 
-def input_statistics(sampler: Sampler, domain: str, intensity: Intensity) -> tuple[Familiar | None, list[Any] | None]:
-    """Returns the card's `familiar` and `percentile_levels`, from up to 128 of the domain's pictures."""
+def input_statistics(sampler: Sampler, domain: str, intensity: Intensity) -> Familiar | None:
+    """Returns the card's `familiar`, from up to 128 of the domain's pictures."""
     files, first = sampler.by_case(), sampler.read_or_replace(0)[1][domain]
     are_scans, each = is_scan(first.reader), int(np.clip(_PICTURES // len(files), 2, MOST_PICTURES))
-    statistics, levels, pictures, pixels = [], list[np.ndarray](), 0, 0
+    statistics, pictures, pixels = [], 0, 0
     for file in np.random.default_rng(0).permutation(len(files)):
         seen = [_flat(sampler.read_or_replace(item)[1][domain]) for item in spread_over(files[file], each)]
         view, most = view_of(sampler.settings, seen[0]), MOST_PICTURES // len(seen)
         statistics.append(
             np.array([row for one in seen for row in input_statistics_of(one, view, intensity, are_scans, most)])
         )
-        if intensity.per_channel and len(levels) < _FILES_FOR_LEVELS:
-            levels.append(_levels(seen[0], intensity))
         pictures, pixels = pictures + len(seen), pixels + len(seen) * math.prod(seen[0].grid.shape)
         if pictures >= _PICTURES or pixels > _PIXELS:
             break
-    return Familiar.of(statistics, are_scans), np.median(levels, 0).tolist() if levels else None
+    return Familiar.of(statistics, are_scans)
 
 
 def pairs_share_their_detail(sampler: Sampler, intensities: Mapping[str, Intensity]) -> bool:
@@ -48,11 +44,3 @@ def pairs_share_their_detail(sampler: Sampler, intensities: Mapping[str, Intensi
 def _flat(picture: Picture) -> Picture:
     """Returns a slab's middle slice, or a 2-D picture as it is."""
     return picture.slices[len(picture.slices) // 2] if isinstance(picture, Slab) else picture
-
-
-def _levels(picture: Picture, intensity: Intensity) -> np.ndarray:
-    """Returns what a file's plain percentiles become in the network's range. Other tools can scale only by those."""
-    is_own = picture.reader.is_plain and not picture.is_scene
-    values = picture.values.reshape(-1, intensity.channels) if is_own else picture.reader.sampled_values()
-    low, high = np.array(intensity.fitted_to(picture).value_range)
-    return np.round(2 * (np.percentile(values, PLAIN_PERCENTILES, axis=0) - low) / (high - low) - 1, 4)

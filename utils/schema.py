@@ -125,7 +125,7 @@ class LoaderConfig(Section):
     random_fit_max_ratio: Annotated[float, Field(ge=1, le=16), NUMBER] = 1.117
     """The ratio: 1.117 scales to 286 for a crop of 256."""
     random_flip: bool = True
-    """Flip left to right, half of the time."""
+    """Flip left to right, half of the time. The survey turns it off if the pairs have a direction."""
     random_turn: bool = False
     """Also flip top to bottom and the order of the slices, and swap the sides of a square crop, each half the time."""
     random_brightness: bool = False
@@ -159,6 +159,12 @@ class DatasetConfig(Section):
     """In place of `<path>/valB`."""
     match: Annotated[dict[Literal["a", "b"], Patterns], AfterValidator(_has_both_domains)] | None = None
     """Domains by name: `{a: "{case}_MR.nii.gz", b: "{case}_CT.nii.gz"}`. A list, or a `*`, stacks files as channels."""
+    ignore: tuple[str, ...] = ()
+    """Leave out the files that have one of these words in their name or sub-folder, such as `[masks]`. Surveyed."""
+    screen: bool = True
+    """Name and leave out each file that is unlike the rest of its domain, and each pair that does not fit."""
+    group_by_name: bool = True
+    """Hold out all files of a sub-folder, a BIDS subject or a name such as `p03_*` together."""
     test_fraction: Fraction = 0.0
     """With no test folders, hold out this share of the cases. Surveyed, with `match` or `extends: auto`."""
     val_fraction: Fraction | Literal["auto"] = 0.0
@@ -183,6 +189,10 @@ class DatasetConfig(Section):
     """A number, or `[A, B]`. Surveyed."""
     value_range: RangeChoice | tuple[DomainRange, DomainRange] = None
     """`[low, high]`, `per_channel` or `auto` (each file's own), `null` (its type's), or `[A, B]`. Surveyed."""
+    unclipped: tuple[Literal["a", "b"], ...] = ()
+    """The domains whose values beyond `value_range` are kept, apart from hot pixels and padding. Surveyed."""
+    no_data: Annotated[float, NUMBER] | None = None
+    """The value that means "not measured" in a pair's target. Such pixels count in no loss and no score."""
     labels: tuple[Literal["a", "b"], ...] = ()
     """The domains that are label maps: never blended or jittered, and results keep to their classes."""
     pages: Literal["auto", "channels", "slices"] = "auto"
@@ -195,6 +205,8 @@ class DatasetConfig(Section):
     """The distance in mm between the slices that 2.5-D and 3-D networks see. Surveyed; `null` is each file's."""
     pixel_size: Positive | None = None
     """The pixel size of slides' tiles in µm, or of scenes' windows in metres. Surveyed; `null` is each file's."""
+    enlarge: Positive = 1
+    """How many times as wide as their inputs the targets are, and so the results. Surveyed."""
     crops_per_image: Count = 1
     """How many crops of each image make an epoch. Above 1, held-out images are scored in tiles. Surveyed."""
     calibrate: bool = True
@@ -397,7 +409,7 @@ class TrainerConfig(Section):
     jit: bool | Literal["auto"] = "auto"
     """Compile the step and the scoring with XLA. `auto`: on a GPU only."""
     precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
-    """Mixed: convolutions and dense layers in 16 bits; weights, norms and losses in float32."""
+    """Mixed: inner convolutions and dense layers in 16 bits; outer ones, weights, norms and losses in float32."""
     recompute: bool = False
     """Compute activations again in the backward pass, to fit larger crops. The losses stay the same."""
     deterministic: bool = False

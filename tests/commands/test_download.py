@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 from support.launch import command
 
-from cyclegan_runner.utils.config import process_config
+from cyclegan_runner._internal.services.dataset.listing import Listing
+from cyclegan_runner._internal.services.notify.privacy import wants_privacy
+from cyclegan_runner.utils.config import process_config, typed
 
 
 def archive(members):
@@ -70,6 +72,10 @@ def test_facades_come_with_the_config_that_goes_from_labels_to_photo(capsys):
 def test_a_data_set_is_unpacked():
     assert download(WHOLE) == 0
     assert Path("datasets/maps/trainB/2.jpg").read_bytes() == b"two"
+    config = typed(process_config(None, overrides=["dataset.name=maps"]))
+    assert not wants_privacy(config, Listing())
+    Path("datasets/maps/trainB/3.jpg").write_bytes(b"mine")
+    assert wants_privacy(config, Listing())
 
 
 @pytest.mark.parametrize(

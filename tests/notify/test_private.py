@@ -11,6 +11,7 @@ from support.launch import TINY, TOY, command, main, train
 
 from cyclegan_runner._internal.entry.bot.answers import Answers
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader
 from cyclegan_runner.utils.config import process_config, typed
 from cyclegan_runner.utils.errors import RunError, UsageError
 
@@ -49,6 +50,19 @@ def test_saying_so_once_sends_the_pictures_of_every_launch(bot):
     train("trainer.num_epochs=2", checkpoint="latest")
     assert ["photo" in message for message in bot.messages] == [False, True] * 2
     assert Answers(Path("experiments")).to_command("sample", "").photo
+
+
+def test_a_stored_run_with_auto_stays_private_when_it_goes_on_with_the_demo(bot, monkeypatch):
+    with monkeypatch.context() as as_in_earlier_releases:
+        as_in_earlier_releases.setattr("cyclegan_runner._internal.running.launch.plan.wants_privacy", lambda *_: False)
+        train(*SETTINGS, "trainer.num_epochs=1")
+    train("dataset.path=datasets/demo", "trainer.num_epochs=2", checkpoint="latest")
+    assert ["photo" in message for message in bot.messages] == [False, True, False, False]
+
+
+def test_a_loader_that_the_config_does_not_name_makes_the_run_private():
+    loader = get_data_loader(process_config(TINY, overrides=SETTINGS))
+    assert build_model_and_trainer(process_config(TINY), loader)[1].config.notify.private is True
 
 
 def test_a_nan_is_reported_with_its_step_and_without_its_files(bot):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.files import noise, write_nifti
 from support.launch import TINY, command
 from support.made_up_runs import made_up_run
 
@@ -46,10 +45,9 @@ def test_labels_are_short_and_never_shared():
         f"recons_weight={weight},seed={seed}" for weight in (5, 10) for seed in (0, 1)
     ]
     assert names("model.generator.lr=1,2", "model.discriminator.lr=3,4")[0] == "generator.lr=1,discriminator.lr=3"
-    assert names("dataset.path=x/cats,y/cats/,x/..") == ["path=cats", "path=cats~2", "path=.."]
+    assert names("dataset.path=x/cats,y/cats/,x/..", "notify.private=false") == ["path=cats", "path=cats~2", "path=.."]
     assert names("dataset.image_size=[16,32],16") == ["image_size=16_32", "image_size=16"]
-    assert not any("cats" in name for name in names("dataset.path=x/cats,y/dogs", "notify.private=true"))
-    write_nifti("y/dogs/trainA/scan.nii", noise((4, 4, 2)))
+    assert names("dataset.path=x/cats", "dataset.slice_axis=axial,coronal")[0] == "slice_axis=axial"
     assert not any("dogs" in name for name in names("dataset.path=x/cats,y/dogs"))
 
 

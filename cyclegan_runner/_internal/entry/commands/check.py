@@ -43,7 +43,7 @@ from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, f
 from cyclegan_runner._internal.services.notify.bot_api import recent_chats
 from cyclegan_runner._internal.services.notify.channels import channels, log_channels, notify
 from cyclegan_runner._internal.services.notify.delivery import DeliveryError
-from cyclegan_runner._internal.services.notify.privacy import wants_privacy
+from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND, wants_privacy
 from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, planned_method
@@ -151,7 +151,7 @@ def _steps(config: Config, cluster: "Cluster", dataset: Dataset) -> None:
 def _notifications(config: Config, dataset: Dataset, send: bool) -> None:
     log_channels()
     if wants_privacy(config, dataset.listing):
-        log.info("The run will be private: it sends no picture, model or file name (notify.private).")
+        log.info("%s", HOW_TO_SEND)
     if not send:
         return
     if setting("TELEGRAM_TOKEN") and not setting("TELEGRAM_CHAT_ID"):

@@ -10,6 +10,7 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.downloads import hub
 from cyclegan_runner._internal.services.downloads.public_datasets import PUBLIC_DATASETS, authors_config, unpack
+from cyclegan_runner._internal.services.downloads.public_record import record_as_public
 from cyclegan_runner._internal.services.downloads.transfer import downloaded
 from cyclegan_runner.utils.errors import RunError, UsageError, did_you_mean
 
@@ -43,6 +44,7 @@ def run(flags: argparse.Namespace) -> None:
         base_url, archive, paper = PUBLIC_DATASETS[name]
         with _fetched(flags.mirror or base_url, archive) as file, atomically(target) as folder:
             unpack(file, archive, folder)
+            record_as_public(folder)
         log.info("Wrote %s. Its images keep their own licences; cite %s.", target, paper)
     if name in PUBLIC_DATASETS:
         log.info("This config trains on it as its authors did:\n\n%s", to_yaml(authors_config(name)))

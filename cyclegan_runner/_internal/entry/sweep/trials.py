@@ -21,7 +21,7 @@ from cyclegan_runner._internal.ground.system.atomic import write_json, write_tex
 from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.listing import data_folders
-from cyclegan_runner._internal.services.notify.privacy import wants_privacy
+from cyclegan_runner._internal.services.notify.privacy import may_name_a_file, wants_privacy
 from cyclegan_runner._internal.services.runs.damage import printable
 from cyclegan_runner._internal.services.runs.folder import RunFolder, is_sweep, records_of_sweep, runs_in
 from cyclegan_runner._internal.training.plugins.loading import is_function_or_class
@@ -158,7 +158,7 @@ def _label(combination: dict[str, str], config: Config, keys: list[str], is_priv
     parts = []
     for key, name in tree.short_names(keys).items():
         text = combination.get(key) or str(_value(config, key)).removesuffix(".0")
-        if is_private and isinstance(_value(config, key), str) and ("/" in text or "dataset." in key):
+        if is_private and may_name_a_file(key, _value(config, key)) and ("/" in text or "dataset." in key):
             text = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]  # A run's name is in its messages.
         plain = re.sub(r"[^\w.+-]+", "_", text.rstrip("/").rpartition("/")[2]).strip("_")
         parts.append(f"{name}={plain[-_VALUE_CHARACTERS:]}")

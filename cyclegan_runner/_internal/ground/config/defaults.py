@@ -15,9 +15,8 @@ from cyclegan_runner.utils.schema import Config, DatasetConfig
 # These say how the networks see the files. If the user leaves them open, the survey chooses them once for a run.
 SURVEYED = (
     *(f"dataset.{key}" for key in "channels value_range pages slice_axis spacing pixel_size crops_per_image".split()),
-    "dataset.slice_spacing",
-    "dataset.labels",
-    "dataset.data_loader.fit_resize",
+    *(f"dataset.{key}" for key in "slice_spacing labels unclipped enlarge ignore".split()),
+    *(f"dataset.data_loader.{key}" for key in ("fit_resize", "random_flip", "random_turn")),
 )
 
 
@@ -84,7 +83,8 @@ def _for_paired_scores(config: Config, method: Method) -> Tree:
     score is then `correlation`, and not `mae`.
     """
     dataset = config.dataset
-    if dataset.data_loader.type != "paired" or not (dataset.range_choice("b") or method.predicts_values):
+    is_right_or_wrong = dataset.range_choice("b") or "b" in dataset.labels or method.predicts_values
+    if dataset.data_loader.type != "paired" or not is_right_or_wrong:
         return {}
     metric = "correlation" if dataset.has_auto_range("b") else "mae"
     needs_features = config.evaluation.inception or score_named(config.evaluation.metric).needs_features

@@ -18,6 +18,12 @@ BEFORE_THE_KEY_EXISTED: Tree = {
     "exp": {"auto": False},
     "dataset": {
         "match": None,
+        "ignore": [],
+        "screen": False,
+        "group_by_name": False,
+        "unclipped": [],
+        "no_data": None,
+        "enlarge": 1,
         "test_fraction": 0,
         "spacing": None,
         "slice_spacing": None,
@@ -36,7 +42,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
         "pixel_size": None,
         "calibrate": False,
         "cache_megabytes": 2000,
-        "skip_formats": ["animation", "avif", "dicom", "heic", "nifti", "scene", "slide", "video"],
+        "skip_formats": "animation avif dicom heic metaimage nifti nrrd numpy scene slide video".split(),
         "data_loader": {"options": {}, "random_turn": False},
     },
     "model": {
@@ -65,6 +71,8 @@ BEFORE_THE_KEY_EXISTED: Tree = {
     "notify": {"warnings": True, "private": "auto"},  # "auto", so that old runs' data is private too.
     "tracking": {"mlflow": False, "wandb": False},
 }
+# For each format that is newer than `dataset.skip_formats`: a key that the same release brought.
+FORMAT_CAME_WITH = {"metaimage": "dataset.match", "nrrd": "dataset.match", "numpy": "dataset.screen"}
 # Values that exist so that stored runs keep their behaviour. The manual's tables leave them out.
 ONLY_IN_STORED_RUNS = {"model.generator.brush": "soft", "dataset.data_loader.pair_order": "ba_halves"}
 
@@ -75,7 +83,8 @@ def is_written_by_a_run(settings: Tree) -> bool:
 
 def migrated(settings: Tree, source: str) -> Tree:
     """Rewrites the keys and values that no longer exist, and refuses keys that this release does not know."""
-    for migrate in (_replace_reading_rules, _drop_old_privacy_default, _mend_wandb_names, _keep_folders_unswapped):
+    reading = _replace_reading_rules, _skip_later_formats, _keep_folders_unswapped
+    for migrate in (*reading, _drop_old_privacy_default, _mend_wandb_names):
         settings = migrate(settings)
     try:
         return check_keys(settings, source)
@@ -93,6 +102,14 @@ def _replace_reading_rules(settings: Tree) -> Tree:
     at_first = {key: BEFORE_THE_KEY_EXISTED["dataset"][key] for key in ("pages", "skip_formats")}
     replacement = at_first if rules == 1 else {"skip_formats": []}
     return tree.merge(tree.without(settings, "dataset.reading_rules"), {"dataset": replacement})
+
+
+def _skip_later_formats(settings: Tree) -> Tree:
+    """Adds to `dataset.skip_formats` what the run's release could not read, so that it trains on the same files."""
+    if (skipped := tree.get(settings, "dataset.skip_formats")) is None:
+        return settings
+    later = [name for name, key in FORMAT_CAME_WITH.items() if tree.get(settings, key, ...) is ...]
+    return tree.merge(settings, tree.nest("dataset.skip_formats", list(dict.fromkeys([*skipped, *later]))))
 
 
 def _drop_old_privacy_default(settings: Tree) -> Tree:

@@ -6,15 +6,15 @@ Values are (channels, pixels) here, and a low or a high is (channels, 1).
 import math
 
 from cyclegan_runner._internal.results.bioimage.graph import FLOAT, INT, Value
-from cyclegan_runner._internal.services.pictures.intensity import _MOST_MEASURED, Intensity
-from cyclegan_runner._internal.services.pictures.reader import _SAMPLED_PIXELS, _SAMPLED_PLANES
+from cyclegan_runner._internal.services.pictures.intensity import MOST_MEASURED, Intensity
+from cyclegan_runner._internal.services.pictures.reader import SAMPLED_PIXELS, SAMPLED_PLANES
 
 
 def own_range(image: Value, intensity: Intensity, is_volume: bool) -> tuple[Value, Value]:
     """Returns the image's low and high: one of each, or one for each channel."""
     pixels = (_sampled(image, intensity.channels) if is_volume else image).op("Reshape", [-1, intensity.channels])
     if intensity.per_channel:
-        pixels = _thinned(pixels, 0, _odd(pixels.length(0) / _MOST_MEASURED))
+        pixels = _thinned(pixels, 0, _odd(pixels.length(0) / MOST_MEASURED))
         low, high = _foreground_range(pixels.op("Transpose", perm=[1, 0]))
     else:
         low, high = _percentile_range(pixels.op("Reshape", [1, -1]))
@@ -24,8 +24,8 @@ def own_range(image: Value, intensity: Intensity, is_volume: bool) -> tuple[Valu
 def _sampled(volume: Value, channels: int) -> Value:
     """Picks the pixels that `Reader.sampled_values` picks."""
     planes = volume.op("Reshape", [1, 0, -1, channels])
-    planes = _thinned(planes, 1, (planes.length(1) - 1) / _SAMPLED_PLANES + 1)
-    return _thinned(planes, 2, _odd(planes.length(1) * planes.length(2) / _SAMPLED_PIXELS + 1))
+    planes = _thinned(planes, 1, (planes.length(1) - 1) / SAMPLED_PLANES + 1)
+    return _thinned(planes, 2, _odd(planes.length(1) * planes.length(2) / SAMPLED_PIXELS + 1))
 
 
 def _thinned(values: Value, axis: int, step: Value) -> Value:

@@ -4,7 +4,6 @@ The tools differ in how they scale, pad and tile. Given this graph, they have no
 """
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,12 +11,12 @@ import numpy as np
 from cyclegan_runner._internal.results.bioimage.graph import DOUBLE, FLOAT, INT, Graph, Value
 from cyclegan_runner._internal.results.bioimage.ranges import own_range
 from cyclegan_runner._internal.results.inference.export import to_onnx
-from cyclegan_runner._internal.results.inference.passes import _SLAB_FLIPS
+from cyclegan_runner._internal.results.inference.passes import SLAB_FLIPS
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.tiling import Geometry, padded
-from cyclegan_runner._internal.results.inference.windows import _fade
+from cyclegan_runner._internal.results.inference.windows import fade_of
 from cyclegan_runner._internal.services.pictures.decoded import type_range
-from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.intensity import SPIKE, Intensity
 from cyclegan_runner._internal.services.runs.model_card import Card
 
 Run = Callable[[Value], Value]
@@ -47,20 +46,29 @@ def translation_graph(saved: Saved) -> bytes:
     return graph.finished(output, axes, (card.source.channels, card.target.channels))
 
 
-def _clipped(values: Value, intensity: Intensity) -> Value:
-    """Clips values in the network's units, before the network and after it."""
-    top = math.inf if intensity.open_ended else 1.0
-    return values.op("Clip", -1.0, top)
+def _within_reach(values: Value, source: Intensity, is_volume: bool) -> Value:
+    """Clips an input in the network's units, or takes out its hot pixels and padding, as `to_network` does."""
+    if not source.bounds:
+        return values.op("Clip", *map(float, source.reach))
+    neighbours = []
+    for axis in (1 + is_volume, 2 + is_volume):
+        last, places = values.length(axis) - 1, values.length(axis).indices()
+        for mirrored in ((places - 1).op("Abs"), last - (last - places - 1).op("Abs")):
+            neighbours.append(values.take(mirrored.op("Min", last).op("Max", 0), axis))
+    is_spike = values + 1.0 > (values.graph.op("Max", *neighbours) + 1.0) * float(SPIKE)
+    floor, ceiling = map(float, source.bounds)
+    values = ((values > 1.0) & is_spike.op("Or", values > ceiling)).where(1.0, values)
+    return (values < floor).where(-1.0, values)
 
 
 def _to_network(image: Value, source: Intensity, is_volume: bool) -> Value:
     low, high = own_range(image, source, is_volume) if source.own_range else _fixed_range(source)
-    return _clipped((image - (low + high) / 2.0) / ((high - low) / 2.0), source)
+    return _within_reach((image - (low + high) / 2.0) / ((high - low) / 2.0), source, is_volume)
 
 
 def _from_network(values: Value, target: Intensity) -> Value:
     low, high = _fixed_range(target)
-    pixels = (_clipped(values, target) + 1.0) * ((high - low) / 2) + low
+    pixels = (values.op("Clip", *map(float, target.reach)) + 1.0) * ((high - low) / 2) + low
     if target.classes:
         # The nearest class is that with the largest p·c − c·c/2. Measuring from their mean keeps the terms small.
         classes = np.array(target.classes, float)
@@ -106,7 +114,7 @@ def _in_windows(run: Run, axis: int, size: int, step: float, volume: Value) -> V
     room = volume.length(axis) - size
     gaps = (room.cast(FLOAT) / float(step)).op("Ceil").cast(INT)
     gap = room.cast(DOUBLE) / gaps.op("Max", 1).cast(DOUBLE)  # In NumPy's precision, so that starts round alike.
-    fade = _fade(size).reshape([size if each == axis else 1 for each in range(5)])
+    fade = fade_of(size).reshape([size if each == axis else 1 for each in range(5)])
     before, after = np.eye(10, dtype=int)[[axis, 5 + axis]]
 
     def window(number: Value) -> list[Value]:
@@ -119,7 +127,7 @@ def _in_windows(run: Run, axis: int, size: int, step: float, volume: Value) -> V
 
 
 def _averaged_over_flips(run: Run, slab: Value) -> Value:
-    is_flipped = [[axis in axes for axis in range(4)] for axes in _SLAB_FLIPS]
+    is_flipped = [[axis in axes for axis in range(4)] for axes in SLAB_FLIPS]
 
     def flipped(values: Value, number: Value) -> Value:
         for axis in (1, 2, 3):

@@ -14,7 +14,7 @@ from cyclegan_runner._internal.ground.log.console import log
 
 Run = Callable[[np.ndarray], np.ndarray]
 
-_SLAB_FLIPS = ((), (1, 2), (1, 3), (2, 3))
+SLAB_FLIPS = ((), (1, 2), (1, 3), (2, 3))
 # Each variant of an input: whether it is mirrored, and by how many pixels it is shifted.
 # None is upside down, since a model may never have seen such pictures.
 _VARIANTS = ((True, 0), (False, 1), (True, 1), (False, 2), (True, 3))
@@ -35,7 +35,7 @@ def averaged_over_flips(run: Run) -> Run:
     """
 
     def averaged(slabs: np.ndarray) -> np.ndarray:
-        return np.asarray(np.mean([np.flip(run(np.flip(slabs, axes)), axes) for axes in _SLAB_FLIPS], axis=0))
+        return np.asarray(np.mean([np.flip(run(np.flip(slabs, axes)), axes) for axes in SLAB_FLIPS], axis=0))
 
     return averaged
 

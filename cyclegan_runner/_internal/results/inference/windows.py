@@ -46,7 +46,7 @@ class SlidingWindows:
             slab = np.pad(_with_depth(np.stack(inputs), seen), [(0, depth - seen), *[(0, 0)] * 3], mode="symmetric")
             output = _with_depth(self._across(slab)[:seen], held)
             sums.extend(np.zeros_like(output[0]) for _ in range(held - len(sums)))
-            for total, plane, weight in zip(sums, output, _fade(held), strict=True):
+            for total, plane, weight in zip(sums, output, fade_of(held), strict=True):
                 total += weight * plane
             yield from (sums.popleft() / totals[z] for z in range(start, after))
 
@@ -55,7 +55,7 @@ class SlidingWindows:
         sides, crop = slab.shape[1:3], self._patch[1:]
         starts = [_starts(side, size, size / 2) for side, size in zip(sides, crop, strict=True)]
         places = [(slice(None), *Region.of(crop, corner).slices) for corner in itertools.product(*starts)]
-        blended, weight = np.zeros((*slab.shape[:3], self._channels), np.float32), np.outer(*map(_fade, crop))
+        blended, weight = np.zeros((*slab.shape[:3], self._channels), np.float32), np.outer(*map(fade_of, crop))
         for first in range(0, len(places), self._batch):
             batch = np.zeros((self._batch, *self._patch, slab.shape[3]), np.float32)
             some = places[first : first + self._batch]
@@ -73,12 +73,12 @@ def _starts(length: int, size: int, step: float) -> list[int]:
 
 
 @functools.cache
-def _fade(size: int) -> np.ndarray:
+def fade_of(size: int) -> np.ndarray:
     return np.square(np.sin(np.pi * (np.arange(size, dtype=np.float32) + 0.5) / size))
 
 
 def _total_weights(length: int, size: int, starts: list[int]) -> np.ndarray:
-    return np.convolve(np.bincount(starts), _fade(size))[:length].astype(np.float32)
+    return np.convolve(np.bincount(starts), fade_of(size))[:length].astype(np.float32)
 
 
 def _with_depth(slab: np.ndarray, depth: int) -> np.ndarray:

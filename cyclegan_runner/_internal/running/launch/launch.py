@@ -115,6 +115,11 @@ class Launch:
         self.request = self.plan.request.filled_in({"trainer.steps_per_epoch": steps})
         self.plan = dataclasses.replace(self.plan, request=self.request)
 
+    def keep_private(self) -> None:
+        """Makes the run private, for data that the config does not name. Call it before `open`."""
+        self.request = self.plan.request.filled_in({"notify.private": True})
+        self.plan = dataclasses.replace(self.plan, request=self.request)
+
     def open(self, trainer: "BaseTrainer[Any]") -> None:
         """Takes the run folder and sends `started`. Nothing is written before this. All ranks call it together."""
         if self.link.has_ended:

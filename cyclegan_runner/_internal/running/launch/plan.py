@@ -110,7 +110,7 @@ def plan(request: Request, dataset: Dataset) -> Plan:
         raise UsageError(f"{checkpoint.path} is past trainer.num_epochs={num_epochs}. Raise it.")
     split = checkpoint.document("launch").get("split") if changes.keys().isdisjoint(TRAINING_DATA) else None
     return Plan(
-        _with_privacy_decided(request, dataset),
+        _with_privacy_decided(request, dataset, checkpoint.path),
         history,
         earlier_launch,
         checkpoint,
@@ -138,9 +138,10 @@ def progress_at(checkpoint: Checkpoint) -> Progress:
     return Progress(**{key.name: checkpoint.manifest[key.name] for key in dataclasses.fields(Progress)})
 
 
-def _with_privacy_decided(request: Request, dataset: Dataset) -> Request:
-    """Turns `notify.private: auto` into `true` for medical data, for good. Otherwise the next launch checks again."""
-    return request.filled_in({"notify.private": True}) if wants_privacy(request.config, dataset.listing) else request
+def _with_privacy_decided(request: Request, dataset: Dataset, checkpoint: Path | None = None) -> Request:
+    """Turns `notify.private: auto` into `true`, for good, unless the run is public. Then each launch checks again."""
+    is_private = wants_privacy(request.config, dataset.listing, checkpoint)
+    return request.filled_in({"notify.private": True}) if is_private else request
 
 
 def _folder_of(config: Config) -> RunFolder:

@@ -24,6 +24,7 @@ from cyclegan_runner._internal.running.watchdog.messages import Opening, Supervi
 from cyclegan_runner._internal.running.watchdog.supervision import is_in_sweep
 from cyclegan_runner._internal.services.dataset.listing import data_folders
 from cyclegan_runner._internal.services.notify.channels import log_channels
+from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
 
@@ -101,7 +102,7 @@ class Start:
             log.info("%s", line)
         log_channels()
         if self._is_private:
-            log.info("This run is private: it sends no picture, model or file name (notify.private).")
+            log.info("%s", HOW_TO_SEND)
         if self._shortage:
             log.warning("%s", self._shortage)
 

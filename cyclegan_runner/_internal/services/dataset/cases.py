@@ -4,15 +4,18 @@ import contextlib
 import copy
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.dataset.crops import choose_window, content_of, count_windows
 from cyclegan_runner._internal.services.dataset.files import Files, naming
 from cyclegan_runner._internal.services.dataset.masks import marked
+from cyclegan_runner._internal.services.dataset.partners import find_partners
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import size_text
@@ -42,9 +45,9 @@ class Case:
         return self._cases.lead.stem(self.file_name)
 
     @property
-    def group(self) -> str:
-        """The name of its group, whose cases are held out together."""
-        return self._cases.lead.group(self.file_name)
+    def key(self) -> tuple[str, ...]:
+        """Tells it from every other case, also from one that shares its input or its target."""
+        return tuple(files.path(self._number) for files in self._cases.domains.values())
 
     @property
     def paths(self) -> list[str]:
@@ -71,7 +74,7 @@ class Case:
     def readers(self) -> dict[str, Reader]:
         """Each role's reader. Raises an ImageError, which names the file, if one cannot be opened."""
         cases = self._cases
-        if on_one_grid := cases.regridded.get(self.file_name):
+        if on_one_grid := cases.regridded.get(self.key):
             return on_one_grid
         opened = {files: files.reader(self._number) for files in dict.fromkeys(cases.files.values())}
         return {
@@ -94,6 +97,16 @@ class Case:
         return 1
 
     def planes(self, numbers: Sequence[int]) -> Iterator[Pictures]:
+        """Decodes these planes of every role. Raises an OddError for a case that does not belong among the others."""
+        screen = self._cases.screen
+        if screen and self.holds_many:
+            screen(self, None)
+        for pictures in self.unscreened_planes(numbers):
+            if screen and not self.holds_many:
+                screen(self, pictures)
+            yield pictures
+
+    def unscreened_planes(self, numbers: Sequence[int]) -> Iterator[Pictures]:
         """Decodes these planes of every role. A file that holds both halves of a pair is decoded once."""
         wholes = {role: each.source if isinstance(each, Half) else each for role, each in self.readers.items()}
         distinct = list(dict.fromkeys(wholes.values()))
@@ -152,19 +165,25 @@ class Cases(Sequence[Case]):
         split: The split whose folders hold the files. Held-out cases may come from those of "train".
         files: Each role's files, with partners at the same place in their lists.
         halves: For pairs side by side: whether each domain is the right half.
+        screen: Raises an error for a case that does not belong. It is given the pictures of one that has only one.
     """
 
     def __init__(
-        self, settings: DatasetConfig, split: str, files: dict[str, Files], halves: dict[str, bool] | None = None
+        self,
+        settings: DatasetConfig,
+        split: str,
+        files: dict[str, Files],
+        halves: dict[str, bool] | None = None,
+        screen: Callable[[Case, Pictures | None], None] | None = None,
     ) -> None:
         self.settings, self.split, self.files, self.halves = settings, split, files, halves or {}
-        self.lead = next(iter(files.values()))
-        self.regridded: dict[str, dict[str, Reader]] = {}
+        self.lead, self.screen = next(iter(files.values())), screen
+        self.regridded: dict[tuple[str, ...], dict[str, Reader]] = {}
         if len(files) > 1 and not halves and any(each.kept for each in files.values()):
             for case in self:
                 with contextlib.suppress(ImageError):  # Reading the case will name its bad file.
                     if case.holds_many:
-                        self.regridded[case.file_name] = _on_one_grid(case.readers, self.is_labels)
+                        self.regridded[case.key] = _on_one_grid(case.readers, self.is_labels)
 
     def __len__(self) -> int:
         return len(self.lead.names)
@@ -182,6 +201,12 @@ class Cases(Sequence[Case]):
         """Where the images are, for messages."""
         return " and ".join(dict.fromkeys(str(files.folder) for files in self.domains.values()))
 
+    def groups(self) -> list[str]:
+        """Returns each case's group, or "" if it stands alone. Pairs that share a file are of one group."""
+        files = min(self.domains.values(), key=lambda each: len(set(each.names)))
+        counts, by_name = Counter(files.names), self.settings.group_by_name
+        return [files.group(name, by_name) or (name if counts[name] > 1 else "") for name in files.names]
+
     def is_labels(self, role: str) -> bool:
         """Whether the role's values are classes, which must never be blended."""
         return role in self.settings.labels or is_mask(role)
@@ -196,11 +221,11 @@ class Cases(Sequence[Case]):
     def with_masks(self, masks: dict[str, Files]) -> "Cases":
         """Returns the cases with these masks, in place of any that they had."""
         files = self.domains | masks
-        return self if files == self.files else Cases(self.settings, self.split, files, self.halves)
+        return self if files == self.files else Cases(self.settings, self.split, files, self.halves, self.screen)
 
     def at_full_size(self) -> "Cases":
         """Returns the cases, with no photo decoded at a lower resolution."""
-        return Cases(self.settings, self.split, self._each_once(Files.at_full_size), self.halves)
+        return Cases(self.settings, self.split, self._each_once(Files.at_full_size), self.halves, self.screen)
 
     def _each_once(self, change: Callable[[Files], Files]) -> dict[str, Files]:
         """Changes each role's files. Two halves that share their files still do afterwards."""
@@ -213,17 +238,19 @@ def is_mask(role: str) -> bool:
 
 
 def matched_by_name(files: dict[str, Files]) -> dict[str, Files]:
-    """Orders both domains' files so that partners are at the same place. Their extensions may differ."""
-    by_stem = {domain: {each.stem(name): name for name in each.names} for domain, each in files.items()}
+    """Orders both domains' files so that partners are at the same place. It warns of those that have none."""
+    stems = [list(map(each.stem, each.names)) for each in files.values()]
+    partners = find_partners(*stems)
+    pairs = sorted(partners.pairs, key=lambda pair: (stems[0][pair[0]], stems[1][pair[1]]))
+    numbers = {domain: [pair[side] for pair in pairs] for side, domain in enumerate(files)}
     alone = [
-        files[domain].path(number)
-        for domain, other in ("ab", "ba")
-        for number, name in enumerate(files[domain].names)
-        if (stem := files[domain].stem(name)) not in by_stem[other] or by_stem[domain][stem] != name
+        each.path(n) for domain, each in files.items() for n in sorted({*range(len(each.names))} - {*numbers[domain]})
     ]
+    if not partners.correspond:
+        raise UsageError(f"{len(alone)} image(s) have no partner of a like name: {some_of(alone)}.")
     if alone:
-        raise UsageError(f"{len(alone)} image(s) have no partner of the same name: {some_of(alone)}.")
-    return {domain: files[domain].only(names[stem] for stem in sorted(names)) for domain, names in by_stem.items()}
+        log.warning("%d image(s) have no partner of a like name, and are left out: %s.", len(alone), some_of(alone, 20))
+    return {domain: each.only(each.names[number] for number in numbers[domain]) for domain, each in files.items()}
 
 
 def _named_pictures(reader: Reader, numbers: Sequence[int]) -> Iterator[Picture]:

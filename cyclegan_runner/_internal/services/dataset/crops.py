@@ -1,6 +1,7 @@
 """What the `dataset` keys make of a picture: its scale, its range of values, and a crop or a scene's window."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader
+from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW
 from cyclegan_runner._internal.services.pictures.view import View, network_input
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
+_FLOOR, _CEILING = -3, 23  # Unclipped values reach one range's width below the range, and eleven above it.
 _TRIES = 20
 _ENOUGH_TISSUE = 0.5
 
@@ -38,7 +41,14 @@ def intensity_of(settings: DatasetConfig, domain: str) -> Intensity:
             )
         fixed = tuple(zip(*fixed, strict=True))
     is_per_channel = settings.range_choice(domain) == "per_channel"
-    return Intensity(channels, value_range=fixed, own_range=settings.has_auto_range(domain), per_channel=is_per_channel)
+    scaled = Intensity(
+        channels, value_range=fixed, own_range=settings.has_auto_range(domain), per_channel=is_per_channel
+    )
+    if domain not in settings.unclipped:
+        return scaled
+    # Below 0, below CT's air, and below a file's own range there is nothing but noise and padding.
+    has_floor = not fixed or fixed == CT_WINDOW or not np.any(fixed[0])
+    return replace(scaled, open_ended=True, bounds=(-1 if has_floor else _FLOOR, _CEILING))
 
 
 def plain_crop(

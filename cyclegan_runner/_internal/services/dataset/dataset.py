@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,12 +29,13 @@ from cyclegan_runner._internal.services.dataset.listing import TEXT_SUFFIXES, Li
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, matched_masks
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.dataset.profile import Profile
+from cyclegan_runner._internal.services.dataset.screen import Screen
 from cyclegan_runner._internal.services.dataset.splits import Split, Splits
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
 from cyclegan_runner._internal.services.pictures.halves import look_side_by_side
 from cyclegan_runner._internal.services.pictures.reader import Reading
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 _FILES_FOR_LAYOUT = 16
@@ -67,6 +69,7 @@ class Dataset:
         """The cache of decoded pictures."""
         self._known = _Known()
         self._cases: dict[str, Split] = {}
+        self._screen = Screen(settings, lambda: self.cases("train").values()).hold if settings.screen else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only the settings, so a copy in another process starts without the cache and the open readers."""
@@ -117,7 +120,27 @@ class Dataset:
 
     def has(self, split: str) -> bool:
         """Whether the split has folders for both domains. It opens no file that it need not."""
-        return bool(self.pairs_folder(split)) or all(locate(self.settings, split, domain) for domain in "ab")
+        return bool(self.pairs_folder(split)) or len(self._filled(split)) == 2
+
+    def headers(self, folder: Path) -> Files:
+        """Returns all files in a folder, whatever their domain."""
+        return self._known.opener.files(Location(folder), replace(self._reading(3, exact=True), cache=Cache()))
+
+    def unused(self) -> list[str]:
+        """Returns the images in the data set's folder that no key names, by their paths in it."""
+        settings = self.settings
+        locations = [locate(settings, split, domain) for split in (*SPLITS, "pairs") for domain in "ab"]
+        folders = [*map(self.pairs_folder, SPLITS), settings.masks_a, settings.masks_b]
+        locations += [Location(Path(folder)) for folder in folders if folder]
+        if settings.regions:
+            locations += [self._regions_beside(locate(settings, split, "a")) for split in SPLITS]
+        root = dataset_root(settings)
+        unused = dict.fromkeys(self.listing.contents(root).images)
+        for folder, patterns in {each[:2] for each in locations if each and each.folder.is_dir()}:
+            start = f"{os.path.relpath(folder, root)}/".removeprefix("./")
+            for name in filter(patterns.hit if patterns else None, self.listing.contents(folder).images):
+                unused.pop(start + name, None)
+        return list(unused)
 
     def profile(self, domain: str) -> Profile:
         """Returns what the training folder of domain "a" or "b" holds."""
@@ -173,16 +196,22 @@ class Dataset:
             counts = {domain: settings.channels_of(domain) for domain in "ab"}
             readings = {count: self._reading(count, bool(settings.labels), abreast=2) for count in counts.values()}
             files = {count: self._files(Location(folder), reading) for count, reading in readings.items()}
-            return {"ab": Cases(settings, split, {domain: files[n] for domain, n in counts.items()}, self.halves)}
+            return {
+                "ab": Cases(
+                    settings, split, {domain: files[n] for domain, n in counts.items()}, self.halves, self._screen
+                )
+            }
         by_domain = self._domain_files(self._locations(split))
         if self.paired:
-            return {"ab": Cases(settings, split, matched_by_name(by_domain))} if by_domain else {}
-        return {domain: Cases(settings, split, {domain: files}) for domain, files in by_domain.items()}
+            return {"ab": Cases(settings, split, matched_by_name(by_domain), screen=self._screen)} if by_domain else {}
+        return {
+            domain: Cases(settings, split, {domain: files}, screen=self._screen) for domain, files in by_domain.items()
+        }
 
     def _locations(self, split: str) -> dict[str, Location]:
         """Finds the domains' folders. If only one exists, paired data drops it, and unpaired data keeps it."""
         settings = self.settings
-        found = {domain: location for domain in "ab" if (location := locate(settings, split, domain))}
+        found = self._filled(split)
         if len(found) == 2:
             return found
         error = missing_folder(settings, split, "b" if "a" in found else "a")
@@ -190,9 +219,17 @@ class Dataset:
             raise error
         is_dropped = self.paired or settings.splits_may_overlap
         has_files = found or (self.paired and split_folder(settings, split))
-        if has_files and (is_dropped or split == "test" or not settings.val_fraction):
-            log.warning("%s The %s images go unused.", error, split)
+        if has_files and (is_dropped or not getattr(settings, f"{split}_fraction")):
+            where = some_of(each.folder for each in found.values()) or split_folder(settings, split)
+            log.warning("the images in %s go unused, since the other domain has no %s images.", where, split)
         return {} if is_dropped else found
+
+    def _filled(self, split: str) -> dict[str, Location]:
+        """Finds the domains' folders. One without images is as good as none, unless it is for training."""
+        found = {domain: location for domain in "ab" if (location := locate(self.settings, split, domain))}
+        return {
+            key: each for key, each in found.items() if split == "train" or self._known.opener.contents(each).images
+        }
 
     def _domain_files(self, locations: dict[str, Location]) -> dict[str, Files]:
         return {
@@ -204,18 +241,23 @@ class Dataset:
 
     def _files(self, location: Location, reading: Reading) -> Files:
         if not (files := self._known.opener.files(location, reading)).names:
-            raise empty_folder(*location)
+            raise empty_folder(location.folder, location.patterns)
         return files
 
     def _regions(self, cases: Cases) -> dict[str, Files]:
-        if not (regions := self.settings.regions) or len(cases.domains) < 2:
+        if not self.settings.regions or len(cases.domains) < 2:
             return {}
-        inputs, location = cases.files["a"], Location(Path(regions))
-        if "{case}" in regions:
-            location = Location(
-                inputs.folder if inputs.patterns else dataset_root(self.settings), NamePatterns(regions)
-            )
+        inputs = cases.files["a"]
+        location = self._regions_beside(Location(inputs.folder, inputs.patterns))
         return {LOSS_MASK: self._masks(location, inputs, "dataset.regions")}
+
+    def _regions_beside(self, inputs: Location | None) -> Location:
+        """Returns where `dataset.regions` has the masks of these inputs."""
+        if "{case}" not in (regions := self.settings.regions or ""):
+            return Location(Path(regions))
+        return Location(
+            inputs.folder if inputs and inputs.patterns else dataset_root(self.settings), NamePatterns(regions)
+        )
 
     def _masks(self, location: Location, images: Files, key: str) -> Files:
         if not location.folder.is_dir():

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import hashlib
 import os
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
@@ -10,8 +11,10 @@ from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.run_errors import is_outage
+from cyclegan_runner._internal.services.dataset.groups import groups_by_name
 from cyclegan_runner._internal.services.dataset.layout import Location
 from cyclegan_runner._internal.services.dataset.listing import Contents, Listing
+from cyclegan_runner._internal.services.dataset.partners import words_of
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
@@ -21,6 +24,7 @@ from cyclegan_runner._internal.services.pictures.stacked import stacked
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 Readers = dict[str, Reader | None]  # By name. None for a file that holds one picture, or cannot be opened.
+_PARTS, _PART_BYTES = 16, 2**16
 
 
 class Opener:
@@ -35,19 +39,23 @@ class Opener:
         """Returns the location's files, to be read in this way."""
         if unknown := set(reading.skip_formats) - FORMATS.keys():
             raise UsageError(f"dataset.skip_formats has {some_of(unknown)}. The formats: {', '.join(FORMATS)}.")
-        contents = self._contents_at(location)
-        if (key := (location, reading.of_headers)) not in self._readers:
-            self._readers[key] = _open_unless_still(contents, reading)
+        contents = self.contents(location)
+        # Both domains may be among the same files, if their headers tell them apart.
+        opened = location._replace(patterns=None) if location.patterns and location.patterns.needs_headers else location
+        if (key := (opened, reading.of_headers)) not in self._readers:
+            self._readers[key] = _open_unless_still(self.contents(opened), reading)
         kept = {name: _read_as(reader, reading) for name, reader in self._readers[key].items() if reader}
         stills = _still_suffixes(reading)
         names = [name for name in contents.images if name in self._readers[key] or suffix_of(name) in stills]
         return Files(location, names, kept, reading, contents.unsupported)
 
-    def _contents_at(self, location: Location) -> Contents:
+    def contents(self, location: Location) -> Contents:
         """Lists a location. The first time, it warns of the files that are left out."""
         if location not in self._contents:
-            folder, patterns = location
+            folder, patterns, ignored = location
             contents = self.listing.contents(folder)
+            if words := {word.casefold() for word in ignored}:
+                contents = contents.only(lambda name: words.isdisjoint(words_of(name)))
             contents = self._contents[location] = contents.only(patterns.hit) if patterns else contents
             contents.warn_of_unsupported()
             if contents.damaged:
@@ -55,6 +63,10 @@ class Opener:
                     "%s: these files are empty or damaged, and are left out: %s.", folder, some_of(contents.damaged)
                 )
         return self._contents[location]
+
+
+def modality_of(reader: Reader | None) -> str:
+    return reader.meaning.get("modality", "") if reader and reader.series_id else ""
 
 
 def _still_suffixes(reading: Reading) -> frozenset[str]:
@@ -87,15 +99,16 @@ class Files:
     def __init__(
         self, location: Location, names: list[str], kept: dict[str, Reader], reading: Reading, unsupported: list[str]
     ) -> None:
-        self.folder, self.patterns = location
+        self.folder, self.patterns = location.folder, location.patterns
         self.names, self.kept, self.reading, self.unsupported = names, kept, reading, unsupported
         self._stems: dict[str, str] = {}
         if self.patterns:
             self._stack_channels(self.patterns)
+        self._all, self._groups = self.names, dict[str, str]()  # A subset keeps the groups of the whole.
 
     def _stack_channels(self, patterns: NamePatterns) -> None:
         """Names each picture after its case. If it is in several files, the first stands for all."""
-        hits = ((name, hit) for name in self.names if (hit := patterns.hit(name)))
+        hits = ((name, hit) for name in self.names if (hit := patterns.hit(name, modality_of(self.kept.get(name)))))
         pictures = patterns.pictures(hits, {name for name, reader in self.kept.items() if len(reader.files) > 1})
         if patterns.stacks:
             for names in pictures.values():
@@ -106,6 +119,7 @@ class Files:
                     self.kept[names[0]] = stacked(parts)
         self._stems = {names[0]: stem for stem, names in pictures.items()}
         self.names = list(self._stems)
+        self.kept = {name: reader for name, reader in self.kept.items() if name in self._stems}
 
     def only(self, names: Iterable[str]) -> "Files":
         """Returns only the files with these names, in this order."""
@@ -136,10 +150,36 @@ class Files:
         is_series = reader and reader.series and len(reader.files) > 1
         return f"{os.path.dirname(name)}/" if is_series else split_suffix(name)[0]
 
-    def group(self, name: str) -> str:
-        """Returns what is held out as a whole: a pattern's case, a folder of volumes or slides, or the one picture."""
-        stem = self.stem(name)
-        return stem.partition("/")[0] if self.patterns or (name in self.kept and self._has_case_folders) else stem
+    def group(self, name: str, by_name: bool) -> str:
+        """Returns what is held out as a whole, such as a pattern's case or a folder, or "" if the file stands alone.
+
+        Unless `by_name`, only a pattern's cases and folders of volumes or slides are groups.
+        """
+        if by_name and not self._groups:
+            self._groups.update(zip(self._all, groups_by_name(self._all, list(map(self.stem, self._all))), strict=True))
+        if by_name and (group := self._groups[name]):
+            return group
+        return (
+            self.stem(name).partition("/")[0] if self.patterns or (name in self.kept and self._has_case_folders) else ""
+        )
+
+    def content(self, file: int) -> str:
+        """Returns the size and a digest of a file, which no renaming changes. A large one is read in parts."""
+        digest, size = hashlib.sha256(), self.size(file)
+        with contextlib.suppress(OSError), open(self._first_file(file), "rb") as opened:
+            for start in range(0, size, max(_PART_BYTES, size // _PARTS)):
+                opened.seek(start)
+                digest.update(opened.read(_PART_BYTES))
+        return f"{size}:{digest.hexdigest()[:16]}"
+
+    def size(self, file: int) -> int:
+        with contextlib.suppress(OSError):
+            return os.path.getsize(self._first_file(file))
+        return 0
+
+    def _first_file(self, file: int) -> str | Path:
+        """Returns the file's path or, for a series, that of its lowest slice."""
+        return reader.files[0] if (reader := self.kept.get(self.names[file])) else self.path(file)
 
     @functools.cached_property
     def _has_case_folders(self) -> bool:

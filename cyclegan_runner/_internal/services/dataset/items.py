@@ -133,7 +133,7 @@ class Items:
             return [0]
 
     def _cached(self, case: Case, plane: int) -> Any:
-        return self._cache.get((self._cache_key, case.file_name, plane))
+        return self._cache.get((self._cache_key, case.key, plane))
 
     def _slab(self, case: Case, middle: int) -> Pictures:
         """Reads the slices around a plane, as pictures of three axes."""
@@ -163,7 +163,7 @@ class Items:
             if is_large or case.holds_many or self.settings.crops_per_image > 1:
                 pictures = {role: self._for_the_cache(picture, role) for role, picture in pictures.items()}
                 if is_needed:
-                    key = self._cache_key, case.file_name, plane
+                    key = self._cache_key, case.key, plane
                     self._cache.put(key, pictures, sum(picture.values.nbytes for picture in pictures.values()))
             yield pictures
 

@@ -19,6 +19,7 @@ class Location(NamedTuple):
 
     folder: Path
     patterns: NamePatterns | None = None  # Which of the folder's files are meant, if not all.
+    ignored: tuple[str, ...] = ()  # Files with one of these words in their names are not.
 
 
 def locate(settings: DatasetConfig, split: str, domain: str) -> Location | None:
@@ -27,13 +28,14 @@ def locate(settings: DatasetConfig, split: str, domain: str) -> Location | None:
         domain = {"a": "b", "b": "a"}[domain]
     folder = find_folder(settings, split, domain)
     if settings.match is None:
-        return Location(folder) if folder else None
+        return Location(folder, None, settings.ignore) if folder else None
     training = find_folder(settings, "train", domain) or find_folder(settings, "train") or dataset_root(settings)
     folder = training if split == "train" else folder or find_folder(settings, split)
     # A pattern may start with the training folder's name. It then serves for the other splits too.
     prefix = f"{os.path.relpath(training, data_set_at(settings.path or '.'))}/"
     patterns = NamePatterns(settings.match["a" if domain == "a" else "b"]).patterns
-    return Location(folder, NamePatterns([each.removeprefix(prefix) for each in patterns])) if folder else None
+    inside = NamePatterns([each.removeprefix(prefix) for each in patterns])
+    return Location(folder, inside, settings.ignore) if folder else None
 
 
 def split_folder(settings: DatasetConfig, split: str) -> Path | None:
@@ -92,19 +94,23 @@ def empty_folder(folder: Path, patterns: NamePatterns | None = None) -> UsageErr
 
 
 def _named_as_in_training(settings: DatasetConfig, split: str, domain: str) -> list[Path]:
-    """Finds `Test/input` if the domain's training folder is `Train/input`: all splits have one layout."""
+    """Finds `Test/low`, `low/test` or `test_low`, if the training folder is named so: all splits have one layout."""
     root, training = dataset_root(settings), getattr(settings, f"train_{domain}")
-    if not training or split not in SPLITS:
+    parts = list(map(_plain, Path(os.path.relpath(training or root, root)).parts))
+    if split not in SPLITS or ".." in parts or not any("train" in part for part in parts):
         return []
-    own, parents = Path(os.path.abspath(training)), map(os.path.abspath, _named(root, "train"))
-    inner = [own.relative_to(parent) for parent in parents if Path(parent) in own.parents]
-    return [parent / name for parent in _named(root, split) for name in inner if (parent / name).is_dir()]
+    found = [root]
+    for part in parts:
+        found = [folder for parent in found for folder in _named(parent, re.sub(r"(?<!s)train", split, part))]
+    return [folder for folder in found if not folder.samefile(training)]
 
 
 def _named(parent: Path, name: str) -> list[Path]:
-    return [
-        path for path in sorted(parent.glob("*")) if re.sub(r"[-_ ]", "", path.name.lower()) == name and path.is_dir()
-    ]
+    return [path for path in sorted(parent.glob("*/")) if _plain(path.name) == name]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
 
 
 def _contents(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Finds the files of one split that also belong to another: the same file or bytes, DICOM series or patient."""
+"""Finds the files of one split that also belong to another: the same file or bytes, DICOM series, or patient."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ import numpy as np
 
 from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.files import Files
+from cyclegan_runner._internal.services.dataset.groups import same_people
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 
 _NO_ONE = re.compile(r"(?i)anon\D*|unknown|none|0*")  # What anonymisers put in place of a patient's id.
@@ -30,7 +31,8 @@ class Overlap:
 
     def groups(self, cases: Cases) -> list[str]:
         """Returns each case's patient id if it has one, and otherwise the group that its name gives it."""
-        return [self._patient(cases.lead, case.file_name) or case.group for case in cases]
+        named = zip(cases, cases.groups(), strict=True)
+        return [self._patient(cases.lead, case.file_name) or group or case.name for case, group in named]
 
     def find(self, cases: Cases, held_out: list[Cases]) -> dict[int, str]:
         """Returns the numbers of the cases that are held out too, each with the reason."""
@@ -42,6 +44,8 @@ class Overlap:
             for file, mark in self._marks(files)
             if mark in owners
         }
+        if cases.settings.group_by_name:
+            found = _of_the_same_people(cases, held_out) | found
         twins = self._twins(_paths(sides), _paths(held))
         if not twins:
             return found
@@ -84,6 +88,20 @@ class Overlap:
         with open(path, "rb") as file:
             file.seek(self._status(path).st_size // 2)
             return hash(file.read(_PROBE_BYTES))
+
+
+def _of_the_same_people(cases: Cases, held_out: list[Cases]) -> dict[int, str]:
+    """Returns the numbers of the cases whose names say that they are of a held-out patient, each with the reason."""
+    groups, found = cases.groups(), {}
+    for other in held_out:
+        owners = {group: other.lead.path(number) for number, group in enumerate(other.groups()) if group}
+        shared = same_people(set(groups) - {""}, owners)
+        found |= {
+            number: f"{cases.lead.path(number)} (named as {owners[group]} is)"
+            for number, group in enumerate(groups)
+            if group in shared
+        }
+    return found
 
 
 def _matches(paths: list[str], others: list[str], test: Callable[[str], Hashable]) -> dict[str, str]:

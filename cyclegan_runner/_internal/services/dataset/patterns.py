@@ -9,6 +9,8 @@ from cyclegan_runner._internal.ground.system.host import as_text
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
 from cyclegan_runner.utils.errors import UsageError, some_of
 
+_MODALITY = re.compile(r"@([A-Z]+)$")
+
 
 class Hit(NamedTuple):
     """What a pattern has found in a file's name."""
@@ -21,13 +23,18 @@ class Hit(NamedTuple):
 class NamePatterns:
     """Patterns for file names, in which `{case}` is a case's name and `*` a channel's.
 
-    A pattern may name a folder, and may leave out the extension.
+    A pattern may name a folder, and may leave out the extension. Letter case makes no difference, and `_` stands for
+    a hyphen or a space too. A pattern that ends as `@MR` does takes the DICOM series of that modality, and its `*`
+    stands for any folders.
     """
 
     def __init__(self, patterns: str | Sequence[str]) -> None:
         self.patterns = [patterns] if isinstance(patterns, str) else list(patterns)
-        self.stacks = len(self.patterns) > 1 or "*" in self.patterns[0]
-        self._expressions = [re.compile(_expression(pattern)) for pattern in self.patterns]
+        parsed = [_MODALITY.split(pattern) for pattern in self.patterns]
+        self._modalities = [parts[1] if len(parts) > 1 else "" for parts in parsed]
+        self.needs_headers = any(self._modalities)
+        self.stacks = len(self.patterns) > 1 or ("*" in self.patterns[0] and not self.needs_headers)
+        self._expressions = [re.compile(_expression(parts[0], len(parts) > 1), re.IGNORECASE) for parts in parsed]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NamePatterns) and self.patterns == other.patterns
@@ -38,14 +45,18 @@ class NamePatterns:
     def __str__(self) -> str:
         return " and ".join(self.patterns)
 
-    def hit(self, name: str) -> Hit | None:
+    def hit(self, name: str, modality: str | None = None) -> Hit | None:
         """Returns the first pattern's match for a name, or None.
 
-        `name` is relative to the folder that the patterns start in.
+        `name` is relative to the folder that the patterns start in. Without a `modality`, it goes by the name alone.
         """
         name = as_text(name)
         for number, expression in enumerate(self._expressions):
+            if (wanted := self._modalities[number]) and modality not in (None, wanted):
+                continue
             if found := expression.fullmatch(name) or expression.fullmatch(split_suffix(name)[0]):
+                if wanted:
+                    return Hit(found["case"], "", (number, ()))
                 wild = "/".join(text for key, text in found.groupdict().items() if key.startswith("wild"))
                 in_natural_order = tuple(int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", wild))
                 return Hit(found["case"], found["inner"] or "", (number, in_natural_order))
@@ -79,10 +90,11 @@ class NamePatterns:
         return {stem: [name for _, name in files] for stem, files in found.items()}
 
 
-def _expression(pattern: str) -> str:
+def _expression(pattern: str, spans_folders: bool) -> str:
     pieces = re.split(r"(\{case\}|\*)", pattern.removeprefix("./").rstrip("/"))
     first_case = pieces.index("{case}")
     for number, piece in enumerate(pieces):
         case = "(?P<case>[^/]+)" if number == first_case else "(?P=case)"
-        pieces[number] = {"{case}": case, "*": f"(?P<wild{number}>[^/]*)"}.get(piece, re.escape(piece))
+        wild = ".*" if spans_folders else f"(?P<wild{number}>[^/]*)"
+        pieces[number] = {"{case}": case, "*": wild}.get(piece, re.escape(piece).replace("_", "[-_ ]"))
     return "".join(pieces) + "(?:/(?P<inner>.+))?"

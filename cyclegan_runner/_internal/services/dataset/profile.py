@@ -125,11 +125,14 @@ class Profile:
         """The median length of a picture's shorter side, in its own pixels."""
         return float(np.median([min(reader.plane_shape) for reader in self.readers]))
 
-    @property
-    def group_count(self) -> int:
-        """The number of patients or, if the headers name fewer than two, of groups that can be held out."""
-        patients = {reader.patient for reader in self.readers if reader.patient}
-        return len(patients) if len(patients) > 1 else len(set(map(self.files.group, self.files.names)))
+    def count_groups(self, by_name: bool) -> int:
+        """Counts the patients or, if the headers name fewer than two, the groups that can be held out."""
+        files, patients = self.files, {reader.patient for reader in self.readers if reader.patient}
+        return (
+            len(patients)
+            if len(patients) > 1
+            else len({files.group(name, by_name) or files.stem(name) for name in files.names})
+        )
 
     def most(self, facts: Iterable[bool]) -> bool:
         """Whether a fact, given for each of `readers`, holds for over half of them."""

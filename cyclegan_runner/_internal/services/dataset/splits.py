@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Callable
+from collections import Counter
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.dataset.cases import Cases
@@ -13,6 +13,7 @@ from cyclegan_runner.utils.schema import DatasetConfig
 
 Split = dict[str, Cases]  # By the domains that they hold: "a" and "b", or "ab" for pairs.
 # A digest of each name that is held out of the training folder: by the same keys, and for test files by `test <key>`.
+# Under `contents <that key>` each of those digests stands beside its file's `Files.content`.
 SplitRecord = dict[str, list[str]]
 
 # `val_fraction: auto` holds out a share of the groups, within these limits. If it cannot, it holds out none.
@@ -34,10 +35,10 @@ class Splits:
                 f"every file in {emptied[0].folders} is also held out, so nothing is left to train on. Give the test "
                 "and validation folders other files and patients, or set dataset.splits_may_overlap=true."
             )
-        if test and settings.test_fraction:
+        untested = {key: cases for key, cases in self._candidates.items() if settings.test_fraction and key not in test}
+        if settings.test_fraction and not untested:
             log.warning("dataset.test_fraction has no effect, since the data set has test folders.")
-        untested = self._candidates if settings.test_fraction and not test else {}
-        tested = {f"test {key}": self._choose(cases, "test_fraction") for key, cases in untested.items()}
+        tested = _record({f"test {key}": self._choose(cases, "test_fraction") for key, cases in untested.items()})
         self.hold_out(tested)
         if lost := [cases for key, cases in self._candidates.items() if key not in self.train]:
             raise self._nothing_left(lost[0], "test_fraction")
@@ -45,17 +46,19 @@ class Splits:
         if not lacking and settings.val_fraction not in (0, "auto"):
             log.warning("dataset.val_fraction has no effect, since the data set has validation folders.")
         chosen = {key: self._choose(cases, "val_fraction") for key, cases in lacking.items() if settings.val_fraction}
-        self.hold_out(tested | (chosen if all(chosen.values()) else {}))
+        self.hold_out(tested | (_record(chosen) if all(chosen.values()) else {}))
         if self.train.keys() < train.keys():  # The chosen cases have files or patients in common with all others.
             if settings.val_fraction != "auto":
                 raise self._nothing_left(next(train[key] for key in train if key not in self.train), "val_fraction")
             self.hold_out(tested)
 
     def hold_out(self, record: SplitRecord) -> None:
-        """Makes test and validation files of the training files that `record` names."""
+        """Makes test and validation files of the training files that `record` has, whatever their names now are."""
         self.record = record
-        tested, rest = self._divided(self._candidates, lambda key: record.get(f"test {key}"))
-        taken, self.train = self._divided(rest, lambda key: None if key in self._val_folders else record.get(key))
+        self.gone, self.changed = Counter[str](), Counter[str]()
+        """For "test" and "val": how many recorded cases are nowhere, and how many have left only their name."""
+        tested, rest = self._divided(self._candidates, "test")
+        taken, self.train = self._divided(rest, "val")
         self.test, self.val = tested | self._test_folders, self._val_folders | taken
         self.taken = {
             name: sorted({case.name for cases in split.values() for case in cases})
@@ -64,10 +67,8 @@ class Splits:
         self._overlap.forget_files()
 
     def count_missing(self, split: str) -> int:
-        """Counts the names that the record holds out for "test" or "val", and that no training file has any more."""
-        keys = {f"test {key}" if split == "test" else key: cases for key, cases in self._candidates.items()}
-        wanted = {key: set(self.record.get(key, ())) for key in keys}
-        return sum(len(wanted[key] - {name_digest(case.name) for case in keys[key]}) for key in keys if wanted[key])
+        """Counts the cases that the record holds out for "test" or "val", and that are not there as they were."""
+        return self.gone[split] + self.changed[split]
 
     def without_held_out(self, pairs: Cases) -> Cases:
         """Returns extra training pairs, without those that are validation or test files too."""
@@ -75,21 +76,37 @@ class Splits:
             return kept["ab"]
         raise UsageError(f"every pair in {pairs.folders} is also held out. Take pairs of training cases.")
 
-    def _divided(self, split: Split, digests_for: Callable[[str], list[str] | None]) -> tuple[Split, Split]:
-        """Divides a split into the cases whose names have these digests, and those that are left to train on."""
+    def _divided(self, split: Split, purpose: str) -> tuple[Split, Split]:
+        """Divides a split into the cases that the record has for "test" or "val", and those that are left."""
         rest, taken = {}, {}
         for key, cases in split.items():
-            digests = set(digests_for(key) or ())
-            held = (
-                {number for number, case in enumerate(cases) if name_digest(case.name) in digests} if digests else set()
-            )
+            has_folder = purpose == "val" and key in self._val_folders
+            held = set() if has_folder else self._recorded(cases, key if purpose == "val" else f"test {key}", purpose)
             if held:
                 taken[key] = cases.subset(sorted(held))
             if others := [file for file in range(len(cases)) if file not in held]:
                 rest[key] = cases.subset(others) if held else cases
         return taken, self._without(rest, [*taken.values()], "training")
 
-    def _choose(self, cases: Cases, key: str) -> list[str]:
+    def _recorded(self, cases: Cases, key: str, purpose: str) -> set[int]:
+        """Finds the numbers of the recorded cases: by their content or, failing that, by their name."""
+        if not (names := set(self.record.get(key, ()))):
+            return set()
+        named = {number: digest for number, case in enumerate(cases) if (digest := name_digest(case.name)) in names}
+        entries = [entry.split() for entry in self.record.get(f"contents {key}", ())]
+        wanted, files = {content for _, content in entries}, cases.lead
+        found = {number: content for number in named if (content := files.content(number)) in wanted} if wanted else {}
+        if lost := wanted - {*found.values()}:
+            sizes = {int(content.partition(":")[0]) for content in lost}
+            others = (number for number in range(len(cases)) if files.size(number) in sizes)
+            found |= {number: content for number in others if (content := files.content(number)) in lost}
+            lost -= {*found.values()}
+        unknown = {name for name, content in entries if content in lost} if entries else names
+        self.gone[purpose] += len(unknown - {*named.values()})
+        self.changed[purpose] += len(unknown & {*named.values()}) if entries else 0
+        return {*found, *(number for number, digest in named.items() if digest in unknown)}
+
+    def _choose(self, cases: Cases, key: str) -> Cases:
         """Picks cases to hold out by their names and patient ids alone, so every run on this data picks the same."""
         fraction, names = getattr(self._settings, key), [case.name for case in cases]
         groups = names if self._settings.splits_may_overlap else self._overlap.groups(cases)
@@ -99,11 +116,11 @@ class Splits:
             while count < len(ranked) and not _have_enough_images(cases, groups, set(ranked[:count])):
                 count += 1
             if count > _MOST_SHARE * len(ranked):
-                return []
+                return cases.subset([])
         elif (count := max(1, round(fraction * len(ranked)))) == len(ranked):
             raise self._nothing_left(cases, key)
         held = set(ranked[:count])
-        return sorted({name_digest(name) for name, group in zip(names, groups, strict=True) if group in held})
+        return cases.subset([number for number, group in enumerate(groups) if group in held])
 
     def _without(self, split: Split, held_out: list[Cases], purpose: str) -> Split:
         """Returns the split without what is held out. A domain that has nothing left is dropped."""
@@ -127,6 +144,14 @@ class Splits:
             f"dataset.{key}={getattr(self._settings, key)} would leave none of the {len(cases)} file(s) "
             f"in {cases.folders} to train on. Files and patients are held out whole: lower it, or add files."
         )
+
+
+def _record(held_out: Split) -> SplitRecord:
+    record = {}
+    for key, cases in held_out.items():
+        entries = sorted({(name_digest(case.name), cases.lead.content(number)) for number, case in enumerate(cases)})
+        record |= {key: sorted({name for name, _ in entries}), f"contents {key}": list(map(" ".join, entries))}
+    return record
 
 
 def name_digest(name: str) -> str:

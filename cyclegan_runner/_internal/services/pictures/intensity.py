@@ -1,5 +1,6 @@
 """Converts between the values in a file and the −1…1 that a network sees."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 
 Bound = float | tuple[float, ...]  # One value for all channels, or one for each.
 Range = tuple[Bound, Bound]  # Low and high.
-PLAIN_PERCENTILES = (0.1, 99.9)  # Of all of a channel's values. They come nearest to those of its foreground.
-_MOST_MEASURED = 2**20  # How many of a channel's values its percentiles are taken from.
+MOST_MEASURED = 2**20  # How many of a channel's values its percentiles are taken from.
+SPIKE = 4  # A pixel that is this many times as bright as all its neighbours is a hot one. No lens draws so sharply.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Intensity:
     """With `own_range`, whether each channel is scaled apart, by the percentiles of its foreground."""
     open_ended: bool = False
     """Whether values above the range are kept, as more than 1. Percentiles would cut off the brightest spots."""
+    bounds: tuple[float, float] | None = None
+    """In the network's units, how far values beyond the range are kept. Those further out are padding."""
     meaning: Mapping[str, Any] = field(default_factory=dict)
     """What the domain's files say that their values are: the entries of `Reader.meaning` that most of them share."""
 
@@ -44,6 +47,11 @@ class Intensity:
         """The lowest and the highest value of a result, in any channel."""
         low, high = self.value_range or type_range(self.dtype)
         return float(np.min(low)), float(np.max(high))
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The lowest and the highest value that is kept, in the network's units."""
+        return self.bounds or (-1, math.inf if self.open_ended else 1)
 
     @property
     def is_labels(self) -> bool:
@@ -67,24 +75,30 @@ class Intensity:
         Call it before resampling, or a step far outside the range, such as a CT's padding, rings into the range.
         """
         low, high = np.array(self.value_range or type_range(pixels.dtype), np.float32)
+        if self.bounds and ((pixels < low).any() or (pixels > high).any()):
+            return np.asarray(low + (self.to_network(pixels) + 1) * ((high - low) / 2))
         high = np.float32(np.inf) if self.open_ended else high
         black, white = type_range(pixels.dtype) if pixels.dtype.kind != "f" else (-np.inf, np.inf)
         return pixels if (low <= black).all() and (high >= white).all() else np.clip(pixels, low, high)
 
     def to_network(self, pixels: np.ndarray) -> np.ndarray:
-        """Scales a file's pixels to float32 in −1…1. Only with `open_ended` can they exceed 1."""
+        """Scales a file's pixels to float32 in −1…1. Only with `open_ended` or `bounds` can they leave it."""
         low, high = np.array(self.value_range or type_range(pixels.dtype), float)
         values = pixels.astype(np.float32)
         values -= np.float32((low + high) / 2)
         values *= np.float32(2 / (high - low))
-        return np.clip(values, -1, None if self.open_ended else 1, out=values)
+        if not self.bounds:
+            return np.clip(values, *self.reach, out=values)
+        if values.max() > 1:
+            is_spike = values + 1 > SPIKE * (brightest_neighbour(values) + 1) if values.ndim > 2 else False
+            values[(values > 1) & (is_spike | (values > self.bounds[1]))] = 1
+        values[values < self.bounds[0]] = -1
+        return values
 
     def from_network(self, values: np.ndarray) -> np.ndarray:
         """Converts a network's −1…1 to the domain's range and pixel type, and labels to their nearest class."""
         low, high = np.array(self.value_range or type_range(self.dtype), float)
-        pixels = (np.clip(values, -1, None if self.open_ended else 1) + 1) * np.float32((high - low) / 2) + np.float32(
-            low
-        )
+        pixels = (np.clip(values, *self.reach) + 1) * np.float32((high - low) / 2) + np.float32(low)
         return cast(_nearest_class(pixels, np.array(self.classes)) if self.classes else pixels, self.dtype)
 
     def for_display(self, pixels: np.ndarray) -> np.ndarray:
@@ -94,6 +108,13 @@ class Intensity:
     def is_colour(self, input_is_colour: bool) -> bool:
         """Whether a TIFF should call the channels RGB or RGBA. Four channels follow the input's example."""
         return not self.data_channels and (self.channels == 3 or (self.channels == 4 and input_is_colour))
+
+
+def brightest_neighbour(values: np.ndarray) -> np.ndarray:
+    """Returns the highest of each pixel's four neighbours. `values` are (…, rows, columns, channels)."""
+    around = np.pad(values, [*[(0, 0)] * (values.ndim - 3), (1, 1), (1, 1), (0, 0)], "reflect")
+    rows = np.maximum(around[..., :-2, 1:-1, :], around[..., 2:, 1:-1, :])
+    return np.asarray(np.maximum(rows, np.maximum(around[..., 1:-1, :-2, :], around[..., 1:-1, 2:, :])))
 
 
 def percentile_range(values: np.ndarray) -> tuple[float, float]:
@@ -107,7 +128,7 @@ def percentile_range(values: np.ndarray) -> tuple[float, float]:
 def foreground_range(pixels: np.ndarray) -> Range:
     """Returns each channel's low and high, which neither an outlier nor padding moves. `pixels` is (…, channels)."""
     pixels = pixels.reshape(-1, pixels.shape[-1])
-    lows, highs = zip(*map(_foreground_range, pixels[:: len(pixels) // _MOST_MEASURED | 1].T), strict=True)
+    lows, highs = zip(*map(_foreground_range, pixels[:: len(pixels) // MOST_MEASURED | 1].T), strict=True)
     return lows, highs
 
 

@@ -25,7 +25,7 @@ from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 Slabs = Iterator[np.ndarray]  # A result in parts, in order: each plane or, for a scene, bands of rows from the top.
 LARGE_PIXELS = 1e6  # Smaller photos decode quickly, so they are neither decoded at a lower resolution nor cached.
 SLICE = "slice"  # The name in `Reader.stack` of a volume's z axis.
-_SAMPLED_PLANES, _SAMPLED_PIXELS = 512, 2**23
+SAMPLED_PLANES, SAMPLED_PIXELS = 512, 2**23
 
 
 class NoImageError(ImageError):
@@ -205,8 +205,8 @@ class Reader(ABC):
 
     def sampled_values(self) -> np.ndarray:
         """Returns (pixels, channels) from all over the file: every pixel, unless the file is large."""
-        numbers = range(0, self.plane_count, math.ceil(self.plane_count / _SAMPLED_PLANES))
-        step = (1 + len(numbers) * math.prod(self.plane_shape) // _SAMPLED_PIXELS) | 1  # Odd, to visit all columns.
+        numbers = range(0, self.plane_count, math.ceil(self.plane_count / SAMPLED_PLANES))
+        step = (1 + len(numbers) * math.prod(self.plane_shape) // SAMPLED_PIXELS) | 1  # Odd, to visit all columns.
         planes = (picture.values for picture in self.pictures(numbers))
         return np.concatenate([plane.reshape(-1, plane.shape[2])[::step].copy() for plane in planes])
 

@@ -62,8 +62,12 @@ class Card(CardSummary):
     """Whether an input's fine detail belongs in its result."""
     averages_flips: bool = False
     familiar: Familiar | None = None
-    percentile_levels: Sequence[Any] = (-1.0, 1.0)
-    """What the inputs' plain percentiles became in the network's range, for tools that can scale only by those."""
+    enlarge: float = 1
+    """How many times as wide as their inputs the results are. The network sees the inputs enlarged."""
+    sharpens: bool = False
+    """Whether its targets had finer detail than its inputs. Its results then keep the network's pixel size."""
+    no_data: float | None = None
+    """The value that marked the pixels of its targets that were not measured."""
     entries: Document = field(default_factory=dict)
     """What the loader's `model_card` returned, with a plugin's own entries. The fields above are read from it."""
     is_understood: bool = True
@@ -111,6 +115,9 @@ class Card(CardSummary):
                 "channels": [domains[each].channels for each in "ab"],
                 "value_range": [_range_key(domains[each]) for each in "ab"],
                 "labels": [each for each in "ab" if domains[each].is_labels],
+                "unclipped": [each for each in "ab" if domains[each].bounds],
+                "enlarge": self.enlarge,
+                "no_data": self.no_data,
             }
         return {f"dataset.{key}": value for key, value in keys.items()}
 
@@ -131,7 +138,8 @@ class Card(CardSummary):
 _OF_THE_RUN = ("version", "epoch", "step", "metric", "score", "uncertainty_scale")
 # The entry in which each field is stored. `view` has several.
 _ENTRIES = {"cutting": "reading", "patterns": "match", "layout": "data_layout"} | {
-    name: name for name in "direction source target keeps_detail averages_flips familiar percentile_levels".split()
+    name: name
+    for name in "direction source target keeps_detail averages_flips familiar enlarge sharpens no_data".split()
 }
 _RECORDS: dict[str, type] = {
     "source": Intensity,

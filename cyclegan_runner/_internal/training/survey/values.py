@@ -9,7 +9,6 @@ import numpy as np
 from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE
 from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
 from cyclegan_runner._internal.services.pictures.decoded import type_range
-from cyclegan_runner._internal.services.pictures.scans import is_named_ct
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig

@@ -31,7 +31,7 @@ class Format(NamedTuple):
     is_volume: bool = False
     """One file holds a grid of voxels, which follows `Reading.slice_axis`. Training leaves out its empty slices."""
     is_medical: bool = False
-    """A run on such files is private."""
+    """Such files are a patient's scans or slides."""
     names_patient: bool = False
     """A result keeps the patient's details from its input's header."""
     has_text_header: bool = False
@@ -86,10 +86,8 @@ SUFFIXES, FORMAT_LABELS = suffixes_of(bool), labels_of(bool)
 STILL_SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.still_suffixes.split())
 _DOUBLE_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix.count(".") > 1)
 
-# Formats that have no row. A warning names such files, and a name may be a patient's, so privacy must know them too.
+# Formats that have no row. A warning names such files.
 UNREAD_SUFFIXES = frozenset(".svg .eps .xpm .jxl .jp2 .exr .hdr .psd .fits".split())
-_UNREAD_MEDICAL = ".dicom .ima .img .mgh .mgz .mnc .rec .mrxs .vms .vmu .isyntax .qptiff"
-MEDICAL_SUFFIXES = suffixes_of(lambda row: row.is_medical) | set(_UNREAD_MEDICAL.split())
 RAW_SUFFIXES = (".cr2", ".nef", ".arw", ".dng")  # Camera raw. It looks like TIFF, but would read as a thumbnail.
 
 

@@ -1,0 +1,65 @@
+"""A little of one file: enough to hold it against its partner and against the other files of its domain."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cyclegan_runner._internal.services.pictures.likeness import SIDE, Match, Thumbnail, match_of
+from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
+
+_MOST_PLANES, _MOST_VALUES, _CROP = 24, 2**14, 128
+_REACH_MM = 12  # Scans of one patient on one table differ by up to this much.
+
+
+def planes_to_glimpse(reader: Reader) -> range:
+    """Returns the numbers of a few evenly spaced planes. Of a video it is the first frame."""
+    return range(0, 1 if reader.format.is_video else reader.plane_count, math.ceil(reader.plane_count / _MOST_PLANES))
+
+
+def some_in_runs(count: int, most: int) -> list[int]:
+    """Returns up to `most` of the numbers below `count`, spread out in runs of four, so that some are neighbours."""
+    if count <= most:
+        return list(range(count))
+    return [first + step for first in np.linspace(0, count - 4, most // 4).astype(int).tolist() for step in range(4)]
+
+
+class Glimpse:
+    """One file's thumbnail, some of its values, and the middle of one plane at its own resolution."""
+
+    def __init__(self, pictures: Sequence[Picture]) -> None:
+        """Takes the planes that `planes_to_glimpse` names."""
+        middle = pictures[len(pictures) // 2]
+        self.reader, planes = middle.reader, [picture.values for picture in pictures]
+        step = math.ceil((len(planes) * math.prod(middle.stored_shape) / _MOST_VALUES) ** 0.5)
+        self.values = np.concatenate([plane[::step, ::step].reshape(-1, plane.shape[2]) for plane in planes])
+        top, left = (max(0, side - _CROP) // 2 for side in middle.stored_shape)
+        self._middle = middle.values[top : top + _CROP, left : left + _CROP].astype(np.float32)
+        self.thumbnail = Thumbnail(planes)
+
+    @property
+    def level(self) -> float:
+        """How large its values are, apart from a few bright spots."""
+        return float(np.percentile(np.abs(self.values.astype(np.float32)), 99))
+
+    @functools.cached_property
+    def traits(self) -> np.ndarray:
+        """A few numbers in which domains tend to differ: brightness, contrast, colour, roughness and flatness."""
+        values, steps = (
+            self.values.astype(np.float64),
+            np.abs(np.diff(self._middle, axis=1, append=self._middle[:, -1:])),
+        )
+        contrast = values.std() + 1e-9
+        colour, roughness = values.std(axis=1).mean() / contrast, steps.mean() / (self._middle.std() + 1e-9)
+        logarithms = np.log([abs(values.mean()) + contrast, contrast, colour + 0.02, roughness + 0.01])
+        return np.array([*logarithms, values.mean() / (abs(values.mean()) + contrast), 2 * np.mean(steps == 0)])
+
+    def match(self, other: "Glimpse") -> Match:
+        """Compares the thumbnails at all shifts. Distances are in mm for scans, and otherwise in pixels."""
+        grid = self.reader.grid
+        in_mm = grid.unit == "mm"
+        spacing = grid.spacing if in_mm else (1,) * len(grid.shape)
+        depth = planes_to_glimpse(self.reader).step * (spacing[0] if len(spacing) == 3 else math.prod(grid.shape))
+        plane = np.multiply(grid.shape, spacing)[-2:] / SIDE
+        return match_of(self.thumbnail, other.thumbnail, (depth, *plane), _REACH_MM * in_mm)

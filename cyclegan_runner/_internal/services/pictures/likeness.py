@@ -1,0 +1,103 @@
+"""Measures whether two pictures show the same thing at the same place, whatever their contrasts."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage
+
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.resampling import resample
+
+SIDE = 64
+_MOST_CHANNELS = 4
+
+
+class Thumbnail:
+    """A picture, or some evenly spaced slices of a volume, squeezed into small squares."""
+
+    def __init__(self, planes: Iterable[np.ndarray]) -> None:
+        """Takes planes of (rows, columns, channels)."""
+        self.values = np.stack(list(map(_small, planes)))
+
+    @functools.cached_property
+    def edges(self) -> np.ndarray:
+        """The direction of each edge as a complex number, which is the same if light and dark change places."""
+        down, right = np.gradient(self.values, axis=(1, 2))
+        squared = np.square(right + 1j * down).sum(axis=3)
+        power = np.abs(squared)
+        return _unit(_detail(squared / (power + power.mean() / 2 + 1e-30)))
+
+    @functools.cached_property
+    def detail(self) -> np.ndarray:
+        return _unit(_detail(self.values.mean(axis=3)))
+
+    @property
+    def shows_enough(self) -> bool:
+        """Whether it could be recognised: it is not blank, noise, or a few specks."""
+        shade = self.values.mean(axis=3)
+        spread = np.square(shade - shade.mean(axis=(1, 2), keepdims=True)).mean()
+        power = np.abs(self.edges).mean(axis=0) ** 2
+        is_smooth = np.square(np.diff(shade, axis=2)).mean() < spread / 2
+        return bool(is_smooth and power.sum() ** 2 > 0.05 * power.size * np.square(power).sum())
+
+
+def likeness(one: Thumbnail, other: Thumbnail) -> float:
+    """Returns about 0 for unrelated pictures, and up to 1 for the same one in another contrast.
+
+    Edges usually run alike. In a slope and its height they do not, but there one's detail is the other's, shifted.
+    """
+    depth = min(len(one.values), len(other.values))
+    a, b = (slice((len(each.values) - depth) // 2, (len(each.values) + depth) // 2) for each in (one, other))
+    shifted = (np.vdot(one.detail[a], np.roll(other.detail[b], by, axis)) for by in (-1, 0, 1) for axis in (1, 2))
+    return max(float(np.vdot(one.edges[a], other.edges[b]).real), max(map(np.square, shifted)))
+
+
+class Match(NamedTuple):
+    """How alike two thumbnails are, if one may be shifted."""
+
+    near: float
+    """The best likeness at a shift that `model.align` could undo."""
+    best: float
+    distance: float
+    """The length of the shift that gives `best`."""
+    is_apart: bool
+    """Whether that shift is clearly better than any near one, and clearly further."""
+
+
+def match_of(one: Thumbnail, other: Thumbnail, steps: Sequence[float], least_reach: float = 0) -> Match:
+    """Tries all shifts. `steps` are the lengths of a thumbnail's pixel along its three axes."""
+    shape = [side + side // 2 for side in one.edges.shape]
+    scores = fft.ifftn(fft.fftn(one.edges, shape).conj() * fft.fftn(other.edges, shape)).real
+    shifts = np.ix_(*(fft.fftfreq(side) * side * step for side, step in zip(shape, steps, strict=True)))
+    distances, reach = np.sqrt(sum(map(np.square, shifts))), max(least_reach, SIDE * max(steps[1:]) / 20)
+    near, distance = max(likeness(one, other), scores[distances <= reach].max()), distances.flat[scores.argmax()]
+    return Match(near, max(near, scores.max()), distance, distance > 1.6 * reach and scores.max() > 1.4 * near)
+
+
+def best_of_strangers(pairs: Sequence[tuple[Thumbnail, Thumbnail]], number: int) -> float:
+    """Returns how like a pair's input the other pairs' targets can be.
+
+    The neighbours in the list are among them, since the next slice or frame is the hardest to tell from a partner.
+    """
+    one, partner = pairs[number]
+    steps = (-2, -1, 1, 2, len(pairs) // 3, 2 * len(pairs) // 3)
+    others = {pairs[(number + step) % len(pairs)][1] for step in steps}
+    strangers = [each for each in others if not np.array_equal(each.values, partner.values)]
+    mirrored = partner.values[:, ::-1], partner.values[:, ::-1, ::-1], partner.values.swapaxes(1, 2)
+    made_up = [*mirrored, np.roll(partner.values, 1, axis=0)] if len(partner.values) > 1 else mirrored
+    return max(likeness(one, each) for each in [*strangers, *map(Thumbnail, made_up[len(strangers) :])])
+
+
+def _small(plane: np.ndarray) -> np.ndarray:
+    plane = plane[..., :: -(-plane.shape[2] // _MOST_CHANNELS)]
+    return resample(plane, Region.of(plane.shape[:2]), (SIDE, SIDE)).astype(np.float32)
+
+
+def _detail(planes: np.ndarray) -> np.ndarray:
+    return np.asarray(planes - ndimage.uniform_filter(planes, 7, axes=(1, 2)))
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values / (np.linalg.norm(values) + 1e-30))
