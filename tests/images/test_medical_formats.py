@@ -299,6 +299,11 @@ def test_an_enhanced_result_has_its_rescale_and_place(kind):
         ("CT", MR, "MR"),
         ("CT", Intensity(3), "Secondary Capture"),
         ("MR", CT, "CT"),
+        (
+            "enhanced CT",
+            replace(FLOATS, meaning={"is_uncertainty": True}),
+            "Multi-frame Grayscale Word Secondary Capture",
+        ),
         ("MR", replace(FLOATS, meaning={"modality": "PT"}), "Secondary Capture"),
         ("PET", replace(FLOATS, value_range=(3, 70)), "Positron Emission Tomography"),
         ("enhanced CT", CT, "Enhanced CT"),

@@ -172,12 +172,12 @@ def test_offsets_are_applied_and_results_get_the_target_s():
     for name, stored, offset in (("old.tif", [500, 3], 0), ("new.tif", [1500, 900], -0.1)):
         write_geotiff(name, np.tile(np.uint16([*stored, 0]), (2, 4, 1)), nodata=0)
         with rasterio.open(name, "r+") as file:
-            file.scales, file.offsets, file.descriptions = [1e-4] * 2, [offset] * 2, ["B04", name]
+            file.scales, file.offsets, file.descriptions = [1e-4] * 2, [offset] * 2, ["B04", "B08"]
     old, new = opened("old.tif", 2), opened("new.tif", 2)
     assert [planes(each)[0, 0, :2, 0].tolist() for each in (old, new)] == [[500, 3], [500, -100]]
     assert old.dtype == new.dtype and new.has_absolute_units
     with rasterio.open(copy(old, meaning=new.meaning)) as result:
-        assert (result.scales, result.offsets, result.descriptions) == ((1e-4,) * 2, (-0.1,) * 2, ("B04", "new.tif"))
+        assert (result.scales, result.offsets, result.descriptions) == ((1e-4,) * 2, (-0.1,) * 2, ("B04", "B08"))
         np.testing.assert_array_equal(result.read(1)[0], np.uint16([1500, 1003, 0]), strict=True)
     with rasterio.open(copy(opened("new.tif", 2, calibrate=False), meaning={})) as result:
         np.testing.assert_array_equal(result.read(1)[0], np.uint16([1500, 900, 0]), strict=True)

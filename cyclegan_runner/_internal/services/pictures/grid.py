@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -79,6 +79,10 @@ class Grid:
     """The world's unit: "µm", "mm", "m" or "°". Empty if the file does not say how large its pixels are."""
     is_placed: bool = False
     """Whether the file also says where in the world it lies, as scans and maps do."""
+    ground_scale: float = 1
+    """The true length of one of the world's units. Only a map's projection makes it differ from 1."""
+    shifts: np.ndarray | None = None
+    """If a volume's slices are uneven: how far each lies from where `affine` puts it, as (slices, 3) in pixels."""
 
     @classmethod
     def plain(cls, shape: Shape, spacing: Sequence[float] = (), unit: str = "") -> "Grid":
@@ -102,7 +106,7 @@ class Grid:
     @functools.cached_property
     def spacing(self) -> tuple[float, ...]:
         """A pixel's length along each axis, in `unit`."""
-        return tuple(np.linalg.norm(self.affine[:, :-1], axis=0).tolist())
+        return tuple((np.linalg.norm(self.affine[:, :-1], axis=0) * self.ground_scale).tolist())
 
     def resized(self, shape: Shape) -> "Grid":
         """Returns a grid of the same extent, divided into `shape` pixels."""
@@ -117,17 +121,22 @@ class Grid:
         shape = shape or region.shape
         affine = self.affine * [*map(operator.truediv, region.extent, shape), 1]
         affine[:, -1] = self.affine @ [*region.start, 1]
-        return Grid(shape, affine, self.unit, self.is_placed)
+        shifts = None
+        if self.shifts is not None and len(own := self.shifts[region.slices[0]]) == shape[0] == region.extent[0]:
+            shifts = own * np.divide(shape, region.extent)
+        return Grid(shape, affine, self.unit, self.is_placed, self.ground_scale, shifts)
 
     def slice(self, z: int) -> "Grid":
         """Returns the 2-D grid through the middle of one slice of a volume."""
         affine = self.affine[:, 1:].copy()
         affine[:, -1] += (z + 0.5) * self.affine[:, 0]
+        if self.shifts is not None:
+            affine[:, -1] += self.affine[:, :3] @ self.shifts[z]
         return Grid(self.shape[1:], affine, self.unit, self.is_placed)
 
     def transposed(self) -> "Grid":
         """Returns this 2-D grid with its rows and columns swapped."""
-        return Grid(self.shape[::-1], self.affine[:, [1, 0, 2]], self.unit, self.is_placed)
+        return replace(self, shape=self.shape[::-1], affine=self.affine[:, [1, 0, 2]])
 
     def region_of(self, other: "Grid") -> Region:
         """Returns where another grid lies, in this one's pixels. Its axes must run the same way as this one's."""
@@ -146,20 +155,39 @@ class Grid:
 
     def box_around(self, other: "Grid") -> Region:
         """Returns the smallest box, in this grid's pixels, that holds all of another grid, which may be rotated."""
-        corners = np.array(list(itertools.product(*((0, side) for side in other.shape), [1]))) @ other.map_to(self).T
+        corners = self.places_of(other, np.array(list(itertools.product(*((0, side) for side in other.shape)))))
         return Region(tuple(corners.min(axis=0).tolist()), tuple(corners.max(axis=0).tolist()))
+
+    def places_of(self, other: "Grid", positions: np.ndarray) -> np.ndarray:
+        """Converts (…, axes) positions in another grid's pixels to this one's. Unlike `map_to`, it heeds `shifts`."""
+        if other.shifts is not None:
+            positions = positions + _interpolated(positions[..., 0], np.arange(other.shape[0]) + 0.5, other.shifts)
+        matrix = other.map_to(self)
+        places = np.asarray(positions @ matrix[:, :-1].T + matrix[:, -1])
+        if self.shifts is not None:
+            places -= _interpolated(places[..., 0], np.arange(self.shape[0]) + 0.5 + self.shifts[:, 0], self.shifts)
+        return places
 
     def matches(self, other: "Grid") -> bool:
         """Whether both have one shape, and each pixel lies within half a pixel of its counterpart."""
         if self.shape != other.shape:
             return False
         outermost = np.array(list(itertools.product(*((0.5, side - 0.5) for side in self.shape), [1])))
-        return bool(np.abs(outermost @ (self.affine - other.affine).T).max() <= min(self.spacing) / 2)
+        apart = outermost @ (self.affine - other.affine).T
+        for sign, grid in ((1, self), (-1, other)):
+            if grid.shifts is not None:
+                apart = apart + sign * (grid.shifts @ grid.affine[:, :3].T)[:, None]
+        return bool(np.abs(apart).max() * self.ground_scale <= min(self.spacing) / 2)
 
     @functools.cached_property
     def _world_to_pixels(self) -> np.ndarray:
         axes = self.affine[:, :-1]
         return np.linalg.solve(axes.T @ axes, axes.T)
+
+
+def _interpolated(heights: np.ndarray, known: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Returns the shifts at these heights, given those at the `known` ones."""
+    return np.stack([np.interp(heights, known, each) for each in shifts.T], axis=-1)
 
 
 def _snapped(position: float) -> float:

@@ -72,8 +72,7 @@ class _Volume(_Regridded):
         wanted = self.grid.part(Region.of((numbers[-1] + 1 - numbers[0], *self.plane_shape), (numbers[0], 0, 0)))
         values = self._resampled(wanted)
         for number in numbers:
-            plane = self.grid.part(Region.of((1, *self.plane_shape), (number, 0, 0)))
-            is_shown = _is_inside(plane, self.source.grid) & _is_inside(plane, self._within)
+            is_shown = _is_inside(self.grid, number, self.source.grid) & _is_inside(self.grid, number, self._within)
             yield Decoded(cast(np.where(is_shown[..., None], values[number - numbers[0]], self._blank), self._dtype))
 
     def _resampled(self, wanted: Grid) -> np.ndarray:
@@ -88,10 +87,17 @@ class _Volume(_Regridded):
         slab = self.source.read(stored.part(Region((int(first), 0, 0), (int(last) + 1, *stored.shape[1:]))))
         # Padding far below the lowest real value would bleed into its neighbours.
         values = ndimage.gaussian_filter(np.maximum(slab.values, self._blank, dtype=np.float32), [*blur, 0])
-        matrix = wanted.map_to(slab.grid)
-        matrix[:, 3] += matrix[:, :3].sum(axis=1) / 2 - 0.5  # SciPy counts from the first pixel's centre.
-        options = {"output_shape": wanted.shape, "order": 0 if self._nearest else 1, "mode": "nearest"}
-        return np.stack([ndimage.affine_transform(each, matrix, **options) for each in np.moveaxis(values, 3, 0)], 3)
+        channels, options = np.moveaxis(values, 3, 0), {"order": 0 if self._nearest else 1, "mode": "nearest"}
+        if wanted.shifts is None and stored.shifts is None:
+            matrix = wanted.map_to(slab.grid)
+            matrix[:, 3] += matrix[:, :3].sum(axis=1) / 2 - 0.5  # SciPy counts from the first pixel's centre.
+            return np.stack(
+                [ndimage.affine_transform(each, matrix, 0, wanted.shape, **options) for each in channels], 3
+            )
+        places = (np.moveaxis(_centres(wanted, z, slab.grid), 2, 0) - 0.5 for z in range(wanted.shape[0]))
+        return np.array(
+            [np.dstack([ndimage.map_coordinates(each, at, **options) for each in channels]) for at in places]
+        )
 
     @functools.cached_property
     def _blank(self) -> np.ndarray:
@@ -107,10 +113,14 @@ class _Volume(_Regridded):
         return self.source.dtype
 
 
-def _is_inside(plane: Grid, volume: Grid) -> np.ndarray:
-    """Returns, for each pixel of a grid of one slice, whether its centre is in the volume."""
-    matrix = plane.map_to(volume)
-    places = (np.moveaxis(np.indices(plane.shape)[:, 0], 0, 2) + 0.5) @ matrix[:, :3].T + matrix[:, 3]
+def _centres(grid: Grid, z: int, volume: Grid) -> np.ndarray:
+    """Returns where the centres of one slice's pixels are in the volume's pixels, as (rows, columns, 3)."""
+    return volume.places_of(grid, np.moveaxis(np.indices((1, *grid.shape[1:]))[:, 0], 0, 2) + np.add(0.5, (z, 0, 0)))
+
+
+def _is_inside(grid: Grid, z: int, volume: Grid) -> np.ndarray:
+    """Returns, for each pixel of one slice, whether its centre is in the volume."""
+    places = _centres(grid, z, volume)
     return np.asarray(((places >= 0) & (places <= volume.shape)).all(axis=2))
 
 

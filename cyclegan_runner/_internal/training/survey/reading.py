@@ -12,7 +12,6 @@ from cyclegan_runner._internal.services.cluster.launcher import find_place
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.formats.table import (
     FORMAT_LABELS,
-    FORMATS,
     has_suffix,
     split_suffix,
     suffix_of,
@@ -79,14 +78,14 @@ def _choose_pages(choices: Choices, a: Profile, b: Profile) -> None:
     channels, slices = {"dataset.pages": "channels"}, {"dataset.pages": "slices"}
     for domain, other in ((a, b), (b, a)):
         frames = {reader.stack[0][1] for reader in domain.readers if reader.format.is_volume}
-        planes = {reader.plane_count for reader in domain.readers if reader.format is FORMATS["tiff"]}
+        planes = {reader.plane_count for reader in domain.readers if reader.format.has_pages}
         unnamed = {
             reader.channels
             for reader in domain.readers
-            if reader.format is FORMATS["tiff"]
+            if reader.format.has_pages
             and not reader.is_microscopy
             and reader.has_data_channels
-            and reader.axes[0] in "QI"
+            and set(reader.axes) & set("QI")
         }
         if frames and 1 < max(frames) <= _MOST_CONTRASTS:
             _choose_fourth_axis(choices, domain, frames)
@@ -101,7 +100,7 @@ def _choose_pages(choices: Choices, a: Profile, b: Profile) -> None:
                 choices.choose(why, channels)
         elif unnamed and (len(unnamed) > 1 or max(unnamed) > _MOST_UNNAMED_CHANNELS):
             if choices.config.dataset.channels_of(domain.letter) not in unnamed or choices.is_open("dataset.channels"):
-                choices.choose(f"{domain.name}'s TIFFs have too many pages for channels, or unequally many", slices)
+                choices.choose(f"{domain.name}'s files have too many pages for channels, or unequally many", slices)
         else:
             continue
         return

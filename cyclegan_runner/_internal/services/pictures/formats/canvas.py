@@ -67,6 +67,16 @@ class Canvas(Reader):
         found = np.concatenate([pixels[~missing] for row in self._probes(0) for pixels, missing in row])
         return found if found.size else np.zeros((1, self.reading.channels), found.dtype)
 
+    def glimpse(self) -> np.ndarray:
+        """Returns (pixels, channels) from a few windows, without no-data. It is far quicker than `sampled_values`."""
+        windows = (self._finished_region(0, region) for region in self._diagonal())
+        return np.concatenate([pixels[~missing] for pixels, missing in windows])
+
+    def _diagonal(self) -> list[Region]:
+        shape = np.minimum(self.grid.shape, 2 * _PROBE_SIDE)
+        corners = (np.subtract(self.grid.shape, shape) * sixths // 6 for sixths in (1, 3, 5))
+        return list(dict.fromkeys(Region.of(shape.tolist(), corner.tolist()) for corner in corners))
+
     @functools.cached_property
     def _median(self) -> np.ndarray:
         return np.asarray(np.median(self.sampled_values(), axis=0))

@@ -15,6 +15,7 @@ from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageEr
 from cyclegan_runner._internal.services.pictures.formats.dicom_placement import Placement, holder_of
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, NoImageError, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.vocabulary import storable
 
 # PET units that mean the same in every scan, unlike counts: activity, SUV, metabolism, flow and attenuation.
 _ABSOLUTE_PET_UNITS = frozenset("BQML GML CM2ML MGMINML UMOLMINML UMOLML MLMING MLMINML MLG MLML 1CM".split())
@@ -39,7 +40,7 @@ class Dicom(Reader):
         reading.check_size(*self._plane, self.channels)
         self._per_file = int(header.get("NumberOfFrames") or 1)
         codes = {"modality": header.get("Modality"), "units": header.get("Units") or header.get("DoseUnits")}
-        self.meaning = {key: code for key, code in codes.items() if code and re.fullmatch("[A-Z0-9]{1,16}", str(code))}
+        self.meaning = storable({key: str(code) for key, code in codes.items() if code})
         modality, units = self.meaning.get("modality"), self.meaning.get("units")
         self.has_absolute_units = modality in ("CT", "RTDOSE") or units in _ABSOLUTE_PET_UNITS
         self.is_dose_or_scout = modality == "RTDOSE" or _is_scout(header)
@@ -51,12 +52,12 @@ class Dicom(Reader):
             str(header.get(key) or "").strip() for key in ("SeriesInstanceUID", "PatientID")
         )
         if self._per_file == 1 and self.series_id:
-            directions = np.round(self._placement.directions.ravel(), 2)
-            self.series = self.series_id, self._plane, self.channels, self.is_dose_or_scout, *directions
+            axes = *self._placement.directions.ravel().round(2), *np.nan_to_num(self._placement.spacing).round(3)
+            self.series = self.series_id, self._plane, self.channels, self.is_dose_or_scout, *axes
 
     def _place(self, placement: Placement) -> None:
         self._placement = placement
-        self.stack, self.grid = placement.stack_and_grid(self._plane)
+        self.stack, self.grid, self._stored_planes = placement.laid_out(self._plane)
         self.axes = "".join("Z" if name == SLICE else "T" for name, _ in self.stack) + "YX"
 
     def join(self, others: list[Self]) -> None:
@@ -68,7 +69,8 @@ class Dicom(Reader):
         self._place(replace(self._placement, positions=positions))
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
-        for number, in_file in itertools.groupby(numbers, lambda number: number // self._per_file):
+        stored = (self._stored_planes[number] for number in numbers)
+        for number, in_file in itertools.groupby(stored, lambda number: number // self._per_file):
             with _blaming(file := self.files[number]):
                 header = read_header(file)
                 yield from (self._frame(file, header, plane % self._per_file) for plane in in_file)
@@ -94,7 +96,17 @@ class Dicom(Reader):
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         from cyclegan_runner._internal.services.pictures.formats.dicom_derived import write_series
 
-        write_series(map(read_header, self.files), paths, slabs, target)
+        write_series(map(read_header, self.files), paths, self._as_stored(slabs), target)
+
+    def _as_stored(self, slabs: Slabs) -> Slabs:
+        """Yields one result for each stored plane, in the files' order."""
+        waiting, due = {}, 0
+        for number, slab in zip(self._stored_planes, slabs, strict=True):
+            if number >= due:
+                waiting[number] = slab
+            while due in waiting:
+                yield waiting.pop(due)
+                due += 1
 
 
 @contextlib.contextmanager

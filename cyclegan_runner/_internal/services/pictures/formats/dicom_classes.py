@@ -30,8 +30,8 @@ _ANY_GREY = (*_SLICES.values(), uid.ComputedRadiographyImageStorage, uid.Nuclear
 # What stays true in any class: the groups of the patient, trial, study and visit, and the elements of these names.
 _GENERAL_GROUPS = (0x10, 0x12, 0x32, 0x38)
 _GENERAL = re.compile(
-    "SpecificCharacterSet|Timezone.*|Study.*|.*AccessionNumber.*|ReferringPhysician.*|Institution.*|BodyPartExamined"
-    "|SeriesNumber|(Image)?Laterality|FrameOfReferenceUID|PositionReferenceIndicator|PatientPosition"
+    "SpecificCharacterSet|Timezone.*|Study.*|.*AccessionNumber.*|ReferringPhysician.*|BodyPartExamined"
+    "|(Image)?Laterality|FrameOfReferenceUID|PositionReferenceIndicator|PatientPosition"
     "|LossyImageCompression.*|BurnedInAnnotation|RecognizableVisualFeatures"
 )
 # The tags of an acquisition's details, which only an original enhanced MR may have. Its safety standard stays.
@@ -46,6 +46,8 @@ _REQUIRED: dict[str, dict[str, Any]] = {
 
 def header_for(header: Any, modality: str, target: Intensity) -> Dataset:
     """Returns the elements of an input's header that hold for the result, and those that its class needs."""
+    if target.meaning.get("is_uncertainty"):  # As a CT, a planning system would take it for densities.
+        return _as_other_class(header, "OT", target)
     if modality != header.get("Modality") or not _can_keep_class(header, target):
         return _as_other_class(header, modality, target)
     left_out = _PULSE_SEQUENCE if header.SOPClassUID == uid.EnhancedMRImageStorage else ()
@@ -67,9 +69,7 @@ def _can_keep_class(header: Any, target: Intensity) -> bool:
 
 def _as_other_class(header: Any, modality: str, target: Intensity) -> Dataset:
     """Makes a new header: CT or MR if the result is one and has a place in the patient, or else secondary capture."""
-    result = item(
-        Modality=modality, Manufacturer=None, SeriesNumber=None, InstanceNumber=header.get("InstanceNumber") or 1
-    )
+    result = item(Modality=modality, InstanceNumber=header.get("InstanceNumber") or 1)
     result.update({e.tag: e for e in header if e.tag.group in _GENERAL_GROUPS or _GENERAL.fullmatch(e.keyword)})
     if side := holder_of(header, 0, "FrameAnatomySequence").get("FrameLaterality"):
         result.ImageLaterality = side

@@ -1,12 +1,15 @@
 """Where the planes of a DICOM file or series lie in the patient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
 from cyclegan_runner._internal.services.pictures.reader import SLICE
+
+_EVEN = 0.05  # In pixels. Slices this near to even steps differ from them only by their headers' rounding.
+_MOST_REPEATS = 4  # On average. More would follow very thin slices more closely, and make the volume larger.
 
 
 @dataclass(frozen=True)
@@ -38,27 +41,50 @@ class Placement:
         """How far along the slices' normal the first plane lies."""
         return float(np.nan_to_num(self.positions[0] @ np.cross(*self.directions)))
 
-    def stack_and_grid(self, plane: Shape) -> tuple[list[tuple[str, int]], Grid]:
-        """Returns the reader's `stack` and `grid`.
+    def laid_out(self, plane: Shape, even: bool = False) -> tuple[list[tuple[str, int]], Grid, list[int]]:
+        """Returns the reader's `stack` and `grid`, and the number of the stored plane that each of its planes is.
 
-        Planes at different positions are slices, and planes that share a position are frames.
+        Planes at different positions are slices. If equally many share each position, those are frames. With `even`,
+        slices that lie far apart are repeated, so that any run of planes spans about the same distance.
         """
         count, is_placed = len(self.positions), not np.isnan(self.positions).any()
-        places = np.unique(self.positions.round(2), axis=0) if is_placed else ()
-        depth = 1 if self.is_cine else len(places) if is_placed and count % len(places) == 0 else count
-        stack = [(SLICE, depth), ("frame", count // depth)]
+        sharing = np.unique(self.positions.round(2), axis=0, return_counts=True)[1] if is_placed else ()
+        depth = 1 if self.is_cine else len(sharing) if len(set(sharing)) == 1 else count
+        stack, planes = [(SLICE, depth), ("frame", count // depth)], np.arange(count)
+        positions = self.positions[:: count // depth]
         if is_placed and count > depth > 1 and not np.allclose(self.positions[0], self.positions[1], atol=0.01):
             stack.reverse()  # One whole volume follows another.
+            positions = self.positions[:depth]
+        elif is_placed and count == depth > 1:
+            planes = _in_order(positions @ np.cross(*self.directions), even)
+            stack, positions = [(SLICE, len(planes))], positions[planes]
+        return [axis for axis in stack if axis[1] > 1], self._grid(positions, plane), planes.tolist()
+
+    def _grid(self, positions: np.ndarray, plane: Shape) -> Grid:
+        """Returns the grid of slices at these positions. A tilted gantry makes it a sheared one."""
+        depth, is_placed = len(positions), not np.isnan(self.positions).any()
         has_size = bool((self.spacing > 0).all())
         steps = list(self.directions[::-1] * (self.spacing[:, None] if has_size else 1))
         if depth > 1:
-            mean_step = (self.positions[-1] - self.positions[0]) / (depth - 1)
+            mean_step = (positions[-1] - positions[0]) / (depth - 1)
             steps.insert(0, mean_step if is_placed else np.cross(*self.directions) * self.gap)
         shape = (depth, *plane) if depth > 1 else plane
-        grid = Grid.stated(
-            shape, steps, np.nan_to_num(self.positions[0]), "mm" if has_size else "", is_placed and has_size
-        )
-        return [axis for axis in stack if axis[1] > 1], grid
+        grid = Grid.stated(shape, steps, np.nan_to_num(positions[0]), "mm" if has_size else "", is_placed and has_size)
+        if depth == 1 or not grid.is_placed:
+            return grid
+        shifts = np.linalg.solve(grid.affine[:, :3], (positions - np.linspace(*positions[[0, -1]], depth)).T).T
+        return replace(grid, shifts=shifts) if np.abs(shifts).max() > _EVEN else grid
+
+
+def _in_order(heights: np.ndarray, even: bool) -> np.ndarray:
+    """Orders slices by height, unless they run downwards already. With `even`, each is repeated as its room needs."""
+    order = np.arange(len(heights)) if (np.diff(heights) <= 0).all() else np.argsort(heights, kind="stable")
+    gaps = np.abs(np.diff(heights[order]))
+    if not even or not gaps.any():
+        return order
+    step = max(np.percentile(gaps[gaps > 0], 25), gaps.mean() / _MOST_REPEATS)
+    # Whole steps for each gap, so that the rounding of even slices' positions cannot add up to a repeat.
+    return np.repeat(order, [*np.maximum(1, np.rint(gaps / step)).astype(int), 1])
 
 
 def holder_of(header: Any, frame: int, sequence: str) -> Any:

@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ import tifffile
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast, type_range
-from cyclegan_runner._internal.services.pictures.formats import gdal, tiff_access
+from cyclegan_runner._internal.services.pictures.formats import gdal, geo_units, tiff_access
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.formats.pyramid import TILE, tile_rows
 from cyclegan_runner._internal.services.pictures.formats.tiff_metadata import names_of
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reading, Slabs
+from cyclegan_runner._internal.services.pictures.vocabulary import storable
 
 # Pixel scale, tie points, transformation, the three of the CRS, no-data, and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42113, 50844)
@@ -52,7 +54,18 @@ class GeoTiff(Canvas):
             self.crs = _name_of(self._place["crs"].to_wkt()) if self._place["crs"] else ""
             self._stored_type, self._no_data = np.dtype(series.dtype), file.nodata
             self._area_or_point = file.tags().get("AREA_OR_POINT", "Area")
-            self.meaning = _meaning_of(file, self.channels, reading.calibrate) if len(pages) == 1 else {}
+            if series.dataoffset is None:
+                tiff_access.check_chunk_size(page, reading)
+            tagged = np.zeros(self.channels)
+            if reading.calibrate:
+                self.grid = replace(self.grid, ground_scale=geo_units.ground_scale(file))
+                if len(pages) == 1:
+                    tagged = geo_units.tagged_offsets(file, self.channels, self._stored_glimpse)
+            if (
+                tagged.any() and self._no_data is None
+            ):  # Sentinel-2's no-data is 0, which GDAL's driver does not pass on.
+                self._no_data = 0
+            self.meaning = _meaning_of(file, tagged, reading.calibrate) if len(pages) == 1 else {}
         self.has_data_channels = tiff_access.has_data_channels(page, self.channels + self._alpha_is_mask)
         self._mask_file = Path(f"{path}.msk") if os.path.isfile(f"{path}.msk") else None
         with gdal.alone(path) as file:
@@ -63,8 +76,13 @@ class GeoTiff(Canvas):
         if not page.is_tiled and series.dataoffset is None:
             self._band_rows = page.rowsperstrip * math.ceil(_BAND_ROWS / page.rowsperstrip)
             self.refuse_if_too_wide()
-        if series.dataoffset is None:
-            tiff_access.check_chunk_size(page, reading)
+
+    def _stored_glimpse(self) -> np.ndarray:
+        """Returns stored (pixels, bands) from a few windows, without no-data and without pixels that are all 0."""
+        with self._level(0) as file:
+            windows = (tuple(zip(region.start, region.stop, strict=True)) for region in self._diagonal())
+            values = np.concatenate([file.read(window=window).reshape(file.count, -1).T for window in windows])
+        return np.asarray(values[values.any(axis=1) & (np.isfinite(values) & (values != self._no_data)).all(axis=1)])
 
     def _level(self, level: int, prefix: str = "") -> contextlib.AbstractContextManager[Any]:
         return gdal.alone(self.path, prefix, **({"overview_level": level - 1} if level else {}))
@@ -205,15 +223,17 @@ def _name_of(wkt: str) -> str:
     return ":".join(crs.to_authority() or ()) or crs.to_proj4() or wkt
 
 
-def _meaning_of(file: Any, count: int, calibrate: bool) -> dict[str, Any]:
-    """Returns `Reader.meaning` for the first `count` bands: their colours, names, scales and offsets."""
+def _meaning_of(file: Any, tagged: np.ndarray, calibrate: bool) -> dict[str, Any]:
+    """Returns `Reader.meaning`: the bands' colours, names, scales and offsets.
+
+    `tagged` has each band's offset from Sentinel-2's tags, in stored numbers.
+    """
+    count = len(tagged)
     colours = [colour.name for colour in file.colorinterp[:count]]
-    scales, offsets = list(file.scales[:count]), list(file.offsets[:count])
+    scales, offsets = list(file.scales[:count]), (file.offsets[:count] + tagged * file.scales[:count]).tolist()
     if "palette" in colours:
         return {}
-    meaning: dict[str, Any] = {"colours": colours}
-    if any(file.descriptions[:count]):
-        meaning["channel_names"] = [name or "" for name in file.descriptions[:count]]
+    meaning = storable({"colours": colours, "channel_names": [name or "" for name in file.descriptions[:count]]})
     is_usable = all(scales) and np.isfinite([scales, offsets]).all()
     if calibrate and is_usable and (set(scales), set(offsets)) != ({1}, {0}):
         meaning |= {"scales": scales, "offsets": offsets, "stored_type": file.dtypes[0]}

@@ -1,10 +1,12 @@
 """NIfTI volumes, through nibabel."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib import recfunctions
 
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.volume import SWAP_WORLDS, Box, Volume
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reading
@@ -20,10 +22,19 @@ class Nifti(Volume):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        self._image = image = self._nibabel.load(path, mmap=False)
+        self._image = image = self._opened(path)
         dtype, unit = image.get_data_dtype(), _UNITS.get(int(image.header["xyzt_units"]) % 8, "mm")
         self._is_float = dtype.kind == "f"
         self._lay_out(image.shape, SWAP_WORLDS @ image.affine, unit, colours=len(dtype.names or "") or 1)
+
+    def _opened(self, path: Path) -> Any:
+        """Opens the file by its header. nibabel's `load` goes by the name, and refuses `047.nii (1).gz`."""
+        with self._nibabel.openers.ImageOpener(str(path)) as file:
+            start = file.read(self._nibabel.Nifti2Header.sizeof_hdr)
+        for kind in (self._nibabel.Nifti1Image, self._nibabel.Nifti2Image):
+            if kind.header_class.may_contain_header(start):
+                return kind.from_file_map(kind.make_file_map({"image": str(path)}), mmap=False)
+        raise ImageError("is damaged: it has no NIfTI header")
 
     def _load(self, box: Box) -> np.ndarray:
         voxels = self._image.dataobj.reshape((*self._image.shape, 1, 1, 1, 1)[:5])[box]
@@ -44,4 +55,4 @@ class Nifti(Volume):
         result.header.set_intent("vector" if voxels.ndim == 5 else "none")
         result.header.extensions.clear()
         result.header["descrip"] = description
-        result.to_filename(path)
+        result.to_file_map(result.make_file_map({"image": str(path)}))

@@ -80,6 +80,8 @@ def _reader_for(path: Path, reading: Reading) -> Reader:
     with path.open("rb") as file:
         if not (start := file.read(START_BYTES)):
             raise ImageError("is empty")
+    if suffix_of(path.name) == ".npz":
+        raise ImageError("is an archive of arrays, which is not read. Save each image as a .npy file, with numpy.save")
     with Header(path) as header:
         # Pillow gets whatever has no known signature: it reads PNM, and rejects the rest.
         for name in formats_of(start, suffix_of(path.name)) or ["photo"]:

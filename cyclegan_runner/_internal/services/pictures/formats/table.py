@@ -30,6 +30,8 @@ class Format(NamedTuple):
     """Its planes are frames in time."""
     is_volume: bool = False
     """One file holds a grid of voxels, which follows `Reading.slice_axis`. Training leaves out its empty slices."""
+    has_pages: bool = False
+    """Its files may have an axis that nothing names. `Reading.pages` says whether that holds channels or slices."""
     is_medical: bool = False
     """Such files are a patient's scans or slides."""
     names_patient: bool = False
@@ -55,7 +57,8 @@ FORMATS = {
     "nrrd": Format("itk:Nrrd", "NRRD", ".nrrd .nhdr", is_volume=True, is_medical=True, has_text_header=True),
     "slide": Format("slide:Slide", "slides", ".svs .ndpi .scn .bif", _TIFF, is_medical=True, can_be_uploaded=False),
     "scene": Format("scene:Scene", "", "", _TIFF),
-    "tiff": Format("tiff:Tiff", "TIFF", ".tif .tiff", _TIFF, is_photo=True),
+    "tiff": Format("tiff:Tiff", "TIFF", ".tif .tiff", _TIFF, is_photo=True, has_pages=True),
+    "numpy": Format("array:Array", "NumPy's .npy", ".npy", rb"\x93NUMPY", has_pages=True),
     "animation": Format("animation:Animation", "", "", rb"\x89PNG|GIF8|.{8}WEBP", is_video=True),
     "photo": Format(
         "photo:Photo",
@@ -84,10 +87,11 @@ def labels_of(is_wanted: Callable[[Format], bool]) -> str:
 
 SUFFIXES, FORMAT_LABELS = suffixes_of(bool), labels_of(bool)
 STILL_SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.still_suffixes.split())
-_DOUBLE_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix.count(".") > 1)
+# Browsers and file managers mark a copy before its last dot: `047.nii (1).gz`, `047.nii copy.gz`.
+_DOUBLE_SUFFIX = re.compile(r"(.*)(\.nii)((?:[ (_-][^/]*|\.\d+)?)(\.gz)", re.IGNORECASE | re.DOTALL)
 
 # Formats that have no row. A warning names such files.
-UNREAD_SUFFIXES = frozenset(".svg .eps .xpm .jxl .jp2 .exr .hdr .psd .fits".split())
+UNREAD_SUFFIXES = frozenset(".svg .eps .xpm .jxl .jp2 .exr .hdr .psd .fits .npz".split())
 RAW_SUFFIXES = (".cr2", ".nef", ".arw", ".dng")  # Camera raw. It looks like TIFF, but would read as a thumbnail.
 
 
@@ -102,12 +106,14 @@ def has_suffix(format_name: str, suffix: str) -> bool:
 
 
 def split_suffix(name: str) -> tuple[str, str]:
-    """Splits a name as `os.path.splitext` does, but takes `.nii.gz` for one suffix."""
+    """Splits a name as `os.path.splitext` does, but takes `.nii.gz` for one suffix.
+
+    A copy's mark joins the stem: `047.nii (1).gz` gives `047 (1)` and `.nii.gz`.
+    """
     stem, suffix = os.path.splitext(name)
-    if not name.lower().endswith(_DOUBLE_SUFFIXES):
-        return stem, suffix
-    stem, dot, inner = stem.rpartition(".")
-    return stem, dot + inner + suffix
+    if suffix.lower() == ".gz" and (found := _DOUBLE_SUFFIX.fullmatch(name)):
+        return found[1] + found[3], found[2] + found[4]
+    return stem, suffix
 
 
 def suffix_of(name: str) -> str:

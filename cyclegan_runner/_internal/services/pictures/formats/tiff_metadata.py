@@ -10,14 +10,11 @@ import numpy as np
 
 from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.vocabulary import storable
 
 # ImageJ has no signed pixels. It stores 16-bit ones as unsigned, with this calibration.
 SIGNED = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value"}
 _POLYNOMIALS = range(4)  # ImageJ's numbers for its curves of degree 1 to 4.
-# ImageJ also labels planes with a DICOM header, a position or a file's name. Those may name a person.
-_NO_NAME = re.compile(r"\n|\b[czt]:\d|\.[a-z]\w{1,3}$", re.IGNORECASE)
-
-
 _MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4} | dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0)
 _MICRONS_BY_TAG = {2: 25_400, 3: 10_000}  # An inch and a centimetre.
 _COARSEST_SCAN = 25  # In µm, about 1000 dpi. Anything coarser is a program's default, such as 72 or 300 dpi.
@@ -53,9 +50,9 @@ def meaning_of(tiff: Any, channels: int) -> dict[str, Any]:
         names = [] if pixels is None else [channel.get("Name", "") for channel in pixels.iterfind("{*}Channel")]
     elif tiff.is_imagej and tiff.imagej_metadata.get("channels") == channels:
         labels = list(tiff.imagej_metadata.get("Labels", ()))  # One for each channel of each slice.
-        if labels == labels[:channels] * (len(labels) // channels) and not any(map(_NO_NAME.search, labels)):
+        if labels == labels[:channels] * (len(labels) // channels):
             names = labels[:channels]
-    return {"channel_names": names} if len(names) == channels and any(names) else {}
+    return storable({"channel_names": names}) if len(names) == channels else {}
 
 
 def names_of(target: Intensity) -> list[str]:
