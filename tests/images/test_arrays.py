@@ -114,6 +114,13 @@ def test_the_survey_takes_unequally_many_pages_for_slices(last):
     assert made.epoch_size == 14 and made.sample(0)["a"].shape == (16, 16, 1)
 
 
+def test_arrays_that_only_accompany_images_are_left_out():
+    for name in ("A/1", "A/2", "B/1", "B/2"):
+        tifffile.imwrite(at(f"data/train{name}.tif"), noise((16, 16)))
+        np.save(f"data/train{name}_seg.npy", {"masks": 0})
+    assert loader().epoch_size == 2
+
+
 def test_translate_gives_the_target_s_units_and_keeps_no_data():
     values = noise((9, 8), "float64", 0, 10)
     values[2, 3] = np.nan

@@ -66,7 +66,7 @@ def test_pairs_train_and_are_scored_on_slices_of_one_height(lead):
     samples = [made.sample(index) for index in range(made.epoch_size)]
     assert len(samples) >= 12
     assert np.median([np.abs(sample["a"] - sample["b"]).max() for sample in samples]) < 0.002  # 0.2 mm
-    pair = WholePairs(Dataset(made.config.dataset).cases("train")[0]).read(0)
+    pair = WholePairs(*Dataset(made.config.dataset).cases("train").values()).read(0)
     np.testing.assert_array_equal(planes(pair.source)[pair.shared], pair.given)
 
 

@@ -32,6 +32,7 @@ def choose_reading(choices: Choices, a: Profile, b: Profile) -> None:
     for domain in (a, b):
         _refuse_if_mostly_unread(domain)
     _skip_companion_clips(choices, (a, b))
+    _skip_companion_arrays(choices, (a, b))
     if choices.is_open("dataset.pages"):
         _choose_pages(choices, a, b)
     if choices.is_open("dataset.slice_axis") and choices.config.dataset.slice_axis == "auto":
@@ -72,6 +73,18 @@ def _skip_companion_clips(choices: Choices, domains: tuple[Profile, Profile]) ->
         raise undecided(question, skip, {"dataset.skip_formats": []})
     if companions:
         choices.choose(f"{len(companions)} clip(s) only accompany photos of the same name", skip)
+
+
+def _skip_companion_arrays(choices: Choices, domains: tuple[Profile, Profile]) -> None:
+    """Leaves out arrays if each only accompanies an image, as `x.npy` or Cellpose's `x_seg.npy` does `x.tif`."""
+    accompany = list[bool]()
+    for names in (domain.files.names for domain in domains):
+        arrays = {name for name in names if name.lower().endswith(".npy")}
+        images = {split_suffix(name)[0] for name in names if name not in arrays} if arrays else set()
+        accompany += (bool({name[:-4], name.rpartition("_")[0]} & images) for name in arrays)
+    if accompany and all(accompany):
+        skip = {"dataset.skip_formats": [*choices.config.dataset.skip_formats, "numpy"]}
+        choices.choose(f"{len(accompany)} array(s) only accompany images of the same name", skip)
 
 
 def _choose_pages(choices: Choices, a: Profile, b: Profile) -> None:

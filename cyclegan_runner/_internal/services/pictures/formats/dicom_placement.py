@@ -72,7 +72,8 @@ class Placement:
         grid = Grid.stated(shape, steps, np.nan_to_num(positions[0]), "mm" if has_size else "", is_placed and has_size)
         if depth == 1 or not grid.is_placed:
             return grid
-        shifts = np.linalg.solve(grid.affine[:, :3], (positions - np.linspace(*positions[[0, -1]], depth)).T).T
+        if_even = np.linspace(positions[0], positions[-1], depth)
+        shifts = np.linalg.solve(grid.affine[:, :3], (positions - if_even).T).T
         return replace(grid, shifts=shifts) if np.abs(shifts).max() > _EVEN else grid
 
 

@@ -51,7 +51,7 @@ def _offset_of(file: Any, band: int, of_file: dict[str, float]) -> float:
 
 def _offsets_in(tags: Mapping[str, str]) -> dict[str, float]:
     """Returns the offsets by the band that their tag names, as in `BOA_ADD_OFFSET_B4`, or by "" if it names none."""
-    offsets = {}
+    offsets: dict[str, float] = {}
     for key, text in tags.items():
         if found := _OFFSET_TAG.fullmatch(key):
             if len(numbers := set(map(float, re.findall(r"-?\d+\.?\d*", text)))) > 1:
