@@ -35,7 +35,7 @@ def test_it_keeps_its_format_and_exif_and_is_upright(name):
     result, given = Image.open(f"out/{name}"), cr.read_image(name)
     tags, details = result.getexif(), result.getexif().get_ifd(ExifTags.IFD.Exif)
     assert (result.format, tags[Tag.Model], details[Tag.FNumber]) == (Image.open(name).format, "Camera", 2.5)
-    assert Tag.MakerNote not in details and details[Tag.ExifImageWidth] == 48 and tags.get_ifd(ExifTags.IFD.GPSInfo)
+    assert Tag.MakerNote not in details and details[Tag.ExifImageWidth] == 48 and ExifTags.IFD.GPSInfo not in tags
     assert not result.info.get("icc_profile") and np.abs(ImageOps.exif_transpose(result) - (255.0 - given)).mean() < 2.5
 
 

@@ -24,12 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, type=path, metavar="DIR", help="where the results go")
     add(
         "--scale",
-        choices=["full", "trained", "native"],
+        type=_scale,
         default="full",
         help="full (default): the model's change on the input's detail; trained: without that detail; "
-        "native: the network sees every pixel",
+        "native: the network sees every pixel; 0.25: it sees the picture at that share of its size",
     )
     add("--format", choices=list(PHOTO_SUFFIXES), help="the format of photos' results (default: each input's own)")
+    add("--keep-metadata", action="store_true", help="keep photos' and videos' positions, names and serial numbers")
     add("--seconds", nargs=2, type=float, metavar=("FROM", "TO"), help="of each video, translate only this part")
     add("--tile", type=positive, metavar="N", help="work in tiles of N pixels; large images are tiled anyway")
     add("--uncertainty", action="store_true", help="also write each pixel's expected error, to <stem>_uncertainty")
@@ -45,6 +46,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-existing", action="store_true", help="skip what this model has done already: continues a killed job")
     add("--half", action="store_true", help="compute in 16 bits: meant for a GPU, and slower on a CPU")
     add("--cpu", action="store_true", help="use no GPU")
+
+
+def _scale(text: str) -> str | float:
+    from cyclegan_runner._internal.results.inference.sizes import MAX_SCALE
+
+    if text in ("full", "trained", "native"):
+        return text
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= MAX_SCALE:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected full, trained, native or a number up to {MAX_SCALE}, not {text!r}")
 
 
 def run(flags: argparse.Namespace) -> int:
@@ -66,7 +78,7 @@ def run(flags: argparse.Namespace) -> int:
 
     connect(False, 1, flags.cpu)
     from cyclegan_runner._internal.results.inference.job_runner import JobRunner
-    from cyclegan_runner._internal.results.inference.outputs import OutputFolder
+    from cyclegan_runner._internal.results.inference.outputs import OutputFolder, options_of
     from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 
     translator = ImageTranslator.of(source, direction, half=flags.half)
@@ -79,17 +91,10 @@ def run(flags: argparse.Namespace) -> int:
     for each in chain.values():
         each.check_tile(flags.tile)
     if translator.patterns:
-        inputs = fitting(inputs, flags.inputs, translator.patterns)
-    reading = translator.reading(flags.max_megapixels)
-    reading = dataclasses.replace(reading, pages=flags.pages or reading.pages, seconds=seconds)
-    options = {
-        "direction": direction,
-        "scale": flags.scale,
-        "tile": flags.tile,
-        "half": flags.half,
-        "pages": reading.pages,
-        **({"seconds": flags.seconds} if seconds else {}),
-    }
+        inputs = fitting(inputs, flags.inputs, translator.patterns, translator.card)
+    reading = translator.reading(flags.max_megapixels, flags.pages)
+    reading = dataclasses.replace(reading, seconds=seconds, keep_metadata=flags.keep_metadata)
+    options = options_of(direction, flags.scale, flags.tile, flags.half, reading)
     with OutputFolder(record, Audience(inputs, flags.out), os.path.abspath(source.path), digest, options) as out:
         targets = {tag: each.target for tag, each in chain.items()}
         cases = translator.open_files(inputs, reading)

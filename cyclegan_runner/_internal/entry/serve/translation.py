@@ -16,6 +16,7 @@ from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, UnknownFormatError, decoding
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
+from cyclegan_runner._internal.services.pictures.formats.photo import in_the_form_of
 from cyclegan_runner._internal.services.pictures.formats.table import (
     START_BYTES,
     formats_of,
@@ -56,11 +57,10 @@ def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = Fa
     reader = open_upload(files, translator)
     before = preview(reader, translator)
     translator.warn_of_shrinking([reader], "full")
-    source = reader.picture() if reader.is_plain else reader
-    translator.check(source)
+    reader = in_the_form_of(translator.target, reader)
     names = {file: Path(file.name) for file in files}
     [[name]] = name_results({reader.path: reader}, names, {"": translator.target}, Record(out))[reader.path]
-    translator.write(translator.run(source, quiet=True), reader, [out / name])
+    translator.translate_into([out / name], reader)
     result = open_file(out / name, replace(reader.reading, channels=translator.target.channels))
     number, shown = reader.middle()
     picture = result.picture(min(number, result.plane_count - 1))

@@ -1,4 +1,4 @@
-"""Warns of inputs that do not suit a model, and refuses those whose values it could not see."""
+"""Warns of inputs that do not suit a model, and refuses those whose values or size it could not see."""
 
 import logging
 import threading
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cyclegan_runner._internal.results.inference.engine import Engine, Scale
+from cyclegan_runner._internal.results.inference.sizes import size_problem
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
 from cyclegan_runner._internal.services.pictures.familiarity import input_statistics_of
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
@@ -19,8 +20,9 @@ _MAX_WARNINGS = 20
 
 def warn_of_shrinking(readers: Sequence[Reader], engine: Engine, scale: Scale, log: logging.Logger) -> None:
     """Logs how many inputs will lose detail at this scale. It is a warning if any shrinks more than fourfold."""
-    if scale == "native" or (scale == "full" and engine.keeps_detail):
+    if scale not in ("full", "trained") or (scale == "full" and engine.keeps_detail):
         return
+    readers = [reader for reader in readers if not size_problem(reader, engine.card.view)]
     factors = {reader.path: reader.grid.shape[-2] / engine.grid_for(reader).shape[-2] for reader in readers}
     if drastic := [path for path, factor in factors.items() if factor > 4]:
         log.warning(
@@ -42,9 +44,11 @@ class InputWatch:
         self._trained_on, self._view, self._familiar = engine.source, engine.card.view, engine.card.familiar
         self._log, self._count, self._lock = log, 0, threading.Lock()
 
-    def check(self, source: Readable) -> None:
+    def check(self, source: Readable, scale: Scale) -> None:
+        if (problem := size_problem(source, self._view)) and scale in ("full", "trained"):
+            raise problem
         self._check_range(source)
-        if not (familiar := self._familiar):
+        if problem or not (familiar := self._familiar):
             return
         statistics = input_statistics_of(source, self._view, self._trained_on, familiar.are_scans)
         if len(statistics) and (distance := familiar.distance(statistics)) > familiar.limit:

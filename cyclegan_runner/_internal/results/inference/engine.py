@@ -39,7 +39,7 @@ from cyclegan_runner._internal.services.rewrites.precision import in_half_precis
 from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
 from cyclegan_runner.utils.errors import UsageError
 
-Scale = Literal["full", "trained", "native"]
+Scale = Literal["full", "trained", "native"] | float  # A number is the share of its size at which a picture is seen.
 _DEFAULT_TILE = 512
 _MAX_UNTILED_PIXELS = 1200 * 1000
 _MAX_BLOCK = 2048  # The most that a tile's side spans in the file, whose pixels may be far finer than the network's.
@@ -98,6 +98,8 @@ class Engine:
         """
         if scale == "native":
             return source.grid
+        if not isinstance(scale, str):
+            return source.grid.resized((*source.grid.shape[:-2], *source.grid.scaled(scale).shape[-2:]))
         limit = max(1, (_MAX_ENLARGED_PIXELS / math.prod(source.grid.shape[-2:])) ** 0.5)
         limit = _MAX_ENLARGEMENT if self._view.spacing_for(source.grid) else limit
         return self._view.grid_for(source, most=limit)
@@ -187,7 +189,8 @@ class Engine:
 
     def _detailed(self, source: Readable, grid: Grid, scale: Scale) -> Readable | None:
         """Returns the source, if it has detail that the network does not see, and that the result should have."""
-        return source if scale == "full" and self.keeps_detail and grid.shape[-1] < source.grid.shape[-1] else None
+        is_wanted = self.keeps_detail and scale not in ("trained", "native")
+        return source if is_wanted and grid.shape[-1] < source.grid.shape[-1] else None
 
     def _in_tiles(self, source: Readable, grid: Grid, scale: Scale, tile: int) -> Iterator[np.ndarray]:
         """Yields the result as bands of rows. `grid` is the source in the network's pixels."""

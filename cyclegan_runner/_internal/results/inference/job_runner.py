@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.results.inference.advice import for_translating
 from cyclegan_runner._internal.results.inference.engine import Scale
 from cyclegan_runner._internal.results.inference.jobs import Job
 from cyclegan_runner._internal.results.inference.outputs import OutputFolder
@@ -45,13 +46,15 @@ class JobRunner:
             reader = job.opened()
             if isinstance(reader, Canvas):
                 reader.refuse_if_too_wide()
-            self._chain[0].check(reader)
+            self._chain[0].check(reader, self._scale)
             with self._out.making(job) as outputs, decoding():
                 for translator, paths, before in zip(self._chain, outputs, [None, *outputs], strict=False):
                     if translator.maps_errors:
                         reader = job.opened()
                     elif before:
-                        reading = translator.reading(reader.reading.max_megapixels)
+                        own = reader.reading
+                        reading = translator.reading(own.max_megapixels)
+                        reading = replace(reading, slice_axis=own.slice_axis, keep_metadata=own.keep_metadata)
                         reader = next(iter(open_all(before, reading).values())) or open_file(before[0], reading)
                     translator.write(translator.run(reader, self._scale, self._tile), reader, paths)
         except _FAULTS as error:
@@ -64,7 +67,7 @@ class JobRunner:
         for job in jobs:
             try:
                 picture = job.opened().picture()
-                self._chain[0].check(picture)
+                self._chain[0].check(picture, self._scale)
                 held.append((job, picture))
             except _FAULTS as error:
                 results.append(_failed(job, error))
@@ -73,20 +76,25 @@ class JobRunner:
         return results
 
     def _together(self, held: list[tuple[Job, Picture]]) -> list[bool]:
+        chain = [translator.as_deep_as(held[0][1]) for translator in self._chain]
+        if any(self._chain[0].as_deep_as(picture).target != chain[0].target for _, picture in held):
+            return [self._together([one])[0] for one in held]
         stages = [[picture for _, picture in held]]
         try:
-            for translator in self._chain:
+            for translator in chain:
                 inputs = stages[0 if translator.maps_errors else -1]
                 results = zip(inputs, translator.run_together(inputs, self._scale, self._tile), strict=True)
                 stages.append([replace(picture, values=values) for picture, values in results])
+            for picture, result in zip(stages[0], stages[1], strict=True):
+                chain[0].check_result(picture, result.values, self._scale)
         except _FAULTS as error:  # Try them one by one, to find the picture that has caused it.
             return [self._together([one])[0] for one in held] if len(held) > 1 else [_failed(held[0][0], error)]
-        return [self._write(job, images) for (job, _), *images in zip(held, *stages[1:], strict=True)]
+        return [self._write(job, chain, images) for (job, _), *images in zip(held, *stages[1:], strict=True)]
 
-    def _write(self, job: Job, images: list[Picture]) -> bool:
+    def _write(self, job: Job, chain: list[ImageTranslator], images: list[Picture]) -> bool:
         try:
             with self._out.making(job) as outputs:
-                for translator, paths, image in zip(self._chain, outputs, images, strict=True):
+                for translator, paths, image in zip(chain, outputs, images, strict=True):
                     translator.write(iter([image.values]), job.opened(), paths)
         except _FAULTS as error:
             return _failed(job, error)
@@ -94,5 +102,5 @@ class JobRunner:
 
 
 def _failed(job: Job, error: Exception) -> bool:
-    log.error("%s: %s", getattr(error, "file", None) or job.source, error)
+    log.error("%s: %s", getattr(error, "file", None) or job.source, for_translating(error))
     return False

@@ -2,23 +2,29 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.results.inference.names import Outputs, name_results
 from cyclegan_runner._internal.results.inference.record import Record, sha256_of
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, readers_among
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.formats.photo import Converted
+from cyclegan_runner._internal.services.pictures.formats.photo import Converted, Photo, in_the_form_of
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold
+from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, suffix_of
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reader
+from cyclegan_runner._internal.services.runs.model_card import Card
 from cyclegan_runner._internal.services.runs.superseding import SUPERSEDED
 from cyclegan_runner.utils.errors import UsageError, some_of
+
+_MOST_NAMED = 100  # Of the files that are skipped unasked.
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,12 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
                 names = [name for name in names if name not in record.owners and not name.startswith(f"{SUPERSEDED}/")]
             elif out.is_relative_to(given.resolve()):
                 names = [name for name in names if not name.startswith(f"{out.relative_to(given.resolve())}/")]
+            if passed := sorted(_passed_over(given, set(names), record)):
+                log.warning(
+                    "%d image(s) are skipped, since they are hidden, in a run's folder or in --out: %s. "
+                    "To translate one, name it.",
+                    *(len(passed), some_of(passed, _MOST_NAMED)),
+                )
             found |= {os.path.abspath(given / name): (given / name, Path(name)) for name in names}
         elif os.path.lexists(given):
             found.setdefault(os.path.abspath(given), (given, Path(given.name)))
@@ -75,16 +87,45 @@ def find_inputs(inputs: list[Path], record: Record) -> tuple[dict[Path, Path], i
     return dict(found.values()), unsupported
 
 
-def fitting(inputs: dict[Path, Path], named: list[Path], patterns: NamePatterns) -> dict[Path, Path]:
+def _passed_over(folder: Path, taken: set[str], record: Record) -> Iterator[Path]:
+    """Yields the folder's images that are not `taken`, apart from earlier results and what macOS puts beside a file."""
+    out = record.file.parent.resolve()
+    for top, folders, files in os.walk(folder):
+        place, inside = os.path.relpath(os.path.realpath(top), out), Path(top).relative_to(folder)
+        if place == ".":
+            folders[:] = [name for name in folders if name != SUPERSEDED and not name.startswith(PARTIAL_PREFIX)]
+        for name in files:
+            is_image = suffix_of(name) in SUFFIXES and not name.startswith("._")
+            if (
+                is_image
+                and str(inside / name) not in taken
+                and os.path.normpath(f"{place}/{name}") not in record.owners
+            ):
+                yield Path(top, name)
+
+
+def fitting(inputs: dict[Path, Path], named: list[Path], patterns: NamePatterns, card: Card) -> dict[Path, Path]:
     """Keeps only the inputs whose names fit the model's `patterns`, or all of them if none does.
 
     This picks the model's domain from a folder that is laid out as the training data was. Files that were `named` one
     by one always stay.
     """
     kept = {path: name for path, name in inputs.items() if path in named or patterns.hit_anywhere(path)}
-    if kept and (others := [path for path in inputs if path not in kept]):
-        log.info("The model takes %s, so %d other file(s) are skipped: %s.", patterns, len(others), some_of(others, 3))
-    return kept or inputs
+    if not kept:
+        return inputs
+    of_targets = ((card.layout and card.layout.match) or {}).get(card.direction[-1])
+    is_target = NamePatterns(of_targets).hit_anywhere if of_targets else lambda _: None
+    others = [path for path in inputs if path not in kept]
+    if targets := [path for path in others if is_target(path)]:
+        log.info(
+            "%d file(s) are named as the model's targets were, and are skipped: %s.", len(targets), some_of(targets, 3)
+        )
+    if strays := [path for path in others if not is_target(path)]:
+        log.warning(
+            "The model takes %s, so %d other file(s) are skipped: %s. To translate one, name it.",
+            *(patterns, len(strays), some_of(strays, _MOST_NAMED)),
+        )
+    return kept
 
 
 def plan_jobs(
@@ -100,8 +141,16 @@ def plan_jobs(
         suffix: The format that single pictures get, in place of their own.
     """
     readers = readers_among(cases)
+    if several := [path for path, reader in readers.items() if isinstance(reader, Photo) and reader.unread_pictures]:
+        log.warning(
+            "%d file(s) hold several pictures, and only the main one is translated: %s.",
+            len(several),
+            some_of(several, _MOST_NAMED),
+        )
     if suffix:
         readers = _converted(readers, suffix, results.values())
+    else:
+        readers = {path: in_the_form_of(results[""], reader) for path, reader in readers.items()}
     outputs = name_results(readers, inputs, results, record)
     sources, out = set(map(os.path.realpath, inputs)), record.file.parent
     jobs = [Job(source, readers.get(source, found), outputs.get(source, [])) for source, found in cases.items()]
@@ -116,7 +165,9 @@ def _converted(readers: dict[Path, Reader], suffix: str, targets: Iterable[Inten
     for target in targets:
         if has_pictures and not can_hold(suffix, target):
             kind = "classes" if target.is_labels else f"{target.channels} channel(s) of {target.dtype}"
-            raise UsageError(f"--format {suffix[1:]} cannot hold this model's results, which are {kind}. Use tif.")
+            raise UsageError(
+                f"{flag('format', suffix[1:])} cannot hold this model's results, which are {kind}. Use tif."
+            )
     if others := [path for path, reader in readers.items() if not reader.is_plain]:
         log.warning("%d input(s) are no single pictures, and keep their format: %s.", len(others), some_of(others))
     return {path: Converted(reader, suffix) if reader.is_plain else reader for path, reader in readers.items()}

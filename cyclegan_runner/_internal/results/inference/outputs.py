@@ -20,6 +20,7 @@ from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.jobs import Job
 from cyclegan_runner._internal.results.inference.record import Entry, Record, sha256_of
+from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.services.runs.superseding import Aside
 
 _WORKSHOP = f"{PARTIAL_PREFIX}results-"  # A job's hidden folder. Each result is made in its own `bench` folder there.
@@ -130,6 +131,13 @@ class OutputFolder:
             self._make_folder(folder.parent)
             folder.mkdir(exist_ok=True)
             self._audience.restrict(folder)
+
+
+def options_of(direction: str, scale: str | float, tile: int | None, half: bool, reading: Reading) -> dict[str, Any]:
+    """Returns the options that decide a result, for its record."""
+    options = {"direction": direction, "scale": scale, "tile": tile, "half": half, "pages": reading.pages}
+    others = {"seconds": list(reading.seconds or ()), "keep_metadata": reading.keep_metadata}
+    return options | {name: value for name, value in others.items() if value}
 
 
 def _lock_of(workshop: Path) -> FileLock:

@@ -1,11 +1,13 @@
 """Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file."""
 
+import functools
 import hashlib
 import json
 import re
 import tempfile
 import warnings
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -77,6 +79,18 @@ def load_model(source: Source, name: str) -> Saved:
         raise
     except (ValueError, TypeError, OSError, KeyError) as error:
         raise UsageError(f"cannot open {source} as a model: {str(error).splitlines()[0][:300]}") from None
+
+
+def copier(saved: Saved) -> Callable[[], Saved]:
+    """Returns a function that makes the model anew. It holds no part of TensorFlow, and can be pickled."""
+    layers = keras.saving.serialize_keras_object(saved.network)
+    return functools.partial(_from_parts, json.dumps(layers), saved.network.get_weights(), saved.card.document())
+
+
+def _from_parts(layers: str, weights: list[np.ndarray], card: dict[str, Any]) -> Saved:
+    network = keras.saving.deserialize_keras_object(json.loads(layers))
+    network.set_weights(weights)
+    return Saved(network, Card.parse(card))
 
 
 def _from_file(path: Path) -> Saved:

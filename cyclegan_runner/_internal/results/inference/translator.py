@@ -1,29 +1,45 @@
 """The one way to run a trained model. The commands, Python, the web page, case scores and reports all use it."""
 
+import contextlib
+import copy
 import functools
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from cyclegan_runner._internal.ground.log import console
+from cyclegan_runner._internal.ground.system.permissions import Audience
+from cyclegan_runner._internal.ground.wording import worded_for_python
+from cyclegan_runner._internal.results.inference.advice import for_translating
 from cyclegan_runner._internal.results.inference.arrays import picture_from
 from cyclegan_runner._internal.results.inference.cautions import InputWatch, warn_of_shrinking
 from cyclegan_runner._internal.results.inference.engine import Engine, Scale
-from cyclegan_runner._internal.results.inference.saved import Saved, load_model
+from cyclegan_runner._internal.results.inference.forked import StandIn, is_forked
+from cyclegan_runner._internal.results.inference.jobs import plan_jobs
+from cyclegan_runner._internal.results.inference.outputs import OutputFolder, options_of
+from cyclegan_runner._internal.results.inference.panorama import joined, wrapped
+from cyclegan_runner._internal.results.inference.record import Record
+from cyclegan_runner._internal.results.inference.saved import Saved, copier, load_model
+from cyclegan_runner._internal.results.inference.sizes import MAX_SCALE
 from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
+from cyclegan_runner._internal.results.inference.unchanged import UnchangedWatch
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, open_inputs, readers_among
 from cyclegan_runner._internal.services.dataset.of_run import folders_of_pairs
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
+from cyclegan_runner._internal.services.pictures.formats.original import Original
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import add_tiff_metadata
+from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES
 from cyclegan_runner._internal.services.pictures.halves import Half
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Reading, Slabs
 from cyclegan_runner._internal.services.pictures.single import one_picture
 from cyclegan_runner._internal.services.pictures.stacked import stacked
@@ -35,20 +51,41 @@ __all__ = ["ImageTranslator"]
 
 AnyPath = str | os.PathLike[str]
 AnyImage = AnyPath | Sequence[AnyPath] | Image.Image | ArrayLike
+Pages = Literal["channels", "slices"]
 
 _STRIPS_MEGABYTES = 1000  # For a scene's decoded strips.
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _public(method: _Method) -> _Method:
+    """Words a method's messages for Python programs, and lets it work in a forked process."""
+
+    @functools.wraps(method)
+    def run(self: "ImageTranslator", *arguments: Any, **options: Any) -> Any:
+        if is_forked() and self._stand_in:
+            # A tensor goes as an array, or the other process would have to load its library.
+            plain = (np.asarray(each) if hasattr(each, "__array__") else each for each in arguments)
+            return self._stand_in.call(method.__name__, *plain, **options)
+        with worded_for_python():
+            return method(self, *arguments, **options)
+
+    return cast(_Method, run)
 
 
 class ImageTranslator:
     """A trained generator, to be called on images of any size. Several threads may call it.
 
-    Get one from `cyclegan_runner.load`. Calling it, `uncertainty` and `channels` are public. The other members are the
-    steps that the rest of this program puts together: `open_files`, `check`, `run` and `write`.
+    Get one from `cyclegan_runner.load`. Calling it, `uncertainty`, `save` and `channels` are public, and work in forked
+    processes too. The other members are the steps that the rest of this program puts together: `open_files`, `check`,
+    `run` and `write`.
 
     Example:
         translate = cyclegan_runner.load("experiments/demo", "a2b")
         Image.fromarray(translate("cat.jpg")).save("outlined.png")
     """
+
+    _stand_in: StandIn | None = None
+    _model_path = ""
 
     def __init__(
         self,
@@ -80,7 +117,7 @@ class ImageTranslator:
             engine.batch_size,
         )
         self.patterns = NamePatterns(self.card.patterns) if self.card.patterns else None
-        self._watch = InputWatch(engine, log)
+        self._watch, self._unchanged = InputWatch(engine, log), UnchangedWatch(engine, log)
 
     @classmethod
     def open(cls, model: AnyPath, direction: str | None = None, *, half: bool = False) -> "ImageTranslator":
@@ -99,14 +136,45 @@ class ImageTranslator:
     @classmethod
     def of(cls, model: Source, direction: str, *, half: bool = False) -> "ImageTranslator":
         """Loads a model that `find_model` has found."""
-        return cls(load_model(model, direction), half, pairs_folders=folders_of_pairs(model, direction))
+        if is_forked():  # Loading would hang too.
+            translator = cls.__new__(cls)
+            translator._stand_in = StandIn(functools.partial(cls.of, model, direction, half=half))  # noqa: SLF001
+            return translator
+        saved = load_model(model, direction)
+        return cls._made(saved, half, folders_of_pairs(model, direction), os.path.abspath(model.path))
+
+    @classmethod
+    def _made(
+        cls, model: Saved | Callable[[], Saved], half: bool, folders: Mapping[Path, bool], path: str
+    ) -> "ImageTranslator":
+        """Makes a translator that another process can make anew, even once a live run has replaced its file."""
+        translator = cls(saved := model() if callable(model) else model, half, pairs_folders=folders)
+        translator._stand_in = StandIn(functools.partial(cls._made, copier(saved), half, folders, path))
+        translator._model_path = path
+        return translator
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._stand_in:
+            raise TypeError("only a translator from cyclegan_runner.load can be pickled")
+        return self._stand_in.make, ()
 
     @property
     def channels(self) -> int:
         """How many channels the network takes. Grey, colour and transparent inputs are converted to that."""
+        if is_forked() and self._stand_in:
+            return int(self._stand_in.call("__getattribute__", "channels"))
         return self.source.channels
 
-    def __call__(self, pixels: AnyImage, scale: Scale = "full", tile: int | None = None) -> np.ndarray:
+    @_public
+    def __call__(
+        self,
+        pixels: AnyImage,
+        scale: Scale = "full",
+        tile: int | None = None,
+        *,
+        pages: Pages | None = None,
+        max_megapixels: float = MAX_MEGAPIXELS,
+    ) -> np.ndarray:
         """Translates one image or case.
 
         Args:
@@ -115,7 +183,10 @@ class ImageTranslator:
                 model was trained with a `dataset.value_range`.
             scale: "trained" shows the network the image at the scale of its training, and enlarges the result.
                 "full" adds the image's fine detail to that, if it belongs there. With "native" it sees every pixel.
+                With a number such as 0.25 it sees the image at that share of its size, and the detail is added.
             tile: Work in tiles of this many pixels. Large images are tiled anyway.
+            pages: What a TIFF's pages are, if not as in training: "channels" or "slices".
+            max_megapixels: The most to decode at once.
 
         Returns:
             A (height, width, channels) array of the input's size, in the target domain's pixel type. For a volume or
@@ -124,24 +195,24 @@ class ImageTranslator:
         Raises:
             UsageError: The input cannot be read, or the model would see next to nothing of it.
         """
-        if scale not in ("full", "trained", "native"):
-            raise UsageError(f'scale is {scale!r}, but should be "full", "trained" or "native".')
-        if tile and tile < 0:
-            raise UsageError(f"tile is {tile}, but should be a number of pixels.")
-        paths = _paths_in(pixels)
-        try:
-            source = self._in_memory(self.open_case(paths)) if paths else picture_from(pixels, self.source)
-            self.check(source)
+        _check_options(scale, tile, pages)
+        paths, reading = _paths_in(pixels), self.reading(max_megapixels, pages)
+        with _refusing(paths):
+            source = self._in_memory(self.open_case(paths, reading)) if paths else picture_from(pixels, self.source)
+            self.check(source, scale)
             parts = list(self.run(source, scale, tile))
-        except ImageError as error:
-            raise UsageError(f"{error.file or (paths[0] if paths else 'the image')}: {error}.") from None
+            if isinstance(source, Picture):
+                self.check_result(source, parts[0], scale)
         if isinstance(source, Picture):
             return parts[0]
         if source.is_scene:
             return np.concatenate(parts)
         return np.stack(parts) if source.plane_count > 1 else parts[0]
 
-    def uncertainty(self, pixels: AnyImage, scale: Scale = "full", tile: int | None = None) -> np.ndarray:
+    @_public
+    def uncertainty(
+        self, pixels: AnyImage, scale: Scale = "full", tile: int | None = None, **reading: Any
+    ) -> np.ndarray:
         """Estimates the absolute error of each value in an image's translation.
 
         A model that has learnt its own error predicts it. For any other, it is how far the result moves when the input
@@ -149,8 +220,9 @@ class ImageTranslator:
 
         Args:
             pixels: The image or case, in any form that a call takes.
-            scale: "full", "trained" or "native", as in a call.
+            scale: "full", "trained", "native" or a number, as in a call.
             tile: Work in tiles of this many pixels. Large images are tiled anyway.
+            **reading: `pages` and `max_megapixels`, as in a call.
 
         Returns:
             An array with the shape, pixel type and units of the translation. 0 means that no error is expected.
@@ -161,7 +233,89 @@ class ImageTranslator:
         Example:
             result, error = translate("scan.nii.gz"), translate.uncertainty("scan.nii.gz")
         """
-        return self._errors(pixels, scale, tile)
+        return self._errors(pixels, scale, tile, **reading)
+
+    @_public
+    def save(
+        self,
+        files: AnyPath | Sequence[AnyPath],
+        out: AnyPath,
+        scale: Scale = "full",
+        tile: int | None = None,
+        *,
+        keep_metadata: bool = False,
+        format: str | None = None,
+        seconds: tuple[float, float] | None = None,
+        pages: Pages | None = None,
+        max_megapixels: float = MAX_MEGAPIXELS,
+    ) -> list[Path]:
+        """Translates one file or case, and writes the result as the `translate` command does.
+
+        Args:
+            files: A file's path, or the paths of one case.
+            out: The folder for the result.
+            scale: As in a call.
+            tile: As in a call.
+            keep_metadata: Keep a photo's or video's position, names and serial numbers.
+            format: The format of a single picture's result, such as "png". By default the input's own.
+            seconds: Of a video, translate only from the first time to the second.
+            pages: As in a call.
+            max_megapixels: As in a call.
+
+        Returns:
+            The files that were written. Only a DICOM series has several.
+
+        Raises:
+            UsageError: The input is refused as in a call, or the result would replace it.
+
+        Example:
+            [result] = translate.save("holiday.jpg", "translated", keep_metadata=True)
+        """
+        _check_options(scale, tile, pages)
+        if not (paths := _paths_in(files)):
+            raise UsageError(
+                "save takes a file's path, or a list of paths. For an image in memory, call the translator."
+            )
+        if format and format not in PHOTO_SUFFIXES:
+            raise UsageError(f"format is {format!r}, but should be one of {', '.join(PHOTO_SUFFIXES)}.")
+        reading = replace(self.reading(max_megapixels, pages), seconds=seconds, keep_metadata=keep_metadata)
+        record, inputs = Record(folder := Path(out).expanduser()), {path: Path(path.name) for path in paths}
+        options = options_of(self.card.direction, scale, tile, self._half, reading)
+        with _refusing(paths):
+            reader = self.open_case(paths, reading)
+            if seconds and not reader.format.is_video:
+                raise ImageError("is no video, so it has no seconds")
+            [job] = plan_jobs(
+                inputs, {reader.path: reader}, record, {"": self.target}, PHOTO_SUFFIXES.get(format or "")
+            )
+            results = OutputFolder(record, Audience(paths, folder), self._model_path, self.saved.sha256(), options)
+            with results, results.making(job) as [places]:
+                self.translate_into(places, job.opened(), scale, tile)
+        return [folder / name for name in job.files]
+
+    def translate_into(self, paths: list[Path], reader: Reader, scale: Scale = "full", tile: int | None = None) -> None:
+        """Checks, translates and writes one case, and shows no progress."""
+        source = reader.picture() if reader.is_plain else reader
+        self.check(source, scale)
+        translator = self.as_deep_as(source)
+        parts = translator.run(source, scale, tile, quiet=True)
+        if isinstance(source, Picture):
+            self.check_result(source, result := next(parts), scale)
+            parts = iter([result])
+        translator.write(parts, reader, paths)
+
+    def as_deep_as(self, source: Readable) -> "ImageTranslator":
+        """Returns a translator whose results keep a deep photo's pixel type, if the model is of 8-bit pictures."""
+        if not (isinstance(source, Picture) and source.dtype in (np.uint16, np.float32)):
+            return self
+        reader = source.reader
+        is_photo = reader.format.is_photo and not (reader.has_data_channels or reader.is_microscopy)
+        if not is_photo or not all(map(_is_eight_bit_picture, (self.source, self.target))):
+            return self
+        deep = object.__new__(ImageTranslator)
+        vars(deep).update(vars(self), _engine=copy.copy(self._engine))  # It shares the compiled networks.
+        deep.target = deep._engine.target = replace(self.target, dtype=source.dtype.name)
+        return deep
 
     def for_errors(self, quiet: bool = False) -> "ImageTranslator":
         """Returns a translator whose results are this one's expected errors. Unless `quiet`, it says what they show."""
@@ -177,18 +331,18 @@ class ImageTranslator:
             errors._engine.say_what_it_shows(self._log)
         return errors
 
-    def reading(self, max_megapixels: float = MAX_MEGAPIXELS) -> Reading:
+    def reading(self, max_megapixels: float = MAX_MEGAPIXELS, pages: Pages | None = None) -> Reading:
         """Returns how to read files in the way that the training files were."""
-        cache = Cache(_STRIPS_MEGABYTES, evicts=True)
-        return Reading(self.channels, max_megapixels, **asdict(self.card.cutting), cache=cache)
+        cache, cutting = Cache(_STRIPS_MEGABYTES, evicts=True), asdict(self.card.cutting)
+        return Reading(self.channels, max_megapixels, **cutting | ({"pages": pages} if pages else {}), cache=cache)
 
     def open_files(self, paths: Iterable[Path], reading: Reading | None = None) -> Inputs:
         """Sorts files into cases, and opens each as the model's training files were opened."""
-        inputs = open_inputs(paths, reading or self.reading(), self.patterns, self._pairs_folders)
+        inputs = self._open(paths, reading, self.patterns)
         if halves := [found for found in inputs.values() if isinstance(found, Half)]:
             side = "right" if halves[0].is_right else "left"
             self._log.info(
-                "%d file(s) hold the run's pairs side by side. Their %s halves are translated.", len(halves), side
+                "%d file(s) hold pairs side by side, as in training. Their %s halves are translated.", len(halves), side
             )
         return inputs
 
@@ -196,7 +350,7 @@ class ImageTranslator:
         """Opens the files of one case. Channels whose names are unlike the training files' are taken in this order."""
         is_named = self.patterns and all(map(self.patterns.hit_anywhere, paths))
         patterns = self.patterns if is_named else None
-        inputs = open_inputs(paths, reading or self.reading(), patterns, self._pairs_folders)
+        inputs = self._open(paths, reading, patterns)
         for path, found in inputs.items():
             if isinstance(found, ImageError):
                 found.file = found.file or path
@@ -211,9 +365,13 @@ class ImageTranslator:
             )
         return stacked(readers)
 
-    def check(self, source: Readable) -> None:
+    def check(self, source: Readable, scale: Scale = "full") -> None:
         """Warns of an input that does not suit the model. Raises an ImageError if it would see next to nothing."""
-        self._watch.check(source)
+        self._watch.check(source, scale)
+
+    def check_result(self, picture: Picture, result: np.ndarray, scale: Scale) -> None:
+        """Warns if a result is nearly its input, and names a scale to try."""
+        self._unchanged.check(picture, result, scale)
 
     def check_tile(self, tile: int | None) -> None:
         """Raises a UsageError if `tile` is given and the network cannot work in tiles."""
@@ -232,12 +390,21 @@ class ImageTranslator:
 
     def run_together(self, pictures: Sequence[Picture], scale: Scale, tile: int | None) -> list[np.ndarray]:
         """Returns each picture's result. Up to `batch_size` of them go through the network at once."""
-        return self._engine(pictures, scale, tile)
+        wider = list(map(wrapped, pictures))
+        results = zip(self._engine(wider, scale, tile), pictures, wider, strict=True)
+        return [joined(*each, self.target.is_labels) for each in results]
 
     def write(self, slabs: Slabs, like: Reader, paths: list[Path]) -> None:
         """Writes a result in the form of its input."""
         with decoding():
             like.write(paths, slabs, self.target)
+            if like.is_plain and paths[0].suffix == ".tif":
+                add_tiff_metadata(paths[0], Original.of(like))
+
+    def _open(self, paths: Iterable[Path], reading: Reading | None, patterns: NamePatterns | None) -> Inputs:
+        layout = self.card.layout
+        is_right = layout.pair_order[0] != self.card.direction[0] if layout and layout.side_by_side else None
+        return open_inputs(paths, reading or self.reading(), patterns, self._pairs_folders, is_right)
 
     @functools.cached_property
     def _errors(self) -> "ImageTranslator":
@@ -249,6 +416,31 @@ class ImageTranslator:
             height, width = reader.plane_shape
             reader.reading.check_size(height, width, reader.channels)
         return one_picture(reader) if reader.is_plain or reader.format.is_video else reader
+
+
+def _check_options(scale: Scale, tile: int | None, pages: str | None) -> None:
+    if scale not in ("full", "trained", "native") and not (isinstance(scale, int | float) and 0 < scale <= MAX_SCALE):
+        raise UsageError(
+            f'scale is {scale!r}, but should be "full", "trained", "native" or a number up to {MAX_SCALE}.'
+        )
+    if tile and tile < 0:
+        raise UsageError(f"tile is {tile}, but should be a number of pixels.")
+    if pages not in (None, "channels", "slices"):
+        raise UsageError(f'pages is {pages!r}, but should be "channels" or "slices".')
+
+
+@contextlib.contextmanager
+def _refusing(paths: Sequence[Path]) -> Iterator[None]:
+    """Turns an ImageError into a UsageError that names the file."""
+    try:
+        yield
+    except ImageError as error:
+        raise UsageError(f"{error.file or (paths[0] if paths else 'the image')}: {for_translating(error)}.") from None
+
+
+def _is_eight_bit_picture(intensity: Intensity) -> bool:
+    """Whether a domain's values run from black to white in 8 bits, so that more bits only add levels between."""
+    return intensity.dtype == "uint8" and not (intensity.value_range or intensity.is_labels or intensity.data_channels)
 
 
 def _paths_in(pixels: Any) -> list[Path]:

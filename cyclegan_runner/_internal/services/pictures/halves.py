@@ -49,7 +49,7 @@ class Half(Derived):
         return type(self)(self.source.with_reading(reading), self.is_right)
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
-        write_image(paths[0], next(slabs), data_channels=target.data_channels)
+        write_image(paths[0], next(slabs), target, self)
 
     def _region(self, shape: Shape) -> Region:
         *others, width = shape

@@ -43,6 +43,7 @@ class Reading:
     skip_formats: tuple[str, ...] = ()
     calibrate: bool = True
     seconds: tuple[float, float] | None = None  # Of a video, only the frames from the first time up to the second.
+    keep_metadata: bool = False  # Whether a photo's or video's result gets its positions, names and serial numbers.
     must_cover: Shape | None = None  # A large photo may be decoded at a lower resolution that still covers this.
     cache: Cache = field(default_factory=Cache)
 

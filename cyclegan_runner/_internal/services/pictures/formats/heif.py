@@ -1,4 +1,4 @@
-"""What Pillow misses in HEIC and AVIF, which share the HEIF container: levels beyond 8 bits, and AVIF's colour tags."""
+"""What Pillow misses in HEIC and AVIF, which share the HEIF container: truncation, precision and colour tags."""
 
 import io
 import struct
@@ -10,9 +10,31 @@ import numpy as np
 from PIL import Image
 
 from cyclegan_runner._internal.ground.system.extras import need
-from cyclegan_runner._internal.services.pictures.decoded import Decoded, cast
+from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, cast
 from cyclegan_runner._internal.services.pictures.formats.colour_tags import tagged
 from cyclegan_runner._internal.services.pictures.formats.pillow import decode_pillow, with_metadata
+
+_GREY, _SUBSAMPLED, _FULL_COLOUR = 0, 1, 3  # As HEVC numbers them.
+
+
+def refuse_if_truncated(file: BinaryIO) -> None:
+    """Raises an ImageError if a picture's data lies beyond the file's end. A decoder would paint that part green."""
+    size = file.seek(0, io.SEEK_END)
+    if any(end > size for end in _data_ends(_meta(_content_of(file)).get(b"iloc", b""))):
+        raise ImageError("the file is truncated")
+
+
+def precision_of(file: BinaryIO) -> tuple[bool, int]:
+    """Returns whether the picture may be lossless, and its bits per value.
+
+    The container does not say whether it is. But a picture whose colours are subsampled never is.
+    """
+    content = _content_of(file)
+    every = list(_boxes(dict(_boxes(_meta(content).get(b"iprp", content[:0]))).get(b"ipco", content[:0])))
+    # A picture that is made of tiles has no codec's settings of its own.
+    codings = list(_codings(_properties(content))) or list(_codings(every))
+    chromas = {chroma for chroma, _ in codings}
+    return _FULL_COLOUR in chromas or chromas == {_GREY}, max((bits for _, bits in codings), default=8)
 
 
 def decode_heic(file: BinaryIO, image: Image.Image) -> Decoded:
@@ -30,7 +52,7 @@ def decode_avif(file: BinaryIO, image: Image.Image) -> Decoded:
         if kind == b"pixi":
             bits = body[5]
         elif kind == b"av1C":
-            bits = 12 if body[2] & 0x20 else 10 if body[2] & 0x40 else 8
+            [(_, bits)] = _codings([(kind, body)])
         elif kind == b"colr" and body[:4] == b"nclx":
             tags = struct.unpack_from(">HH", body, 4)
     # imagecodecs overruns its memory when asked for one frame of a sequence, so sequences are left to Pillow.
@@ -44,9 +66,51 @@ def _deep(levels: np.ndarray, bits: int, image: Image.Image) -> Decoded:
     return with_metadata(np.atleast_3d(table[levels]), image)
 
 
+def _content_of(file: BinaryIO) -> memoryview:
+    file.seek(0)
+    return memoryview(file.read())
+
+
+def _meta(content: memoryview) -> dict[bytes, memoryview]:
+    """Returns the boxes that describe the file's pictures, by their kinds."""
+    return dict(_boxes(dict(_boxes(content)).get(b"meta", content[:0])[4:]))
+
+
+def _codings(properties: list[tuple[bytes, memoryview]]) -> Iterator[tuple[int, int]]:
+    """Yields the chroma format and the bits per value from each codec's settings among the properties."""
+    for kind, body in properties:
+        if kind == b"av1C":
+            chroma = _GREY if body[2] & 0x10 else _SUBSAMPLED if body[2] & 0x0C else _FULL_COLOUR
+            yield chroma, 12 if body[2] & 0x20 else 10 if body[2] & 0x40 else 8
+        elif kind == b"hvcC":
+            yield body[16] & 3, 8 + (body[17] & 7)
+
+
+def _data_ends(locations: bytes | memoryview) -> Iterator[int]:
+    """Yields where in the file each piece of data ends, by the `iloc` box."""
+    fields = io.BytesIO(locations)
+
+    def number(width: int) -> int:
+        return int.from_bytes(fields.read(width))
+
+    version = number(4) >> 24
+    (start_width, length_width), (base_width, index_width) = divmod(number(1), 16), divmod(number(1), 16)
+    item_width = 4 if version == 2 else 2
+    for _ in range(min(number(item_width), len(locations))):
+        number(item_width)
+        is_in_the_file = not (version and number(2) % 16)  # Or else it is inside another box.
+        number(2)
+        base = number(base_width)
+        for _ in range(min(number(2), len(locations) - fields.tell())):
+            number(index_width if version else 0)
+            end = base + number(start_width) + number(length_width)
+            if is_in_the_file:
+                yield end
+
+
 def _properties(content: memoryview) -> list[tuple[bytes, memoryview]]:
     """Returns the property boxes of the main picture. A thumbnail, an alpha plane or a gain map has its own."""
-    meta = dict(_boxes(dict(_boxes(content)).get(b"meta", content[:0])[4:]))
+    meta = _meta(content)
     if b"pitm" not in meta:  # A sequence need not have a main picture.
         return []
     parts = dict(_boxes(meta[b"iprp"]))

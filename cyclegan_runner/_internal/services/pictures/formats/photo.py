@@ -19,8 +19,14 @@ from cyclegan_runner._internal.services.pictures.decoded import (
     transparency,
 )
 from cyclegan_runner._internal.services.pictures.formats.header import Header
-from cyclegan_runner._internal.services.pictures.formats.heif import decode_avif, decode_heic
-from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold, format_of, write_image
+from cyclegan_runner._internal.services.pictures.formats.heif import decode_avif, decode_heic, refuse_if_truncated
+from cyclegan_runner._internal.services.pictures.formats.original import Original
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import (
+    can_hold,
+    format_of,
+    palette_indices,
+    write_image,
+)
 from cyclegan_runner._internal.services.pictures.formats.pillow import (
     decode_pillow,
     open_any_size,
@@ -39,6 +45,8 @@ class Photo(Reader):
 
     is_plain = True
     _has_alpha = False
+    _palette: bytes = b""  # Red, green, blue and alpha for each index.
+    unread_pictures = 0  # Those that a HEIC or AVIF holds besides its main one.
 
     def __init__(self, path: Path, reading: Reading, image: Image.Image) -> None:
         super().__init__(path, reading)
@@ -48,7 +56,13 @@ class Photo(Reader):
         # Asking a PNG for its orientation would decode the whole picture.
         is_turned = self.codec != "PNG" and image.getexif().get(ORIENTATION_TAG, 1) in (5, 6, 7, 8)
         self.grid = Grid.plain(image.size if is_turned else image.size[::-1])
-        self._dpi, self._has_alpha = image.info.get("dpi"), image.has_transparency_data
+        self._has_alpha = image.has_transparency_data
+        if self.codec == "PNG" and image.mode == "P":
+            self._palette = _palette_of(image)
+        if self.codec in ("HEIF", "AVIF"):
+            self.unread_pictures = getattr(image, "n_frames", 1) - 1
+            with path.open("rb") as file:
+                refuse_if_truncated(file)
 
     @classmethod
     def open(cls, header: Header, reading: Reading) -> Reader | None:
@@ -56,13 +70,14 @@ class Photo(Reader):
 
     @functools.cached_property
     def meaning(self) -> Mapping[str, Any]:  # type: ignore[override]
-        """`{"transparent": True}` if any pixel is transparent, and otherwise empty.
+        """`transparent`, if any pixel is; and a PNG's `palette`, as red, green, blue and alpha.
 
         The header can only rule transparency out: screenshots, for one, have an alpha channel that is all opaque.
         """
         with decoding():
             is_transparent = self._has_alpha and transparency(next(self._decode([0]))) is not None
-        return {"transparent": True} if is_transparent else {}
+        palette = np.frombuffer(self._palette, np.uint8).reshape(-1, 4).tolist()
+        return {key: value for key, value in {"transparent": is_transparent, "palette": palette}.items() if value}
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         with self.path.open("rb") as file:
@@ -96,7 +111,7 @@ class Photo(Reader):
         Otherwise it is `.png` or, if PNG cannot hold the result either, `.tif`.
         """
         own = suffix_of(self.path.name)
-        if format_of(own) == self.codec.replace("MPO", "JPEG") and can_hold(own, target):
+        if format_of(own) == self.codec.replace("MPO", "JPEG") and can_hold(own, target) and not self._needs_png():
             return self.path.suffix
         return ".png" if can_hold(".png", target) else ".tif"
 
@@ -104,9 +119,12 @@ class Photo(Reader):
         pixels, [alpha] = next(slabs), self._alphas_for(target)
         if alpha is not None:
             pixels = np.dstack([pixels, rescaled(alpha, pixels.dtype)])
-        with self.path.open("rb") as file, decoding():
-            exif = open_any_size(file).info.get("exif") or b""
-        write_image(paths[0], pixels, self._dpi, target.data_channels, alpha is not None, exif)
+        write_image(paths[0], pixels, target, self, alpha is not None)
+
+    def _needs_png(self) -> bool:
+        """Whether it is an AVIF whose result needs both precision and metadata. No encoder at hand gives both."""
+        original = Original.of(self if self.codec == "AVIF" else None)
+        return original.needs_metadata and (original.is_lossless or original.bits > 8)
 
     def _alphas_for(self, target: Intensity) -> list[np.ndarray | None]:
         """Returns, for each plane, the transparency that its result takes over, if any."""
@@ -117,6 +135,13 @@ class Photo(Reader):
             return [None] * self.plane_count
         with decoding():
             return [transparency(decoded) for decoded in self._decode(range(self.plane_count))]
+
+
+def _palette_of(image: Any) -> bytes:
+    """Returns a PNG's palette, with an alpha for each colour. Pillow's `getpalette` would decode the picture."""
+    stored, alphas = bytes(image.palette.palette if image.palette else b""), image.info.get("transparency", b"")
+    alphas = b"\xff" * alphas + b"\0" if isinstance(alphas, int) else alphas
+    return b"".join(stored[3 * n : 3 * n + 3] + (alphas[n : n + 1] or b"\xff") for n in range(len(stored) // 3))
 
 
 def _deep_ppm(path: Path) -> Decoded | None:
@@ -144,4 +169,10 @@ class Converted(Derived):
         if isinstance(self.source, Photo) or self.source.result_suffix(target) == self._suffix:
             self.source.write(paths, slabs, target)  # It keeps the file's metadata.
         else:
-            write_image(paths[0], next(slabs), data_channels=target.data_channels)
+            write_image(paths[0], next(slabs), target, self)
+
+
+def in_the_form_of(target: Intensity, reader: Reader) -> Reader:
+    """Returns a reader whose result is a PNG, if it is a photo and the target's label maps are PNGs with a palette."""
+    is_photo = reader.is_plain and reader.format.is_photo and not reader.is_microscopy
+    return Converted(reader, ".png") if is_photo and palette_indices(target) else reader

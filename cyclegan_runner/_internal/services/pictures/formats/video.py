@@ -1,9 +1,10 @@
-"""Video, through PyAV: detects truncated files, decodes frames, and writes results as MP4 with their sound."""
+"""Video, through PyAV: detects truncated files, decodes frames, and writes results with their sound."""
 
 import bisect
 import contextlib
 import itertools
 import os
+import re
 import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,13 +18,15 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError, upright
 from cyclegan_runner._internal.services.pictures.formats.colour_tags import HDR_CURVES, tagged
+from cyclegan_runner._internal.services.pictures.formats.frames import write_as_tiff
+from cyclegan_runner._internal.services.pictures.formats.photo_writer import can_hold, is_picture
 from cyclegan_runner._internal.services.pictures.grid import Grid
-from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb
 from cyclegan_runner._internal.services.pictures.reader import Reader, Reading, Slabs
 
 # Without this, FFmpeg would also follow a playlist to other files.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
-_BT709, _UNTAGGED = 1, 2
+_BT709, _UNTAGGED, _FULL_RANGE = 1, 2, 2
 # The EXIF orientation for each top left corner of a display matrix, which is how a video says to turn or mirror it.
 _ORIENTATIONS: dict[tuple[int, ...], int] = {
     (1, 0, 0, 1): 1,
@@ -41,6 +44,16 @@ _MOST_PARTS = 1_000_000  # A fragmented MP4 has two for each fragment.
 _MP4_PARTS = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"skip", b"wide", b"uuid", b"meta", b"sidx", b"styp")
 _MATROSKA_PARTS = (b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67")  # The header, and the segment.
 
+# For results that must be exact, by their channels and pixel type: PyAV's name for such an array, and FFV1's format.
+_EXACT = {
+    (1, "uint8"): ("gray", "gray"),
+    (3, "uint8"): ("rgb24", "bgr0"),
+    (4, "uint8"): ("rgba", "bgra"),
+    (1, "uint16"): ("gray16le", "gray16le"),
+    (3, "uint16"): ("gbrp16le", "gbrp16le"),
+    (4, "uint16"): ("gbrap16le", "gbrap16le"),
+}
+_STALE_TAGS = re.compile("major_brand|minor_version|compatible_brands|encoder|duration.*|bps.*|_statistics.*", re.I)
 
 _MP4_SOUND = ("aac", "mp3", "ac3", "eac3", "alac", "opus")
 _AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000, 64000, 88200, 96000)
@@ -77,7 +90,7 @@ def _length_of(start: bytes) -> int | None:
 
 
 def add_sound(container: Any, result: Any) -> Iterator[Any]:
-    """Adds a video's sound tracks to `result`, an MP4, and returns their packets.
+    """Adds a video's sound tracks to `result`, and returns their packets.
 
     Sound that MP4 cannot hold becomes AAC.
     """
@@ -122,7 +135,7 @@ def _fits_mp4(track: Any) -> bool:
 
 
 class Video(Reader):
-    """Reads a video's frames, and writes its result as an H.264 MP4 with the same timing and sound."""
+    """Reads a video's frames, and writes its result with the same timing and sound: as H.264, or exactly as FFV1."""
 
     label, axes, channels, run_length = "video", "TYX", 3, 256
 
@@ -133,6 +146,7 @@ class Video(Reader):
             raise ImageError("the video is truncated")
         with self._opened() as (container, stream):
             reading.check_size(stream.height, stream.width, 3)
+            self._is_lossless = stream.codec.lossless and not stream.codec.lossy
             # AVI stores no times, only a row of slots. A slot without a frame holds the one before it on the screen.
             is_avi = container.format.name == "avi"
             packets = [
@@ -202,19 +216,30 @@ class Video(Reader):
         raise ImageError(f"frame {wanted[0]} cannot be decoded")
 
     def result_suffix(self, target: Intensity) -> str:
-        return ".mp4"
+        if is_picture(target) and not self._is_lossless:
+            return ".mp4"
+        return ".mkv" if (target.channels, target.dtype) in _EXACT and can_hold(".png", target) else ".tif"
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        if (suffix := self.result_suffix(target)) == ".tif":
+            write_as_tiff(paths[0], self, slabs, target)
+            return
+        exact = _EXACT[target.channels, target.dtype] if suffix == ".mkv" else None
+        options = {"movflags": "use_metadata_tags"} if self.reading.keep_metadata and not exact else {}
         with (
             atomically(paths[0]) as partial,
             self._opened() as (container, source),
             partial.open("wb") as file,
-            self._av.open(file, "w", format="mp4") as result,
+            self._av.open(file, "w", format="matroska" if exact else "mp4", options=options) as result,
         ):
             edges = [*self._times, self._end][self._chosen.start : self._chosen.stop + 1]
             start = edges[0] if self.reading.seconds else 0  # A part begins at 0, and a whole video keeps its times.
             durations = {time - start: end - time for time, end in itertools.pairwise(edges)}
-            stream = self._video_like(source, result, has_gaps=max(durations.values()) > 2 * min(durations.values()))
+            has_gaps = max(durations.values()) > 2 * min(durations.values())
+            stream = self._video_like(source, result, has_gaps, exact[1] if exact else None)
+            if self.reading.keep_metadata:
+                for given, made in ((container, result), (source, stream)):
+                    made.metadata.update({k: v for k, v in given.metadata.items() if not _STALE_TAGS.fullmatch(k)})
             sound = add_sound(container, result)
             if self.reading.seconds:
                 sound = part_of_sound(sound, start * self._time_base, edges[-1] * self._time_base)
@@ -227,9 +252,11 @@ class Video(Reader):
 
             for time, plane in zip(durations, slabs, strict=True):
                 # The transposed matrix turns the picture back to how it was stored.
-                pixels = np.ascontiguousarray(upright(target.for_display(plane), _ORIENTATIONS[a, c, b, d]))
-                frame = self._av.VideoFrame.from_ndarray(pixels, "rgb24")
-                frame = frame.reformat(format=stream.pix_fmt, dst_colorspace=_BT709, dst_color_range="MPEG")
+                pixels = np.ascontiguousarray(upright(plane if exact else as_rgb(plane), _ORIENTATIONS[a, c, b, d]))
+                pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+                frame = self._av.VideoFrame.from_ndarray(pixels, exact[0] if exact else "rgb24")
+                colours = {} if exact else {"dst_colorspace": _BT709, "dst_color_range": "MPEG"}
+                frame = frame.reformat(format=stream.pix_fmt, **colours)
                 frame.pts, frame.time_base = time, source.time_base
                 result.mux([*encoded(frame)])
                 for packet in sound:  # Up to this frame's time, so that the tracks are interleaved.
@@ -238,15 +265,20 @@ class Video(Reader):
                         break
             result.mux([*encoded(None), *sound])
 
-    def _video_like(self, source: Any, result: Any, has_gaps: bool) -> Any:
+    def _video_like(self, source: Any, result: Any, has_gaps: bool, exact_format: str | None) -> Any:
         rate = source.guessed_rate or source.average_rate
-        # With gaps, frames that are stored out of order would give the file a wrong length.
-        stream = result.add_stream("libx264", rate, options={"crf": "18", **({"bf": "0"} if has_gaps else {})})
+        if exact_format:
+            stream = result.add_stream("ffv1", rate)
+            stream.pix_fmt, stream.codec_context.color_range = exact_format, _FULL_RANGE
+        else:
+            # With gaps, frames that are stored out of order would give the file a wrong length.
+            stream = result.add_stream("libx264", rate, options={"crf": "18", **({"bf": "0"} if has_gaps else {})})
+            stream.pix_fmt = "yuv444p" if source.width % 2 or source.height % 2 else "yuv420p"
+            stream.codec_context.colorspace = _BT709
+            stream.codec_context.color_primaries = stream.codec_context.color_trc = _BT709
         stream.width, stream.height = source.width, source.height
-        stream.pix_fmt = "yuv444p" if source.width % 2 or source.height % 2 else "yuv420p"
         codec = stream.codec_context
         codec.time_base = source.time_base
-        codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         if source.sample_aspect_ratio:
             codec.sample_aspect_ratio = source.sample_aspect_ratio
         if _ORIENTATIONS[self._matrix] != 1:
