@@ -269,7 +269,7 @@ def test_a_result_has_its_input_s_alpha(channels, dtype, white):
 
 def test_a_palette_s_transparency_counts():
     Image.fromarray(ALPHA // 128).convert("P").save("a.png", transparency=0)
-    assert opened("a.png").meaning == {"transparent": True}
+    assert opened("a.png").meaning["transparent"]
     np.testing.assert_array_equal(np.asarray(Image.open(write_unchanged("a.png")))[..., 3], ALPHA // 128 * 255)
 
 

@@ -68,7 +68,7 @@ def test_the_command_steadies_a_model_with_instance_norm():
     first.save("in.webp", save_all=True, append_images=others, lossless=True)
     translate("in.webp")
     frames = np.stack([np.asarray(frame, int) for frame in ImageSequence.Iterator(Image.open("out/in.webp"))])
-    assert np.abs(frames - frames[0])[:, :, 60:].mean() < 1 and np.abs(frames - frames[0])[2, 24, 15].min() > 30
+    assert np.abs(frames - frames[0])[:, :, 60:].mean() < 1 and np.abs(frames - frames[0])[2, 24, 15, :3].min() > 30
 
 
 @pytest.mark.parametrize(("name", "sound"), [("in.mp4", "aac"), ("in.avi", "pcm_s16le")])

@@ -333,8 +333,11 @@ class ImageTranslator:
 
     def reading(self, max_megapixels: float = MAX_MEGAPIXELS, pages: Pages | None = None) -> Reading:
         """Returns how to read files in the way that the training files were."""
-        cache, cutting = Cache(_STRIPS_MEGABYTES, evicts=True), asdict(self.card.cutting)
-        return Reading(self.channels, max_megapixels, **cutting | ({"pages": pages} if pages else {}), cache=cache)
+        cache, cutting = (
+            Cache(_STRIPS_MEGABYTES, evicts=True),
+            replace(self.card.cutting, pages=pages or self.card.cutting.pages),
+        )
+        return Reading(self.channels, max_megapixels, **asdict(cutting), cache=cache)
 
     def open_files(self, paths: Iterable[Path], reading: Reading | None = None) -> Inputs:
         """Sorts files into cases, and opens each as the model's training files were opened."""

@@ -115,7 +115,9 @@ class Original:
             stored.load(self.stored_exif)
             place = stored.get_ifd(_IFD.GPSInfo) if self.keeps_all else {}
             parts = {_IFD.Exif: kept(stored.get_ifd(_IFD.Exif)), _IFD.GPSInfo: place}
-            exif.update({**kept(stored), **{tag: part for tag, part in parts.items() if part}, _Tag.Software: software})
+            exif.update(kept(stored))
+            exif.update({tag: part for tag, part in parts.items() if part})
+            exif[_Tag.Software] = software
             exif.endian = "<" if result.suffix == ".tif" else stored.endian  # A maker's note is in the file's order.
             return exif.tobytes(offset)
         except Exception:  # Pillow raises all sorts of errors for a malformed tag.

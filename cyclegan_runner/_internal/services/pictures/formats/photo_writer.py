@@ -211,8 +211,8 @@ def _write_photo(path: Path, pixels: np.ndarray, options: dict[str, Any], origin
     elif is_precise_avif:  # Pillow cannot write it, and imagecodecs writes no metadata.
         levels = cast(pixels * ((2**bits - 1) / 65535), "uint16") if bits > 8 else pixels
         quality = 100 if is_lossless else options["quality"]
-        chroma = {"pixelformat": "yuv420"} if pixels.shape[2] > 2 and not is_lossless else {}
-        path.write_bytes(imagecodecs.avif_encode(levels, quality, bitspersample=bits, **chroma))
+        chroma = "yuv420" if pixels.shape[2] > 2 and not is_lossless else None
+        path.write_bytes(imagecodecs.avif_encode(levels, quality, bitspersample=bits, pixelformat=chroma))
     else:
         if pixels.shape[2] in (2, 4) and codec in ("JPEG", "BMP"):  # They have no transparency.
             pixels = finished(Decoded(pixels, "straight"), pixels.shape[2] - 1)
