@@ -53,7 +53,8 @@ def test_one_that_was_loaded_before_the_fork():
 
 
 @pytest.mark.slow
-def test_one_that_is_loaded_after_it():
+def test_a_worker_loads_one_after_its_parent_has_used_another():
+    cr.load(FIXTURE_RUN)(PIXELS)
     negating_model()
     load = functools.cache(lambda: cr.load("model.keras"))
     np.testing.assert_array_equal(in_a_forked_daemon(lambda: load()(PIXELS)), 255 - PIXELS)

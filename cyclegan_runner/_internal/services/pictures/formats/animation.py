@@ -56,10 +56,8 @@ class Animation(Photo):
         if (suffix := self.result_suffix(target)) == ".tif":
             write_as_tiff(paths[0], self, slabs, target)
             return
-        frames, original = (
-            [as_image(as_rgb(plane) if is_picture(target) else plane, target) for plane in slabs],
-            Original.of(self),
-        )
+        frames = [as_image(as_rgb(plane) if is_picture(target) else plane, target) for plane in slabs]
+        original = Original.of(self)
         options: dict[str, Any] = {
             "exif": original.exif(paths[0], frames[0].height, frames[0].width, SOFTWARE),
             "xmp": original.xmp,
