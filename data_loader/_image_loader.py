@@ -19,8 +19,9 @@ from cyclegan_runner._internal.services.runs.model_card import Cutting, Layout, 
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
 from cyclegan_runner.data_loader._augment import random_crops
-from cyclegan_runner.data_loader._model_card import input_statistics, pairs_share_their_detail
+from cyclegan_runner.data_loader._model_card import Detail, detail_of_pairs, input_statistics
 from cyclegan_runner.data_loader._sampler import Sampler
+from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
 
@@ -69,7 +70,7 @@ class ImageLoader(BaseDataLoader):
         return crops_of(self._held_out[split], self._intensities, outage_patience(self.config.trainer.stall_minutes))
 
     def split_record(self) -> SplitRecord:
-        """Returns a digest of the name of each file in the training folders that is held out."""
+        """Returns digests of the name and the content of each file in the training folders that is held out."""
         return self._splits.record
 
     def held_out_cases(self) -> dict[str, list[str]]:
@@ -77,9 +78,14 @@ class ImageLoader(BaseDataLoader):
         return self._splits.taken
 
     def keep_split(self, record: SplitRecord) -> None:
-        """Holds out the training files that a stored `split_record` names, and no others."""
+        """Holds out the training files that a stored `split_record` has, under whatever names, and no others."""
         if record != self._splits.record:
             self._splits.hold_out(record)
+            if gone := self._splits.gone.total():
+                raise UsageError(
+                    f"{gone} of the cases that this run holds out are not in its data any more. A changed copy could "
+                    "be among the training files, and would spoil the scores. Restore them, or start a new run."
+                )
             self._take_split()
 
     def fingerprint(self) -> str:
@@ -98,10 +104,12 @@ class ImageLoader(BaseDataLoader):
             self._intensities[source],
             self._intensities[target],
             direction=export,
-            cutting=Cutting(settings.pages, settings.slice_axis, settings.calibrate),
+            cutting=Cutting(settings.pages, settings.slice_axis, settings.calibrate, settings.correct_scenes),
             layout=Layout(self.paired, side_by_side, settings.data_loader.pair_order, settings.model_dump()["match"]),
             patterns=patterns.patterns if patterns else None,
-            keeps_detail=self._keeps_detail,
+            keeps_detail=self._detail.is_shared,
+            sharpens=self._detail.is_finer,
+            enlarge=settings.enlarge,
             averages_flips=bool(self.paired and self._method.predicts_values and has_seen_flips),
             familiar=self._input_statistics(source),
             no_data=settings.no_data,
@@ -109,7 +117,10 @@ class ImageLoader(BaseDataLoader):
 
     def _take_split(self) -> None:
         """Numbers the training items. It is done again if a resume holds out other cases."""
-        masks_loss = self.paired and (self._method.predicts_values or bool(self.config.dataset.regions))
+        settings = self.config.dataset
+        masks_loss = self.paired and (
+            self._method.predicts_values or bool(settings.regions) or settings.no_data is not None
+        )
         self._samplers = {
             key: Sampler(self._dataset.with_masks(cases), self._dataset.cache, self._aligns, masks_loss)
             for key, cases in self._splits.train.items()
@@ -117,6 +128,8 @@ class ImageLoader(BaseDataLoader):
         self._held_out: dict[str, Sequence[Items]] = {"train": list(self._samplers.values())}
         for sampler in self._samplers.values():
             sampler.refuse_if_unreadable()
+            if settings.screen:
+                sampler.name_odd_cases()
 
     @property
     def _aligns(self) -> bool:
@@ -138,10 +151,10 @@ class ImageLoader(BaseDataLoader):
         return random_crops(pictures, self._intensities, self.config.dataset, self.rng(index, key))
 
     @functools.cached_property
-    def _keeps_detail(self) -> bool:
-        if not are_both_pictures(*self._intensities.values()) or self.config.dataset.depth:
-            return False
-        return not self.paired or pairs_share_their_detail(self._samplers["ab"], self._intensities)
+    def _detail(self) -> Detail:
+        are_pictures = are_both_pictures(*self._intensities.values()) and not self.config.dataset.depth
+        found = detail_of_pairs(self._samplers["ab"], self._intensities) if self.paired else Detail(True, False)
+        return found._replace(is_shared=found.is_shared and are_pictures)
 
     def _warn_of_unsuited_keys(self) -> None:
         warnings = [] if self.paired else unequal_margins(self._profiles)

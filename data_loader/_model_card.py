@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
-from cyclegan_runner._internal.services.pictures.detail import have_the_same_detail
+from cyclegan_runner._internal.services.pictures.detail import have_the_same_detail, show_the_same_picture
 from cyclegan_runner._internal.services.pictures.familiarity import MOST_PICTURES, Familiar, input_statistics_of
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Slab
 from cyclegan_runner._internal.services.pictures.scans import is_scan
+from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner.data_loader._sampler import Sampler
 
 _PICTURES, _PIXELS = 128, 1e9  # Measuring stops at whichever comes first, so that start-up stays quick.
@@ -34,11 +36,23 @@ def input_statistics(sampler: Sampler, domain: str, intensity: Intensity) -> Fam
     return Familiar.of(statistics, are_scans)
 
 
-def pairs_share_their_detail(sampler: Sampler, intensities: Mapping[str, Intensity]) -> bool:
-    """Whether inputs and targets have their edges at the same places, so that an input's detail suits its result."""
+class Detail(NamedTuple):
+    """How the finest detail of inputs and targets compares."""
+
+    is_shared: bool
+    """Whether their edges are at the same places, so that an input's detail suits its result. Its noise would not."""
+    is_finer: bool
+    """Whether the targets are the inputs, but sharper."""
+
+
+def detail_of_pairs(sampler: Sampler, intensities: Mapping[str, Intensity]) -> Detail:
+    """Compares a few pairs, at their own resolution."""
     pairs = [sampler.read_or_replace(item)[1] for item in spread_over(range(len(sampler)), 6)]
-    a, b = ([plain_crop(pair[each], intensities[each], sampler.settings) for pair in pairs] for each in "ab")
-    return have_the_same_detail(a, b)
+    native = sampler.settings.with_keys({"data_loader.fit_resize": False, "spacing": None})
+    a, b = ([middle_slice(plain_crop(pair[each], intensities[each], native)) for pair in pairs] for each in "ab")
+    roughness = [sum(np.abs(np.diff(image, 2, axis=0)).mean() for image in images) for images in (a, b)]
+    is_finer = roughness[1] > 1.3 * roughness[0] and show_the_same_picture(a, b)
+    return Detail(have_the_same_detail(a, b) and (not is_finer) and roughness[0] < 1.5 * roughness[1], bool(is_finer))
 
 
 def _flat(picture: Picture) -> Picture:

@@ -1,7 +1,9 @@
 """Reads the items that training asks for. It aligns pairs, masks their loss, and replaces a bad file with another."""
 
+import contextlib
 import functools
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,12 +13,15 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
 from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng, from_first_to_last
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions
+from cyclegan_runner._internal.services.dataset.screen import OddError
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.holes import filled, is_hole
 from cyclegan_runner.data_loader._alignment import Aligner
 from cyclegan_runner.utils.errors import UsageError, some_of
 
-_TRIED_AT_ONCE = 16
+_TRIED_AT_ONCE, _SCREENING_SECONDS, _MOST_ODD_SHARE = 16, 1, 0.4
+_LEFT_OUT = "Such a case is left out, unless you set dataset.screen=false."
 
 
 class Sampler(Items):
@@ -27,6 +32,7 @@ class Sampler(Items):
         self._aligner = Aligner(cases.settings) if aligns else None
         self._regions = Regions(cases.settings) if masks_loss else None
         self._bad: dict[int, str] = {}
+        self._odd: set[str] = set()
         self._lock = threading.Lock()
         super().__init__(cases, cache)
 
@@ -35,6 +41,15 @@ class Sampler(Items):
         could_be_too_many = MAX_BAD_SHARE * len(self) < _TRIED_AT_ONCE
         for item in from_first_to_last(len(self), _TRIED_AT_ONCE if could_be_too_many else 1):
             self.read_or_replace(item)
+
+    def name_odd_cases(self) -> None:
+        """Reads cases for a moment, so that in a small set those that do not belong are named before training."""
+        deadline = time.monotonic() + _SCREENING_SECONDS
+        for items in self.by_case():
+            # A volume that has been found odd has one item, and costs no more time.
+            if time.monotonic() < deadline or (len(items) == 1 and self.case_of(items[0]).holds_many):
+                with contextlib.suppress(OSError):  # Training waits for a disk that is away.
+                    self.read_or_replace(items[0])
 
     def read_or_replace(self, item: int, new_rng: NewRng | None = None) -> tuple[int, Pictures]:
         """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.
@@ -45,6 +60,8 @@ class Sampler(Items):
             read = functools.partial(self.read, candidate, new_rng)
             try:
                 return candidate, self.disk.read(self.case_of(candidate).paths, read, candidate in self._bad)
+            except OddError as error:
+                self._note_odd(str(error))
             except ImageError as error:
                 self._note_bad(candidate, str(error))
         raise self._too_many_bad()
@@ -61,11 +78,25 @@ class Sampler(Items):
         if not self._regions:
             return pictures
         counts = self._regions.of_loss(pictures)[..., None] * np.uint8(255)
+        if (no_data := self.settings.no_data) is not None:
+            values = pictures["b"].values
+            pictures = pictures | {"b": replace(pictures["b"], values=filled(values, is_hole(values, no_data)))}
         return pictures | {LOSS_MASK: replace(pictures["a"], values=counts)}
 
     def _candidates(self, item: int) -> Iterator[int]:
         yield item
         yield from map(int, np.random.default_rng(item).permutation(len(self)))
+
+    def _note_odd(self, problem: str) -> None:
+        with self._lock:
+            if problem not in self._odd:
+                log.warning("%s. %s", problem, _LEFT_OUT if not self._odd else "Left out.")
+            self._odd.add(problem)
+            if len(self._odd) > _MOST_ODD_SHARE * len(self.cases):
+                raise UsageError(
+                    f"over {_MOST_ODD_SHARE:.0%} of the cases in {self.cases.folders} are unlike the others: "
+                    f"{some_of(sorted(self._odd), limit=3)}. Put them right, or set dataset.screen=false to use them."
+                )
 
     def _note_bad(self, item: int, problem: str) -> None:
         with self._lock:

@@ -211,6 +211,8 @@ class DatasetConfig(Section):
     """How many crops of each image make an epoch. Above 1, held-out images are scored in tiles. Surveyed."""
     calibrate: bool = True
     """Apply the offset that a GeoTIFF states, and ImageJ's calibration. Off: take the stored numbers."""
+    correct_scenes: bool = True
+    """Apply Sentinel-2's offset tags, and measure Mercator's pixels on the ground."""
     max_megapixels: Positive = MAX_MEGAPIXELS
     """The most that is decoded at once. A file that needs more is refused."""
     cache_megabytes: Whole = 2000

@@ -1,14 +1,17 @@
 """Sentinel-2's offsets and Mercator's metres. rasterio writes the inputs, and reads the results."""
 
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
 from rasterio.warp import transform
-from support.files import at, loader, noise, write_geotiff
+from support.files import at, loader, negating_model, noise, translate, write_geotiff
 
-from cyclegan_runner import ImageError
+from cyclegan_runner import ImageError, UsageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Reading
@@ -93,3 +96,39 @@ def test_a_pair_in_mercator_is_matched_by_its_map_coordinates():
             f.write((rows + 3 * columns)[None, first : first + side, first : first + side])
     sample = loader("dataset.data_loader.type=paired", "dataset.value_range=[0,240]").sample(0)
     np.testing.assert_allclose(sample["a"], sample["b"], atol=1e-4)
+
+
+def test_a_model_reads_tags_only_if_its_run_did():
+    tagged(TRUE + 1000, {"BOA_ADD_OFFSET": "-1000"})
+    write_geotiff("data/trainA/1.tif", TRUE), write_geotiff("data/trainB/1.tif", TRUE)
+    for reading, seen in ((loader().model_card("a2b")["reading"], TRUE), ({"calibrate": True}, TRUE + 1000)):
+        negating_model(Intensity(2, "float32", (0, 5000)), reading=reading)
+        translate("a.tif")
+        with rasterio.open("out/a.tif") as file:
+            np.testing.assert_allclose(file.read(), 5000 - seen, atol=0.01)
+
+
+def write_scenes(floors_a, floors_b):
+    for domain, floors in (("A", floors_a), ("B", floors_b)):
+        for number, floor in enumerate(floors):
+            write_geotiff(f"data/train{domain}/{number}.tif", noise((2, 20, 24), "uint16", floor, floor + 3000, number))
+
+
+@pytest.mark.parametrize("floors", [([90, 150, 1120], [60, 200]), ([90, 150], [1100, 1180])])
+def test_floors_that_are_1000_apart_are_asked_about_and_each_answer_works(floors):
+    write_scenes(*floors)
+    with pytest.raises(UsageError, match="darkest values") as refusal:
+        loader()
+    question, tagging, _, keys = str(refusal.value).splitlines()
+    loader(*shlex.split(keys))
+    for domain, values in zip("AB", floors, strict=True):
+        for name in (f"data/train{domain}/{number}.tif" for number, floor in enumerate(values) if floor > 1000):
+            assert name in question.partition(", but")[0]
+            program, *words = tagging.replace("FILE", name).split()
+            subprocess.run([sys.executable, Path(sys.executable).with_name(program), *words], check=True)
+    loader()
+
+
+def test_floors_that_vary_anyway_need_no_question():
+    write_scenes([100, 400, 700, 800, 1100, 1400], [50, 200, 300])
+    assert loader().epoch_size

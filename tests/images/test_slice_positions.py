@@ -92,3 +92,17 @@ def test_the_frames_of_one_file_may_be_in_any_order():
     ]
     reader.write([Path("out.dcm")], (each.values for each in reader.pictures()), Intensity(1, "uint16"))
     np.testing.assert_array_equal(pydicom.dcmread("out.dcm").pixel_array, stored)
+
+
+def test_slabs_are_equally_thick_and_each_slice_still_has_one_result():
+    write_series("data/trainA/p", heights := UNEVEN["two steps"])
+    write_series("data/trainB/p", EVEN)
+    keys = ["dataset.neighbours=2", "dataset.value_range=[0,2000]", "dataset.data_loader.type=paired"]
+    made = loader(*keys, "model.structure=pix2pix", "dataset.spacing=2", "dataset.slice_spacing=2.5")
+    for sample in map(made.sample, range(made.epoch_size)):
+        assert 100 * np.ptp(sample["a"][:, 8, 8]) == pytest.approx(10, abs=2.6)  # In mm.
+        assert np.median(np.abs(sample["a"] - sample["b"])) < 0.002
+    reader = opened("data/trainA/p", even_slices=True)
+    paths = [Path("out", file.name) for file in reader.files]
+    reader.write(paths, (each.values for each in reader.pictures()), Intensity(1, "uint16"))
+    assert [pydicom.dcmread(path).pixel_array[0, 0] / 10 - 50 for path in paths] == heights.tolist()

@@ -11,6 +11,7 @@ from support.files import at, loader, noise, write_dicom, write_geotiff
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.services.pictures.vocabulary import storable
+from cyclegan_runner._internal.services.runs.model_card import Card
 
 
 @pytest.mark.parametrize("kind", ["imagej", "ome", "geo"])
@@ -41,3 +42,8 @@ def test_other_names_are_dropped_whole(name):
 def test_dicom_s_codes_are_those_of_the_standard():
     write_dicom("a.dcm", noise((4, 4), "uint16"), Modality="ROE1961", Units="ROE")
     assert open_file(Path("a.dcm"), Reading(1)).meaning == {"modality": "OT"}
+
+
+def test_an_older_card_does_not_pass_its_text_on():
+    card = Card.parse({"target": {"channels": 2, "meaning": {"channel_names": ["DAPI", "Zzyzx_1961.czi - C=0"]}}})
+    assert card.target.meaning == {"channel_names": ["DAPI", ""]} and "Zzyzx" not in json.dumps(card.document())

@@ -48,7 +48,7 @@ def test_a_learnt_map_has_the_result_s_form_and_units_and_its_calibration():
     volume = nibabel.load("out/a_uncertainty.nii.gz")
     np.testing.assert_array_equal(volume.dataobj, np.full(voxels.shape, 60))
     assert b"Uncertainty of synthetic CT" in volume.header["descrip"].item()
-    result, doubt = (pydicom.dcmread(f"out/series/1{tag}.dcm") for tag in ("", "_uncertainty"))
+    result, doubt = (pydicom.dcmread(f"out/series{tag}/1{tag}.dcm") for tag in ("", "_uncertainty"))
     assert set(doubt.pixel_array.ravel()) == {60} and doubt.SeriesDescription.startswith("Uncertainty")
     assert doubt.SeriesInstanceUID != result.SeriesInstanceUID
     np.testing.assert_array_equal(cr.load("model.keras").uncertainty("in/a.nii.gz"), np.full((3, 9, 8, 1), 60))

@@ -41,6 +41,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
         "slice_axis": "auto",
         "pixel_size": None,
         "calibrate": False,
+        "correct_scenes": False,
         "cache_megabytes": 2000,
         "skip_formats": "animation avif dicom heic metaimage nifti nrrd numpy scene slide video".split(),
         "data_loader": {"options": {}, "random_turn": False},

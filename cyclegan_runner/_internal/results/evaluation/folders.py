@@ -43,6 +43,7 @@ _READ_KEYS = (
             "pixel_size",
             "spacing",
             "calibrate",
+            "correct_scenes",
             "max_megapixels",
             "data_loader.fit_resize",
         )
@@ -50,7 +51,8 @@ _READ_KEYS = (
     "trainer.jit",
 )
 _KEYS_OF_CASES = [
-    f"dataset.{key}" for key in "regions match.a match.b channels value_range pages calibrate max_megapixels".split()
+    f"dataset.{key}"
+    for key in "regions match.a match.b channels value_range pages calibrate correct_scenes max_megapixels".split()
 ]
 
 

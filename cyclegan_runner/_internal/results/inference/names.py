@@ -78,7 +78,10 @@ def _choices(
 
     def outputs(folders: tuple[str, ...], mark: str = "") -> Outputs:
         return [
-            [os.path.join(*folders, f"{stem}{mark}{tag}{end}{suffix or ''}") for stem, end in names]
+            [
+                os.path.join(*folders, f"{stem if suffix else _apart(stem, tag)}{mark}{tag}{end}{suffix or ''}")
+                for stem, end in names
+            ]
             for tag, suffix in suffixes.items()
         ]
 
@@ -96,6 +99,12 @@ def _image_stems(folder: Path, record: Record) -> Counter[str]:
     except OSError:
         return Counter()
     return Counter(stem.casefold() for stem, suffix in map(split_suffix, names) if suffix.lower() in SUFFIXES)
+
+
+def _apart(name: str, tag: str) -> str:
+    """Gives a DICOM file's uncertainty a folder of its own, so that importing the result's folder brings no map."""
+    folder, file = os.path.split(name)
+    return os.path.join(folder + tag if folder else tag[1:], file) if tag == "_uncertainty" else name
 
 
 def _around_tag(name: str, ending: str) -> tuple[str, str]:

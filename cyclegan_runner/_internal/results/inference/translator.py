@@ -207,7 +207,7 @@ class ImageTranslator:
             return parts[0]
         if source.is_scene:
             return np.concatenate(parts)
-        return np.stack(parts) if source.plane_count > 1 else parts[0]
+        return np.stack(list(source.as_stored(iter(parts)))) if source.plane_count > 1 else parts[0]
 
     @_public
     def uncertainty(
@@ -337,7 +337,9 @@ class ImageTranslator:
             Cache(_STRIPS_MEGABYTES, evicts=True),
             replace(self.card.cutting, pages=pages or self.card.cutting.pages),
         )
-        return Reading(self.channels, max_megapixels, **asdict(cutting), cache=cache)
+        return Reading(
+            self.channels, max_megapixels, **asdict(cutting), even_slices=bool(self.card.view.depth), cache=cache
+        )
 
     def open_files(self, paths: Iterable[Path], reading: Reading | None = None) -> Inputs:
         """Sorts files into cases, and opens each as the model's training files were opened."""

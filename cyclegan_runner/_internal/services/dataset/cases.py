@@ -17,6 +17,7 @@ from cyclegan_runner._internal.services.dataset.files import Files, naming
 from cyclegan_runner._internal.services.dataset.masks import marked
 from cyclegan_runner._internal.services.dataset.partners import find_partners
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
+from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, fits
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import size_text
 from cyclegan_runner._internal.services.pictures.halves import Half
@@ -77,10 +78,15 @@ class Case:
         if on_one_grid := cases.regridded.get(self.key):
             return on_one_grid
         opened = {files: files.reader(self._number) for files in dict.fromkeys(cases.files.values())}
-        return {
+        readers = {
             role: Half(opened[files], cases.halves[role]) if role in cases.halves else opened[files]
             for role, files in cases.files.items()
         }
+        if (factor := cases.settings.enlarge) == 1 or "b" not in readers:
+            return readers
+        plane = readers["b"].plane_shape
+        coarse = (role for role, each in readers.items() if role != "b" and fits(each.plane_shape, plane, factor))
+        return readers | {role: Enlarged(readers[role], plane) for role in coarse}
 
     @property
     def lead(self) -> Reader:

@@ -110,8 +110,10 @@ class Dataset:
 
     def looks_like_pairs(self, folder: Path, half: tuple[int, int]) -> bool:
         """Whether a few of the folder's pictures have a middle seam, or halves that are square or of this shape."""
-        some = spread_over(self.listing.contents(folder).images, _FILES_FOR_LAYOUT)
-        return look_side_by_side([folder / name for name in some], half)
+        return look_side_by_side(self.some_files(folder), half)
+
+    def some_files(self, folder: Path) -> list[Path]:
+        return [folder / name for name in spread_over(self.listing.contents(folder).images, _FILES_FOR_LAYOUT)]
 
     @property
     def halves(self) -> dict[str, bool]:
@@ -148,8 +150,10 @@ class Dataset:
         if not (location := Location(folder) if folder else locate(self.settings, "train", domain)):
             raise missing_folder(self.settings, "train", domain)
         half, reading = self.halves[domain] if folder else None, self._reading(3, exact=True)
-        if (key := (domain, location, half, reading.of_headers)) not in self._known.profiles:
-            self._known.profiles[key] = Profile(domain, self._files(location, replace(reading, cache=Cache())), half)
+        enlarge = self.settings.enlarge if domain == "a" else 1
+        if (key := (domain, location, half, enlarge, reading.of_headers)) not in self._known.profiles:
+            files = self._files(location, replace(reading, cache=Cache()))
+            self._known.profiles[key] = Profile(domain, files, half, enlarge)
         return self._known.profiles[key]
 
     def cases(self, split: str) -> Split:
@@ -278,5 +282,6 @@ class Dataset:
             settings.slice_axis,
             settings.skip_formats,
             settings.calibrate,
+            settings.correct_scenes,
         )
-        return Reading(channels, *options, must_cover=cover, cache=self.cache)
+        return Reading(channels, *options, even_slices=bool(settings.depth), must_cover=cover, cache=self.cache)

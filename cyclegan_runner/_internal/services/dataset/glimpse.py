@@ -18,6 +18,11 @@ def planes_to_glimpse(reader: Reader) -> range:
     return range(0, 1 if reader.format.is_video else reader.plane_count, math.ceil(reader.plane_count / _MOST_PLANES))
 
 
+def pixels_to_glimpse(reader: Reader) -> int:
+    """Returns about how many pixels a glimpse has to decode."""
+    return 2**20 if reader.is_scene else math.prod(reader.plane_shape) * planes_to_glimpse(reader).stop
+
+
 def some_in_runs(count: int, most: int) -> list[int]:
     """Returns up to `most` of the numbers below `count`, spread out in runs of four, so that some are neighbours."""
     if count <= most:

@@ -8,6 +8,7 @@ import numpy as np
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.files import Files
 from cyclegan_runner._internal.services.pictures.decoded import type_range
+from cyclegan_runner._internal.services.pictures.holes import is_hole
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner._internal.services.pictures.scans import are_the_same_body, body_of, is_scan
 from cyclegan_runner.utils.errors import UsageError, some_of
@@ -73,11 +74,22 @@ class Regions:
         self._share_a_body: dict[Path, bool] = {}
 
     def of_loss(self, pictures: Mapping[str, Picture]) -> np.ndarray:
-        """Returns the (rows, columns) mask of where the loss counts.
+        """Returns the (rows, columns) mask of where the loss counts."""
+        return self._measured(self._for_loss(pictures), pictures)
 
-        Air in both scans always counts, or a result would have none. Where only one scan shows the body, nothing
-        counts.
+    def of_scores(self, pictures: Mapping[str, Picture], has_inputs: bool) -> np.ndarray:
+        """Returns the (rows, columns) mask of where scores count.
+
+        With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask.
         """
+        return self._measured(self._for_scores(pictures, has_inputs), pictures)
+
+    def _measured(self, region: np.ndarray, pictures: Mapping[str, Picture]) -> np.ndarray:
+        no_data = self._settings.no_data
+        return region if no_data is None else region & ~is_hole(pictures["b"].values, no_data)
+
+    def _for_loss(self, pictures: Mapping[str, Picture]) -> np.ndarray:
+        """Counts the air in both scans too, or a result would have none. Where only one shows the body, nothing counts."""
         a, region = pictures["a"], pictures.get(LOSS_MASK)
         marked = region.values[..., 0] > 0 if region else np.ones(a.values.shape[:2], bool)
         if not is_scan(a.reader) or a.values.shape[:2] != pictures["b"].values.shape[:2]:
@@ -87,11 +99,7 @@ class Regions:
             return np.asarray(marked | ~(one | other))
         return np.asarray(one == other) if self._show_the_same_body(pictures) else marked
 
-    def of_scores(self, pictures: Mapping[str, Picture], has_inputs: bool) -> np.ndarray:
-        """Returns the (rows, columns) mask of where scores count.
-
-        With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask.
-        """
+    def _for_scores(self, pictures: Mapping[str, Picture], has_inputs: bool) -> np.ndarray:
         if LOSS_MASK in pictures:
             return np.asarray(pictures[LOSS_MASK].values[..., 0] > 0)
         if not is_scan(pictures["b"].reader):

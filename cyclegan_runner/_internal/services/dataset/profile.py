@@ -15,12 +15,14 @@ from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import choose_window, count_windows
 from cyclegan_runner._internal.services.dataset.files import Files
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, times
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.halves import Half
-from cyclegan_runner._internal.services.pictures.intensity import foreground_range
+from cyclegan_runner._internal.services.pictures.intensity import SPIKE, brightest_neighbour, foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 from cyclegan_runner._internal.services.pictures.scans import is_ct, is_scan
+from cyclegan_runner._internal.services.pictures.stacked import Stack
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
@@ -39,6 +41,8 @@ class Sampled:
     reader: Reader
     values: np.ndarray  # (pixels, channels), without transparency.
     extremes: tuple[float, float]  # Over more planes than `values` has, since a bright spot may lie in a few.
+    peaks: np.ndarray  # Each channel's highest value in those planes that is not a hot pixel.
+    is_flat: bool  # Whether it is made of flat regions with sharp edges, as a label map is.
     margin: float = 0  # Of a single picture: the share of its area that is a plain margin.
 
     @functools.cached_property
@@ -57,12 +61,13 @@ class Profile:
     It does not depend on the crop, the channels or the range in the config, since those are chosen from it.
     """
 
-    def __init__(self, letter: str, files: Files, is_right_half: bool | None = None) -> None:
+    def __init__(self, letter: str, files: Files, is_right_half: bool | None = None, enlarge: float = 1) -> None:
         """Takes the files of domain "a" or "b".
 
-        `is_right_half` is for pairs side by side, and None for whole pictures.
+        `is_right_half` is for pairs side by side, and None for whole pictures. `enlarge` is the key's, for inputs.
         """
         self.letter, self.name, self.files, self._is_right_half = letter, letter.upper(), files, is_right_half
+        self._enlarge = enlarge
         self._classes: dict[int, tuple[tuple[float, ...], ...]] = {}
         photos = [number for number, name in enumerate(files.names) if name not in files.kept]
         self._numbers = np.array(files.numbers_of_many + spread_over(photos, _PHOTO_HEADERS))
@@ -79,6 +84,8 @@ class Profile:
     def reader(self, number: int) -> Reader:
         """Opens the domain's part of a file. Raises an ImageError for a bad one."""
         reader = self.files.reader(number)
+        if self._enlarge != 1:
+            return Enlarged(reader, times(reader.plane_shape, self._enlarge))
         return reader if self._is_right_half is None else Half(reader, self._is_right_half)
 
     @functools.cached_property
@@ -87,8 +94,14 @@ class Profile:
         samples, numbers = [], spread_over(self._numbers.tolist(), _SAMPLED_FILES)
         for number in with_progress(numbers, len(numbers), "Surveying"):
             with contextlib.suppress(ImageError):
-                samples.append(_sample(self.reader(number)))
+                samples.append(sample_of(self.reader(number)))
         return samples
+
+    @functools.cached_property
+    def usual_samples(self) -> list[Sampled]:
+        """The samples of the commonest pixel type. Scenes may differ in that, since an offset makes floats."""
+        types = Counter(sample.values.dtype for sample in self.samples).most_common(1)
+        return [sample for sample in self.samples if sample.reader.is_scene or sample.values.dtype == types[0][0]]
 
     @property
     def is_photos(self) -> bool:
@@ -116,7 +129,10 @@ class Profile:
     def is_microscopy(self) -> bool:
         """Whether most files are fields of view, whose edges mean nothing, and not pictures of one whole thing."""
         return self.most(
-            not reader.is_scene and reader.grid.unit != "mm" and (reader.has_data_channels or reader.is_microscopy)
+            not reader.is_scene
+            and reader.grid.unit != "mm"
+            and (reader.has_data_channels or reader.is_microscopy)
+            and not _is_photo(reader)
             for reader in self.readers
         )
 
@@ -218,21 +234,52 @@ class Profile:
                     yield choose_window(reader, settings, rng, nearest=True)
 
 
-def _sample(reader: Reader) -> Sampled:
+def sample_of(reader: Reader) -> Sampled:
+    """Reads some of a file's values."""
     own = reader.with_reading(replace(reader.reading, channels=reader.own_channels, must_cover=_SMALL_PHOTO))
     if reader.is_scene:
-        return Sampled(reader, values := own.sampled_values(), (float(values.min()), float(values.max())))
+        values = own.sampled_values()
+        peaks = np.partition(values, max(0, len(values) - 2), axis=0)[-2:].min(axis=0)  # One alone may be hot.
+        is_flat = values.shape[1] == 1 and np.isin(values, range(32)).all()  # Its sample has no neighbours.
+        return Sampled(reader, values, (float(values.min()), float(values.max())), peaks, bool(is_flat))
     area, planes = math.prod(reader.plane_shape), reader.plane_count
     count = 1 if reader.format.is_video else min(_SAMPLED_PLANES, planes)
     kept = {(2 * part + 1) * planes // (2 * count) for part in range(count)}
     numbers = sorted(kept.union([] if reader.format.is_video else spread_over(range(planes), _SCANNED_PIXELS // area)))
     step, found, ends, margin = count * area // _SAMPLED_PIXELS | 1, [], [], 0.0
+    peaks, is_flat = np.full(own.own_channels, -np.inf), not reader.is_lossy
     for number, picture in zip(numbers, own.pictures(numbers), strict=True):
-        ends += [float(picture.values.min()), float(picture.values.max())]
+        values = picture.values
+        ends += [float(values.min()), float(values.max())]
+        if values.dtype != np.uint8 and ends[-1] > peaks.min():
+            peaks = np.maximum(peaks, _peaks(values))
         if number in kept:
-            found.append(picture.values.reshape(-1, picture.values.shape[2])[::step].copy())
-            margin = _margin(picture.values) if reader.is_plain else 0
-    return Sampled(reader, np.concatenate(found), (min(ends), max(ends)), margin)
+            found.append(values.reshape(-1, values.shape[2])[::step].copy())
+            margin = _margin(values) if reader.is_plain else 0
+            is_flat = is_flat and _is_flat(values)
+    return Sampled(reader, np.concatenate(found), (min(ends), max(ends)), peaks, is_flat, margin)
+
+
+def _peaks(pixels: np.ndarray) -> np.ndarray:
+    floor = np.median(pixels[::4, ::4], axis=(0, 1))
+    above = pixels.astype(np.float32) - floor
+    return np.asarray(floor + above.max(axis=(0, 1), where=above <= SPIKE * brightest_neighbour(above), initial=0))
+
+
+def _is_flat(pixels: np.ndarray) -> bool:
+    """Whether nearly every value fills a region. Those of a dark photo or of a smooth edge stand alone."""
+    numbers = pixels @ 256.0 ** np.arange(pixels.shape[2])
+    corner = numbers[:-1, :-1]
+    is_inside = (corner == numbers[1:, :-1]) & (corner == numbers[:-1, 1:]) & (corner == numbers[1:, 1:])
+    if not is_inside.any() or (pixels % 1).any():
+        return False
+    values, counts = np.unique(numbers, return_counts=True)
+    is_foreground = corner != values[counts.argmax()]
+    has_regions = (
+        len(np.unique(corner[is_inside])) >= 0.8 * len(values)
+        and is_inside[is_foreground].sum() >= 0.4 * is_foreground.sum()
+    )
+    return len(values) <= 2 or (len(values) <= _MOST_CLASSES and bool(has_regions))
 
 
 def _margin(pixels: np.ndarray) -> float:
@@ -244,6 +291,8 @@ def _margin(pixels: np.ndarray) -> float:
 
 
 def _is_photo(reader: Reader) -> bool:
+    if isinstance(reader, Stack):  # A colour photo stays one when a mask or a depth map is added to it.
+        return any(_is_photo(part) and part.own_channels == 3 for part in reader.parts)
     return reader.format.is_photo and reader.is_plain and not (reader.has_data_channels or reader.is_microscopy)
 
 

@@ -9,7 +9,12 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
-from cyclegan_runner._internal.services.dataset.glimpse import Glimpse, planes_to_glimpse, some_in_runs
+from cyclegan_runner._internal.services.dataset.glimpse import (
+    Glimpse,
+    pixels_to_glimpse,
+    planes_to_glimpse,
+    some_in_runs,
+)
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
 from cyclegan_runner._internal.services.pictures.scans import look_like_hounsfield_units, why_not_ct
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -159,9 +164,7 @@ def _sample_of(cases: Cases) -> dict[Hashable, Glimpses]:
     """Reads some cases, fewer if they are large."""
     found, most = {}, _SAMPLE
     with contextlib.suppress(ImageError):
-        lead = cases[0].lead
-        pixels = math.prod(lead.plane_shape) * (1 if lead.format.is_video else lead.plane_count)
-        most = int(np.clip(_SAMPLE_PIXELS / pixels, 12, _SAMPLE))
+        most = int(np.clip(_SAMPLE_PIXELS / pixels_to_glimpse(cases[0].lead), 12, _SAMPLE))
     for case in map(cases.__getitem__, some_in_runs(len(cases), most)):
         with contextlib.suppress(ImageError):  # It is named when training reads it.
             if not case.is_windowed:

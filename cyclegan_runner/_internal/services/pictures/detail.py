@@ -19,6 +19,7 @@ DETAIL_REACH = _WINDOW - 1  # In the small picture's pixels: a window to fit in,
 _FAINT = 0.1  # In −1…1. Where the input varies less than this, the fit says little, and detail stays as it is.
 _STRIP_PIXELS = 2**15  # Few enough to stay in a processor's cache, and enough that threads seldom wait for Python.
 _SHARED = 0.5  # The correlation from which the halves of pairs count as having the same detail.
+_SAME_PICTURE = 0.85  # The correlation, after a slight blur, from which they count as one picture.
 
 
 class Detailer:
@@ -84,3 +85,21 @@ def have_the_same_detail(inputs: Sequence[np.ndarray], targets: Sequence[np.ndar
     )
     predicted = given @ np.linalg.lstsq(given, wanted)[0]
     return bool(np.sum(predicted**2) > _SHARED**2 * np.sum(wanted**2))
+
+
+def show_the_same_picture(inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> bool:
+    """Whether the targets are the inputs without noise, blur, haze or darkness. Giving them colour is more than that."""
+    from scipy.ndimage import binary_erosion, gaussian_filter
+
+    correlations, gains_colour = [], []
+    for one, other in zip(inputs, targets, strict=True):
+        if one.shape != other.shape:
+            return False
+        colours = [each.std(axis=2).mean() / (each.std() + 1e-30) for each in (one, other)]
+        gains_colour.append(colours[1] > 0.05 + 4 * colours[0])
+        # A blank background and its edge are alike in any two scans of one body.
+        inside = binary_erosion((other != other.min()).any(axis=2), iterations=3, border_value=1)
+        a, b = (gaussian_filter(each.mean(axis=2, dtype=np.float32), 1)[inside] for each in (one, other))
+        if a.size > 100 and a.std() and b.std():
+            correlations.append(np.corrcoef(a, b)[0, 1])
+    return bool(correlations) and bool(np.median(correlations) > _SAME_PICTURE and np.mean(gains_colour) < 0.5)

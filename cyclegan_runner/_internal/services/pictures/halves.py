@@ -49,6 +49,9 @@ class Half(Derived):
         return type(self)(self.source.with_reading(reading), self.is_right)
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
+        if paths[0].suffix == ".npy":
+            self.source.write(paths, slabs, target)
+            return
         write_image(paths[0], next(slabs), target, self)
 
     def _region(self, shape: Shape) -> Region:
@@ -58,7 +61,12 @@ class Half(Derived):
 
 
 def look_side_by_side(paths: list[Path], crop: tuple[int, int]) -> bool:
-    """Whether most files have halves of the crop's shape, or a seam down the middle."""
+    """Whether most files have a seam down the middle, or halves that are square or of the crop's shape."""
+    return has_seams(paths, aspects=(1, crop[1] / crop[0]))
+
+
+def has_seams(paths: list[Path], aspects: Sequence[float] = ()) -> bool:
+    """Whether most files have a seam down the middle, or halves of one of these widths for their height."""
     votes = []
     for path in paths:
         with contextlib.suppress(ImageError):
@@ -68,5 +76,5 @@ def look_side_by_side(paths: list[Path], crop: tuple[int, int]) -> bool:
             steps, middle = np.abs(np.diff(shade, axis=1)).mean(axis=0), shade.shape[1] // 2
             around = steps[max(0, middle - 9) : middle + 8]
             has_seam = around.size > 2 and steps[middle - 1 : middle + 1].max() > 2 * np.median(around)
-            votes.append(has_seam or any(abs(aspect / wanted - 1) < 0.05 for wanted in (1, crop[1] / crop[0])))
+            votes.append(has_seam or any(abs(aspect / wanted - 1) < 0.05 for wanted in aspects))
     return 2 * sum(votes) >= len(votes)

@@ -42,6 +42,8 @@ class Reading:
     slice_axis: str | int = "auto"
     skip_formats: tuple[str, ...] = ()
     calibrate: bool = True
+    correct_scenes: bool = True
+    even_slices: bool = False  # Repeat DICOM slices that lie far apart, so that all slabs are about equally thick.
     seconds: tuple[float, float] | None = None  # Of a video, only the frames from the first time up to the second.
     keep_metadata: bool = False  # Whether a photo's or video's result gets its positions, names and serial numbers.
     must_cover: Shape | None = None  # A large photo may be decoded at a lower resolution that still covers this.
@@ -50,7 +52,8 @@ class Reading:
     @property
     def of_headers(self) -> Hashable:
         """The options that decide what a file's header is taken to say. The others only change how it is decoded."""
-        return self.max_megapixels, self.pages, self.slice_axis, self.skip_formats, self.calibrate, self.seconds
+        values = self.calibrate, self.correct_scenes
+        return self.max_megapixels, self.pages, self.slice_axis, self.skip_formats, *values, self.seconds
 
     def check_size(self, height: int, width: int, channels: int) -> None:
         """Raises an ImageError if this size is over `max_megapixels`. Call it before decoding this much at once."""
@@ -159,6 +162,14 @@ class Reader(ABC):
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         """Writes a translation of this file in the same form, and with the same geometry."""
 
+    def as_stored(self, slabs: Slabs) -> Slabs:
+        """Takes a result for each plane, and yields one for each plane that the file stores, in the file's order."""
+        return slabs
+
+    def for_results_of(self, plane: Shape) -> Self:
+        """Returns a reader that writes results whose planes have this shape, and states their pixels' size."""
+        return self
+
     @property
     def skips_empty(self) -> bool:
         """Whether training leaves out its planes of one flat value."""
@@ -234,7 +245,7 @@ class Reader(ABC):
         return self.with_reading(replace(self.reading, channels=channels))
 
     def with_reading(self, reading: Reading) -> Self:
-        """Returns a reader of the same file. Only the `channels`, `must_cover` and `cache` may differ."""
+        """Returns a reader of the same file. The options in `Reading.of_headers` must be the same."""
         other = copy.copy(self)
         for name, _ in inspect.getmembers(type(self), lambda member: isinstance(member, functools.cached_property)):
             vars(other).pop(name, None)
@@ -280,8 +291,16 @@ class Derived(Reader):
     def skips_empty(self) -> bool:
         return self.source.skips_empty
 
+    def as_stored(self, slabs: Slabs) -> Slabs:
+        return self.source.as_stored(slabs)
+
     def result_suffix(self, target: Intensity) -> str | None:
         return self.source.result_suffix(target)
+
+    def for_results_of(self, plane: Shape) -> Self:
+        other = copy.copy(self)
+        other.source = self.source.for_results_of(plane)
+        return other
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         self.source.write(paths, slabs, target)

@@ -21,7 +21,7 @@ def stacked(parts: list[Reader]) -> Reader:
     if len(parts) == 1:
         return first
     parts = [_on_grid_of(first, part.with_channels(part.own_channels)) for part in parts]
-    return (_Scenes if first.is_scene else _Stack)(first, parts)
+    return (_Scenes if first.is_scene else Stack)(first, parts)
 
 
 def _on_grid_of(first: Reader, part: Reader) -> Reader:
@@ -34,12 +34,12 @@ def _on_grid_of(first: Reader, part: Reader) -> Reader:
     return part
 
 
-class _Stack(Derived):
+class Stack(Derived):
     """Several files on one grid, read as the channels of one picture."""
 
     def __init__(self, first: Reader, parts: list[Reader]) -> None:
         super().__init__(first)
-        self._parts, self.other_files = parts, [file for part in parts[1:] for file in part.files]
+        self.parts, self.other_files = parts, [file for part in parts[1:] for file in part.files]
         self.channels, self.has_data_channels = sum(part.reading.channels for part in parts), True
         self.meaning = {}  # The first file's would describe one channel only.
 
@@ -49,11 +49,11 @@ class _Stack(Derived):
         return ".tif" if suffix == ".png" and target.data_channels else suffix
 
     def _decode(self, numbers: Sequence[int]) -> Iterator[Decoded]:
-        for planes in zip(*(part.pictures(numbers) for part in self._parts), strict=True):
+        for planes in zip(*(part.pictures(numbers) for part in self.parts), strict=True):
             yield Decoded(np.concatenate([plane.values for plane in planes], axis=2))
 
 
-class _Scenes(_Stack, Canvas):
+class _Scenes(Stack, Canvas):
     """Several scenes, read in windows as the channels of one."""
 
     def __init__(self, first: Reader, parts: list[Reader]) -> None:
@@ -62,7 +62,7 @@ class _Scenes(_Stack, Canvas):
         self.levels, self.is_slide, self.crs = first.levels, first.is_slide, getattr(first, "crs", "")
 
     def _region(self, level: int, region: Region) -> tuple[Decoded, np.ndarray | None]:
-        first, *others = self._parts
+        first, *others = self.parts
         assert isinstance(first, Canvas)
         pixels, missing = first._finished_region(level, region)  # noqa: SLF001
         windows = (part.read(part.grid.resized(self.levels[level]).part(region)).values for part in others)

@@ -15,6 +15,7 @@ from cyclegan_runner._internal.services.pictures.detail import are_both_pictures
 from cyclegan_runner._internal.services.pictures.familiarity import Familiar
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.services.pictures.vocabulary import storable
 from cyclegan_runner._internal.services.runs.model_file import CardSummary, card_document
 from cyclegan_runner.utils.errors import UsageError
 
@@ -29,6 +30,7 @@ class Cutting:
     pages: str = "fitting"
     slice_axis: str | int = "auto"
     calibrate: bool = False
+    correct_scenes: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,15 @@ class Card(CardSummary):
         own = {key: document[key] for key in _OF_THE_RUN if key in document}
         entries = {key: value for key, value in document.items() if key not in (*own, "format")}
         try:
+            for name in ("source", "target"):  # Older cards hold any text of the training files' headers.
+                if isinstance(domain := entries.get(name), dict) and "meaning" in domain:
+                    entries[name] = domain | {"meaning": storable(domain["meaning"])}
             return cls(**own, **_typed(entries), entries=entries)
         except (TypeError, ValueError):
             return cls(**own, entries=entries, is_understood=False)
 
     def document(self) -> Document:
-        """Returns the JSON to store. A stored card comes back as it was, so its model's digest stays the same."""
+        """Returns the JSON to store. A card comes back as it was parsed, so its model's digest stays the same."""
         return {key: value for key in _OF_THE_RUN if (value := getattr(self, key)) is not None} | self.entries
 
     def completed_by(self, network: "keras.Model") -> "Card":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
@@ -13,7 +14,7 @@ from cyclegan_runner._internal.services.pictures.registration import register
 from cyclegan_runner._internal.services.pictures.resampling import in_square
 from cyclegan_runner._internal.services.pictures.scans import body_of
 from cyclegan_runner._internal.training.survey.choices import Choices
-from cyclegan_runner._internal.training.survey.pairing import some_pairs
+from cyclegan_runner._internal.training.survey.examples import Examples
 from cyclegan_runner.utils.schema import DatasetConfig
 
 _PAIRS, _SIDE = 3, 300
@@ -38,13 +39,13 @@ class Misalignment:
         return f"The pairs are about {self.mm:.1f} mm out of line"
 
 
-def choose_alignment(choices: Choices, a: Profile, b: Profile, always: bool) -> Misalignment | None:
+def choose_alignment(choices: Choices, a: Profile, examples: Examples, always: bool) -> Misalignment | None:
     """Measures the pairs' misalignment and, with `extends: auto`, turns `model.align` on if it matters.
 
     Measuring takes seconds. So unless `always`, it is left out if the user has set `model.align`.
     """
     is_open = choices.is_open("model.align")
-    found = _mean_misalignment(a, b, choices.config.dataset) if always or is_open else None
+    found = _mean_misalignment(a, examples, choices.config.dataset) if always or is_open else None
     if found and found.matters and is_open and choices.config.exp.auto:
         choices.choose(str(found), {"model.align": True})
     elif found:
@@ -52,11 +53,11 @@ def choose_alignment(choices: Choices, a: Profile, b: Profile, always: bool) -> 
     return found
 
 
-def _mean_misalignment(a: Profile, b: Profile, settings: DatasetConfig) -> Misalignment | None:
+def _mean_misalignment(a: Profile, examples: Examples, settings: DatasetConfig) -> Misalignment | None:
     if settings.data_loader.type != "paired" or not a.is_scans or settings.labels:
         return None
     found = []
-    for one, other in some_pairs(a, b, _PAIRS):
+    for one, other in spread_over(examples.readers(16), _PAIRS):
         with contextlib.suppress(ImageError):  # The loader names bad files.
             if one.grid.shape == other.grid.shape and (measured := _measure(one, other, settings)):
                 found.append(measured)

@@ -8,7 +8,7 @@ from cyclegan_runner._internal.ground.methods.recipe import CPU, Budget, Situati
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, HubModel
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.pairing import contents_match, names_match
+from cyclegan_runner._internal.training.survey.examples import Examples
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
@@ -17,30 +17,33 @@ _SCORING_SHARE, _FEWEST_SCORED = 0.05, 32
 _DINOV2_SECONDS = {1: 0.19, 2: 0.02}  # For an image, by `Budget.width`: measured on one core, and guessed for a GPU.
 
 
-def choose_method(choices: Choices, a: Profile, b: Profile) -> None:
+def choose_method(choices: Choices, a: Profile, b: Profile, examples: Examples) -> None:
     """Chooses `model.structure`, by whether the files are paired and whether they are photos or measurements."""
     if not choices.is_open("model.structure"):
         return
-    settings, is_told = choices.config.dataset, not choices.is_open("dataset.match")
-    is_colour_photos = a.is_photos and b.is_photos and settings.channels == 3
-    is_measured = "b" not in settings.labels and bool(settings.range_choice("b") or not b.is_photos)
-    for_pairs = {"model.structure": "regression" if is_measured else "pix2pix"}
-    if settings.data_loader.type == "paired":
-        choices.choose("Each image is a pair", for_pairs)
+    settings = choices.config.dataset
+    if choices.dataset.paired:
+        is_measured = settings.range_choice("b") or not b.is_photos or settings.no_data is not None
+        if "b" not in settings.labels and (is_measured or examples.is_restoration):
+            choices.choose("The results should be right, more than look real", {"model.structure": "regression"})
+        else:
+            choices.choose("The targets are pictures or label maps", {"model.structure": "pix2pix"})
     elif settings.pairs_a:
         choices.note("Only some files are paired, so the method is cyclegan")
-    elif names_match(a, b) and choices.is_open("dataset.data_loader.type") and (is_told or contents_match(a, b)):
-        choices.choose("Files of the same name show the same thing", for_pairs)
-    elif is_colour_photos and _can_get(choices, RESNET18, choices.config.model.features):
+    elif a.is_photos and b.is_photos and settings.channels == 3:
+        _get_weights(choices, RESNET18, choices.config.model.features)
         has_time = (choices.config.trainer.minutes or math.inf) >= _MINUTES_TO_PAINT
         method = "painter" if has_time and largest_crop(a, b) >= PIXELS_TO_PAINT else "projected"
         choices.choose("The photos are not paired", {"model.structure": method})
+    elif a.is_scans and b.is_scans and _has_other_contrast(a, b):
+        raise undecided(
+            "these scans are not paired, and the tissue that is bright in one domain seems to be dark in the other, as "
+            "in T1 and T2. Unpaired training keeps bright tissue bright, so its results would be wrong. Put a few "
+            "pairs in pairsA and pairsB beside trainA, or try it without.",
+            {"model.structure": "cyclegan"},
+        )
     else:
         choices.note("The files are not paired, so the method is cyclegan")
-        if a.is_scans and b.is_scans:
-            choices.note(
-                "It keeps bright tissue bright. For T1 → T2 and the like, put a few pairs in pairsA and pairsB"
-            )
 
 
 def choose_recipe(choices: Choices, budget: Budget, a: Profile, b: Profile) -> None:
@@ -81,7 +84,7 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
     elif is_paired and not config.evaluation.features:
         choices.choose("Whole held-out cases are scored against their truth", schedule | {"evaluation.max_images": 200})
     elif (b.is_photos or not is_paired) and (has_time or is_asked_for):
-        _can_get(choices, DINOV2, DINOV2.default)
+        _get_weights(choices, DINOV2, DINOV2.default)
         fewer = {"evaluation.max_images": max(_FEWEST_SCORED, min(budget.scored_images, affordable))}
         choices.choose("Held-out images are scored by their features", schedule | fewer)
     elif is_paired:
@@ -101,7 +104,7 @@ def _affordable_images(config: Config, budget: Budget, method: Method) -> int:
     return int(_SCORING_SHARE * 60 * minutes / _DINOV2_SECONDS[budget.width] / passes)
 
 
-def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:
+def _get_weights(choices: Choices, weights: HubModel, where: str) -> None:
     """Gets the weights, or refuses with the keys that do without them. A failed download must not change a choice."""
     try:
         weights.find(where, otherwise=" Or do without them.")
@@ -111,4 +114,3 @@ def _can_get(choices: Choices, weights: HubModel, where: str) -> bool:
         if choices.config.dataset.data_loader.type == "paired":
             raise undecided(str(error), {"evaluation.metric": "mae", "evaluation.features": None}) from None
         raise undecided(str(error), {"evaluation.freq": 0}) from None
-    return True

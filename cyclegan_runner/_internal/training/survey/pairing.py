@@ -1,81 +1,89 @@
-"""Tells pairs from unrelated pictures by their content, since equal names such as 1.jpg prove nothing."""
-
-import contextlib
-from collections.abc import Iterator
-from dataclasses import replace
+"""Decides whether files of like names are pairs. Equal names such as 1.jpg prove nothing, so it looks at them."""
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.sequences import spread_over
-from cyclegan_runner._internal.services.dataset.profile import Profile
-from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.grid import Region
-from cyclegan_runner._internal.services.pictures.reader import Reader
-from cyclegan_runner._internal.services.pictures.regridded import can_be_regridded, overlap, regridded
-from cyclegan_runner._internal.services.pictures.resampling import resample
+from cyclegan_runner._internal.services.pictures.halves import has_seams
+from cyclegan_runner._internal.services.pictures.likeness import best_of_strangers, likeness
+from cyclegan_runner._internal.training.survey.choices import Choices, undecided
+from cyclegan_runner._internal.training.survey.examples import Example, Examples
+from cyclegan_runner.utils.errors import UsageError
 
-_PAIRS, _SIDE, _BINS = 24, 48, 8
-_AGREEING = 0.7  # The share of the pairs that must fit better than unrelated ones. Chance gives a quarter.
-
-
-def names_match(a: Profile, b: Profile) -> bool:
-    """Whether over half of the pictures have a partner of the same name."""
-    stems = [set(map(domain.files.stem, domain.files.names)) for domain in (a, b)]
-    return 2 * len(stems[0] & stems[1]) > max(map(len, stems))
+_LOADER = "dataset.data_loader.type"
+_PAIRED, _UNPAIRED = {_LOADER: "paired"}, {_LOADER: "cyclegan"}
+_MARGIN, _BEYOND_DOUBT = 1.5, 0.6  # A partner is this many times as alike as any stranger, or as alike as this.
+_MOST, _FEWEST_UNRELATED = 0.55, 6
 
 
-def some_pairs(a: Profile, b: Profile, count: int) -> Iterator[tuple[Reader, Reader]]:
-    """Yields readers of files of the same name, evenly spread. Both are on one grid, if they say where they lie."""
-    numbers = [{domain.files.stem(name): file for file, name in enumerate(domain.files.names)} for domain in (a, b)]
-    for stem in spread_over(sorted(numbers[0].keys() & numbers[1].keys()), count):
-        try:
-            one, other = a.reader(numbers[0][stem]), b.reader(numbers[1][stem])
-        except ImageError:
-            continue
-        one, other = (reader.with_channels(reader.own_channels) for reader in (one, other))
-        if (
-            can_be_regridded(one, other)
-            and not one.grid.matches(other.grid)
-            and (grid := overlap(one.grid, other.grid))
-        ):
-            one, other = regridded(one, grid, other.grid), regridded(other, grid)
-        yield one, other
-
-
-def contents_match(a: Profile, b: Profile) -> bool:
-    """Whether most pictures have more mutual information with their partner than with three unrelated pictures."""
-    pairs = []
-    for readers in some_pairs(a, b, _PAIRS):
-        with contextlib.suppress(ImageError):
-            pairs.append((_thumbnail(readers[0]), _thumbnail(readers[1])))
-    wins = []
-    for number, (one, partner) in enumerate(pairs):
-        strangers = [pairs[(number + step) % len(pairs)][1] for step in range(1, min(4, len(pairs)))]
-        strangers += [partner[::-1], partner[::-1, ::-1], partner.T][: 3 - len(strangers)]
-        wins.append(
-            _shared_information(one, partner) >= max(_shared_information(one, each) for each in strangers) - 1e-9
+def choose_pairing(choices: Choices, examples: Examples) -> None:
+    """Chooses the paired loader under `extends: auto` if the files are pairs, and asks if that is in doubt."""
+    config = choices.config
+    is_open = config.exp.auto and choices.is_open(_LOADER) and choices.is_open("model.structure")
+    if config.dataset.pairs_a or not examples.partners.correspond or not (is_open or choices.dataset.paired):
+        return
+    if config.dataset.screen:
+        _refuse_if_apart(examples.all, is_open)
+    if not is_open:
+        return
+    if not choices.is_open("dataset.match"):
+        choices.choose("The patterns fit the same cases", _PAIRED)
+        return
+    pairs = [
+        (each.a.thumbnail, each.b.thumbnail)
+        for each in examples.all
+        if each.a.thumbnail.edges.any() and each.b.thumbnail.edges.any()
+    ]
+    own = np.array([likeness(*pair) for pair in pairs])
+    others = np.array([best_of_strangers(pairs, number) for number in range(len(pairs))])
+    fit = int(np.sum((own > _MARGIN * others) | ((own > _BEYOND_DOUBT) & (own > 0.9 * others))))
+    if folder := choices.dataset.pairs_folder("train"):
+        if fit <= _MOST * len(pairs) and not has_seams(choices.dataset.some_files(folder)):
+            raise undecided(
+                f"the pictures in {folder} have no seam down the middle, and their halves do not show the same thing. "
+                "If they are single pictures, put the two domains in trainA and trainB. Or are they pairs?",
+                _PAIRED,
+            )
+    elif fit > _MOST * len(pairs):
+        choices.choose("Files of like names show the same thing", _PAIRED)
+    elif (
+        _are_merely_numbered(choices, examples)
+        and len(pairs) >= _FEWEST_UNRELATED
+        and np.mean(own > others) < 0.45
+        and _is_chance(own, others)
+    ):
+        choices.note(f"Files of the same number show different things, so they are no pairs (unless {_LOADER}=paired)")
+    elif examples.all:
+        one, other = (glimpse.reader.path for glimpse in (examples.all[0].a, examples.all[0].b))
+        raise undecided(
+            f"the names correspond, as in {one} and {other}, but only {fit} of {len(pairs)} such pairs clearly show "
+            "the same thing at the same place. Is each the other's true translation (paired), or not (cyclegan)?",
+            _PAIRED,
+            _UNPAIRED,
         )
-    return bool(wins) and bool(np.mean(wins) >= _AGREEING)
 
 
-def _thumbnail(reader: Reader) -> np.ndarray:
-    """Returns the middle plane, or the middle of a scene, as ranks in a few bins.
-
-    Ranks make the contrast irrelevant.
-    """
-    reader = reader.with_reading(replace(reader.reading, must_cover=(256, 256))) if reader.is_plain else reader
-    if reader.is_scene:
-        extent = np.minimum(reader.grid.shape, 1024)
-        middle = Region.of(extent.tolist(), ((reader.grid.shape - extent) // 2).tolist())
-        picture = reader.read(reader.grid.part(middle))
-    else:
-        picture = reader.picture(reader.middle()[0])
-    grey = picture.values.mean(axis=2, keepdims=True, dtype=np.float32)
-    shade = resample(grey, Region.of(grey.shape[:2]), (_SIDE, _SIDE))[..., 0]
-    return np.asarray(np.searchsorted(np.quantile(shade, np.arange(1, _BINS) / _BINS), shade))
+def _is_chance(own: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a typical partner is clearly less alike than the best of a few strangers, as one more stranger is."""
+    return bool(np.median(own - 0.8 * others) < 0)
 
 
-def _shared_information(one: np.ndarray, other: np.ndarray) -> float:
-    joint = np.bincount((one * _BINS + other).ravel(), minlength=_BINS**2).reshape(_BINS, _BINS) / one.size
-    apart = np.outer(joint.sum(axis=1), joint.sum(axis=0))
-    return float(np.sum(joint[joint > 0] * np.log(joint[joint > 0] / apart[joint > 0])))
+def _are_merely_numbered(choices: Choices, examples: Examples) -> bool:
+    """Whether the names may be alike by chance. Scans that do not overlap could not be compared, so theirs may not."""
+    are_comparable = all(
+        each.a.reader.grid.matches(each.b.reader.grid) or not each.a.reader.grid.is_placed for each in examples.all
+    )
+    return examples.partners.may_be_chance and are_comparable and not choices.config.dataset.match
+
+
+def _refuse_if_apart(examples: list[Example], may_be_unpaired: bool) -> None:
+    """Refuses scans of which most are further from their partners than `model.align` reaches."""
+    scans = [each for each in examples if each.a.reader.grid.unit == "mm" and each.patches][:_FEWEST_UNRELATED]
+    matches = [each.a.match(each.b) for each in scans]
+    apart = [(match, each) for match, each in zip(matches, scans, strict=True) if match.is_apart and match.best > 0.08]
+    if 2 * len(apart) > len(scans):
+        match, example = apart[0]
+        cause = (
+            f"most pairs lie too far apart to be aligned: {example.a.reader.path} and {example.b.reader.path} by about "
+            f"{match.distance:.0f} mm. They seem to be in different frames of reference. Register each target to its "
+            "input first, rigidly, as with 3D Slicer or elastix."
+        )
+        raise undecided(f"{cause} Or do without pairs.", _UNPAIRED) if may_be_unpaired else UsageError(cause)

@@ -18,7 +18,7 @@ from cyclegan_runner._internal.services.pictures.formats.table import (
 )
 from cyclegan_runner._internal.services.pictures.grid import size_text
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.pairing import names_match
+from cyclegan_runner._internal.training.survey.examples import Examples
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 _MOST_CONTRASTS = 8  # A longer fourth axis is time.
@@ -106,7 +106,7 @@ def _choose_pages(choices: Choices, a: Profile, b: Profile) -> None:
             len(planes) == 1
             and min(planes) > 1
             and all(r.plane_count == 1 for r in other.readers)
-            and names_match(a, b)
+            and _names_correspond(a, b)
         ):
             why = f"Each stack of {min(planes)} planes in {domain.name} has one picture as its partner"
             if choices.is_open("dataset.channels") or choices.config.dataset.channels_of(domain.letter) >= min(planes):
@@ -138,7 +138,9 @@ def _choose_slice_axis(choices: Choices, a: Profile, b: Profile) -> None:
     if any(reader.plane_count > 1 and not reader.format.is_volume for reader in (*a.readers, *b.readers)):
         return
     # A pair is read on its input's grid.
-    is_paired = choices.config.dataset.data_loader.type == "paired" or (choices.config.exp.auto and names_match(a, b))
+    is_paired = choices.config.dataset.data_loader.type == "paired" or (
+        choices.config.exp.auto and _names_correspond(a, b)
+    )
     volumes = [reader.grid for reader in a.readers + ([] if is_paired else b.readers) if reader.format.is_volume]
     spacings = (grid.spacing for grid in volumes if min(grid.shape) > 1)
     votes = Counter(_CUTS[int(np.argmax(each))] for each in spacings if max(each) >= _COARSER * min(each))
@@ -171,3 +173,7 @@ def _bytes_of(domain: Profile) -> int:
     volumes = [reader for reader in domain.readers if len(reader.grid.shape) == 3]
     values = sum(reader.plane_count * math.prod(reader.plane_shape) * reader.channels for reader in volumes)
     return values and values * max((sample.values.itemsize for sample in domain.samples), default=0)
+
+
+def _names_correspond(a: Profile, b: Profile) -> bool:
+    return Examples(a, b).partners.correspond

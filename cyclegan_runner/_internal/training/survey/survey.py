@@ -15,9 +15,9 @@ from cyclegan_runner._internal.training.survey.auto import choose_length, choose
 from cyclegan_runner._internal.training.survey.budget import choose_budget
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
 from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs, refuse_single_images
+from cyclegan_runner._internal.training.survey.offsets import ask_about_offsets
 from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
 from cyclegan_runner._internal.training.survey.scale import choose_scale
-from cyclegan_runner._internal.training.survey.values import choose_values
 from cyclegan_runner.utils.errors import UsageError
 
 _TEST_SHARE, _MOST_TEST_CASES, _FEWEST_CASES = 0.15, 500, 3
@@ -80,6 +80,7 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     refuse_single_images(choices.dataset)
     choose_reading(choices, a, b)
     a, b = _profiles(choices.dataset)  # The same ones, unless the files are now cut in another way.
+    ask_about_offsets(choices, a, b)
     choose_values(choices, a, b)
     budget = None
     if config.exp.auto:

@@ -1,7 +1,9 @@
 """Chooses each domain's channels, and how its values are scaled for the networks."""
 
+import contextlib
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,34 +11,95 @@ import numpy as np
 from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE
 from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
 from cyclegan_runner._internal.services.pictures.decoded import type_range
+from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW, is_shifted_ct, why_not_ct
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
+from cyclegan_runner._internal.training.survey.examples import Examples
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
-CT_WINDOW = [-1024, 3071]  # All that a scanner's twelve bits hold, so that no bone is clipped.
-_MOST_CLASSES = 32
+Scale = tuple[Any, str]  # A domain's `value_range`, and what kind of values it has.
+_EACH_FILES_OWN: Scale = "per_channel", "values whose scale differs from file to file, and so each file gets its own"
+_RAW_MAGNITUDE = 100  # An MR scanner's numbers reach beyond this. Smaller ones have been scaled, or have a unit.
+# What the probe's error is multiplied by if a domain's files are each scaled: for an input like MR, and for others.
+_LIKELY_GAIN, _UNLIKELY_GAIN = 0.8, 1.12
 
 
-def choose_values(choices: Choices, a: Profile, b: Profile) -> None:
-    """Chooses `dataset.labels`, `channels` and `value_range`."""
-    if choices.is_open("dataset.value_range") and (maps := [each.letter for each in (a, b) if _is_label_maps(each)]):
-        choices.choose("A few small whole numbers are classes", {"dataset.labels": maps})
-    if choices.is_open("dataset.channels"):
-        counts = [_channels_of(a), _channels_of(b)]
-        # A grey photo beside colour photos, or for pretrained weights, is a colour photo that has no colour.
-        if choices.config.model.pretrained or any(
-            each.is_photos and n == 3 for each, n in zip((a, b), counts, strict=True)
-        ):
-            is_grey_photos = [_is_8_bit_photos(each) and not _is_label_maps(each) for each in (a, b)]
-            counts = [3 if is_grey else n for is_grey, n in zip(is_grey_photos, counts, strict=True)]
-        choices.choose(f"A has {counts[0]} channel(s), and B has {counts[1]}", {"dataset.channels": _for_both(counts)})
+def choose_channels(choices: Choices, a: Profile, b: Profile) -> None:
+    """Chooses `dataset.labels` and `channels`."""
+    if choices.is_open("dataset.value_range") and (
+        maps := [each.letter for each in (a, b) if _is_label_maps(each, choices)]
+    ):
+        choices.choose("Flat regions of a few values are classes", {"dataset.labels": maps})
+    if not choices.is_open("dataset.channels"):
+        return
+    counts, labels = [_channels_of(a), _channels_of(b)], choices.config.dataset.labels
+    # A grey photo beside colour photos, or for pretrained weights, is a colour photo that has no colour.
+    if choices.config.model.pretrained or any(
+        each.is_photos and n == 3 for each, n in zip((a, b), counts, strict=True)
+    ):
+        is_grey = [
+            n == 1 and _is_8_bit_photos(each) and each.letter not in labels
+            for each, n in zip((a, b), counts, strict=True)
+        ]
+        counts = [3 if grey else n for grey, n in zip(is_grey, counts, strict=True)]
+    why = f"A has {counts[0]} channel(s), and B has {counts[1]}"
+    if (
+        choices.dataset.paired
+        and b.is_photos
+        and 2 * sum("transparent" in each.reader.meaning for each in b.samples) > len(b.samples)
+    ):
+        counts[1], why = 4, "The targets' transparency is learnt too"
+        counts[0] = 4 if a.is_photos and any("transparent" in each.reader.meaning for each in a.samples) else counts[0]
+    choices.choose(why, {"dataset.channels": _for_both(counts)})
+
+
+def ask_about_holes(choices: Choices, examples: Examples) -> None:
+    """Asks what a value means that fills parts of the targets, and stands apart from their other values."""
+    if choices.dataset.paired and choices.is_open("dataset.no_data") and examples.lone_value is not None:
+        holed = [each.b.reader.path for each in examples.all if each.has_holes]
+        if 2 * len(holed) > len(examples.all):
+            value = int(examples.lone_value) if examples.lone_value.is_integer() else examples.lone_value
+            raise undecided(
+                f"many pixels of the targets, as in {holed[0]}, are exactly {value}, and none is near that. Does it "
+                "mean that they were not measured, or is it their true value (null)?",
+                {"dataset.no_data": value},
+                {"dataset.no_data": None},
+            )
+
+
+def choose_ranges(choices: Choices, a: Profile, b: Profile, examples: Examples) -> None:
+    """Chooses `dataset.value_range`: one scale for a domain, unless there is evidence that its files' gains differ."""
+    if not choices.is_open("dataset.value_range"):
+        return
+    known = {each.letter: _known_scale(each, choices.config.dataset) for each in (a, b)}
+    unknown = [each for each in (a, b) if not known[each.letter]]
+    own = (
+        _own_by_probe(unknown, examples)
+        if unknown and choices.dataset.paired and examples.probe
+        else [each.letter for each in unknown if _gains_differ(each)]
+    )
+    (range_a, why_a), (range_b, why_b) = (
+        known[each.letter] or (_EACH_FILES_OWN if each.letter in own else _one_scale(each, choices.config.dataset))
+        for each in (a, b)
+    )
+    why = f"Both have {why_a}" if why_a == why_b else f"A has {why_a}. B has {why_b}"
+    is_one_each = any(isinstance(each, list) and isinstance(each[0], list) for each in (range_a, range_b))
+    ranges = [range_a, range_b] if is_one_each else _for_both([range_a, range_b])
+    choices.choose(why, {"dataset.value_range": ranges})
+
+
+def choose_clipping(choices: Choices) -> None:
+    """Keeps the measured values that lie beyond a range which the survey has chosen. Call it once the method is known.
+
+    Some values of every file exceed its own range. A generator with a bounded output could not make those, and a
+    discriminator would know it by that.
+    """
+    settings = choices.config.dataset
+    is_judged = {"a": not choices.dataset.paired, "b": not choices.method.predicts_values}
+    measured = [each for each in "ab" if settings.range_choice(each) and each not in settings.labels]
+    kept = [each for each in measured if not (settings.has_auto_range(each) and is_judged[each])]
     if choices.is_open("dataset.value_range"):
-        (range_a, why_a), (range_b, why_b) = (_range_of(each, choices.config.dataset) for each in (a, b))
-        why = f"Both have {why_a}" if why_a == why_b else f"A has {why_a}. B has {why_b}"
-        is_one_each = any(isinstance(each, list) and isinstance(each[0], list) for each in (range_a, range_b))
-        choices.choose(
-            why, {"dataset.value_range": [range_a, range_b] if is_one_each else _for_both([range_a, range_b])}
-        )
+        choices.choose("Values beyond the range are kept", {"dataset.unclipped": kept})
 
 
 def _for_both(values: list[Any]) -> Any:
@@ -44,13 +107,22 @@ def _for_both(values: list[Any]) -> Any:
 
 
 def _is_8_bit_photos(domain: Profile) -> bool:
-    return domain.is_photos and all(sample.values.dtype == np.uint8 for sample in domain.samples)
+    return domain.is_photos and all(sample.values.dtype == np.uint8 for sample in domain.usual_samples)
 
 
-def _is_label_maps(domain: Profile) -> bool:
-    samples = [sample.values for sample in domain.samples]
-    are_numbers = all(each.shape[1] == 1 and np.isin(each, range(_MOST_CLASSES)).all() for each in samples)
-    return are_numbers and 2 * sum(each.min() == 0 < each.max() for each in samples) > len(samples)
+def _is_label_maps(domain: Profile, choices: Choices) -> bool:
+    samples = [sample for sample in domain.samples if sample.extremes[0] < sample.extremes[1]]
+    if 3 * sum(each.is_flat and each.extremes[0] >= 0 for each in samples) <= 2 * len(samples):
+        return False
+    channels = _channels_of(domain)
+    classes = [np.unique(each.values, axis=0) for each in samples if each.is_flat and each.values.shape[1] == channels]
+    # Flat drawings each have colours of their own, and so do the objects of an instance map.
+    count = len(np.unique(np.concatenate(classes), axis=0)) if classes else math.inf
+    if count > max(32, sum(map(len, classes)) / 2):
+        return False
+    with contextlib.suppress(UsageError):
+        return bool(domain.classes(choices.config.dataset.with_keys({"channels": channels})))
+    return False
 
 
 def _channels_of(domain: Profile) -> int:
@@ -65,39 +137,82 @@ def _channels_of(domain: Profile) -> int:
     return commonest
 
 
-def _range_of(domain: Profile, settings: DatasetConfig) -> tuple[Any, str]:
-    """Returns the domain's `value_range`, and what kind of values it has."""
-    samples = domain.samples
-    if not samples or (_is_8_bit_photos(domain) and domain.letter not in settings.labels):
-        return None, "8-bit pictures"
+def _known_scale(domain: Profile, settings: DatasetConfig) -> Scale | None:
+    """Returns the domain's scale if its files' types, headers or values settle it."""
+    samples = domain.usual_samples
     if domain.letter in settings.labels:
         return _range_of_labels(domain, settings), "labels"
-    # A scan without air, such as a CT of a small part, gives no sign of what it is.
-    scans = [
-        sample for sample in samples if sample.is_ct or sample.reader.meaning.get("modality") or sample.range.min() >= 0
-    ]
-    if ct := [sample for sample in scans if sample.is_ct]:
-        if others := [sample for sample in scans if not sample.is_ct]:
-            raise undecided(
-                f"{domain.name} mixes CT, such as {ct[0].reader.path}, with what is not, such as "
-                f"{others[0].reader.path}. Move one kind away, or say how to scale them.",
-                *({"dataset.value_range": each} for each in (CT_WINDOW, "per_channel")),
-            )
-        return CT_WINDOW, "Hounsfield units, which keep one scale"
-    if all(is_named_ct(sample.reader) and 900 < sample.range.max() < 4096 for sample in samples):
-        return [0, 4095], "CT that was shifted to be positive, which keeps one scale"
-    has_units = domain.most(reader.has_absolute_units for reader in domain.readers)
-    is_colour = domain.most(reader.own_channels == 3 and not reader.has_data_channels for reader in domain.readers)
-    is_data = domain.most(reader.has_data_channels for reader in domain.readers)
-    is_8_bit = all(sample.values.dtype == np.uint8 for sample in samples)
-    if (is_8_bit and (is_colour or has_units)) or (not is_data and not has_units and _fill_their_type(samples)):
-        return None, "values that suit their pixel type"
-    if has_units or is_colour:
-        ranges = _fixed_ranges(
-            samples, apart=is_data and settings.channels_of(domain.letter) == samples[0].values.shape[1]
+    if all(sample.values.dtype == np.uint8 for sample in samples):
+        return None, "8-bit pictures"
+    # A CT that shows no air gives no sign of what it is.
+    ct, others = (
+        [each for each in samples if each.is_ct],
+        [each for each in samples if not each.is_ct and _is_no_ct(each)],
+    )
+    if ct and len(ct) >= 3 * len(others):  # The others are named and left out, as they are read.
+        return list(CT_WINDOW), "Hounsfield units, which keep one scale"
+    if 3 * len(ct) > len(others):
+        raise undecided(
+            f"{domain.name} mixes CT, such as {ct[0].reader.path}, with what is not in Hounsfield units, such as "
+            f"{others[0].reader.path}. Move or correct one kind, or say how to scale them.",
+            *({"dataset.value_range": each, "dataset.screen": False} for each in (list(CT_WINDOW), "per_channel")),
         )
-        return ranges if len(ranges) > 1 else ranges[0], "measured values, which keep one scale"
-    return "per_channel", "values without units, which are scaled for each file and channel"
+    if 2 * sum(is_shifted_ct(sample.values) for sample in samples) > len(samples):
+        return [0, 4095], "CT that was shifted to be positive, which keeps one scale"
+    if domain.most(reader.has_absolute_units for reader in domain.readers):
+        return _one_scale(domain, settings)
+    is_data = domain.most(reader.has_data_channels for reader in domain.readers)
+    return (
+        (None, "values that suit their pixel type")
+        if domain.is_photos and not is_data and _fill_their_type(samples)
+        else None
+    )
+
+
+def _is_no_ct(sample: Sampled) -> bool:
+    return bool(sample.reader.meaning.get("modality") or why_not_ct(sample.values))
+
+
+def _one_scale(domain: Profile, settings: DatasetConfig) -> Scale:
+    samples = [each for each in domain.usual_samples if not each.is_ct] or domain.usual_samples
+    is_data = domain.most(reader.has_data_channels for reader in domain.readers)
+    ranges = _fixed_ranges(samples, apart=is_data and settings.channels_of(domain.letter) == samples[0].values.shape[1])
+    return ranges if len(ranges) > 1 else ranges[0], "measured values, which keep one scale"
+
+
+def _is_like_mr(domain: Profile) -> bool:
+    """Whether the files are scans of magnitudes in the hundreds or more, whose gain is usually arbitrary."""
+    lows, highs = np.transpose([(each.range.min(), each.range.max()) for each in domain.usual_samples])
+    return domain.is_scans and bool(np.median(lows) >= 0 and np.median(highs) > _RAW_MAGNITUDE)
+
+
+def _says_mr(domain: Profile) -> bool:
+    return domain.most(reader.meaning.get("modality") == "MR" for reader in domain.readers)
+
+
+def _gains_differ(domain: Profile) -> bool:
+    """Whether unpaired files are MR, or like it and not known to have one gain."""
+    highs = [each.range.max() for each in domain.usual_samples]
+    return _says_mr(domain) or (_is_like_mr(domain) and (len(highs) < 3 or max(highs) > 1.2 * min(highs)))
+
+
+def _own_by_probe(domains: list[Profile], examples: Examples) -> Sequence[str]:
+    """Returns the domains that predict, or are predicted, better if each file is scaled by its own range.
+
+    A target must be like MR for that. Any other's level is part of the answer, even if the probe cannot predict it.
+    """
+    factors = {}
+    for domain in domains:
+        is_mr = _says_mr(domain) or _is_like_mr(domain)
+        is_likely = (_says_mr(domain) or (is_mr and domain.letter == "a")) and not examples.is_restoration
+        if is_mr or domain.letter == "a":
+            factors[domain.letter] = _LIKELY_GAIN if is_likely else _UNLIKELY_GAIN
+    assert examples.probe
+    errors = {own: examples.probe.errors(own) for own in ("", "a", "b", "ab") if set(own) <= set(factors)}
+    harmless = [own for own, error in errors.items() if error.in_units <= 1.25 * errors[""].in_units + 0.02]
+    return min(
+        harmless or [""], key=lambda own: (errors[own].as_scaled + 0.01) * math.prod(map(factors.__getitem__, own))
+    )
 
 
 def _fill_their_type(samples: list[Sampled]) -> bool:
@@ -115,7 +230,7 @@ def _fill_their_type(samples: list[Sampled]) -> bool:
 def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
     """Returns ranges from the lowest to the highest value: one for each channel if `apart`, or else one for all.
 
-    It leaves out outliers, which lie over a range's width beyond the percentiles.
+    They reach the brightest spot, and leave out hot pixels and padding.
     """
     samples = [sample for sample in samples if sample.values.shape[1] == samples[0].values.shape[1]]
     lows, highs = (
@@ -126,9 +241,16 @@ def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
     for channel, (low, high) in enumerate(zip(lows, highs, strict=True)):
         values = np.concatenate([sample.values[:, channel] for sample in samples])
         near = values[(values >= 2 * low - high) & (values <= 2 * high - low)].astype(float)
-        ranges.append((near.min(initial=low), near.max(initial=high)))
+        peaks = (each.peaks[channel] for each in samples if not _is_padding(each, channel, high + 11 * (high - low)))
+        ranges.append((near.min(initial=low), max([high, *peaks])))
     ranges = ranges if apart else [(min(low for low, _ in ranges), max(high for _, high in ranges))]
     return [_rounded_outwards(float(low), float(high)) for low, high in ranges]
+
+
+def _is_padding(sample: Sampled, channel: int, limit: float) -> bool:
+    """Whether a file's peak is a value that fills what was not measured: it covers an area, or is absurdly high."""
+    peak, (low, high) = sample.peaks[channel], sample.range[:, channel]
+    return bool(peak > limit or (peak > 2 * high - low and np.mean(sample.values[:, channel] == peak) > 0.005))
 
 
 def _rounded_outwards(low: float, high: float) -> list[float]:
@@ -140,7 +262,7 @@ def _rounded_outwards(low: float, high: float) -> list[float]:
 
 def _range_of_labels(domain: Profile, settings: DatasetConfig) -> list[float] | None:
     """Spreads the classes over the range, since those numbered 0, 1, 2 would all look black."""
-    if _fill_their_type(domain.samples) or domain.is_scenes or not (classes := domain.classes(settings)):
+    if _fill_their_type(domain.usual_samples) or domain.is_scenes or not (classes := domain.classes(settings)):
         return None
     low, high = min(map(min, classes)), max(map(max, classes))
     return [low, high] if low < high else None

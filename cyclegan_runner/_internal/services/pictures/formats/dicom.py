@@ -57,8 +57,14 @@ class Dicom(Reader):
 
     def _place(self, placement: Placement) -> None:
         self._placement = placement
-        self.stack, self.grid, self._stored_planes = placement.laid_out(self._plane)
+        self.stack, self.grid, self._stored_planes = placement.laid_out(self._plane, self.reading.even_slices)
         self.axes = "".join("Z" if name == SLICE else "T" for name, _ in self.stack) + "YX"
+
+    def with_reading(self, reading: Reading) -> Self:
+        other = super().with_reading(reading)
+        if reading.even_slices != self.reading.even_slices:
+            other._place(self._placement)  # noqa: SLF001
+        return other
 
     def join(self, others: list[Self]) -> None:
         """Adds the other files of the series, and orders all along the slices' normal."""
@@ -96,10 +102,9 @@ class Dicom(Reader):
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         from cyclegan_runner._internal.services.pictures.formats.dicom_derived import write_series
 
-        write_series(map(read_header, self.files), paths, self._as_stored(slabs), target)
+        write_series(map(read_header, self.files), paths, self.as_stored(slabs), target)
 
-    def _as_stored(self, slabs: Slabs) -> Slabs:
-        """Yields one result for each stored plane, in the files' order."""
+    def as_stored(self, slabs: Slabs) -> Slabs:
         waiting, due = {}, 0
         for number, slab in zip(self._stored_planes, slabs, strict=True):
             if number >= due:

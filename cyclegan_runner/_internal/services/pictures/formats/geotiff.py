@@ -57,9 +57,9 @@ class GeoTiff(Canvas):
             if series.dataoffset is None:
                 tiff_access.check_chunk_size(page, reading)
             tagged = np.zeros(self.channels)
-            if reading.calibrate:
+            if reading.correct_scenes:
                 self.grid = replace(self.grid, ground_scale=geo_units.ground_scale(file))
-                if len(pages) == 1:
+                if reading.calibrate and len(pages) == 1:
                     tagged = geo_units.tagged_offsets(file, self.channels, self._stored_glimpse)
             if (
                 tagged.any() and self._no_data is None

@@ -34,9 +34,10 @@ from cyclegan_runner._internal.services.pictures.formats.pillow import (
     usual_mode,
 )
 from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
-from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import LARGE_PIXELS, Derived, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.resampling import resample
 from cyclegan_runner._internal.services.pictures.view import cover_factor
 
 
@@ -118,6 +119,7 @@ class Photo(Reader):
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         pixels, [alpha] = next(slabs), self._alphas_for(target)
         if alpha is not None:
+            alpha = cast(resample(alpha, Region.of(alpha.shape[:2]), pixels.shape[:2]), alpha.dtype)  # If enlarged.
             pixels = np.dstack([pixels, rescaled(alpha, pixels.dtype)])
         write_image(paths[0], pixels, target, self, alpha is not None)
 

@@ -1,12 +1,13 @@
 """TIFFs that are read a plane at a time: pictures, and ImageJ's and OME's stacks. Through tifffile."""
 
+import copy
 import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tifffile
@@ -19,6 +20,7 @@ from cyclegan_runner._internal.services.pictures.formats import tiff_access, tif
 from cyclegan_runner._internal.services.pictures.formats.header import Header
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import SOFTWARE
 from cyclegan_runner._internal.services.pictures.formats.tiff_metadata import Scales, ome_sizes
+from cyclegan_runner._internal.services.pictures.grid import Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, Picture, Reader, Reading, Slabs
 
@@ -127,6 +129,11 @@ class Tiff(Reader):
 
     def result_suffix(self, target: Intensity) -> str:
         return ".tif"
+
+    def for_results_of(self, plane: Shape) -> Self:
+        other = copy.copy(self)
+        other._scales = self._scales.finer(plane[1] / self.plane_shape[1])  # noqa: SLF001
+        return other
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         is_imagej, is_ome = self._is_imagej, self._is_ome

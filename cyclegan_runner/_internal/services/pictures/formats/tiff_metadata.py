@@ -102,6 +102,17 @@ class Scales:
             microns = [abs(size) * _MICRONS.get(unit, 0) for size, unit in sizes]
         return cls(tags, metadata, microns)
 
+    def finer(self, factor: float) -> "Scales":
+        """Returns the scales of the same picture with `factor` times the pixels along its rows and columns."""
+        sizes = {
+            key: float(size) / factor for key, size in self.metadata.items() if re.fullmatch("PhysicalSize[XY]", key)
+        }
+        origins = {key: float(at) * factor for key, at in self.metadata.items() if key in ("xorigin", "yorigin")}
+        stated = self.tags.get("resolution", ())
+        tags = {"resolution": tuple(factor * count / length for count, length in stated)} if stated else {}
+        depth, *sides = self.microns
+        return Scales(self.tags | tags, self.metadata | sizes | origins, [depth, *(side / factor for side in sides)])
+
     def grid(self, shape: Shape) -> Grid:
         return grid_in_microns(shape, self.microns[-len(shape) :])
 
