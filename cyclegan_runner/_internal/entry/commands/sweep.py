@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from cyclegan_runner._internal.entry.commands.arguments import add_data_arguments, apply_data_arguments, positive
 from cyclegan_runner._internal.entry.sweep import slurm
 from cyclegan_runner._internal.entry.sweep.checks import check
+from cyclegan_runner._internal.entry.sweep.devices import Devices
 from cyclegan_runner._internal.entry.sweep.grid import Grid
 from cyclegan_runner._internal.entry.sweep.reporting import Messages, live_table, tally
 from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot, slots_for
@@ -34,15 +35,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", metavar="FILE", help="YAML or JSON, or a name in configs/ (default: the demo)")
     add("rest", nargs="*", metavar="key=v1,v2", help="a key with one value applies to all runs")
-    add("--jobs", type=positive, metavar="N", help="runs at a time (default: one for each GPU, or one on the CPU)")
+    add("--jobs", type=positive, metavar="N", help="runs at a time (default: fill the GPUs, or one on the CPU)")
+    add("--gpus", type=positive, default=1, metavar="N", help="give each run N GPUs; with --cpu, N CPU devices")
+    add("--horovod", action="store_true", help="start each run with horovodrun --gloo, as one rank for each of those")
     add("--slurm", action="store_true", help="write a job array for sbatch, and start nothing")
     add("--cpu", action="store_true", help="use no GPU")
     add("--array-task", action="store_true", help=argparse.SUPPRESS)
 
 
 def run(flags: argparse.Namespace) -> int:
+    devices = Devices(flags.gpus, flags.horovod)
     if flags.array_task:
-        return slurm.run_task(sys.stdin.read().splitlines())
+        return slurm.run_task(sys.stdin.read().splitlines(), devices)
+    devices.check()
     apply_data_arguments(flags)
     grid = Grid.of(flags.rest)
     sweep = Sweep.of(grid, flags.config, flags.cpu)
@@ -56,12 +61,14 @@ def run(flags: argparse.Namespace) -> int:
         log.info("All %d run(s) have finished.", len(sweep.trials))
         _print_results(sweep)
         return 0
+    if not (flags.cpu or flags.slurm):
+        devices.refuse_if_too_few(gpus)
     with _locked(sweep):
         common = sweep.record()
         launches = {trial.run: [*common, *trial.overrides] for trial in waiting}
         if not flags.slurm:
-            return _train(sweep, launches, slots_for(gpus, flags.jobs, len(waiting)))
-        script = slurm.write_script(sweep.folder, launches, flags.jobs, flags.cpu)
+            return _train(sweep, launches, slots_for(gpus, flags.jobs, len(waiting), devices.count), devices)
+        script = slurm.write_script(sweep.folder, launches, flags.jobs, flags.cpu, devices)
     log.info("Wrote a job array of %d run(s). Submit it with:\n  sbatch %s", len(waiting), shlex.quote(shown(script)))
     return 0
 
@@ -83,9 +90,9 @@ def _locked(sweep: Sweep) -> Iterator[None]:
         lock.release()
 
 
-def _train(sweep: Sweep, launches: dict[RunFolder, list[str]], slots: list[Slot]) -> int:
+def _train(sweep: Sweep, launches: dict[RunFolder, list[str]], slots: list[Slot], devices: Devices) -> int:
     outlive_readers_of_output()
-    runner, messages = Runner(sweep.folder, launches, slots), Messages(sweep.folder)
+    runner, messages = Runner(sweep.folder, launches, slots, devices), Messages(sweep.folder)
     done = {trial.run: "finished" for trial in sweep.trials if trial.run not in launches}
     what = f"A sweep of {len(sweep.trials)} run(s), {len(slots)} at a time." + (
         f" {len(done)} are done." if done else ""

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from cyclegan_runner._internal.entry.sweep.devices import Devices
 from cyclegan_runner._internal.entry.sweep.reporting import Messages
 from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot
 from cyclegan_runner._internal.ground.system.atomic import write_text
@@ -21,13 +22,15 @@ _SCRIPT = """\
 # Before its time limit, a task saves and goes back into the queue.
 {directives}
 cd {folder} || exit 2
-exec {command} sweep --array-task <<'END'
+exec {command} <<'END'
 {launches}
 END
 """
 
 
-def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int | None, cpu: bool) -> Path:
+def write_script(
+    folder: Path, launches: dict[RunFolder, list[str]], jobs: int | None, cpu: bool, devices: Devices
+) -> Path:
     """Writes the job array's script, and returns its path.
 
     The script holds the launches' arguments. SLURM copies it, so a later sweep cannot change queued tasks.
@@ -37,8 +40,8 @@ def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int |
     directives = [
         "job-name=" + re.sub(r"[^\w.-]", "_", folder.name),
         f"array=0-{len(launches) - 1}" + (f"%{jobs}" if jobs else ""),
-        *([] if cpu else ["gres=gpu:1"]),
-        *("nodes=1", "cpus-per-task=4", "mem=16G"),
+        *([] if cpu else [f"gres=gpu:{devices.count}"]),
+        *("nodes=1", f"cpus-per-task={4 * devices.count}", f"mem={16 * devices.count}G"),
         # An #SBATCH line cannot quote a path, so an unusual one gets SLURM's default output file.
         *([f"output={logs}/slurm-%A_%a.out"] if re.fullmatch(r"[\w./-]+", str(logs)) else []),
         *("time=24:00:00", "signal=B:USR1@300", "requeue", "open-mode=append"),
@@ -46,20 +49,20 @@ def write_script(folder: Path, launches: dict[RunFolder, list[str]], jobs: int |
     text = _SCRIPT.format(
         directives="\n".join(f"#SBATCH --{directive}" for directive in directives),
         folder=shlex.quote(os.getcwd()),
-        command=shlex.join(own_command()),
+        command=shlex.join([*own_command(), "sweep", "--array-task", *devices.flags]),
         launches="\n".join(json.dumps([str(run.path), *words]) for run, words in launches.items()),
     )
     write_text(script := folder / "sweep.sbatch", text)
     return script
 
 
-def run_task(lines: list[str]) -> int:
+def run_task(lines: list[str], devices: Devices) -> int:
     """Trains this task's run. The first task to start and the last to end send the sweep's two messages."""
     launches = {RunFolder(Path(path)): words for path, *words in map(json.loads, lines)}
     array, number = os.environ.get("SLURM_ARRAY_JOB_ID", "0"), int(os.environ["SLURM_ARRAY_TASK_ID"])
     run = list(launches)[number]
     folder = run.path.parent
-    runner, messages = Runner(folder, {run: launches[run]}, [Slot()]), Messages(folder)
+    runner, messages = Runner(folder, {run: launches[run]}, [Slot()], devices), Messages(folder)
     marks = records_of_sweep(folder).path / "arrays" / array
     marks.mkdir(parents=True, exist_ok=True)
     (marks / f"task-{number}").unlink(missing_ok=True)  # Left by this task before it was preempted, if it was.

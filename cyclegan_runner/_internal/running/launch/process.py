@@ -16,7 +16,7 @@ from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.running.watchdog.signals import exit_status
 from cyclegan_runner._internal.running.watchdog.stand_in import leave_stand_in
-from cyclegan_runner._internal.running.watchdog.supervision import is_in_sweep
+from cyclegan_runner._internal.running.watchdog.supervision import is_in_sweep, sweep_processes
 from cyclegan_runner._internal.services.cluster.launcher import check_launch, find_place, launcher_processes
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.lock import RunInUseError
@@ -37,7 +37,8 @@ def watched_process(config: DotMap) -> Iterator[Link]:
         yield Link(name, from_python=True)
         return
     outlive_readers_of_output()
-    launchers = launcher_processes()
+    # Behind a stand-in, a sweep is no longer among the ancestors. So it is watched as the launchers are.
+    launchers = [*(sweep_processes() if place.launcher == "gloo" else []), *launcher_processes()]
     stand_in = leave_stand_in(f"{name} stand-in {place.rank}") if place.launcher == "gloo" else None
     set_title(f"{name} rank {place.rank}")
     link = Link(name, stand_in, launchers)
