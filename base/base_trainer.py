@@ -100,16 +100,16 @@ class BaseTrainer(ABC, Generic[Model]):
 
     def train(self) -> None:
         """Trains until the last epoch ends, or until asked to stop."""
-        feed = Feed(self.config, self.data_loader, self.cluster)
         try:
-            self._call_callbacks(lambda callback: callback.on_start(self))
+            self._call_callbacks(lambda callback: callback.on_start(self))  # These may still change the schedule.
             rows, self._last_save = MetricsRows(self.progress, self._record), time.monotonic()
-            while not (self.finished or self.stop_reason):
-                self.activity = READING
-                inputs = feed.read(self.progress)
-                self.activity = STEP if self._first_step_end else FIRST_STEP
-                self._take_step(inputs.result())
-                self._work_between_steps(feed, rows)
+            with contextlib.closing(Feed(self.config, self.data_loader, self.cluster)) as feed:
+                while not (self.finished or self.stop_reason):
+                    self.activity = READING
+                    inputs = feed.read(self.progress)
+                    self.activity = STEP if self._first_step_end else FIRST_STEP
+                    self._take_step(inputs.result())
+                    self._work_between_steps(feed, rows)
             with self.busy("finishing"):
                 self._call_callbacks(lambda callback: callback.on_end(self))
         except BaseException as error:
@@ -118,8 +118,6 @@ class BaseTrainer(ABC, Generic[Model]):
             if first and first is not error:  # The save after the first error has failed too. Report the first.
                 raise first from first.__cause__
             raise
-        finally:
-            feed.close()
 
     def time_steps(self, seconds: float) -> float:
         """Measures the speed by training for a while without callbacks, and then restores the state.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from cyclegan_runner._internal.ground.config.inherited import for_a_card
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.run_errors import outage_patience
 from cyclegan_runner._internal.services.dataset.as_seen import intensity_for, unequal_margins, unsuited_keys, view_for
@@ -113,6 +114,7 @@ class ImageLoader(BaseDataLoader):
             averages_flips=bool(self.paired and self._method.predicts_values and has_seen_flips),
             familiar=self._input_statistics(source),
             no_data=settings.no_data,
+            trained_with=for_a_card(self.config.model_dump(mode="json")),
         )
 
     def _take_split(self) -> None:

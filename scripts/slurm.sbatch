@@ -45,7 +45,9 @@ has_begun() { [[ "$(status launch)" != "$earlier_launch" ]]; }
 
 earlier_launch="$(status launch)"
 [[ "$reason" == SIGTERM ]] && exit 143
-"${command[@]}" "$@" --chkpt auto &
+# The last --chkpt wins. The user's own counts only before the first requeue, so a fork or an extension happens once.
+((${SLURM_RESTART_COUNT:-0})) && again=(--chkpt auto) || again=()
+"${command[@]}" --chkpt auto "$@" "${again[@]}" &
 training=$!
 while kill -0 "$training" 2>/dev/null; do
   if [[ -n "$reason" ]] && has_begun; then

@@ -47,7 +47,7 @@ def train(
         config: A YAML or JSON file, a shipped config's name, a nested dict, a run's `config`, or None for the demo.
         overrides: Values by dotted key, such as `{"trainer.batch_size": 4}`.
         data: The data set's folder. Without a `config`, all settings follow from its files.
-        minutes: Fit the whole run into about this time.
+        minutes: Fit the whole run into about this time. With `chkpt="latest"`, train a finished run this much more.
         chkpt: Where to start: 0 for afresh, "latest", "auto", an epoch's number, or a checkpoint's path.
         gpus: How many of this machine's GPUs to use.
         horovod: Whether this process is one rank of a job that `horovodrun` started.

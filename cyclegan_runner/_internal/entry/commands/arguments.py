@@ -45,7 +45,7 @@ def add_config_arguments(parser: argparse.ArgumentParser, default: str) -> None:
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", metavar="FOLDER", help="your images; without --config, all settings follow from them")
-    add("--minutes", metavar="N", help="fit the whole run into about N minutes")
+    add("--minutes", metavar="N", help="fit the run into about N minutes; with --chkpt latest, add N to a finished run")
 
 
 def apply_data_arguments(flags: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 """Fills in the defaults that depend on other keys."""
 
+import math
 import os
 import re
 
@@ -41,14 +42,19 @@ def defaults_for(config: Config, method: Method) -> Tree:
         "model": {"generator": generator_named(generator.model).defaults(crop)},
         "trainer": {"decay_start_epoch": config.trainer.num_epochs * method.constant_lr_share},
     }
-    if config.trainer.minutes:  # Few epochs in a short run, since each ends with a checkpoint and a sample sheet.
-        derived["trainer"]["num_epochs"] = min(200, max(2, round(2 * config.trainer.minutes**0.5)))
+    if config.trainer.minutes:
+        derived["trainer"]["num_epochs"] = epochs_in(config.trainer.minutes)
     if config.dataset.name:
         derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
     if config.dataset.masks_a or config.dataset.masks_b:
         derived["model"]["generator"]["keep_weight"] = 10
     own = tree.nested(method.derived_defaults(config))
     return tree.merge(_fixed_defaults(method), derived, own, _for_3d(config), _for_paired_scores(config, method))
+
+
+def epochs_in(minutes: float) -> int:
+    """Returns how many epochs to divide a time into: few if it is short, since each ends with a save and a sheet."""
+    return min(200, max(2, round(2 * math.sqrt(minutes))))
 
 
 def _fixed_defaults(method: Method) -> Tree:

@@ -56,6 +56,8 @@ class Request:
     """Whether a supervisor has started this launch, to continue after one that died."""
     fork: str | None = None
     """For a restart: the checkpoint that the run began from, in case it has none of its own yet."""
+    fitted: Keys | None = None
+    """For a restart: the keys by which the launch before it has fitted the run into `trainer.minutes`."""
 
     def filled_in(self, values: Keys) -> "Request":
         """Returns a copy with values that the program has worked out, by dotted key. Defaults are not recomputed."""
@@ -77,12 +79,19 @@ class Request:
         """Returns a copy with these values, as `filled_in` does, and counts them among the user's overrides."""
         return dataclasses.replace(self.filled_in(values), overrides=tree.merge(self.overrides, tree.nested(values)))
 
-    def restarted(self, folder: str, from_file: Tree, fork: str | None) -> "Request":
+    def restarted(self, folder: str, from_file: Tree, fork: str | None, fitted: Keys | None = None) -> "Request":
         """Returns the request for a restart in `folder`. It uses `from_file`, the config as it was first read."""
         settings = layer(tree.without(from_file, *self.deleted), self.overrides)
         config = resolve(settings, self.source, self.overrides)
         request = dataclasses.replace(
-            self, from_file=from_file, settings=settings, config=config, checkpoint="auto", is_restart=True, fork=fork
+            self,
+            from_file=from_file,
+            settings=settings,
+            config=config,
+            checkpoint="auto",
+            is_restart=True,
+            fork=fork,
+            fitted=fitted,
         )
         if os.path.abspath(os.path.join(config.exp.experiment_dir, config.exp.name)) == folder:
             return request

@@ -58,7 +58,7 @@ def all_callbacks(
     config, run = launch.config, launch.run
     samples, scores = Samples(run, trainer), Scores(run, trainer, launch.dataset) if config.evaluation.freq else None
     callbacks = [
-        *([FitToMinutes(launch, scores, samples)] if config.trainer.minutes and not launch.plan.checkpoint else []),
+        *([FitToMinutes(launch, scores, samples)] if launch.plan.is_timed else []),
         OpenRun(launch),
         *users.values(),
         Limits(launch),

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.cautions import flattering_scores, keys_without_effect
-from cyclegan_runner._internal.ground.config.defaults import resolve
-from cyclegan_runner._internal.ground.config.stored import as_stored
 from cyclegan_runner._internal.ground.log.console import duration, log, shown
 from cyclegan_runner._internal.ground.log.secrets import HIDDEN
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG, ROOT, horovod_installer, program
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.running.launch.plan import Plan, progress_at
+from cyclegan_runner._internal.running.launch.resume_config import config_at
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.step.schedule import base_lr, lr_factor
 from cyclegan_runner._internal.training.plugins.loading import method_of
@@ -28,7 +28,8 @@ def where_and_warnings(plan: Plan) -> None:
     config, run, method = plan.config, plan.run, method_of(plan.config)
     log.info("%s: host %s, folder %s, pid %d", run.name, socket.gethostname(), shown(run.path), os.getpid())
     if plan.finished:
-        log.info("This run has finished. To train on, raise trainer.num_epochs.")
+        more = f"{flag('chkpt', 'latest')} with {flag('minutes')}"
+        log.info("This run has finished. To train on, use %s, or raise trainer.num_epochs.", more)
     if plan.survey:
         for line in plan.survey.lines():
             log.info("%s", line)
@@ -59,7 +60,7 @@ def summary(plan: Plan, trainer: "BaseTrainer[Any]") -> list[str]:
         verb = "Continuing" if plan.continues else "Forking"
         lines.append(f"{verb} from {shown(checkpoint.path)}, after step {progress.step}.")
         lines += [f"  {key}: {old} → {new}" for key, (old, new) in plan.changes.items()]
-        stored = resolve(as_stored(checkpoint.document("config"), checkpoint.path), str(checkpoint.path)).trainer
+        stored = config_at(checkpoint).trainer
         old_batch = stored.batch_size * stored.n_gpus
         if plan.changes or old_batch != batch:
             before = checkpoint.document("launch")["lr"] * lr_factor(stored, progress_at(checkpoint), old_batch)

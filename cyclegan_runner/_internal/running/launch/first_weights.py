@@ -11,11 +11,11 @@ import numpy as np
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.results.inference.saved import load_model
 from cyclegan_runner._internal.results.inference.torch_import import import_generator
+from cyclegan_runner._internal.running.launch.pretrained import TORCH_SUFFIXES, checkpoint_in
 from cyclegan_runner._internal.services.downloads.hub import RESNET18
 from cyclegan_runner._internal.services.runs import state as named
-from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, newest_whole
+from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_models
-from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner._internal.training.frozen_weights import fill, frozen_in
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
@@ -60,36 +60,43 @@ def _load_pretrained(model: BaseModel, pretrained: str | dict[str, str]) -> None
         for name, file in pretrained.items():
             if name not in model.exports:
                 raise UsageError(f"model.pretrained names {name}, but this method has {' and '.join(model.exports)}.")
-            _copy(_generator_in(file, name), model.exports[name], file)
+            _assign(_generator_in(file, name).get_weights(), model.exports[name], file)
         log.info("Starting from %s", ", ".join(f"{name}: {file}" for name, file in pretrained.items()))
-    elif os.path.isfile(pretrained):
-        raise UsageError(f"say which generator the file is: model.pretrained.a2b={pretrained}")
-    elif checkpoint := _checkpoint_in(pretrained):
-        stored = named.under("weights", checkpoint.arrays("weights"))
-        shared = {name: network for name, network in model.networks.items() if named.under(name, stored)}
-        if not shared:
-            raise UsageError(f"model.pretrained: {pretrained} has none of the networks {', '.join(model.networks)}.")
-        wanted = {key: array for key, array in stored.items() if key.rpartition("/")[0] in shared}
-        named.assign_all(named.weights_of(shared), wanted, f"the weights of model.pretrained ({checkpoint.path})")
-        log.info("Starting from the weights of %s: %s", checkpoint.path, ", ".join(shared))
+    elif checkpoint := checkpoint_in(pretrained):
+        _load_checkpoint(model, checkpoint)
     else:
         _load_pretrained(model, {name: str(file) for name, file in find_models(pretrained).items()})
 
 
-def _checkpoint_in(folder: str) -> Checkpoint | None:
-    checkpoint = Checkpoint(Path(folder))
-    if (checkpoint.path / "manifest.json").exists():
-        checkpoint.verify()
-        return checkpoint
-    return None if any(checkpoint.path.glob("*.keras")) else newest_whole(RunFolder.find(folder))
+def _load_checkpoint(model: BaseModel, checkpoint: Checkpoint) -> None:
+    """Loads the networks of the same names. Another method's discriminator may not fit, and then starts anew."""
+    stored, loaded = named.under("weights", checkpoint.arrays("weights")), []
+    is_same_method = checkpoint.document("config")["model"]["structure"] == model.config.model.structure
+    for name, network in model.networks.items():
+        own = {int(number): array for number, array in named.under(name, stored).items() if number.isdecimal()}
+        arrays = [own[number] for number in sorted(own)]
+        if arrays and (is_same_method or name in model.exports or _fit(arrays, network)):
+            _assign(arrays, network, str(checkpoint.path))
+            loaded.append(name)
+    if not loaded:
+        raise UsageError(f"model.pretrained: {checkpoint.path} has none of the networks {', '.join(model.networks)}.")
+    log.info("Starting from the weights of %s: %s", checkpoint.path, ", ".join(loaded))
 
 
 def _generator_in(file: str, name: str) -> keras.Model:
-    if file.endswith((".pth", ".pt")):
+    if file.endswith(TORCH_SUFFIXES):
         return import_generator(Path(file)).network
     return load_model(*find_model(file, None if os.path.isfile(file) else name)).network
 
 
-def _copy(source: keras.Model, target: keras.Model, file: str) -> None:
-    stored = {key: weight.numpy() for key, weight in named.numbered("weight", source.weights).items()}
-    named.assign_all(named.numbered("weight", target.weights), stored, f"the weights of model.pretrained ({file})")
+def _fit(arrays: list[np.ndarray], network: keras.Model) -> bool:
+    return [array.shape for array in arrays] == [tuple(weight.shape) for weight in network.weights]
+
+
+def _assign(arrays: list[np.ndarray], network: keras.Model, source: str) -> None:
+    if not _fit(arrays, network):  # The plan has refused the keys of built-in networks already.
+        raise UsageError(
+            f"the weights of model.pretrained ({source}) do not fit the networks. Set model.structure, "
+            "model.generator.model and their options as they were in its run, with the same code."
+        )
+    network.set_weights(arrays)

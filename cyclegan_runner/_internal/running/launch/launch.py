@@ -9,9 +9,11 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.log.console import is_interactive, log, log_to_files, log_to_terminal, shown
 from cyclegan_runner._internal.ground.log.secrets import note_secrets
+from cyclegan_runner._internal.ground.methods.recipe import Keys
 from cyclegan_runner._internal.running.launch import announce
 from cyclegan_runner._internal.running.launch.claim import claim_folder, refuse_if_used
 from cyclegan_runner._internal.running.launch.plan import Plan, folder_for, plan
@@ -56,6 +58,7 @@ class Launch:
         self._while_open = contextlib.ExitStack()
         self._is_first = request.config.exp.source_dir is None  # No launch has filled in this config yet.
         self._supervision: Supervision | None = None
+        self._fitted: Keys | None = None
         note_secrets(request.settings)
         log_to_terminal(progress=find_place().is_master)
 
@@ -110,10 +113,12 @@ class Launch:
     def cluster(self) -> "Cluster":
         return connect_for(self.request.config, self.request.cpu)
 
-    def set_steps_per_epoch(self, steps: int) -> None:
-        """Replaces the plan's config by one with this many steps. Call it before `open`, which stores the config."""
-        self.request = self.plan.request.filled_in({"trainer.steps_per_epoch": steps})
-        self.plan = dataclasses.replace(self.plan, request=self.request)
+    def set_schedule(self, values: Keys) -> None:
+        """Puts the values that fit `trainer.minutes` into the plan. Call it before `open`, which stores the config."""
+        before = self.config.model_dump(mode="json")
+        changes = {key: (tree.get(before, key), value) for key, value in values.items() if self.plan.checkpoint}
+        self.request, self._fitted = self.plan.request.filled_in(values), values
+        self.plan = dataclasses.replace(self.plan, request=self.request, changes=self.plan.changes | changes)
 
     def keep_private(self) -> None:
         """Makes the run private, for data that the config does not name. Call it before `open`."""
@@ -212,7 +217,12 @@ class Launch:
         start = Start(self.plan, trainer, ranks, self._supervision)
         opening = start.opening(self._hints())
         # The supervisor must know the folder before it looks like a run, or a restart would refuse or archive it.
-        restart = {"folder": opening.folder, "from_file": self.request.from_file, "fork": self.plan.fork}
+        restart = {
+            "folder": opening.folder,
+            "from_file": self.request.from_file,
+            "fork": self.plan.fork,
+            "fitted": self._fitted,
+        }
         self._supervision = ask_supervisor(supervisor_address(), Claimed(opening, restart))
         start.write_records()
         self.run.hold(start.status.launch, lambda moved: self._follow(moved, start))

@@ -9,18 +9,24 @@ from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.combinations import check_config
+from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.config.files import override
 from cyclegan_runner._internal.ground.config.limits import refuse_absurd_counts, refuse_if_images_are_too_large
 from cyclegan_runner._internal.ground.config.request import Request
+from cyclegan_runner._internal.ground.config.stored import stored_config
 from cyclegan_runner._internal.ground.log.console import shown
 from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.running.launch.pretrained import surveyed_after_pretrained
 from cyclegan_runner._internal.running.launch.resume_config import (
     TRAINING_DATA,
     Changes,
     History,
+    config_at,
     first_history,
     resumed,
+    with_moved_data,
 )
+from cyclegan_runner._internal.running.launch.same_data import refuse_other_data, sample_of
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.notify.privacy import wants_privacy
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, checkpoints_of, newest_whole
@@ -28,7 +34,7 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner._internal.training.plugins.registry import planned_method
-from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
+from cyclegan_runner._internal.training.survey.survey import Survey
 from cyclegan_runner.base.progress import Progress
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config
@@ -53,6 +59,8 @@ class Plan:
     """The loader's `split_record` in the checkpoint. None if the config now names other training data."""
     survey: Survey | None = None
     """The survey of the data, on a fresh start only. A resume takes its choices from the checkpoint's config."""
+    is_timed: bool = False
+    """Whether the launch fits its epochs to `trainer.minutes`: all of them, or those that it adds to a finished run."""
 
     @property
     def config(self) -> Config:
@@ -81,7 +89,7 @@ class Plan:
 
 def plan(request: Request, dataset: Dataset) -> Plan:
     """Works out the final config and the checkpoint to start from, from the request, its data and its folder."""
-    request = _named_after_checkpoint(request)
+    request = _named(request)
     run = _folder_of(request.config)
     status = Status.read(run)
     earlier_launch, was_finished = (status.launch, status.state == "finished") if status else (None, False)
@@ -96,18 +104,27 @@ def plan(request: Request, dataset: Dataset) -> Plan:
                 f"continue to trainer.num_epochs={request.config.trainer.num_epochs}. To start from its generators, "
                 f"give a new exp.name and {shlex.quote(override('model.pretrained', str(run.path)))}"
             )
-        request, survey = (request, None) if finished else surveyed(request, dataset)
+        if finished and run.is_run():
+            _refuse_other_data_without_checkpoint(run, request, dataset)
+        request, survey = (request, None) if finished else surveyed_after_pretrained(request, dataset)
         check_config(request.config, planned_method(request))
         request = _with_privacy_decided(request, dataset)
-        return Plan(request, first_history(request), earlier_launch, finished=finished, survey=survey)
+        history = first_history(request, sample_of(dataset.with_settings(request.config.dataset)))
+        is_timed = bool(request.config.trainer.minutes)
+        return Plan(request, history, earlier_launch, finished=finished, survey=survey, is_timed=is_timed)
 
-    request, history, changes = resumed(checkpoint, request)
-    check_config(request.config, planned_method(request))
     continues = checkpoint.path.resolve().parent == run.checkpoints.resolve()
+    may_extend = _may_extend(request, checkpoint, status if continues else None)
+    request, history, changes, is_extended = resumed(checkpoint, request, may_extend)
+    check_config(request.config, planned_method(request))
     done, num_epochs = progress_at(checkpoint).epochs_done, request.config.trainer.num_epochs
     finished = continues and was_finished and done >= num_epochs
     if done > num_epochs and not finished:
         raise UsageError(f"{checkpoint.path} is past trainer.num_epochs={num_epochs}. Raise it.")
+    dataset = dataset.with_settings(request.config.dataset)
+    if finished or (request.checkpoint == "auto" and not request.is_restart):
+        refuse_other_data(run, config_at(checkpoint).dataset, history["data"], dataset)
+    history["data"] = sample_of(dataset) or history["data"]
     split = checkpoint.document("launch").get("split") if changes.keys().isdisjoint(TRAINING_DATA) else None
     return Plan(
         _with_privacy_decided(request, dataset, checkpoint.path),
@@ -118,12 +135,33 @@ def plan(request: Request, dataset: Dataset) -> Plan:
         finished,
         changes,
         split,
+        is_timed=is_extended,
     )
+
+
+def _may_extend(request: Request, checkpoint: Checkpoint, status: Status | None) -> bool:
+    """Whether `trainer.minutes` asks for more training. `status` is the run's, or None for a fork.
+
+    `auto` never begins an extension, since job scripts and supervisors repeat it. It takes up one that died before
+    its first checkpoint, which only status.json knows of.
+    """
+    num_epochs = config_at(checkpoint).trainer.num_epochs
+    if progress_at(checkpoint).epochs_done < num_epochs:
+        return False
+    if status and status.state != "finished":
+        return status.num_epochs > num_epochs
+    return status is None or request.checkpoint != "auto"
+
+
+def _refuse_other_data_without_checkpoint(run: RunFolder, request: Request, dataset: Dataset) -> None:
+    stored = stored_config(run.config)
+    asked = resolve(with_moved_data(stored.model_dump(mode="json"), request.settings), request.source)
+    refuse_other_data(run, stored.dataset, None, dataset.with_settings(asked.dataset))
 
 
 def _refuse_before_the_survey(request: Request) -> None:
     """Refuses the mistakes that can be found without the survey, which is slow because it reads the data."""
-    if not request.config.exp.auto:
+    if not (request.config.exp.auto or request.config.model.pretrained):
         check_config(request.config, planned_method(request))
     if request.config.trainer.minutes and tree.get(request.overrides, "trainer.steps_per_epoch", "auto") != "auto":
         raise UsageError(f"trainer.minutes ({flag('minutes')}) sets trainer.steps_per_epoch. Give only one of the two.")
@@ -131,7 +169,7 @@ def _refuse_before_the_survey(request: Request) -> None:
 
 def folder_for(request: Request) -> RunFolder:
     """Returns the run folder that the request's plan will have, without planning."""
-    return _folder_of(_named_after_checkpoint(request).config)
+    return _folder_of(_named(request).config)
 
 
 def progress_at(checkpoint: Checkpoint) -> Progress:
@@ -146,6 +184,22 @@ def _with_privacy_decided(request: Request, dataset: Dataset, checkpoint: Path |
 
 def _folder_of(config: Config) -> RunFolder:
     return RunFolder(Path(config.exp.experiment_dir, config.exp.name))
+
+
+def _named(request: Request) -> Request:
+    return _named_apart_from_pretrained(_named_after_checkpoint(request))
+
+
+def _named_apart_from_pretrained(request: Request) -> Request:
+    """Adds `-tuned` to a name that comes from the data, if the run that `model.pretrained` names has it already."""
+    config, pretrained = request.config, request.config.model.pretrained
+    if not pretrained or tree.get(request.settings, "exp.name") or config.exp.if_exists == "archive":
+        return request
+    paths = pretrained.values() if isinstance(pretrained, dict) else [pretrained]
+    places = (Path(parent, path).resolve() for path in paths for parent in ("", "experiments"))
+    if any(place.is_relative_to(_folder_of(config).path.resolve()) for place in places):
+        return request.overridden({"exp.name": f"{config.exp.name}-tuned"})
+    return request
 
 
 def _named_after_checkpoint(request: Request) -> Request:

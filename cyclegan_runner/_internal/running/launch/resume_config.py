@@ -1,10 +1,11 @@
 """A resume's config: the checkpoint's, then the keys edited in the file since, then the overrides."""
 
 import dataclasses
+import os
 from typing import Any, TypedDict
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.config.defaults import SURVEYED, resolve
+from cyclegan_runner._internal.ground.config.defaults import SURVEYED, epochs_in, resolve
 from cyclegan_runner._internal.ground.config.files import layer
 from cyclegan_runner._internal.ground.config.request import Request
 from cyclegan_runner._internal.ground.config.stored import as_stored
@@ -12,9 +13,11 @@ from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.secrets import redact_all
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
 from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.running.launch.same_data import DataSample
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner.utils.schema import Config
 
 # These belong to a launch, and never come from a checkpoint.
 _OF_THE_LAUNCH = (
@@ -35,36 +38,44 @@ _SPLIT = ("dataset.val_fraction", "dataset.test_fraction", "dataset.splits_may_o
 # Each of these has a default that depends on whether the data has such folders.
 _WEIGHTS_OF_FOLDERS = {"model.generator.keep_weight": "masks", "model.generator.pair_weight": "pairs"}
 _DECAY_START = ("trainer", "decay_start_epoch")
+_SCHEDULE = ("minutes", "num_epochs", "steps_per_epoch", "decay_start_epoch")  # The `trainer` keys of an extension.
 TRAINING_DATA = ("dataset.path", "dataset.train_a", "dataset.train_b", "dataset.match.a", "dataset.match.b")
 
 Changes = dict[str, tuple[Any, Any]]  # Each changed key's old and new value.
 
 
 class History(TypedDict):
-    """The config files' past contents. Each checkpoint keeps them, so that a resume can tell what has been edited."""
+    """The run's past configs and data. Each checkpoint keeps them, so that a resume can tell what has changed."""
 
     files: dict[str, Tree]  # What each config file held when it was last used; the latest comes last.
     decay_start_was_set: bool  # If the user has not set it, it changes with `num_epochs`.
     is_demo: bool
+    data: DataSample
+    schedules: list[dict[str, Any]]  # The values of `_SCHEDULE` that each extension has replaced, oldest first.
 
 
-def first_history(request: Request) -> History:
+def first_history(request: Request, data: DataSample) -> History:
     return History(
         files={request.source: request.from_file},
         decay_start_was_set=tree.get(request.settings, _DECAY_START) is not None,
         is_demo=request.source == str(DEMO_CONFIG),
+        data=data,
+        schedules=[],
     )
 
 
-def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History, Changes]:
+def config_at(checkpoint: Checkpoint) -> Config:
+    return resolve(as_stored(checkpoint.document("config"), checkpoint.path), str(checkpoint.path))
+
+
+def resumed(checkpoint: Checkpoint, request: Request, may_extend: bool) -> tuple[Request, History, Changes, bool]:
     """Works out a resume's config, and refuses the changes that a run cannot take.
 
-    Returns the request with that config, the history to store from now on, and what differs from the checkpoint.
+    Returns the request with that config, the history to store from now on, what differs from the checkpoint, and
+    whether the run is extended: with `may_extend`, `trainer.minutes` adds that much training.
     """
-    stored = resolve(as_stored(checkpoint.document("config"), checkpoint.path), str(checkpoint.path)).model_dump(
-        mode="json"
-    )
-    history: History = checkpoint.document("launch")["history"]
+    stored = config_at(checkpoint).model_dump(mode="json")
+    history = {"data": {}, "schedules": []} | checkpoint.document("launch")["history"]
     files = dict(history["files"])
     edited: Tree = {}
     removed = set(request.deleted)
@@ -80,15 +91,19 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
         files[request.source] = request.from_file
 
     asked = layer(tree.without(edited, *request.deleted), request.overrides)
-    set_now = tree.get(asked, _DECAY_START) is not None
+    asked, schedules = _with_schedule(asked, stored["trainer"], history["schedules"], may_extend)
+    is_extended = len(schedules) > len(history["schedules"])
+    if schedules:  # The file's values no longer apply, so removing them changes nothing.
+        removed -= {("trainer", key) for key in _SCHEDULE}
+    set_now = is_extended or tree.get(asked, _DECAY_START) is not None
     was_set = set_now or (history["decay_start_was_set"] and _DECAY_START not in removed)
     base = tree.without(stored, *removed, *([] if was_set else [_DECAY_START]))
     for key, folders in _WEIGHTS_OF_FOLDERS.items():
-        if _has(folders, layer(base, asked)) != _has(folders, stored):
+        if _has(folders, with_moved_data(base, asked)) != _has(folders, stored):
             weight = tree.get(request.settings, key)
             base = tree.without(base, key) if weight is None else tree.merge(base, tree.nest(key, weight))
     now = request.config.model_dump(mode="json")
-    settings = tree.merge(layer(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
+    settings = tree.merge(with_moved_data(base, asked), *(tree.nest(key, tree.get(now, key)) for key in _OF_THE_LAUNCH))
     request = dataclasses.replace(request, config=resolve(settings, request.source, request.overrides))
     config = resolve(settings, request.source, method=planned_method(request))
 
@@ -99,23 +114,61 @@ def resumed(checkpoint: Checkpoint, request: Request) -> tuple[Request, History,
         for key in before | after
         if before.get(key) != after.get(key) and key not in (*_OF_THE_LAUNCH, "model.pretrained", "model.features")
     }
-    _refuse_changes(changes, checkpoint, request.checkpoint == "auto" and not request.is_restart)
-    history = History(files=files, decay_start_was_set=was_set, is_demo=history["is_demo"])
-    return dataclasses.replace(request, settings=settings, config=config), history, changes
+    _refuse_changes(changes, checkpoint, request.checkpoint == "auto" and not request.is_restart, is_extended)
+    new_history = History(
+        files=files, decay_start_was_set=was_set, is_demo=history["is_demo"], data=history["data"], schedules=schedules
+    )
+    return dataclasses.replace(request, settings=settings, config=config), new_history, changes, is_extended
+
+
+def _with_schedule(
+    asked: Tree, stored: Tree, schedules: list[dict[str, Any]], may_extend: bool
+) -> tuple[Tree, list[dict[str, Any]]]:
+    """Returns what is asked, with the epochs of an extension if it asks for one, and the schedules to remember.
+
+    A value that an extension has replaced is no change when it comes again, as it does from the run's first command.
+    """
+    wanted, own = asked.get("trainer", {}), {key: stored[key] for key in _SCHEDULE}
+    minutes, num_epochs = wanted.get("minutes"), wanted.get("num_epochs") or 0
+    replaced = {key for key in _SCHEDULE for each in schedules if wanted.get(key, ...) == each[key]}
+    has_more_epochs = num_epochs > own["num_epochs"]
+    # The run's own minutes, with more epochs, ask for more epochs of the same length.
+    if not (may_extend and minutes) or (has_more_epochs and (minutes == own["minutes"] or "minutes" in replaced)):
+        return tree.without(asked, *(("trainer", key) for key in replaced)), schedules
+    for key in ("steps_per_epoch", "decay_start_epoch"):
+        if wanted.get(key, own[key]) != own[key] and key not in replaced:
+            raise UsageError(f"{flag('minutes')} sets trainer.{key} for the added epochs. Give only one of the two.")
+    num_epochs = num_epochs if has_more_epochs else own["num_epochs"] + epochs_in(minutes)
+    return tree.merge(asked, {"trainer": own | {"minutes": minutes, "num_epochs": num_epochs}}), [*schedules, own]
+
+
+def with_moved_data(stored: Tree, asked: Tree) -> Tree:
+    """Puts `asked` on top of a run's settings. Folders inside its data set move with that, if they are there too."""
+    old, new = (tree.get(each, "dataset.path") for each in (stored, asked))
+    if not (old and new) or old == new:
+        return layer(stored, asked)
+    moved = {}
+    for key, path in stored["dataset"].items():
+        if key.endswith(("_a", "_b", "regions")) and path and tree.get(asked, ("dataset", key), ...) is ...:
+            inner = os.path.relpath(path, old)
+            if not inner.startswith("..") and os.path.isdir(there := os.path.join(new, inner)):
+                moved[key] = there
+    return tree.merge(layer(stored, asked), {"dataset": moved})
 
 
 def _has(folders: str, settings: Tree) -> bool:
     return any(tree.get(settings, f"dataset.{folders}_{domain}") for domain in "ab")
 
 
-def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool) -> None:
+def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool, is_extended: bool) -> None:
     for key, (old, new) in changes.items():
         change = f"{key} is {old} in {checkpoint.path}, and {new} now"
         if key in _SHAPES:
             raise UsageError(f"{change}, so the stored state would not fit. Undo that, or start a new exp.name.")
-        if key == "trainer.minutes":
+        if key == "trainer.minutes" and not is_extended:
             raise UsageError(
-                f"{change}. A run keeps the schedule that it began with. To train on, raise trainer.num_epochs."
+                f"{change}. A run keeps the schedule that it began with. Once it has finished, "
+                f"{flag('chkpt', 'latest')} with {flag('minutes', new or 'N')} trains it for that much longer."
             )
         if key in _SPLIT and changes.keys().isdisjoint(TRAINING_DATA):
             raise UsageError(

@@ -70,6 +70,8 @@ class Card(CardSummary):
     """Whether its targets had finer detail than its inputs. Its results then keep the network's pixel size."""
     no_data: float | None = None
     """The value that marked the pixels of its targets that were not measured."""
+    trained_with: Document = field(default_factory=dict)
+    """The settings that the model brings to a run that starts from it: see `inherited.for_a_card`."""
     entries: Document = field(default_factory=dict)
     """What the loader's `model_card` returned, with a plugin's own entries. The fields above are read from it."""
     is_understood: bool = True
@@ -144,7 +146,7 @@ _OF_THE_RUN = ("version", "epoch", "step", "metric", "score", "uncertainty_scale
 # The entry in which each field is stored. `view` has several.
 _ENTRIES = {"cutting": "reading", "patterns": "match", "layout": "data_layout"} | {
     name: name
-    for name in "direction source target keeps_detail averages_flips familiar enlarge sharpens no_data".split()
+    for name in "direction source target keeps_detail averages_flips familiar enlarge sharpens no_data trained_with".split()
 }
 _RECORDS: dict[str, type] = {
     "source": Intensity,
