@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -103,6 +104,14 @@ def test_weights_without_settings_fit_grey_photos(file):
     config = build("dataset.path=data", f"model.pretrained.a2b={file}", *SHORT, config="auto").config
     assert (config.model.structure, config.model.generator.model) == ("cut" if "cut" in file else "cyclegan", "resnet")
     assert config.dataset.channels_of("a") == 3
+
+
+def test_an_earlier_release_s_model_of_volumes_trains_on():
+    for case in range(4):
+        write_nifti(f"scans/train{'AB'[case % 2]}/{case // 2}.nii", body(32, core=900 + case))
+    shutil.copy(ROOT / "tests/fixtures/volumes-1/a2b.keras", "old.keras")
+    trainer = build("dataset.path=scans", "model.pretrained=old.keras", *SHORT, config="auto")
+    np.testing.assert_array_equal(trainer.state()["weights/a2b/000"], keras.saving.load_model("old.keras").weights[0])
 
 
 def test_name_patterns_come_along_only_if_they_find_files():

@@ -43,6 +43,8 @@ def test_an_extension_has_the_rates_of_one_longer_run_and_resumes_exactly(five_s
     toy(*first, "exp.name=twin", "trainer.minutes=1", checkpoint="latest")
     assert_identical(twin.arrays("epoch-0004"), run.arrays("epoch-0004"))
     assert twin.losses == run.losses
+    fork = toy("exp.name=fork", "trainer.minutes=1", checkpoint=run.path / "checkpoints/epoch-0004")
+    assert fork.status["step"] == 40
 
 
 def test_a_job_script_s_own_command_never_extends_a_run(five_steps):

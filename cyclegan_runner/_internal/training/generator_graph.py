@@ -12,15 +12,17 @@ def generator_keys(graph: Graph) -> dict[str, Any]:
     is_wrapped, name = name.endswith("_over_slices"), name.removesuffix("_over_slices")
     if name not in _READERS:
         return {}
-    graph = _models(graph)[0] if is_wrapped else graph
-    keys = {"model": name, **_READERS[name](graph)}
-    if not any(layer["name"] == "result_and_uncertainty" for layer in outer):
+    try:
+        keys = {"model": name, **_READERS[name](_models(graph)[0] if is_wrapped else graph)}
+    except (LookupError, ValueError):  # A user's own network, under one of our names.
+        return {}
+    if not any(layer.get("name") == "result_and_uncertainty" for layer in outer):
         keys["uncertainty_weight"] = 0
     return keys
 
 
 def _resnet(graph: Graph) -> dict[str, Any]:
-    blocks = [layer for layer in _layers(graph) if re.fullmatch(r"block\d+", layer["name"])]
+    blocks = [layer for layer in _layers(graph) if re.fullmatch(r"block\d+", layer.get("name", ""))]
     first, second = _layers(graph, "Conv2D")[:2]
     downsample = "stride" if second["strides"][0] == 2 else "blur"
     return {"filters": first["filters"], "blocks": len(blocks), "downsample": downsample, **_decoder(graph)}
@@ -50,7 +52,7 @@ def _projected(graph: Graph) -> dict[str, Any]:
 
 
 def _painter(graph: Graph) -> dict[str, Any]:
-    gate = next(model for model in _models(graph) if "gate" in model["config"]["name"])
+    [gate] = (model for model in _models(graph) if "gate" in model["config"]["name"])
     brush = "bold" if any(layer["max_value"] == 1 for layer in _layers(graph, "ReLU")) else "soft"
     stages = len(_layers(gate, "InputLayer"))
     return {"filters": _layers(gate, "Conv2D")[0]["filters"], "stages": stages, "brush": brush}

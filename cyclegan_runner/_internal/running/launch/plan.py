@@ -114,7 +114,7 @@ def plan(request: Request, dataset: Dataset) -> Plan:
         return Plan(request, history, earlier_launch, finished=finished, survey=survey, is_timed=is_timed)
 
     continues = checkpoint.path.resolve().parent == run.checkpoints.resolve()
-    may_extend = _may_extend(request, checkpoint, status if continues else None)
+    may_extend = _may_extend(request, checkpoint, status, continues)
     request, history, changes, is_extended = resumed(checkpoint, request, may_extend)
     check_config(request.config, planned_method(request))
     done, num_epochs = progress_at(checkpoint).epochs_done, request.config.trainer.num_epochs
@@ -139,8 +139,8 @@ def plan(request: Request, dataset: Dataset) -> Plan:
     )
 
 
-def _may_extend(request: Request, checkpoint: Checkpoint, status: Status | None) -> bool:
-    """Whether `trainer.minutes` asks for more training. `status` is the run's, or None for a fork.
+def _may_extend(request: Request, checkpoint: Checkpoint, status: Status | None, continues: bool) -> bool:
+    """Whether `trainer.minutes` asks for more training.
 
     `auto` never begins an extension, since job scripts and supervisors repeat it. It takes up one that died before
     its first checkpoint, which only status.json knows of.
@@ -148,9 +148,9 @@ def _may_extend(request: Request, checkpoint: Checkpoint, status: Status | None)
     num_epochs = config_at(checkpoint).trainer.num_epochs
     if progress_at(checkpoint).epochs_done < num_epochs:
         return False
-    if status and status.state != "finished":
+    if continues and status and status.state != "finished":
         return status.num_epochs > num_epochs
-    return status is None or request.checkpoint != "auto"
+    return not continues or request.checkpoint != "auto"
 
 
 def _refuse_other_data_without_checkpoint(run: RunFolder, request: Request, dataset: Dataset) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint, newes
 from cyclegan_runner._internal.services.runs.find_model import Source, find_model, stored_settings
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.model_card import Card
-from cyclegan_runner._internal.training.generator_graph import Graph, generator_keys
+from cyclegan_runner._internal.training.generator_graph import generator_keys
 from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.choices import Choice
 from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
@@ -83,21 +82,18 @@ def _open(path: str, name: str, request: Request) -> _Weights:
     if path.endswith(TORCH_SUFFIXES):
         if not name:
             raise UsageError(f"say which generator the file is: model.pretrained.a2b={path}")
-        connect_if_free(request.config, request.cpu)  # Importing builds the network, which starts TensorFlow.
-        from cyclegan_runner._internal.results.inference.torch_import import import_generator
-
-        saved = import_generator(Path(path))
-        return _Weights(path, _measured(json.loads(saved.network.to_json()), saved.card, name, request.config))
+        return _Weights(path, _measured(Source(Path(path)), name, request))
     if not name and (checkpoint := checkpoint_in(path)):
         return _Weights(path, inherited(as_stored(checkpoint.document("config"), checkpoint.path)), True)
 
     source, direction = find_model(path, None if os.path.isfile(path) else name or None)
     card, name = Card.parse(source.card_document(direction)), name or direction
-    layout = only(tree.nested(card.layout_keys()), *LAYOUT)
-    if known := tree.merge(inherited(stored_settings(source)), for_a_card(card.trained_with)):
-        settings = tree.merge(known, layout)
-    else:
-        settings = tree.merge(_measured(_graph_in(source), card, direction, request.config), layout)
+    if "direction" not in card.entries:  # An imported generator serves either way.
+        direction = name
+    known = tree.merge(inherited(stored_settings(source)), for_a_card(card.trained_with))
+    settings = tree.merge(
+        known or _measured(source, direction, request), only(tree.nested(card.layout_keys()), *LAYOUT)
+    )
     if {name, direction} == {"a2b", "b2a"}:  # The domains change places.
         swapped = tree.nested(replace(card, direction=name).reading_keys())
         of_domains = only(swapped, "dataset.channels", "dataset.value_range", "dataset.labels")
@@ -107,25 +103,25 @@ def _open(path: str, name: str, request: Request) -> _Weights:
     return _Weights(path, settings)
 
 
-def _graph_in(source: Source) -> Graph:
-    try:
-        with zipfile.ZipFile(source.path) as archive:
-            return {"config": json.loads(archive.read("config.json"))["config"]}
-    except (zipfile.BadZipFile, KeyError, ValueError):
-        raise UsageError(f"model.pretrained: {source} is damaged, or is not a Keras model.") from None
-
-
-def _measured(graph: Graph, card: Card, direction: str, config: Config) -> Tree:
+def _measured(source: Source, direction: str, request: Request) -> Tree:
     """Works out the settings of a generator from PyTorch, or of one whose card does not list them."""
-    generator = generator_keys(graph)
-    keys: dict[str, Any] = replace(card, direction=direction).reading_keys() if direction in ("a2b", "b2a") else {}
-    if "direction" not in card.entries:  # It was imported, and the rest of its card is assumed.
-        keys = {key: value for key, value in keys.items() if key == "dataset.channels"}
-    if graph["config"].get("name", "").endswith("_over_slices"):
-        keys |= {"dataset.image_size": list(card.view.patch or ()), "dataset.neighbours": card.view.depth // 2}
-    if generator and (structure := _likely_method(generator, card, direction, config.exp.auto)):
-        keys[_STRUCTURE] = structure
-    return tree.nested(keys | {_GENERATOR: generator})
+    connect_if_free(request.config, request.cpu)  # Opening the network starts TensorFlow.
+    from cyclegan_runner._internal.results.inference.saved import load_model
+    from cyclegan_runner._internal.results.inference.torch_import import import_generator
+
+    saved = import_generator(source.path) if source.path.suffix in TORCH_SUFFIXES else load_model(source, direction)
+    network, card = saved.network, saved.card
+    keys: dict[str, Any] = {}
+    if generator := generator_keys(json.loads(network.to_json())):
+        channels = [network.input_shape[-1], network.output_shape[-1]]
+        keys = {_GENERATOR: generator, "dataset.channels": channels[:: -1 if direction == "b2a" else 1]}
+        if structure := _likely_method(generator, card, direction, request.config.exp.auto):
+            keys[_STRUCTURE] = structure
+    if "direction" in card.entries:  # An imported model's card has none, and only assumes the rest.
+        keys |= card.reading_keys()
+    if network.name.endswith("_over_slices") and card.view.patch:
+        keys |= {"dataset.image_size": list(card.view.patch), "dataset.neighbours": card.view.depth // 2}
+    return tree.nested(keys)
 
 
 def _likely_method(generator: dict[str, Any], card: Card, direction: str, is_auto: bool) -> str | None:
