@@ -37,6 +37,7 @@ class ImageLoader(BaseDataLoader):
         )
         self._method, self._splits = method_of(config), self._dataset.splits
         self._take_split()
+        self._dataset.name_odd_cases()
         self._profiles = {domain: self._dataset.profile(domain) for domain in "ab"}
         self._intensities = {each: intensity_for(self._profiles[each], self._sampler_of(each).cases) for each in "ab"}
         if self.paired and self._method.predicts_values and self._intensities["b"].own_range:
@@ -130,8 +131,6 @@ class ImageLoader(BaseDataLoader):
         self._held_out: dict[str, Sequence[Items]] = {"train": list(self._samplers.values())}
         for sampler in self._samplers.values():
             sampler.refuse_if_unreadable()
-            if settings.screen:
-                sampler.name_odd_cases()
 
     @property
     def _aligns(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import laplace
 
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
@@ -50,9 +51,11 @@ def detail_of_pairs(sampler: Sampler, intensities: Mapping[str, Intensity]) -> D
     pairs = [sampler.read_or_replace(item)[1] for item in spread_over(range(len(sampler)), 6)]
     native = sampler.settings.with_keys({"data_loader.fit_resize": False, "spacing": None})
     a, b = ([middle_slice(plain_crop(pair[each], intensities[each], native)) for pair in pairs] for each in "ab")
-    roughness = [sum(np.abs(np.diff(image, 2, axis=0)).mean() for image in images) for images in (a, b)]
-    is_finer = roughness[1] > 1.3 * roughness[0] and show_the_same_picture(a, b)
-    return Detail(have_the_same_detail(a, b) and (not is_finer) and roughness[0] < 1.5 * roughness[1], bool(is_finer))
+    roughness = [
+        sum(np.abs(laplace(each.mean(axis=2))).mean() / (each.std() + 1e-9) for each in side) for side in (a, b)
+    ]
+    is_finer, is_noisy = roughness[1] > 1.3 * roughness[0], roughness[0] > 1.5 * roughness[1]
+    return Detail(have_the_same_detail(a, b) and not is_noisy, bool(is_finer and show_the_same_picture(a, b)))
 
 
 def _flat(picture: Picture) -> Picture:

@@ -1,27 +1,23 @@
 """Reads the items that training asks for. It aligns pairs, masks their loss, and replaces a bad file with another."""
 
-import contextlib
 import functools
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
+from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng, from_first_to_last
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions
-from cyclegan_runner._internal.services.dataset.screen import OddError
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.holes import filled, is_hole
 from cyclegan_runner.data_loader._alignment import Aligner
 from cyclegan_runner.utils.errors import UsageError, some_of
 
-_TRIED_AT_ONCE, _SCREENING_SECONDS, _MOST_ODD_SHARE = 16, 1, 0.4
-_LEFT_OUT = "Such a case is left out, unless you set dataset.screen=false."
+_TRIED_AT_ONCE, _MOST_ODD_SHARE = 16, 0.4
 
 
 class Sampler(Items):
@@ -41,15 +37,6 @@ class Sampler(Items):
         could_be_too_many = MAX_BAD_SHARE * len(self) < _TRIED_AT_ONCE
         for item in from_first_to_last(len(self), _TRIED_AT_ONCE if could_be_too_many else 1):
             self.read_or_replace(item)
-
-    def name_odd_cases(self) -> None:
-        """Reads cases for a moment, so that in a small set those that do not belong are named before training."""
-        deadline = time.monotonic() + _SCREENING_SECONDS
-        for items in self.by_case():
-            # A volume that has been found odd has one item, and costs no more time.
-            if time.monotonic() < deadline or (len(items) == 1 and self.case_of(items[0]).holds_many):
-                with contextlib.suppress(OSError):  # Training waits for a disk that is away.
-                    self.read_or_replace(items[0])
 
     def read_or_replace(self, item: int, new_rng: NewRng | None = None) -> tuple[int, Pictures]:
         """Reads the item or, if it is bad, a replacement that is the same on every run. Returns its number too.
@@ -89,8 +76,6 @@ class Sampler(Items):
 
     def _note_odd(self, problem: str) -> None:
         with self._lock:
-            if problem not in self._odd:
-                log.warning("%s. %s", problem, _LEFT_OUT if not self._odd else "Left out.")
             self._odd.add(problem)
             if len(self._odd) > _MOST_ODD_SHARE * len(self.cases):
                 raise UsageError(

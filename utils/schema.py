@@ -196,7 +196,7 @@ class DatasetConfig(Section):
     labels: tuple[Literal["a", "b"], ...] = ()
     """The domains that are label maps: never blended or jittered, and results keep to their classes."""
     pages: Literal["auto", "channels", "slices"] = "auto"
-    """What a TIFF's pages are, or a NIfTI's fourth axis. Surveyed; `auto` goes by what each file says."""
+    """What a TIFF's pages are, a NIfTI's fourth axis or an array's third. Surveyed; `auto` goes by each file."""
     slice_axis: Literal["auto", "axial", "coronal", "sagittal"] | Annotated[Whole, Field(le=2)] = "auto"
     """Across which axis a volume is cut: the body's, or the array's 0 to 2. Surveyed; `auto` is axial."""
     spacing: Positive | None = None
@@ -334,7 +334,7 @@ class ModelConfig(Section):
     align: bool = False
     """Pairs are out of line: register each training target to its input, and learn from that."""
     pretrained: FilePath | dict[str, FilePath] | None = None
-    """Start from a run's or checkpoint's weights, or from `{a2b: FILE, b2a: FILE}`. A resume ignores it."""
+    """Start from a run, checkpoint, model or `{a2b: FILE, b2a: FILE}`, with its settings. A resume ignores it."""
     features: FilePath = "timm/resnet18.a1_in1k"
     """The ResNet-18 of `projected` and `painter`: a name on the Hugging Face Hub, or a folder. A resume ignores it."""
     gan_loss: Literal["lsgan", "hinge", "cross_entropy"] = "lsgan"
@@ -357,7 +357,7 @@ class TrainerConfig(Section):
     steps_per_epoch: Count | Literal["auto"] = "auto"
     """Make an epoch this many updates instead."""
     minutes: Positive | None = None
-    """Fit the whole schedule into this time: the launch times its steps, and sets `steps_per_epoch`."""
+    """Fit the schedule into this time, by setting `steps_per_epoch`. A finished run trains this much more."""
     max_steps: Count | None = None
     """Save and stop at this step of the run. Never taken from a checkpoint."""
     max_minutes: Positive | None = None

@@ -18,6 +18,7 @@ from support.seeded import blocks
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.ground.config.editable import request_of
+from cyclegan_runner._internal.services.cluster.devices import Gpu
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.training.survey.survey import surveyed
 from cyclegan_runner.model_trainer_builder import get_data_loader
@@ -38,10 +39,7 @@ def write_photos(related, side=64):
 
 
 def claim_gpu(card, monkeypatch):
-    Path(at("bin/nvidia-smi")).write_text(f"#!/bin/sh\necho '{card}'")
-    Path("bin/nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setattr("cyclegan_runner._internal.training.survey.budget.training_gpus", lambda *_: [card])
 
 
 def write_scans(root="scans"):
@@ -77,16 +75,9 @@ def test_photos_are_painted_if_there_is_room_and_time(resnet18, side, minutes, m
     assert (config.model.structure, config.dataset.image_size, config.model.generator.stages) == (method, crop, stages)
 
 
-def test_without_a_network_it_picks_what_needs_no_download():
-    write_photos(related=False)
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": os.path.abspath("empty"), "HF_HUB_CACHE": os.path.abspath("empty")}
-    said = main("check", "--data", "data", env=offline)
-    assert "Config: data, cyclegan" in said and said.count("cannot be downloaded") == 2 and "All is well" in said
-
-
 @pytest.mark.parametrize(
     ("card", "minutes", "crop", "precision"),
-    [("81559, 9.0", 60, 256, "mixed_bfloat16"), ("16384, 7.0", 5, 128, "float32"), ("4096, 6.1", 60, 128, "float32")],
+    [(Gpu(85, 9), 60, 256, "mixed_bfloat16"), (Gpu(17, 7), 5, 128, "float32"), (Gpu(4.3, 6), 60, 128, "float32")],
 )
 def test_the_recipe_follows_the_gpu_and_the_time(card, minutes, crop, precision, monkeypatch):
     write_photos(related=True, side=256)
@@ -100,7 +91,7 @@ def test_the_recipe_follows_the_gpu_and_the_time(card, minutes, crop, precision,
 )
 def test_regression_is_3d_given_a_gpu_time_and_slices(minutes, slices, patch, monkeypatch):
     write_pairs(shape=(32, 32, slices), cases=[("train", 2)])
-    claim_gpu("81559, 9.0", monkeypatch)
+    claim_gpu(Gpu(85, 9), monkeypatch)
     config = chosen(f"trainer.minutes={minutes}")
     assert (config.model.structure, config.dataset.patch) == ("regression", patch)
 

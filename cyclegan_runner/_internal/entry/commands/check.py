@@ -29,6 +29,7 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
+from cyclegan_runner._internal.running.launch.pretrained import surveyed_after_pretrained
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
@@ -47,7 +48,7 @@ from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND, wants
 from cyclegan_runner._internal.services.pictures.view import flat
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, planned_method
-from cyclegan_runner._internal.training.survey.survey import Survey, surveyed
+from cyclegan_runner._internal.training.survey.survey import Survey
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
@@ -85,7 +86,7 @@ def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:
     request = request.with_choices({}, planned_method(request))
     dataset, survey, undecided = Dataset(request.config.dataset), None, None
     try:
-        request, survey = surveyed(request, dataset, thorough=True)
+        request, survey = surveyed_after_pretrained(request, dataset, thorough=True)
     except UsageError as error:  # The checks that need no data can still be made.
         undecided = error
     config, method = request.config, planned_method(request)

@@ -81,6 +81,11 @@ def write_package(saved: Saved, run: RunFolder | None, credit: Credit, path: Pat
     """
     if not takes_any_size(saved):
         raise UsageError("a BioImage.IO package needs a model that maps images of any size to images. Use .onnx.")
+    if saved.card.enlarge != 1:
+        raise UsageError(
+            "a BioImage.IO package cannot enlarge, since Fiji and the other tools read a change of size differently. "
+            f"Use .onnx, and give it inputs that you have enlarged {saved.card.enlarge:g} times, bicubically."
+        )
     saved = Saved(saved.network, card := saved.card.completed_by(saved.network))
     weights, (given, wanted) = translation_graph(saved), example(saved, axes_of(card))
     found = onnx_runner(weights)(given)

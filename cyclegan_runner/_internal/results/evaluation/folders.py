@@ -120,7 +120,7 @@ def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Pat
     of_truth = tree.merge(settings, {"dataset": {"match": match and {"a": match.get("b"), "b": match.get("b")}}})
     dataset = resolve(_scaled_as(folders[1], of_truth, always=True), "--folders", overrides).dataset
     as_b = {"channels": dataset.channels_of("b"), "value_range": (dataset.range_choice("b"),) * 2, "match": match}
-    where = {"train_a": str(folders[0]), "train_b": str(folders[1]), "path": str(folders[1])}
+    where = {"train_a": str(folders[0]), "train_b": str(folders[1]), "path": str(folders[1]), "screen": False}
     both = Dataset(dataset.with_keys(as_b | where), paired=True)
     [pairs] = both.cases("train").values()
     cases, target = both.whole_pairs(pairs, has_inputs=False), intensity_for(both.profile("b"), pairs)
@@ -138,7 +138,7 @@ def _scaled_as(real: Path, settings: Tree, always: bool = False) -> Tree:
 
     Unless `always`, it does so only if those images are not ordinary pictures.
     """
-    folders = {"dataset": {"train_a": str(real), "train_b": str(real)}}
+    folders = {"dataset": {"train_a": str(real), "train_b": str(real), "ignore": []}}
     surveyed = _with_survey(tree.merge(settings, folders), "--folders")["dataset"]
     reading = {key: surveyed[key] for key in ("channels", "value_range", "pages", "slice_axis") if key in surveyed}
     return tree.merge(settings, {"dataset": reading}) if always or surveyed.get("value_range") else settings

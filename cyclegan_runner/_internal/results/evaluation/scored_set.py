@@ -72,7 +72,7 @@ class ScoredSet:
                 loader.keep_split(self._record)
             found = ((split, loader.held_out(split)) for split in splits)
         else:
-            found = ((split, self._crops(self._cases(split))) for split in splits)
+            found = ((split, self._crops(_without_odd_ones(self._cases(split)))) for split in splits)
         return next(((split, columns) for split, columns in found if columns), (splits[0], {}))
 
     def _read_as_the_card_says(self, settings: Tree, origin: str) -> Tree:
@@ -85,7 +85,8 @@ class ScoredSet:
 
     def _take_other_data(self, own_settings: Tree, asked: Tree, origin: str) -> None:
         """Keeps the model's way of reading, and finds out how the other set is laid out."""
-        base = tree.merge(tree.without(own_settings, *_OF_THE_OWN_DATA), tree.nested(self._layout_keys()))
+        keys = self._layout_keys() | {"dataset.screen": False}  # All of another set is scored.
+        base = tree.merge(tree.without(own_settings, *_OF_THE_OWN_DATA), tree.nested(keys))
         regions = tree.get(base, "dataset.regions")
         if regions and "{case}" not in regions and tree.get(asked, "dataset.regions", ...) is ...:
             log.warning("%s has the regions of the run's own cases, and is not used. Set dataset.regions.", regions)
@@ -132,7 +133,7 @@ class ScoredSet:
         if dataset.has("test"):
             cases, where = dataset.cases("test"), "its test images"
         elif self._is_the_own_data_moved():
-            log.info("This folder has the names that the run held out, so it is taken for the run's data.")
+            log.info("This folder has the cases that the run held out, so it is taken for the run's data.")
             self.is_own = True
             return self._cases(split)
         elif dataset.settings.test_fraction:
@@ -149,7 +150,7 @@ class ScoredSet:
         splits = self._held_out_as_recorded(self.dataset)
         if gone := splits.count_missing(split):
             raise UsageError(
-                f"{gone} of the cases that the run held out for `{split}` are no longer in its data under their names, "
+                f"{gone} of the cases that the run held out for `{split}` are no longer in its data as they were, "
                 "and the others' scores would be another set's. Restore them, or give a test folder with "
                 "dataset.test_a and dataset.test_b."
             )
@@ -195,6 +196,20 @@ class ScoredSet:
             for domain, each in trained.items()
         }
         return crops_of([Items(cases, self.dataset.cache) for cases in split.values()], intensities)
+
+
+def _without_odd_ones(split: Split) -> Split:
+    """Leaves out the cases that the run's training would have left out too. The screen names them."""
+    kept = {}
+    for key, cases in split.items():
+        odd = {number: why for number, case in enumerate(cases) if (why := case.objection())} if cases.screen else {}
+        if odd and 2 * len(odd) > len(cases):
+            raise UsageError(
+                f"most held-out cases are unlike the training cases: {some_of(odd.values(), 3)}. "
+                "Put them right, or set dataset.screen=false to score them as they are."
+            )
+        kept[key] = cases.subset([number for number in range(len(cases)) if number not in odd]) if odd else cases
+    return kept
 
 
 def _are_the_same(one: Dataset, other: Dataset) -> bool:

@@ -12,7 +12,7 @@ from cyclegan_runner._internal.services.pictures.decoded import ImageError, type
 from cyclegan_runner._internal.services.pictures.familiarity import input_statistics_of
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
-from cyclegan_runner._internal.services.pictures.scans import is_ct
+from cyclegan_runner._internal.services.pictures.scans import is_ct, why_not_ct
 from cyclegan_runner.utils.errors import some_of
 
 _MAX_WARNINGS = 20
@@ -69,6 +69,8 @@ class InputWatch:
         low, high = trained_on.limits if trained_on.value_range else type_range(source.dtype)
         if low <= values.min() == values.max() <= high:  # A blank picture.
             return
+        if trained_on.meaning.get("modality") == "CT" and low < 0 and (problem := why_not_ct(values)):
+            raise ImageError(f"{problem}, and the model takes Hounsfield units. Correct its values")
         lows, highs = foreground_range(values)
         least, most = float(np.min(lows)), float(np.max(highs))
         shared = min(high, most) - max(low, least)

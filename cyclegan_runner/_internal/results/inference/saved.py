@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 import numpy as np
 
-from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX, atomically
+from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.ground.system.stored import NewerFormatError
 from cyclegan_runner._internal.services.runs.find_model import Source
@@ -64,7 +64,7 @@ def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
 
 def save_model(network: keras.Model, card: Card, path: Path) -> None:
     """Writes a `.keras` file that holds the card, and that older releases of Keras 3 can open too."""
-    with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
+    with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=partial.name, dir=path.parent) as folder:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             keras.saving.save_model(network, as_saved := Path(folder, "model.keras"))
         _copy_for_older_keras(as_saved, partial)

@@ -1,12 +1,14 @@
-"""Refuses inputs that a network would see at an absurd size. They would take for ever, or give one flat value."""
+"""The sizes at which inputs are translated. An absurd one would take for ever, or give one flat value."""
 
 import math
 
 from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
+from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, can_be_enlarged, times
 from cyclegan_runner._internal.services.pictures.grid import Grid, size_text
-from cyclegan_runner._internal.services.pictures.reader import Readable
+from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
 from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.services.runs.model_card import Card
 
 MAX_SCALE = 4  # The largest number that `--scale` takes.
 _PLAUSIBLE = 4  # Enlarging or shrinking by up to this factor is never refused.
@@ -32,6 +34,17 @@ def size_problem(source: Readable, view: View) -> ImageError | None:
     if not (spacing or source.is_scene) and view.factor_for(source) > _PLAUSIBLE and math.prod(seen) > most:
         return ImageError(f"it is so narrow that {sizes}", native)
     return None
+
+
+def as_fine_as_targets(reader: Reader, card: Card) -> Reader | ImageError:
+    """Enlarges an input as the training inputs were, or to the targets' pixel size if both state one."""
+    spacing = card.view.spacing_for(reader.grid) if card.sharpens or card.enlarge != 1 else None
+    factor = reader.grid.spacing[-1] / spacing if spacing else card.enlarge
+    if factor == 1 or (spacing and not (1.01 < factor <= _MOST_ENLARGED and can_be_enlarged(reader))):
+        return reader
+    if not can_be_enlarged(reader):
+        return ImageError("cannot hold this model's results, which have other pixels. Give it photos, TIFFs or arrays")
+    return Enlarged(reader, times(reader.plane_shape, factor))
 
 
 def _is_absurd(source: Readable, factors: list[float], seen: tuple[int, ...]) -> bool:

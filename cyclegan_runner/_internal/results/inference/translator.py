@@ -27,7 +27,7 @@ from cyclegan_runner._internal.results.inference.outputs import OutputFolder, op
 from cyclegan_runner._internal.results.inference.panorama import joined, wrapped
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.saved import Saved, copier, load_model
-from cyclegan_runner._internal.results.inference.sizes import MAX_SCALE
+from cyclegan_runner._internal.results.inference.sizes import MAX_SCALE, as_fine_as_targets
 from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.results.inference.unchanged import UnchangedWatch
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, open_inputs, readers_among
@@ -35,6 +35,7 @@ from cyclegan_runner._internal.services.dataset.of_run import folders_of_pairs
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
+from cyclegan_runner._internal.services.pictures.enlarged import resized, times
 from cyclegan_runner._internal.services.pictures.formats.original import Original
 from cyclegan_runner._internal.services.pictures.formats.photo_writer import add_tiff_metadata
 from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES
@@ -189,8 +190,8 @@ class ImageTranslator:
             max_megapixels: The most to decode at once.
 
         Returns:
-            A (height, width, channels) array of the input's size, in the target domain's pixel type. For a volume or
-            a stack, (planes, height, width, channels).
+            A (height, width, channels) array in the target domain's pixel type: of the input's size, unless the model
+            has learnt to enlarge. For a volume or a stack, (planes, height, width, channels).
 
         Raises:
             UsageError: The input cannot be read, or the model would see next to nothing of it.
@@ -199,6 +200,8 @@ class ImageTranslator:
         paths, reading = _paths_in(pixels), self.reading(max_megapixels, pages)
         with _refusing(paths):
             source = self._in_memory(self.open_case(paths, reading)) if paths else picture_from(pixels, self.source)
+            if isinstance(source, Picture) and not paths and self.card.enlarge != 1:
+                source = resized(source, times(source.grid.shape, self.card.enlarge))
             self.check(source, scale)
             parts = list(self.run(source, scale, tile))
             if isinstance(source, Picture):
@@ -409,7 +412,8 @@ class ImageTranslator:
     def _open(self, paths: Iterable[Path], reading: Reading | None, patterns: NamePatterns | None) -> Inputs:
         layout = self.card.layout
         is_right = layout.pair_order[0] != self.card.direction[0] if layout and layout.side_by_side else None
-        return open_inputs(paths, reading or self.reading(), patterns, self._pairs_folders, is_right)
+        inputs = open_inputs(paths, reading or self.reading(), patterns, self._pairs_folders, is_right)
+        return inputs | {path: as_fine_as_targets(reader, self.card) for path, reader in readers_among(inputs).items()}
 
     @functools.cached_property
     def _errors(self) -> "ImageTranslator":

@@ -30,7 +30,9 @@ class UnchangedWatch:
         self._engine, self._log, self._count = engine, log, itertools.count(1)
         source, target = engine.source, engine.target
         is_alike = source.channels == target.channels and not (source.is_labels or target.is_labels)
-        self._is_comparable = is_alike and not (engine.makes_maps or source.value_range or target.value_range)
+        self._is_comparable = is_alike and not (
+            engine.makes_maps or engine.card.sharpens or source.value_range or target.value_range
+        )
 
     def check(self, picture: Picture, result: np.ndarray, scale: Scale) -> None:
         """Warns if the result is nearly the picture."""

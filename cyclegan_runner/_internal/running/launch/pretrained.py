@@ -96,7 +96,7 @@ def _open(path: str, name: str, request: Request) -> _Weights:
     )
     if {name, direction} == {"a2b", "b2a"}:  # The domains change places.
         swapped = tree.nested(replace(card, direction=name).reading_keys())
-        of_domains = only(swapped, "dataset.channels", "dataset.value_range", "dataset.labels")
+        of_domains = only(swapped, "dataset.channels", "dataset.value_range", "dataset.labels", "dataset.unclipped")
         settings = tree.merge(tree.without(settings, *LAYOUT), of_domains)
         if name == "b2a" and not built_in_method(tree.get(settings, _STRUCTURE)).has_way_back:
             settings = _without_method(settings)

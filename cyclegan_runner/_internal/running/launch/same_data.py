@@ -1,10 +1,11 @@
 """Tells a run's own data, wherever it now lies, from other data, by a sample of the training files."""
 
-import contextlib
-import hashlib
+import functools
 import heapq
 import os
 import zlib
+from collections import ChainMap
+from collections.abc import Callable
 
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
 from cyclegan_runner._internal.ground.wording import flag
@@ -15,13 +16,13 @@ from cyclegan_runner.utils.schema import DatasetConfig
 
 DataSample = dict[str, str]  # A digest of each sampled file's content, by a digest of its domain and name.
 
-_FILES, _PIECE_BYTES = 32, 1 << 15
+_FILES = 32
 _LEAST_KEPT = 2 / 3  # In its own folder, a few files may be repaired or removed. A whole domain may not.
 
 
 def sample_of(dataset: Dataset) -> DataSample:
     """Samples each domain's training files. It is empty if they are missing, or a plugin's loader reads them."""
-    return {key: _digest(path) for paths in _files_of(dataset) for key, path in heapq.nsmallest(_FILES, paths.items())}
+    return {key: each[key]() for each in _files_of(dataset) for key in heapq.nsmallest(_FILES, each)}
 
 
 def refuse_other_data(run: RunFolder, stored: DatasetConfig, sample: DataSample | None, dataset: Dataset) -> None:
@@ -33,8 +34,8 @@ def refuse_other_data(run: RunFolder, stored: DatasetConfig, sample: DataSample 
     if not sample or sample == now:
         return
     if _places(stored) == _places(dataset.settings):
-        paths = {key: path for each in _files_of(dataset) for key, path in each.items()}
-        kept = sum(key in paths and _digest(paths[key]) == digest for key, digest in sample.items())
+        contents = ChainMap(*_files_of(dataset))
+        kept = sum(key in contents and contents[key]() == digest for key, digest in sample.items())
         if not now or kept > _LEAST_KEPT * len(sample):  # A finished run needs no data.
             return
     given, own = (each.path or each.train_a for each in (dataset.settings, stored))
@@ -50,8 +51,8 @@ def _places(settings: DatasetConfig) -> list[str | None]:
     return [path and os.path.realpath(path) for path in (settings.path, settings.train_a, settings.train_b)]
 
 
-def _files_of(dataset: Dataset) -> list[dict[str, str]]:
-    """Returns each domain's paths, by their keys in a sample."""
+def _files_of(dataset: Dataset) -> list[dict[str, Callable[[], str]]]:
+    """Returns, for each domain, what reads each file's content, by the file's key in a sample."""
     if is_plugin(dataset.settings.data_loader.type):
         return []
     try:
@@ -59,18 +60,9 @@ def _files_of(dataset: Dataset) -> list[dict[str, str]]:
     except UsageError:
         return []
     return [
-        {f"{domain}{zlib.crc32(os.fsencode(name)):08x}": files.path(number) for number, name in enumerate(files.names)}
+        {
+            f"{domain}{zlib.crc32(os.fsencode(name)):08x}": functools.partial(files.content, number)
+            for number, name in enumerate(files.names)
+        }
         for domain, files in domains.items()
     ]
-
-
-def _digest(path: str) -> str:
-    """Hashes a file's size, start, middle and end. Scans of one size may start and end alike."""
-    digest = hashlib.sha256()
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):  # Opening a pipe would block.
-            with open(path, "rb") as file:
-                digest.update(b"%d" % (size := file.seek(0, os.SEEK_END)))
-                for start in (0, size // 2, max(0, size - _PIECE_BYTES)):
-                    digest.update(os.pread(file.fileno(), _PIECE_BYTES, start))
-    return digest.hexdigest()[:16]

@@ -139,7 +139,7 @@ def _shared_meaning(readers: list[Reader]) -> dict[str, Any]:
 
 def _range_warnings(samples: list[Sampled], intensity: Intensity, name: str) -> Iterator[str]:
     if intensity.own_range:
-        if any(sample.is_ct for sample in samples):
+        if 2 * sum(sample.is_ct for sample in samples) > len(samples):
             yield (
                 f"{name} seems to be CT, whose units are absolute, and a range of each file's own gives those up. "
                 "Leave the key out."
@@ -152,6 +152,8 @@ def _range_warnings(samples: list[Sampled], intensity: Intensity, name: str) -> 
     fix = "Set dataset.value_range to the range of your data, or leave it out."
     if any(sample.is_ct for sample in samples) and intensity.value_range and high - low > 10 and low < most:
         return  # A window clips air and padding on purpose.
+    if intensity.bounds or (intensity.dtype == "uint8" and not intensity.value_range):  # A dark photo is no mistake.
+        return
     if most - least < (high - low) / 10:
         yield f"{found}, a sliver of the range {low:g} to {high:g}. {fix}"
     elif max(low - least, most - high) > (high - low) / 10:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.services.dataset.crops import choose_window, content_of, count_windows
+from cyclegan_runner._internal.services.dataset.crops import choose_window, content_of, count_windows, tiles_of
 from cyclegan_runner._internal.services.dataset.files import Files, naming
 from cyclegan_runner._internal.services.dataset.masks import marked
 from cyclegan_runner._internal.services.dataset.partners import find_partners
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
 from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, fits
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
-from cyclegan_runner._internal.services.pictures.grid import size_text
+from cyclegan_runner._internal.services.pictures.grid import Grid, size_text
 from cyclegan_runner._internal.services.pictures.halves import Half
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 from cyclegan_runner._internal.services.pictures.regridded import can_be_regridded, overlap, regridded
@@ -27,6 +27,10 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 Pictures = dict[str, Picture]  # By role.
+
+
+class OddError(ImageError):
+    """A file can be read, but does not belong in its domain or with its partner."""
 
 
 class Case:
@@ -112,6 +116,17 @@ class Case:
                 screen(self, pictures)
             yield pictures
 
+    def objection(self) -> str:
+        """Says why the case does not belong among the others. It is empty if it does, or cannot be read."""
+        try:
+            if self._cases.screen and not self.is_windowed:
+                self._cases.screen(self, None)
+        except OddError as error:
+            return str(error)
+        except ImageError:
+            pass
+        return ""
+
     def unscreened_planes(self, numbers: Sequence[int]) -> Iterator[Pictures]:
         """Decodes these planes of every role. A file that holds both halves of a pair is decoded once."""
         wholes = {role: each.source if isinstance(each, Half) else each for role, each in self.readers.items()}
@@ -124,12 +139,22 @@ class Case:
                         pictures[role] = reader.cut(pictures[role])
             yield pictures
 
-    def window(self, rng: np.random.Generator) -> Pictures:
-        """Chooses a window in the first role that is a scene, and reads the same one in the others."""
-        guide, canvas = next((role, reader) for role, reader in self.readers.items() if isinstance(reader, Canvas))
-        is_labels = self._cases.is_labels
+    def tiles(self) -> list[Grid]:
+        """Returns tiles that cover a scene's foreground once."""
+        return tiles_of(self._guide[1], self._cases.settings)
+
+    @property
+    def _guide(self) -> tuple[str, Canvas]:
+        return next((role, reader) for role, reader in self.readers.items() if isinstance(reader, Canvas))
+
+    def window(self, place: np.random.Generator | Grid) -> Pictures:
+        """Reads one of `tiles` or a random window in the first role that is a scene, and the same in the others."""
+        (guide, canvas), is_labels = self._guide, self._cases.is_labels
         with naming(str(canvas.path)):
-            window = choose_window(canvas, self._cases.settings, rng, is_labels(guide))
+            if isinstance(place, Grid):
+                window = canvas.read(place, nearest=is_labels(guide))
+            else:
+                window = choose_window(canvas, self._cases.settings, place, is_labels(guide))
         pictures, region = {}, canvas.grid.region_of(window.grid)
         for role, reader in self.readers.items():
             with naming(str(reader.path)):

@@ -1,5 +1,6 @@
 """What the `dataset` keys make of a picture: its scale, its range of values, and a crop or a scene's window."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from cyclegan_runner._internal.services.dataset.files import naming
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
-from cyclegan_runner._internal.services.pictures.grid import Region, Shape
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader
 from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW
@@ -111,6 +112,19 @@ def count_windows(canvas: Canvas, settings: DatasetConfig) -> int:
     factor = scene_view(canvas, settings).factor_for(canvas)
     fitting = math.prod(canvas.grid.shape) * factor**2 / math.prod(settings.crop)
     return 1 if fitting < 2 else max(1, round(fitting * canvas.coverage.mean()))
+
+
+def tiles_of(canvas: Canvas, settings: DatasetConfig) -> list[Grid]:
+    """Divides a scene into tiles of at least the crop's size, in the network's pixels. Empty ones are left out."""
+    seen = canvas.grid.scaled(scene_view(canvas, settings).factor_for(canvas))
+    sides = zip(seen.shape, settings.crop, strict=True)
+    edges = (
+        itertools.pairwise(np.linspace(0, side, max(1, side // crop) + 1).astype(int).tolist()) for side, crop in sides
+    )
+    regions = [Region(*zip(*box, strict=True)) for box in itertools.product(*edges)]
+    coverage = canvas.coverage
+    shown = [each for each in regions if coverage[each.resized(seen.shape, coverage.shape).slices].any()]
+    return list(map(seen.part, shown or regions))
 
 
 def choose_window(canvas: Canvas, settings: DatasetConfig, rng: np.random.Generator, nearest: bool) -> Picture:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import os
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,7 +39,7 @@ from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
-_FILES_FOR_LAYOUT = 16
+_FILES_FOR_LAYOUT, _SCREENED_AT_ONCE, _SCREENING_SECONDS = 16, 400, 3
 
 
 @dataclass
@@ -183,6 +184,14 @@ class Dataset:
     def whole_pairs(self, cases: Cases, patience: float = 0, has_inputs: bool = True) -> WholePairs:
         """Returns pairs for scores, which count inside `dataset.regions` if that is set."""
         return WholePairs(cases.with_masks(self._regions(cases)), patience, has_inputs)
+
+    def name_odd_cases(self) -> None:
+        """Screens a small set at once, so that its odd cases are named before training, and not as they are read."""
+        found = [cases for split in SPLITS for cases in self.cases(split).values()]
+        if self._screen and sum(map(len, found)) <= _SCREENED_AT_ONCE:
+            deadline = time.monotonic() + _SCREENING_SECONDS
+            for case in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.chain(*found)):
+                case.objection()
 
     def count_bad_images(self) -> int:
         """Reads every image of every split, logs how many each has, and warns of each that is bad."""

@@ -166,10 +166,10 @@ class Files:
     def content(self, file: int) -> str:
         """Returns the size and a digest of a file, which no renaming changes. A large one is read in parts."""
         digest, size = hashlib.sha256(), self.size(file)
-        with contextlib.suppress(OSError), open(self._first_file(file), "rb") as opened:
-            for start in range(0, size, max(_PART_BYTES, size // _PARTS)):
-                opened.seek(start)
-                digest.update(opened.read(_PART_BYTES))
+        if size:  # Opening a pipe would block.
+            with contextlib.suppress(OSError), open(self._first_file(file), "rb") as opened:
+                for start in range(0, size, max(_PART_BYTES, size // _PARTS)):
+                    digest.update(os.pread(opened.fileno(), _PART_BYTES, start))
         return f"{size}:{digest.hexdigest()[:16]}"
 
     def size(self, file: int) -> int:

@@ -33,15 +33,16 @@ def some_in_runs(count: int, most: int) -> list[int]:
 class Glimpse:
     """One file's thumbnail, some of its values, and the middle of one plane at its own resolution."""
 
-    def __init__(self, pictures: Sequence[Picture]) -> None:
-        """Takes the planes that `planes_to_glimpse` names."""
+    def __init__(self, pictures: Sequence[Picture], has_partner: bool = True) -> None:
+        """Takes the planes that `planes_to_glimpse` names. Only a file with a partner needs a thumbnail."""
         middle = pictures[len(pictures) // 2]
         self.reader, planes = middle.reader, [picture.values for picture in pictures]
         step = math.ceil((len(planes) * math.prod(middle.stored_shape) / _MOST_VALUES) ** 0.5)
         self.values = np.concatenate([plane[::step, ::step].reshape(-1, plane.shape[2]) for plane in planes])
         top, left = (max(0, side - _CROP) // 2 for side in middle.stored_shape)
         self._middle = middle.values[top : top + _CROP, left : left + _CROP].astype(np.float32)
-        self.thumbnail = Thumbnail(planes)
+        if has_partner:
+            self.thumbnail = Thumbnail(planes)
 
     @property
     def level(self) -> float:
@@ -50,15 +51,13 @@ class Glimpse:
 
     @functools.cached_property
     def traits(self) -> np.ndarray:
-        """A few numbers in which domains tend to differ: brightness, contrast, colour, roughness and flatness."""
-        values, steps = (
-            self.values.astype(np.float64),
-            np.abs(np.diff(self._middle, axis=1, append=self._middle[:, -1:])),
-        )
-        contrast = values.std() + 1e-9
-        colour, roughness = values.std(axis=1).mean() / contrast, steps.mean() / (self._middle.std() + 1e-9)
-        logarithms = np.log([abs(values.mean()) + contrast, contrast, colour + 0.02, roughness + 0.01])
-        return np.array([*logarithms, values.mean() / (abs(values.mean()) + contrast), 2 * np.mean(steps == 0)])
+        """A few numbers in which domains tend to differ: brightness, contrast, colour, sharpness, noise, flatness."""
+        values = self.values.astype(np.float64)
+        size, contrast = abs(values.mean()) + values.std() + 1e-9, values.std() + 1e-9
+        steps = np.abs(np.diff(self._middle, 2, axis=1, append=self._middle[:, [-1, -1]])) / contrast
+        colour, noise = values.std(axis=1).mean() / contrast, np.quantile(steps, 0.25)
+        logarithms = np.log([size, contrast, colour + 0.02, steps.mean() + 0.01, noise + 0.02])
+        return np.array([*logarithms, values.mean() / size, 2 * np.mean(steps == 0)])
 
     def match(self, other: "Glimpse") -> Match:
         """Compares the thumbnails at all shifts. Distances are in mm for scans, and otherwise in pixels."""

@@ -18,7 +18,7 @@ def groups_by_name(names: Sequence[str], stems: Sequence[str]) -> list[str]:
     It is the file's BIDS subject, else its folder, else the start of its name, as in `p03_z012`. Of those, it takes
     the widest that makes enough groups to hold one out.
     """
-    subjects = [found[0] if "sub-" in name and (found := _SUBJECT.search(name)) else "" for name in names]
+    subjects = [hit[0] if "sub-" in name and (hit := _SUBJECT.search(name)) else "" for name in names]
     if any(subjects):
         return subjects
     for count in range(1, 1 + max(stem.count("/") for stem in stems)):
@@ -36,7 +36,7 @@ def groups_by_name(names: Sequence[str], stems: Sequence[str]) -> list[str]:
 
 
 def same_people(training: Collection[str], held_out: Collection[str]) -> set[str]:
-    """Returns the groups that two split folders have in common, unless each folder has merely been numbered or sorted."""
+    """Returns the groups that two splits have in common, unless each has merely been numbered or sorted."""
     shared = set(training) & set(held_out)
     first, second = (sorted(each, key=_numbers) for each in (training, held_out))
     starts_again = all(one == other for one, other in zip(first, second, strict=False))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.services.dataset.cases import Cases
+from cyclegan_runner._internal.services.dataset.cases import Case, Cases
 from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
 from cyclegan_runner._internal.services.dataset.items import Items
 from cyclegan_runner._internal.services.dataset.masks import Regions
@@ -86,7 +86,7 @@ class Pair:
 
 
 class WholePairs:
-    """The pairs that scores are taken on: each volume, stack and photo, each video frame, and windows of a scene."""
+    """The pairs that scores are taken on: each volume, stack and photo, each video frame, and the tiles of a scene."""
 
     def __init__(self, cases: Cases, patience: float = 0, has_inputs: bool = True) -> None:
         """Lists the pairs in the cases.
@@ -95,11 +95,19 @@ class WholePairs:
         """
         self._cases, self._patience, self._has_inputs = cases.at_full_size(), patience, has_inputs
         self._regions, self._disk = Regions(cases.settings), DiskWatch()
-        counts = [1 if case.is_stack else case.count_parts() for case in self._cases]
+        self._tiles: dict[int, list[Grid]] = {}
+        counts = list(itertools.starmap(self._count_parts, enumerate(self._cases)))
         self._parts = [(number, part, count) for number, count in enumerate(counts) for part in range(count)]
 
     def __len__(self) -> int:
         return len(self._parts)
+
+    def _count_parts(self, number: int, case: Case) -> int:
+        if not case.is_windowed:
+            return 1 if case.is_stack else case.count_parts()
+        with contextlib.suppress(ImageError):  # Reading the case names its bad file.
+            self._tiles[number] = case.tiles()
+        return len(self._tiles.get(number, [None]))
 
     def is_volume(self, number: int) -> bool:
         """Whether the pair is one volume, with no axis of time. It reads no pixels."""
@@ -117,7 +125,7 @@ class WholePairs:
         case = self._cases[index]
         name = case.name.rstrip("/") + (f" #{part + 1}" if count > 1 else "")
         if case.is_windowed:
-            planes = [case.finished(case.window(np.random.default_rng(number)))]
+            planes = [case.finished(case.window((self._tiles.get(index) or case.tiles())[part]))]
         else:
             planes = list(map(case.finished, case.planes(range(case.lead.plane_count) if case.is_stack else [part])))
         given, truth = (np.stack([plane[domain].values for plane in planes]) for domain in (source, target))

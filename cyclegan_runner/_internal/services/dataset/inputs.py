@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.dataset.files import modality_of
 from cyclegan_runner._internal.services.dataset.listing import name_pattern
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
@@ -41,6 +42,8 @@ def open_inputs(
             inputs[path] = ImageError(
                 f"its series is skipped, since {gap.name} may be a slice of it. Repair or remove that"
             )
+    if patterns and patterns.needs_headers:
+        _keep_the_modality(inputs, patterns)
     if patterns and patterns.stacks:
         _stack_channels(inputs, patterns)
     if pairs_folders:
@@ -72,10 +75,21 @@ def _opened(paths: list[Path], reading: Reading) -> Inputs:
     return inputs
 
 
+def _keep_the_modality(inputs: Inputs, patterns: NamePatterns) -> None:
+    """Names and leaves out the DICOM series of other modalities than the model's."""
+    modalities = {path: modality_of(reader) for path, reader in readers_among(inputs).items()}
+    if others := [path for path, each in modalities.items() if each and each not in patterns.modalities]:
+        if len(others) == len(inputs):
+            raise UsageError(f"the model takes {patterns}, and {others[0]} is {modalities[others[0]]}.")
+        log.info("The model takes %s, so %d other series are skipped: %s.", patterns, len(others), some_of(others, 100))
+    for path in others:
+        del inputs[path]
+
+
 def _stack_channels(inputs: Inputs, patterns: NamePatterns) -> None:
     """Replaces the files of each picture by one reader, under the first one's name."""
     readers = {str(path): reader for path, reader in readers_among(inputs).items()}
-    hits = ((name, hit) for name in readers if (hit := patterns.hit_anywhere(name)))
+    hits = ((name, hit) for name in readers if (hit := patterns.hit_anywhere(name, modality_of(readers[name]) or None)))
     try:
         pictures = patterns.pictures(hits, {name for name, reader in readers.items() if len(reader.files) > 1})
     except UsageError as error:  # The model's patterns are fixed, so only the files can change.

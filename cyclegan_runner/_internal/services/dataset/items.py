@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log, with_progress
-from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
+from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.crops import intensity_of, most_zoom, view_of
 from cyclegan_runner._internal.services.dataset.outages import DiskWatch
 from cyclegan_runner._internal.services.pictures.cache import Cache
@@ -93,6 +93,8 @@ class Items:
                     sum(1 for _ in map(self.read, items[:_CHECKED_WINDOWS]))
                 else:
                     sum(1 for _ in self._decoded(case, list(map(self.plane_of, items))))
+            except OddError:  # The screen has named it.
+                return False
             except ImageError as error:
                 log.warning("%s", error)
                 return True

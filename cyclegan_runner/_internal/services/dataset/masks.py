@@ -89,7 +89,7 @@ class Regions:
         return region if no_data is None else region & ~is_hole(pictures["b"].values, no_data)
 
     def _for_loss(self, pictures: Mapping[str, Picture]) -> np.ndarray:
-        """Counts the air in both scans too, or a result would have none. Where only one shows the body, nothing counts."""
+        """Air in both scans counts, or a result would have none. Where only one shows the body, nothing does."""
         a, region = pictures["a"], pictures.get(LOSS_MASK)
         marked = region.values[..., 0] > 0 if region else np.ones(a.values.shape[:2], bool)
         if not is_scan(a.reader) or a.values.shape[:2] != pictures["b"].values.shape[:2]:

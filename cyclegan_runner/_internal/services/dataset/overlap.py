@@ -92,7 +92,7 @@ class Overlap:
 
 def _of_the_same_people(cases: Cases, held_out: list[Cases]) -> dict[int, str]:
     """Returns the numbers of the cases whose names say that they are of a held-out patient, each with the reason."""
-    groups, found = cases.groups(), {}
+    groups, found = cases.groups(), dict[int, str]()
     for other in held_out:
         owners = {group: other.lead.path(number) for number, group in enumerate(other.groups()) if group}
         shared = same_people(set(groups) - {""}, owners)

@@ -31,8 +31,8 @@ class NamePatterns:
     def __init__(self, patterns: str | Sequence[str]) -> None:
         self.patterns = [patterns] if isinstance(patterns, str) else list(patterns)
         parsed = [_MODALITY.split(pattern) for pattern in self.patterns]
-        self._modalities = [parts[1] if len(parts) > 1 else "" for parts in parsed]
-        self.needs_headers = any(self._modalities)
+        self.modalities = [parts[1] if len(parts) > 1 else "" for parts in parsed]
+        self.needs_headers = any(self.modalities)
         self.stacks = len(self.patterns) > 1 or ("*" in self.patterns[0] and not self.needs_headers)
         self._expressions = [re.compile(_expression(parts[0], len(parts) > 1), re.IGNORECASE) for parts in parsed]
 
@@ -52,7 +52,7 @@ class NamePatterns:
         """
         name = as_text(name)
         for number, expression in enumerate(self._expressions):
-            if (wanted := self._modalities[number]) and modality not in (None, wanted):
+            if (wanted := self.modalities[number]) and modality not in (None, wanted):
                 continue
             if found := expression.fullmatch(name) or expression.fullmatch(split_suffix(name)[0]):
                 if wanted:
@@ -62,11 +62,11 @@ class NamePatterns:
                 return Hit(found["case"], found["inner"] or "", (number, in_natural_order))
         return None
 
-    def hit_anywhere(self, path: str | os.PathLike[str]) -> Hit | None:
+    def hit_anywhere(self, path: str | os.PathLike[str], modality: str | None = None) -> Hit | None:
         """Matches each ending of the path, the shortest first. The folders before the match become part of the case."""
         parts = os.path.abspath(path).split("/")
         for start in reversed(range(len(parts))):
-            if hit := self.hit("/".join(parts[start:])):
+            if hit := self.hit("/".join(parts[start:]), modality):
                 return hit._replace(case="/".join([*parts[:start], hit.case]))
         return None
 

@@ -31,6 +31,7 @@ _SAMPLED_FILES, _SAMPLED_PLANES, _SAMPLED_PIXELS = 16, 12, 2**18
 _SCANNED_PIXELS = 2**21  # How many of a volume's pixels are searched for its extremes.
 _MOST_CLASSES, _WINDOWS_FOR_CLASSES = 256, 256
 _SMALL_PHOTO = (256, 256)  # A large photo is sampled at a resolution that just covers this.
+_MEASURING = ("CT", "MR", "PT")  # Their files are no label maps, however flat a phantom is.
 IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
 
 
@@ -247,7 +248,10 @@ def sample_of(reader: Reader) -> Sampled:
     kept = {(2 * part + 1) * planes // (2 * count) for part in range(count)}
     numbers = sorted(kept.union([] if reader.format.is_video else spread_over(range(planes), _SCANNED_PIXELS // area)))
     step, found, ends, margin = count * area // _SAMPLED_PIXELS | 1, [], [], 0.0
-    peaks, is_flat = np.full(own.own_channels, -np.inf), not reader.is_lossy
+    peaks, is_flat = (
+        np.full(own.own_channels, -np.inf),
+        not reader.is_lossy and reader.meaning.get("modality") not in _MEASURING,
+    )
     for number, picture in zip(numbers, own.pictures(numbers), strict=True):
         values = picture.values
         ends += [float(values.min()), float(values.max())]
@@ -271,7 +275,7 @@ def _is_flat(pixels: np.ndarray) -> bool:
     numbers = pixels @ 256.0 ** np.arange(pixels.shape[2])
     corner = numbers[:-1, :-1]
     is_inside = (corner == numbers[1:, :-1]) & (corner == numbers[:-1, 1:]) & (corner == numbers[1:, 1:])
-    if not is_inside.any() or (pixels % 1).any():
+    if not is_inside.any() or pixels.min() < 0 or (pixels % 1).any():
         return False
     values, counts = np.unique(numbers, return_counts=True)
     is_foreground = corner != values[counts.argmax()]

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from cyclegan_runner._internal.services.dataset.cases import Case, Cases, Pictures
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.glimpse import (
     Glimpse,
     pixels_to_glimpse,
@@ -22,14 +23,11 @@ from cyclegan_runner.utils.schema import DatasetConfig
 Glimpses = dict[str, Glimpse]  # By domain.
 _SAMPLE, _FEWEST, _SAMPLE_PIXELS = 48, 8, 3e8
 _OTHER_SCALE = 8  # Brightness varies less than this between the files of a domain. 12 bits are 16 times 8 bits.
-
-
-class OddError(ImageError):
-    """A file can be read, but does not belong in its domain or with its partner."""
+_CLEARLY = 0.25  # A pair is reversed if it differs the other way by this share of the usual difference.
 
 
 class Screen:
-    """Judges each case once. The verdict depends on the files alone, and not on the order in which they are read."""
+    """Judges each case once, and names those that are odd. The order in which cases are read changes no verdict."""
 
     def __init__(self, settings: DatasetConfig, training: Callable[[], Iterable[Cases]]) -> None:
         """Takes a function that returns the training folders' cases. They are sampled when the first case is judged."""
@@ -44,11 +42,19 @@ class Screen:
             if not self._norms:
                 sample = {key: found for cases in self._training() for key, found in _sample_of(cases).items()}
                 self._norms = _Norms(list(sample.values()), self._settings)
-                self._verdicts = {key: self._norms.objection(found) for key, found in sample.items()}
+                for key, found in sample.items():
+                    self._record(key, self._norms.objection(found))
         if case.key not in self._verdicts:
-            self._verdicts[case.key] = self._norms.objection(_glimpses(case, pictures))
+            verdict = self._norms.objection(_glimpses(case, pictures))
+            with self._lock:
+                self._record(case.key, verdict)
         if verdict := self._verdicts[case.key]:
             raise OddError(verdict)
+
+    def _record(self, key: Hashable, verdict: str) -> None:
+        if verdict and key not in self._verdicts:
+            log.warning("%s. It is left out, unless you set dataset.screen=false.", verdict)
+        self._verdicts[key] = verdict
 
 
 class _Norms:
@@ -57,15 +63,16 @@ class _Norms:
     def __init__(self, sample: list[Glimpses], settings: DatasetConfig) -> None:
         domains = {domain: [each[domain] for each in sample if domain in each] for domain in "ab"}
         self._values = {domain: _Values(found, settings, domain) for domain, found in domains.items() if len(found) > 2}
-        self._sides = _Sides(*domains.values()) if min(map(len, domains.values())) >= _FEWEST else None
+        self._order: _Order | _Sides | None = None
+        if min(map(len, domains.values())) >= _FEWEST:
+            self._order = _Order(sample) if len(sample[0]) == 2 else _Sides(*domains.values())
         pairs = [each for each in sample if _can_be_compared(each)]
         self._fit = _Fit(pairs) if len(pairs) >= _FEWEST else None
 
     def objection(self, case: Glimpses) -> str:
         """Names the odd file and says what is wrong with it. It is empty if the case belongs."""
-        if self._sides and self._sides.are_swapped(case):
-            what = "are in the other order than most pairs" if len(case) == 2 else "looks like the other domain"
-            return f"{_names(case)}: {what}"
+        if self._order and (problem := self._order.objection(case)):
+            return f"{_names(case)}: {problem}"
         for domain, glimpse in case.items():
             if domain in self._values and (problem := self._values[domain].objection(glimpse)):
                 return f"{glimpse.reader.path}: {problem}"
@@ -99,7 +106,7 @@ class _Values:
         is_dim = self._level(glimpse) < self._low / factor and (values.dtype != self._dtype or values.dtype.kind == "f")
         if is_dim or self._level(glimpse) > factor * self._high > 0:
             usual = self._high * (type_range(self._dtype)[1] if self._goes_by_type else 1)
-            return f"is on another scale: {values.dtype} up to {glimpse.level:g}, among {self._dtype} up to about {usual:.3g}"
+            return f"is on another scale: {values.dtype} up to {glimpse.level:g}, among {self._dtype} up to {usual:.0f}"
         return ""
 
     def _level(self, glimpse: Glimpse) -> float:
@@ -107,25 +114,40 @@ class _Values:
 
 
 class _Sides:
-    """Places a file on the line from a typical A, at 0, to a typical B, at 1."""
+    """Tells a file of unpaired data that is in the wrong domain, if the domains look very different."""
 
     def __init__(self, a: list[Glimpse], b: list[Glimpse]) -> None:
         traits = [np.array([each.traits for each in side]) for side in (a, b)]
-        self._start, end = centres = [np.median(each, axis=0) for each in traits]
-        distances = [np.abs(each - centre) for each, centre in zip(traits, centres, strict=True)]
-        spread = 1.5 * np.median(np.concatenate(distances), axis=0) + 0.05
-        self._separation = float(np.linalg.norm((end - self._start) / spread))
-        self._direction = (end - self._start) / np.square(spread) / (self._separation**2 + 1e-9)
+        self._centres = [np.median(each, axis=0) for each in traits]
+        distances = [np.abs(each - centre) for each, centre in zip(traits, self._centres, strict=True)]
+        self._spread = _spread_of(np.concatenate(distances))
 
-    def are_swapped(self, case: Glimpses) -> bool:
-        """Whether each file is on the other domain's side. One file alone needs domains that are further apart."""
-        crossed = [abs(self._place(glimpse) - (domain == "b")) for domain, glimpse in case.items()]
-        if len(case) == 2:
-            return self._separation > 2 and self._place(case["a"]) > 0.5 > self._place(case["b"]) and sum(crossed) > 1.5
-        return self._separation > 10 and 0.8 < crossed[0] < 1.2 and 0 < abs(self._place(*case.values()) - 0.5) < 0.7
+    def objection(self, case: Glimpses) -> str:
+        [(domain, glimpse)] = case.items()
+        a, b = (np.linalg.norm((glimpse.traits - centre) / self._spread) for centre in self._centres)
+        own, other = (a, b) if domain == "a" else (b, a)
+        return "looks like the other domain" if own > 10 and other < 3 else ""
 
-    def _place(self, glimpse: Glimpse) -> float:
-        return float((glimpse.traits - self._start) @ self._direction)
+
+class _Order:
+    """Tells a pair that is the wrong way round, by how an input usually differs from its target."""
+
+    def __init__(self, pairs: list[Glimpses]) -> None:
+        a, b = (np.array([pair[domain].traits for pair in pairs]) for domain in "ab")
+        usual, sizes = np.median(a - b, axis=0), np.abs(a - b)
+        self._direction = usual / _spread_of(np.abs(sizes - np.median(sizes, axis=0))) ** 2
+        self._usual = np.median(np.abs(changes := (a - b) @ self._direction))
+        is_reversed, targets = changes < -_CLEARLY * self._usual, b @ self._direction
+        # Inputs may differ either way, as too dark or too bright ones do. Their targets are then like the others.
+        have_odd_targets = is_reversed.mean() < 0.1 or (
+            np.median(targets[is_reversed]) - np.median(targets[~is_reversed]) > self._usual / 2
+        )
+        is_telling = self._usual > 4 and np.mean(np.abs(changes) < _CLEARLY * self._usual) < 0.15
+        self._can_tell = bool(is_telling and have_odd_targets)
+
+    def objection(self, pair: Glimpses) -> str:
+        is_reversed = (pair["a"].traits - pair["b"].traits) @ self._direction < -_CLEARLY * self._usual
+        return "the pair is in the other order than most" if self._can_tell and is_reversed else ""
 
 
 class _Fit:
@@ -147,8 +169,14 @@ class _Fit:
     def objection(self, pair: Glimpses) -> str:
         match = pair["a"].match(pair["b"])
         if match.is_apart and match.best > self._typical / 2:
-            return f"lie about {match.distance:.0f} {'mm' if pair['a'].reader.grid.unit == 'mm' else 'pixels'} apart"
-        return "do not show the same thing at the same place, as the other pairs do" if match.near < self._least else ""
+            unit = "mm" if pair["a"].reader.grid.unit == "mm" else "pixels"
+            return f"the two lie about {match.distance:.0f} {unit} apart"
+        return "the two do not show the same thing at the same place" if match.near < self._least else ""
+
+
+def _spread_of(distances: np.ndarray) -> np.ndarray:
+    """Returns about a standard deviation, from the distances to a median. It is never 0."""
+    return np.asarray(1.5 * np.median(distances, axis=0) + 0.05)
 
 
 def _can_be_compared(case: Glimpses) -> bool:
@@ -174,4 +202,5 @@ def _sample_of(cases: Cases) -> dict[Hashable, Glimpses]:
 
 def _glimpses(case: Case, pictures: Pictures | None = None) -> Glimpses:
     planes = [pictures] if pictures else list(case.unscreened_planes(planes_to_glimpse(case.lead)))
-    return {domain: Glimpse([each[domain] for each in planes]) for domain in "ab" if domain in planes[0]}
+    domains = [domain for domain in "ab" if domain in planes[0]]
+    return {domain: Glimpse([each[domain] for each in planes], len(domains) == 2) for domain in domains}

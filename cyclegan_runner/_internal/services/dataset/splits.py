@@ -147,7 +147,7 @@ class Splits:
 
 
 def _record(held_out: Split) -> SplitRecord:
-    record = {}
+    record: SplitRecord = {}
     for key, cases in held_out.items():
         entries = sorted({(name_digest(case.name), cases.lead.content(number)) for number, case in enumerate(cases)})
         record |= {key: sorted({name for name, _ in entries}), f"contents {key}": list(map(" ".join, entries))}

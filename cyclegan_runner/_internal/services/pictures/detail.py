@@ -88,7 +88,7 @@ def have_the_same_detail(inputs: Sequence[np.ndarray], targets: Sequence[np.ndar
 
 
 def show_the_same_picture(inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> bool:
-    """Whether the targets are the inputs without noise, blur, haze or darkness. Giving them colour is more than that."""
+    """Whether the targets are the inputs without noise, blur, haze or darkness. Giving colour is more than that."""
     from scipy.ndimage import binary_erosion, gaussian_filter
 
     correlations, gains_colour = [], []

@@ -86,8 +86,7 @@ def best_of_strangers(pairs: Sequence[tuple[Thumbnail, Thumbnail]], number: int)
     others = {pairs[(number + step) % len(pairs)][1] for step in steps}
     strangers = [each for each in others if not np.array_equal(each.values, partner.values)]
     mirrored = partner.values[:, ::-1], partner.values[:, ::-1, ::-1], partner.values.swapaxes(1, 2)
-    made_up = [*mirrored, np.roll(partner.values, 1, axis=0)] if len(partner.values) > 1 else mirrored
-    return max(likeness(one, each) for each in [*strangers, *map(Thumbnail, made_up[len(strangers) :])])
+    return max(likeness(one, each) for each in [*strangers, *map(Thumbnail, mirrored[len(strangers) :])])
 
 
 def _small(plane: np.ndarray) -> np.ndarray:

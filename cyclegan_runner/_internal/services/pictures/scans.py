@@ -46,7 +46,7 @@ def is_shifted_ct(values: np.ndarray) -> bool:
 
     MR has a dark background too, so most of the tissue must be in the narrow band around water.
     """
-    tissue = values[values > 500].astype(np.float32)
+    tissue = values[values > 200].astype(np.float32)
     return look_like_hounsfield_units(values - np.float32(1024)) and bool(np.mean(np.abs(tissue - 1010) < 160) > 0.6)
 
 

@@ -146,7 +146,8 @@ _OF_THE_RUN = ("version", "epoch", "step", "metric", "score", "uncertainty_scale
 # The entry in which each field is stored. `view` has several.
 _ENTRIES = {"cutting": "reading", "patterns": "match", "layout": "data_layout"} | {
     name: name
-    for name in "direction source target keeps_detail averages_flips familiar enlarge sharpens no_data trained_with".split()
+    for name in "direction source target keeps_detail averages_flips familiar".split()
+    + "enlarge sharpens no_data trained_with".split()
 }
 _RECORDS: dict[str, type] = {
     "source": Intensity,

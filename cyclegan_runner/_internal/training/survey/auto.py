@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from cyclegan_runner._internal.ground.methods.method import Method
 from cyclegan_runner._internal.ground.methods.projected import PIXELS_TO_PAINT
 from cyclegan_runner._internal.ground.methods.recipe import CPU, Budget, Situation, largest_crop
@@ -13,6 +15,7 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
 _MINUTES_TO_PAINT = 10  # With less, the painter translates no better than `projected`.
+_SAME_SPREAD = 0.25  # In standard deviations: how far the quantiles of scans of one contrast lie apart.
 _SCORING_SHARE, _FEWEST_SCORED = 0.05, 32
 _DINOV2_SECONDS = {1: 0.19, 2: 0.02}  # For an image, by `Budget.width`: measured on one core, and guessed for a GPU.
 
@@ -37,13 +40,25 @@ def choose_method(choices: Choices, a: Profile, b: Profile, examples: Examples) 
         choices.choose("The photos are not paired", {"model.structure": method})
     elif a.is_scans and b.is_scans and _has_other_contrast(a, b):
         raise undecided(
-            "these scans are not paired, and the tissue that is bright in one domain seems to be dark in the other, as "
-            "in T1 and T2. Unpaired training keeps bright tissue bright, so its results would be wrong. Put a few "
-            "pairs in pairsA and pairsB beside trainA, or try it without.",
+            "these scans are not paired, and their contrasts differ. Unpaired training keeps bright tissue bright, "
+            "which is wrong for T1 to T2 and the like. Put a few pairs in pairsA and pairsB beside trainA. Or does "
+            "bright tissue stay bright?",
             {"model.structure": "cyclegan"},
         )
     else:
         choices.note("The files are not paired, so the method is cyclegan")
+
+
+def _has_other_contrast(a: Profile, b: Profile) -> bool:
+    """Whether the tissue's values are spread differently in two domains of scans without units."""
+    shapes = []
+    for domain in (a, b):
+        tissue = [each.values[each.values > each.values.mean() / 2] for each in domain.usual_samples if not each.is_ct]
+        if not tissue or domain.most(reader.has_absolute_units for reader in domain.readers):
+            return False
+        ranks = [np.quantile(each, np.linspace(0.05, 0.95, 10)) for each in tissue if each.size]
+        shapes.append(np.median([(each - each.mean()) / (each.std() + 1e-30) for each in ranks] or [0], axis=0))
+    return bool(np.abs(shapes[0] - shapes[1]).max() > _SAME_SPREAD)
 
 
 def choose_recipe(choices: Choices, budget: Budget, a: Profile, b: Profile) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
@@ -61,6 +61,10 @@ class Choices:
         """Takes the values of the keys that are open, unless they are the defaults anyway."""
         now = self.config.model_dump(mode="json")
         if new := {key: value for key, value in values.items() if self.is_open(key) and value != tree.get(now, key)}:
+            # A later choice of a key replaces an earlier one.
+            self.made = [
+                replace(each, values={k: v for k, v in each.values.items() if k not in new}) for each in self.made
+            ]
             self.made.append(Choice(new, why))
             self.config = resolve(tree.merge(self._settings, self.chosen), "the survey", method=self.method)
             self.dataset = self.dataset.with_settings(self.config.dataset)
@@ -84,3 +88,8 @@ def as_override(key: str, value: Any) -> str:
         return shlex.quote(override(key, value))
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     return shlex.quote(f"{key}=" + re.sub(r'"([a-z_]+)"', r"\1", text))
+
+
+def for_both(values: list[Any]) -> Any:
+    """Returns a key's value for A and B: one value if they agree, and otherwise the list."""
+    return values[0] if values[0] == values[1] else values

@@ -3,63 +3,58 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.layout import dataset_root, find_folder
-from cyclegan_runner._internal.services.dataset.listing import Listing
+from cyclegan_runner._internal.services.dataset.partners import words_of
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
-from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, suffix_of
 from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
-from cyclegan_runner._internal.training.survey.names import (
-    MOST_ROLES,
-    evident_pairs,
-    is_likely_input,
-    partner_patterns,
-    patterns_in,
-)
+from cyclegan_runner._internal.training.survey.modalities import patterns_by_modality
+from cyclegan_runner._internal.training.survey.names import MOST_ROLES, evident_pairs, is_likely_input, patterns_in
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 Roles = Mapping[str, Path | str]  # What could be a domain, by its word: a folder or a pattern.
-_MOST_PROPOSALS = 6
+_MOST_PROPOSALS = 20  # Beyond these, a line is offered only if it brings a further candidate.
 
 
 def find_domains(choices: Choices, split: str = "train") -> None:
-    """Chooses `dataset.match` or the domains' folders if the names make them evident, and otherwise proposes them."""
-    settings, is_auto = choices.config.dataset, choices.config.exp.auto
-    if settings.match:
+    """Chooses `dataset.match` or the domains' folders if they are evident, and otherwise offers every candidate."""
+    settings, is_auto, dataset = choices.config.dataset, choices.config.exp.auto, choices.dataset
+    if settings.match or all(find_folder(settings, split, domain) for domain in "ab"):
         return
-    listing = choices.dataset.listing
-    may_be_paired = settings.data_loader.type == "paired" or is_auto
-    a, b = (find_folder(settings, split, domain) for domain in "ab")
-    if a and b and may_be_paired and (patterns := partner_patterns(_entries(listing, a), _entries(listing, b))):
-        choices.choose("The names in both folders differ by one word", _keys(split, *patterns))
-    if a or b:
+    if getattr(settings, f"{split}_a") or getattr(settings, f"{split}_b"):  # The loader names the one that is missing.
         return
-
     training = find_folder(settings, split)
     folder = training or dataset_root(settings)
-    names = listing.contents(folder).images
+    names = dataset.listing.contents(folder).images
+    may_be_paired = settings.data_loader.type == "paired" or is_auto
     may_be_side_by_side = may_be_paired and training and _are_pictures(folder, names)
+    roles: Roles = {} if training else _folders_of_the_split(folder, names, split)
     if not names or (may_be_side_by_side and not is_auto):
         return
-    roles = _domain_folders(folder, names) or patterns_in(names)
+    if len(roles) < 2 and any(find_folder(settings, split, domain) for domain in "ab"):
+        return
+    roles = roles if len(roles) > 1 else _domain_folders(folder, names) or patterns_in(names)
+    why = "The names tell the domains apart"
+    modalities = {} if len(evident_pairs(roles)) == 1 else patterns_by_modality(dataset, folder)
+    if modalities and (evident_pairs(modalities) or not any(isinstance(each, str) for each in roles.values())):
+        roles, why = modalities, f"The DICOM headers tell the domains apart, among {some_of(modalities, 20)}"
     if len(evident_pairs(roles)) == 1:
-        choices.choose("The names tell the domains apart", _proposals(roles, split)[0])
+        choices.choose(why, _proposals(roles, split)[0])
     elif not training and len(names) > 4 and (inner := os.path.commonpath(names)):
         raise UsageError(f"all images are in {folder / inner}. Give that folder as the data, or set dataset.match.")
-    elif may_be_side_by_side and (not roles or choices.dataset.looks_like_pairs(folder, (1, 1))):
+    elif may_be_side_by_side and (not roles or dataset.looks_like_pairs(folder, (1, 1))):
         why = "There is one training folder, so its images are pairs side by side"
         choices.choose(why, {"dataset.data_loader.type": "paired"})
     elif roles:
         question = f"which files in {folder} are the input, and which the target?"
-        raise undecided(
-            f"{question} There are {some_of(roles, MOST_ROLES)}.", *_proposals(roles, split)[:_MOST_PROPOSALS]
-        )
+        raise undecided(f"{question} There are {some_of(roles, 20)}.", *_proposals(roles, split))
     elif may_be_paired and training:
         raise UsageError(
             f"{folder} holds volumes, which are never two pictures side by side. Put the inputs in trainA and the "
@@ -80,15 +75,13 @@ def _proposals(roles: Roles, split: str) -> list[dict[str, Any]]:
     """Returns the keys for each choice of input and target, the likeliest first."""
     evident, inputs = evident_pairs(roles), list(filter(is_likely_input, roles))
     pairs = sorted(itertools.permutations(roles, 2), key=lambda pair: (pair not in evident, pair[0] not in inputs))
-    proposals = [_keys(split, roles[a], roles[b]) for a, b in pairs]
+    offered = pairs[:_MOST_PROPOSALS]
+    for pair in pairs:
+        offered += [pair] * any(pair[side] not in {each[side] for each in offered} for side in (0, 1))
+    proposals = [_keys(split, roles[a], roles[b]) for a, b in offered]
     if len(inputs) == 1 and "*" in inputs[0] and len(roles) > 2 and not evident:  # Planes, and a file for each stain.
         proposals.insert(0, _keys(split, roles[inputs[0]], [roles[word] for word in roles if word not in inputs]))
     return proposals
-
-
-def _entries(listing: Listing, folder: Path) -> list[str]:
-    files, folders = listing.entries(folder)
-    return [name for name in files if suffix_of(name) in SUFFIXES] + folders
 
 
 def _are_pictures(folder: Path, names: list[str]) -> bool:
@@ -100,10 +93,23 @@ def _are_pictures(folder: Path, names: list[str]) -> bool:
     return True
 
 
+def _folders_of_the_split(root: Path, names: list[str], split: str) -> dict[str, Path]:
+    """Finds folders such as `train_label` or `low/train`, by what their names say besides the split."""
+    found = {}
+    for parts in sorted({tuple(name.split("/")[:-1][:2]) for name in names}):
+        depth = next(
+            (depth for depth, part in enumerate(parts, 1) if part.lower().startswith(split) or split in words_of(part)),
+            0,
+        )
+        if word := re.sub(split, "", "_".join(parts[:depth]), flags=re.IGNORECASE).strip("-_ "):
+            found[word] = root.joinpath(*parts[:depth])
+    return found
+
+
 def _domain_folders(folder: Path, names: list[str]) -> Roles:
     """Finds folders that each hold a domain, such as `horse/` and `zebra/`. Two patients' folders are not that."""
     tops = sorted({name.partition("/")[0] for name in names if "/" in name})
-    are_domains = evident_pairs(tops) or (len(tops) == 2 and not patterns_in(names))
+    are_domains = evident_pairs(tops) or (2 <= len(tops) <= MOST_ROLES and not patterns_in(names))
     return {top: folder / top for top in tops[:MOST_ROLES]} if are_domains else {}
 
 

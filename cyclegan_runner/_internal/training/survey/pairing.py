@@ -34,7 +34,9 @@ def choose_pairing(choices: Choices, examples: Examples) -> None:
     ]
     own = np.array([likeness(*pair) for pair in pairs])
     others = np.array([best_of_strangers(pairs, number) for number in range(len(pairs))])
-    fit = int(np.sum((own > _MARGIN * others) | ((own > _BEYOND_DOUBT) & (own > 0.9 * others))))
+    # Any two heads are alike, and one pair of scans has no other patient to be compared with.
+    can_be_told = len(pairs) > 1 or not any(len(one.values) > 1 for one, _ in pairs)
+    fit = int(np.sum((can_be_told & (own > _MARGIN * others)) | ((own > _BEYOND_DOUBT) & (own > 0.9 * others))))
     if folder := choices.dataset.pairs_folder("train"):
         if fit <= _MOST * len(pairs) and not has_seams(choices.dataset.some_files(folder)):
             raise undecided(

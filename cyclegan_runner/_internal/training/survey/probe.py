@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, ndimage
+from scipy import ndimage
 
 Turn = Callable[[np.ndarray], np.ndarray]  # Takes (pixels, rows, columns, features).
 _STEPS = (1, 3, 9)  # The distances in pixels between the 3 × 3 samples at each scale.
@@ -23,7 +23,7 @@ class Patch:
 
 @dataclass(frozen=True)
 class Errors:
-    """Mean errors on patches that the probe was not fitted to, as shares of a constant's error."""
+    """Root-mean-square errors on patches that the probe was not fitted to, as shares of a constant's error."""
 
     as_scaled: float
     in_units: float
@@ -41,7 +41,7 @@ class Probe:
         self._given = np.concatenate([_around(p.given[..., given], *at) for p, at in zip(patches, places, strict=True)])
         self._wanted = np.concatenate([p.wanted[at][:, wanted] for p, at in zip(patches, places, strict=True)])
         self._ranges = [
-            np.repeat(np.float32([patch.own_ranges[side][:, channels] for patch in patches]), each, axis=0)
+            np.repeat(np.array([patch.own_ranges[side][:, channels] for patch in patches], np.float32), each, axis=0)
             for side, channels in enumerate((given, wanted))
         ]
         self._thirds = np.repeat(np.arange(len(patches)) * 3 // len(patches), each)
@@ -55,21 +55,23 @@ class Probe:
         given = (self._given - low_a[:, None, None, None]) / (high_a - low_a)[:, None, None, None]
         given = np.clip(given, -1, 8).reshape(*given.shape[:3], -1)
         wanted = np.clip((self._wanted - low_b) / (high_b - low_b), -1, 8)
-        seen = given.copy()
+        given = (given - given.mean(axis=(0, 1, 2))) / (given.std(axis=(0, 1, 2)) + 1e-9)
+        seen = features = _features(given)
         if turn:
-            seen[::2] = turn(given[::2])
-        found = self._predicted(*(_features(each, given) for each in (seen, given)), wanted)
+            seen = features.copy()
+            seen[::2] = _features(turn(given[::2]))
+        found = self._predicted(seen, features, wanted)
         low, high = np.median(self._ranges[1], axis=0)
         return Errors(_relative(found, wanted), _relative(low + found * (high - low), self._wanted))
 
     def _predicted(self, seen: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Predicts each third of the pixels from a fit to the other two."""
         parts = [self._thirds == third for third in range(3)]
-        grams, sums = (np.float64([seen[part].T @ other[part] for part in parts]) for other in (seen, wanted))
+        grams, sums = (np.array([seen[part].T @ other[part] for part in parts], float) for other in (seen, wanted))
         ridge, found = _RIDGE * len(seen) * np.eye(seen.shape[1]), np.empty_like(wanted)
         for part, gram, total in zip(parts, grams, sums, strict=True):
-            weights = linalg.solve(grams.sum(axis=0) - gram + ridge, sums.sum(axis=0) - total)
-            found[part] = given[part] @ np.float32(weights)
+            weights = np.linalg.solve(grams.sum(axis=0) - gram + ridge, sums.sum(axis=0) - total)
+            found[part] = given[part] @ weights.astype(np.float32)
         return found
 
 
@@ -87,8 +89,8 @@ def _around(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.nda
     return np.stack(scales, axis=3)
 
 
-def _features(pixels: np.ndarray, like: np.ndarray) -> np.ndarray:
-    flat = ((pixels - like.mean(axis=(0, 1, 2))) / (like.std(axis=(0, 1, 2)) + 1e-9)).reshape(len(pixels), -1)
+def _features(pixels: np.ndarray) -> np.ndarray:
+    flat = pixels.reshape(len(pixels), -1)
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((flat.shape[1], _HIDDEN), np.float32) / flat.shape[1] ** 0.5
     hidden = np.maximum(0, flat @ weights + rng.standard_normal(_HIDDEN, np.float32) / 2)

@@ -13,11 +13,17 @@ from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
 from cyclegan_runner._internal.training.survey.auto import choose_length, choose_method, choose_recipe, choose_scoring
 from cyclegan_runner._internal.training.survey.budget import choose_budget
+from cyclegan_runner._internal.training.survey.channels import choose_channels, choose_labels
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
+from cyclegan_runner._internal.training.survey.examples import Examples
+from cyclegan_runner._internal.training.survey.geometry import choose_flips, choose_resolution
 from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs, refuse_single_images
+from cyclegan_runner._internal.training.survey.leftovers import choose_regions, ignore_masks, name_unused
 from cyclegan_runner._internal.training.survey.offsets import ask_about_offsets
+from cyclegan_runner._internal.training.survey.pairing import choose_pairing
 from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
 from cyclegan_runner._internal.training.survey.scale import choose_scale
+from cyclegan_runner._internal.training.survey.values import ask_about_holes, choose_clipping, choose_ranges
 from cyclegan_runner.utils.errors import UsageError
 
 _TEST_SHARE, _MOST_TEST_CASES, _FEWEST_CASES = 0.15, 500, 3
@@ -78,17 +84,28 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     if not (a.readers and b.readers):  # The loader says why no file can be read.
         return None
     refuse_single_images(choices.dataset)
-    choose_reading(choices, a, b)
-    a, b = _profiles(choices.dataset)  # The same ones, unless the files are now cut in another way.
+    ignore_masks(choices, (a, b))
+    choose_reading(choices, *_profiles(choices.dataset))
+    a, b = _profiles(choices.dataset)  # The same ones, unless other files are now read, or cut in another way.
     ask_about_offsets(choices, a, b)
-    choose_values(choices, a, b)
+    choose_labels(choices, a, b)
+    choose_pairing(choices, examples := Examples(a, b))
+    ask_about_holes(choices, examples)
+    choose_channels(choices, a, b)
+    choose_ranges(choices, a, b, examples)
+    choose_resolution(choices, examples)
+    choose_regions(choices, a)
+    a, b = _profiles(choices.dataset)  # The inputs may now be enlarged.
     budget = None
     if config.exp.auto:
-        choose_method(choices, a, b)
+        choose_method(choices, a, b, examples)
         choose_recipe(choices, budget := choose_budget(choices, cpu), a, b)
+    choose_clipping(choices)
+    choose_flips(choices, examples, a, b)
     choose_scale(choices, a, b)
     choose_cache(choices, a, b)
-    misalignment = choose_alignment(choices, a, b, thorough)
+    misalignment = choose_alignment(choices, a, examples, thorough)
+    name_unused(choices, min(len(a.files.names), len(b.files.names)))
     has_held_out = _hold_out_cases(choices, a, b)
     if budget:
         choose_length(choices, budget, a, b)
@@ -102,8 +119,12 @@ def _profiles(dataset: Dataset) -> tuple[Profile, Profile]:
 
 def _hold_out_cases(choices: Choices, a: Profile, b: Profile) -> bool:
     """Chooses `dataset.test_fraction` if that is needed, and returns whether the run has anything to be scored on."""
-    settings, has, cases = choices.config.dataset, choices.dataset.has, min(a.group_count, b.group_count)
+    settings, has = choices.config.dataset, choices.dataset.has
+    cases = min(each.count_groups(settings.group_by_name) for each in (a, b))
     if (choices.config.exp.auto or settings.match) and not has("test") and cases >= _FEWEST_CASES:
         share = float(f"{min(_TEST_SHARE, _MOST_TEST_CASES / cases):.2g}")
-        choices.choose("There is no test folder, so whole cases are held out", {"dataset.test_fraction": share})
+        choices.choose(
+            f"There is no test folder for both domains, so some of the {cases} cases are held out, each whole",
+            {"dataset.test_fraction": share},
+        )
     return has("test") or has("val") or bool(choices.config.dataset.test_fraction)

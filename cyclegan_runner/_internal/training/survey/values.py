@@ -1,20 +1,16 @@
-"""Chooses each domain's channels, and how its values are scaled for the networks."""
+"""Chooses how each domain's values are scaled for the networks, and asks about holes in the targets."""
 
-import contextlib
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE
 from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW, is_shifted_ct, why_not_ct
-from cyclegan_runner._internal.training.survey.choices import Choices, undecided
+from cyclegan_runner._internal.training.survey.choices import Choices, for_both, undecided
 from cyclegan_runner._internal.training.survey.examples import Examples
-from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 Scale = tuple[Any, str]  # A domain's `value_range`, and what kind of values it has.
@@ -22,35 +18,6 @@ _EACH_FILES_OWN: Scale = "per_channel", "values whose scale differs from file to
 _RAW_MAGNITUDE = 100  # An MR scanner's numbers reach beyond this. Smaller ones have been scaled, or have a unit.
 # What the probe's error is multiplied by if a domain's files are each scaled: for an input like MR, and for others.
 _LIKELY_GAIN, _UNLIKELY_GAIN = 0.8, 1.12
-
-
-def choose_channels(choices: Choices, a: Profile, b: Profile) -> None:
-    """Chooses `dataset.labels` and `channels`."""
-    if choices.is_open("dataset.value_range") and (
-        maps := [each.letter for each in (a, b) if _is_label_maps(each, choices)]
-    ):
-        choices.choose("Flat regions of a few values are classes", {"dataset.labels": maps})
-    if not choices.is_open("dataset.channels"):
-        return
-    counts, labels = [_channels_of(a), _channels_of(b)], choices.config.dataset.labels
-    # A grey photo beside colour photos, or for pretrained weights, is a colour photo that has no colour.
-    if choices.config.model.pretrained or any(
-        each.is_photos and n == 3 for each, n in zip((a, b), counts, strict=True)
-    ):
-        is_grey = [
-            n == 1 and _is_8_bit_photos(each) and each.letter not in labels
-            for each, n in zip((a, b), counts, strict=True)
-        ]
-        counts = [3 if grey else n for grey, n in zip(is_grey, counts, strict=True)]
-    why = f"A has {counts[0]} channel(s), and B has {counts[1]}"
-    if (
-        choices.dataset.paired
-        and b.is_photos
-        and 2 * sum("transparent" in each.reader.meaning for each in b.samples) > len(b.samples)
-    ):
-        counts[1], why = 4, "The targets' transparency is learnt too"
-        counts[0] = 4 if a.is_photos and any("transparent" in each.reader.meaning for each in a.samples) else counts[0]
-    choices.choose(why, {"dataset.channels": _for_both(counts)})
 
 
 def ask_about_holes(choices: Choices, examples: Examples) -> None:
@@ -84,7 +51,7 @@ def choose_ranges(choices: Choices, a: Profile, b: Profile, examples: Examples) 
     )
     why = f"Both have {why_a}" if why_a == why_b else f"A has {why_a}. B has {why_b}"
     is_one_each = any(isinstance(each, list) and isinstance(each[0], list) for each in (range_a, range_b))
-    ranges = [range_a, range_b] if is_one_each else _for_both([range_a, range_b])
+    ranges = [range_a, range_b] if is_one_each else for_both([range_a, range_b])
     choices.choose(why, {"dataset.value_range": ranges})
 
 
@@ -100,41 +67,6 @@ def choose_clipping(choices: Choices) -> None:
     kept = [each for each in measured if not (settings.has_auto_range(each) and is_judged[each])]
     if choices.is_open("dataset.value_range"):
         choices.choose("Values beyond the range are kept", {"dataset.unclipped": kept})
-
-
-def _for_both(values: list[Any]) -> Any:
-    return values[0] if values[0] == values[1] else values
-
-
-def _is_8_bit_photos(domain: Profile) -> bool:
-    return domain.is_photos and all(sample.values.dtype == np.uint8 for sample in domain.usual_samples)
-
-
-def _is_label_maps(domain: Profile, choices: Choices) -> bool:
-    samples = [sample for sample in domain.samples if sample.extremes[0] < sample.extremes[1]]
-    if 3 * sum(each.is_flat and each.extremes[0] >= 0 for each in samples) <= 2 * len(samples):
-        return False
-    channels = _channels_of(domain)
-    classes = [np.unique(each.values, axis=0) for each in samples if each.is_flat and each.values.shape[1] == channels]
-    # Flat drawings each have colours of their own, and so do the objects of an instance map.
-    count = len(np.unique(np.concatenate(classes), axis=0)) if classes else math.inf
-    if count > max(32, sum(map(len, classes)) / 2):
-        return False
-    with contextlib.suppress(UsageError):
-        return bool(domain.classes(choices.config.dataset.with_keys({"channels": channels})))
-    return False
-
-
-def _channels_of(domain: Profile) -> int:
-    counts = Counter(reader.own_channels for reader in domain.readers)
-    [(commonest, count)] = counts.most_common(1)
-    if domain.is_photos:  # Grey and colour convert to each other.
-        return 3 if counts[3] > MAX_BAD_SHARE * len(domain.readers) or commonest != 1 else 1
-    if count < (1 - MAX_BAD_SHARE) * len(domain.readers) and any(each.has_data_channels for each in domain.readers):
-        examples = {reader.own_channels: reader.path for reader in domain.readers}
-        found = some_of(f"{path} has {number}" for number, path in examples.items())
-        raise UsageError(f"{domain.name}'s files differ in their number of channels: {found}. Keep one kind.")
-    return commonest
 
 
 def _known_scale(domain: Profile, settings: DatasetConfig) -> Scale | None:
