@@ -62,7 +62,9 @@ def export(folder: Path, config_file: str, *overrides: str) -> None:
         variable.assign(array_for(number, spec))
     arrays = list(map(tf.constant, batch.values()))
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "step.mlir").write_text(whole.experimental_get_compiler_ir(*arrays)(stage="stablehlo"))
+    program = whole.experimental_get_compiler_ir(*arrays)(stage="stablehlo")
+    # TensorFlow leaves this one op of another dialect, which JAX's GPU plug-in refuses. Both ops change nothing.
+    (folder / "step.mlir").write_text(program.replace("mhlo.copy", "stablehlo.convert"), encoding="utf-8")
     np.savez_compressed(folder / "batch.npz", *batch.values())
     losses = [whole(*arrays).numpy().tolist() for _ in range(CHECKED_STEPS)]
     about = {"variables": specs, "losses": losses, "tolerance": TOLERANCE[trainer.config.trainer.precision]}

@@ -57,7 +57,11 @@ def test_the_snapshot_runs_and_the_saved_config_is_a_config(demo):
     printed = yaml.safe_load(
         main("--config", run.path / "config.yml", "--print-config", program=[sys.executable, copy])
     )
-    assert printed == saved | {"exp": saved["exp"] | {"source_dir": None}}
+    # The snapshot has no demo data, and so cannot tell that it is public.
+    assert printed == saved | {
+        "exp": saved["exp"] | {"source_dir": None},
+        "notify": saved["notify"] | {"private": True},
+    }
 
 
 def test_what_a_snapshot_leaves_out(monkeypatch):

@@ -105,7 +105,7 @@ def test_a_broken_transfer_goes_on_where_it_ended_unless_the_file_has_changed(ch
         download(tar({"facades/train/1.jpg": picture}) if changes else PAIRS, **FACADES, most=1 << 20, asked=asked) == 0
     )
     assert asked == [0 if changes else 5 << 16]
-    assert [path.read_bytes() for path in Path("datasets").rglob("*") if path.is_file()] == [picture]
+    assert [path.read_bytes() for path in Path("datasets").rglob("[!.]*") if path.is_file()] == [picture]
 
 
 def test_inception_s_file_is_kept_only_with_the_published_checksum(monkeypatch):

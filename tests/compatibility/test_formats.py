@@ -78,7 +78,7 @@ def test_a_newer_run_is_not_resumed_and_does_not_hide_the_others(capsys):
 def test_a_run_s_own_config_file_is_migrated_and_one_with_a_later_key_is_refused():
     stored = (FIXTURE_RUN / "config.yml").read_text()
     Path("config.yml").write_text(stored.replace("dataset:\n", "dataset:\n  reading_rules: 2\n"))
-    assert not process_config("config.yml").dataset.skip_formats
+    assert process_config("config.yml").dataset.skip_formats == ["metaimage", "nrrd", "numpy"]
     Path("edited.yml").write_text("extends: recommended\n" + Path("config.yml").read_text())
     assert process_config("edited.yml").dataset.image_size == process_config("config.yml").dataset.image_size
     Path("config.yml").write_text(stored.replace("dataset:\n", "dataset:\n  holograms: 2\n"))

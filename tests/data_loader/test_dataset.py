@@ -27,7 +27,7 @@ def test_each_folder_is_listed_once_and_each_volume_opened_and_profiled_once(how
     write_pairs()
     listed = counted(monkeypatch, os, "scandir", lambda path=".": isinstance(path, int) or Path(path).name)
     opened = counted(monkeypatch, opening, "_reader_for", lambda path, _: str(path))
-    sampled = counted(monkeypatch, profile, "_sample", lambda reader: str(reader.path))
+    sampled = counted(monkeypatch, profile, "sample_of", lambda reader: str(reader.path))
     config, keys = TINY.with_name("tiny-regression.yml"), ["evaluation.freq=1", "trainer.num_epochs=1"]
     train(*keys, config=config) if how == "train" else command("check", "--config", config, *keys)
     assert {listed[f"{split}{domain}"] for split in ("train", "val", "test") for domain in "AB"} == {1}
@@ -50,7 +50,7 @@ def test_single_test_pictures_beside_paired_folders_are_named_and_not_cut(capsys
     for seed, folder in enumerate(("trainA", "trainB", "test")):
         Image.fromarray(noise((16, 16, 3), seed=seed)).save(at(f"data/{folder}/1.png"))
     assert not loader("dataset.data_loader.type=paired").held_out("test")
-    assert "The test images go unused" in capsys.readouterr().err
+    assert "go unused: test/1.png" in capsys.readouterr().err
 
 
 def test_privacy_and_permissions_see_the_regions(no_report):

@@ -85,7 +85,8 @@ def test_an_automatic_range_is_each_volume_s_and_the_model_stores_the_median(sam
     )
     assert source.model_card("a2b")["target"]["value_range"] == pytest.approx((low, high))
     assert not capsys.readouterr().err
-    write_dicom("data/trainA/ct", noise((16, 16), "int16"))
+    for number in range(4):
+        write_dicom(f"data/trainA/ct{number}", noise((16, 16), "int16"), series=f"1.{number}")
     loader(GREY, "dataset.value_range=auto")
     assert "CT, whose units are absolute" in capsys.readouterr().err
 
@@ -174,7 +175,7 @@ def test_check_describes_the_files_and_what_it_has_chosen(capsys):
     assert command("check", "--config", TINY, "--data", "data") == 0
     said = capsys.readouterr().out
     assert all(fact in said for fact in ("NIfTI", "20×24×5", "axial slices", "ZCYX", "uint16", "to 899"))
-    assert "dataset.channels=[1,2]" in said and "dataset.value_range=per_channel" in said
+    assert "dataset.channels=[1,2]" in said and "dataset.value_range=[per_channel,[[0,3000],[0,3000]]]" in said
     assert np.asarray(Image.open("experiments/tiny-check.png")).std() > 30
 
 

@@ -111,7 +111,9 @@ def loss_mask(*overrides, target=None):
 
 def test_the_loss_skips_where_only_one_scan_shows_the_body():
     assert loss_mask() == [1, 1, 0, 0, *[1] * 8, 0, 0, 1, 1]
-    assert loss_mask(target=box(7, 9, 300, 0)) == [1] * 16  # A hot spot, as in PET, is not a body.
+    assert (
+        loss_mask("dataset.no_data=null", target=box(7, 9, 300, 0)) == [1] * 16
+    )  # A hot spot, as in PET, is not a body.
 
 
 @pytest.mark.parametrize("regions", ["data/masks", "masks/{case}.nii"])
@@ -129,7 +131,7 @@ def test_regression_keeps_the_brightest_spots_of_a_target_without_units():
     target[8, 8, 0] = 1000
     write_nifti("data/trainA/p.nii", target)
     write_nifti("data/trainB/p.nii", target)
-    samples = list(map(loader(*REGRESSION).sample, range(16)))
+    samples = list(map(loader(*REGRESSION, "dataset.value_range=per_channel").sample, range(16)))
     assert max(each["a"].max() for each in samples) == 1 and 2.8 < max(each["b"].max() for each in samples) < 3
 
 

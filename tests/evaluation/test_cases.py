@@ -122,10 +122,11 @@ def test_another_tool_s_results_get_the_same_scores(run, capsys):
     for number in (5, 6):
         Path(at(f"theirs/p{number}_sCT.nii.gz")).symlink_to(run.path.parent / f"out/p{number}.nii.gz")
     folders = "evaluate", "--folders", "theirs", run.path.parent / "data/testB"
-    assert command(*folders, "--cases", "cases.csv") == 2 and "no partner" in "".join(capsys.readouterr())
+    assert command(*folders, "--cases", "unnamed.csv") == 0
     names = "dataset.match.a={case}_sCT.nii.gz", "dataset.match.b={case}.nii.gz"
     assert command(*folders, "--cases", "cases.csv", *names) == 0
-    assert some_of(rows_of("cases.csv")[1], wanted := by_hand(run, 6)) == pytest.approx(wanted, rel=1e-4)
+    for table in ("cases.csv", "unnamed.csv"):
+        assert some_of(rows_of(table)[1], wanted := by_hand(run, 6)) == pytest.approx(wanted, rel=1e-4)
 
 
 def test_photos_are_scored_whole_and_their_names_stay_text(capsys):

@@ -42,7 +42,7 @@ def save_doubter(intensity, share, **card):
 def test_a_learnt_map_has_the_result_s_form_and_units_and_its_calibration():
     save_doubter(Intensity(1, "int16", (-1000, 3000), meaning={"modality": "CT"}), 0.01, uncertainty_scale=1.5)
     write_nifti("in/a.nii.gz", voxels := noise((8, 9, 3), "int16", -1000, 3000))
-    write_dicom("in/series/1.dcm", noise((8, 8), "uint16", 0, 3000))
+    write_dicom("in/series/1.dcm", noise((8, 8), "uint16", 0, 3000), RescaleIntercept=-1000, RescaleSlope=1)
     translate("in", "--uncertainty")
     np.testing.assert_array_equal(nibabel.load("out/a.nii.gz").dataobj, 2000 - voxels)
     volume = nibabel.load("out/a_uncertainty.nii.gz")

@@ -132,7 +132,7 @@ def test_pix2pix_losses_match_numpy(gan_loss, fooling, on_real, on_fake):
     model = build(
         "model.structure=pix2pix",
         *PAIRS,
-        "dataset.image_size=8",
+        "dataset={image_size: 8, channels: 3}",
         "model.generator.blocks=3",
         f"model.gan_loss={gan_loss}",
     ).model
@@ -181,7 +181,7 @@ def test_diffaugment():
         ("model.discriminator.layers=4", "too small for the discriminator"),
         ("model.generator.optimizer=adamm", "Did you mean adam"),
         ("model.generator.model=resnt", "Did you mean resnet"),
-        ("model.structure=pix2pix", "no partner of the same name"),
+        ("model.structure=pix2pix", "no partner of a like name"),
         ("model.generator.model=nowhere.py:build", "there is no file nowhere.py"),
     ],
 )

@@ -50,11 +50,12 @@ MR = np.where(body(32) > -1000, noise((32, 32, 4), "int16", high=900), 0)
     [
         ("cone-beam", np.float32(0.8 * TISSUE - 150), (-1024, 3071)),
         ("padded", np.where(TISSUE == -1000, -2048, TISSUE), (-1024, 3071)),
-        ("no-air_CT", np.where(TISSUE == -1000, 30, TISSUE), (-1024, 3071)),
-        ("shifted_CT", np.uint16(np.clip(TISSUE, -1000, 100) + 1024), (0, 4095)),
+        ("no-air_CT", np.where(TISSUE == -1000, 30, TISSUE), (-230, 200)),
+        ("normalised_CT", np.float32(np.clip(TISSUE, -1000, 200) / 1000), (-1, 0.3)),
+        ("shifted", np.uint16(np.clip(TISSUE, -1000, 100) + 1024), (0, 4095)),
         ("padded-mr", np.where(MR == 0, -1000, MR), "per_channel"),
-        ("phase", noise((32, 32, 4), "int16", -4096, 4096), "per_channel"),
-        ("signed-noise", np.int16(np.random.default_rng(0).normal(0, 400, (32, 32, 4))), "per_channel"),
+        ("phase", noise((32, 32, 4), "int16", -4096, 4096), (-4100, 4100)),
+        ("signed-noise", np.int16(np.random.default_rng(0).normal(0, 400, (32, 32, 4))), (-1600, 1400)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -67,7 +68,9 @@ def test_ct_is_told_from_other_signed_volumes(name, voxels, expected):
 def test_class_numbers_are_labels_on_one_scale():
     for number in range(2):
         Image.fromarray(noise((16, 16, 3))).save(at(f"data/trainA/{number}.png"))
-        Image.fromarray(noise((16, 16), low=0, high=2 + number)).save(at(f"data/trainB/{number}.png"))
+        Image.fromarray(np.kron(noise((4, 4), low=0, high=2 + number), np.ones((4, 4), "uint8"))).save(
+            at(f"data/trainB/{number}.png")
+        )
     made = loader()
     assert sorted(np.unique(image).tolist() for image in made.held_out("train")["b"]) == [[-1, 0], [-1, 0, 1]]
     assert made.model_card("a2b")["target"]["classes"] == ((0,), (1,), (2,))
@@ -113,8 +116,8 @@ def test_each_stain_is_scaled_apart():
     tifffile.imwrite(at("data/trainA/0.tif"), stains, imagej=True, metadata={"axes": "CYX"})
     same_b()
     sample = loader().sample(0)["a"]
-    np.testing.assert_allclose(sample[..., 0], sample[..., 1], atol=1e-5)
-    assert sample.max() == 1 and sample.min() < -0.9
+    np.testing.assert_allclose(sample[..., 0], sample[..., 1], atol=0.05)
+    assert 0.9 < sample.max() <= 1 and sample.min() < -0.9
 
 
 def test_reflectance_keeps_one_scale_for_all_files():

@@ -36,7 +36,7 @@ from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.formats.table import suffix_of
 from cyclegan_runner._internal.services.pictures.halves import look_side_by_side
 from cyclegan_runner._internal.services.pictures.reader import Reading
-from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
 _FILES_FOR_LAYOUT, _SCREENED_AT_ONCE, _SCREENING_SECONDS = 16, 400, 3
@@ -227,14 +227,12 @@ class Dataset:
         found = self._filled(split)
         if len(found) == 2:
             return found
-        error = missing_folder(settings, split, "b" if "a" in found else "a")
         if split == "train":
-            raise error
+            raise missing_folder(settings, split, "b" if "a" in found else "a")
         is_dropped = self.paired or settings.splits_may_overlap
-        has_files = found or (self.paired and split_folder(settings, split))
-        if has_files and (is_dropped or not getattr(settings, f"{split}_fraction")):
-            where = some_of(each.folder for each in found.values()) or split_folder(settings, split)
-            log.warning("the images in %s go unused, since the other domain has no %s images.", where, split)
+        if found and (is_dropped or not getattr(settings, f"{split}_fraction")):
+            [(folder, *_)] = found.values()
+            log.warning("the images in %s go unused, since the other domain has no %s images.", folder, split)
         return {} if is_dropped else found
 
     def _filled(self, split: str) -> dict[str, Location]:

@@ -283,7 +283,8 @@ def _is_flat(pixels: np.ndarray) -> bool:
         len(np.unique(corner[is_inside])) >= 0.8 * len(values)
         and is_inside[is_foreground].sum() >= 0.4 * is_foreground.sum()
     )
-    return len(values) <= 2 or (len(values) <= _MOST_CLASSES and bool(has_regions))
+    is_binary = len(values) <= 2 and counts.min() > 3  # Even if its lines are one pixel wide.
+    return bool(is_binary) or (len(values) <= _MOST_CLASSES and bool(has_regions))
 
 
 def _margin(pixels: np.ndarray) -> float:

@@ -146,7 +146,8 @@ class _Order:
         self._can_tell = bool(is_telling and have_odd_targets)
 
     def objection(self, pair: Glimpses) -> str:
-        is_reversed = (pair["a"].traits - pair["b"].traits) @ self._direction < -_CLEARLY * self._usual
+        votes = (pair["a"].traits - pair["b"].traits) * self._direction / (self._usual + 1e-9)
+        is_reversed = votes.sum() < -_CLEARLY and votes.max() < _CLEARLY / 3  # No trait says otherwise.
         return "the pair is in the other order than most" if self._can_tell and is_reversed else ""
 
 

@@ -76,17 +76,23 @@ def match_of(one: Thumbnail, other: Thumbnail, steps: Sequence[float], least_rea
     return Match(near, max(near, scores.max()), distance, distance > 1.6 * reach and scores.max() > 1.4 * near)
 
 
-def best_of_strangers(pairs: Sequence[tuple[Thumbnail, Thumbnail]], number: int) -> float:
-    """Returns how like a pair's input the other pairs' targets can be.
+def against_strangers(pairs: Sequence[tuple[Thumbnail, Thumbnail]], number: int) -> tuple[list[float], list[float]]:
+    """Returns how like a pair's input other pairs' targets are: its neighbours' in the list, and distant ones'.
 
-    The neighbours in the list are among them, since the next slice or frame is the hardest to tell from a partner.
+    The next slice or frame is the hardest to tell from a partner. Mirror images stand in where strangers are lacking.
     """
-    one, partner = pairs[number]
-    steps = (-2, -1, 1, 2, len(pairs) // 3, 2 * len(pairs) // 3)
-    others = {pairs[(number + step) % len(pairs)][1] for step in steps}
-    strangers = [each for each in others if not np.array_equal(each.values, partner.values)]
+    (one, partner), count = pairs[number], len(pairs)
+    near, far = (
+        [
+            each
+            for each in dict.fromkeys(pairs[(number + step) % count][1] for step in steps)
+            if not np.array_equal(each.values, partner.values)
+        ]
+        for steps in ((-2, -1, 1, 2), (count // 4, count // 3, count // 2, 2 * count // 3))
+    )
     mirrored = partner.values[:, ::-1], partner.values[:, ::-1, ::-1], partner.values.swapaxes(1, 2)
-    return max(likeness(one, each) for each in [*strangers, *map(Thumbnail, mirrored[len(strangers) :])])
+    far += map(Thumbnail, mirrored[len(far) :])
+    return [likeness(one, each) for each in near], [likeness(one, each) for each in far]
 
 
 def _small(plane: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def _is_label_maps(domain: Profile, choices: Choices) -> bool:
     classes = [np.unique(each.values, axis=0) for each in samples if each.is_flat and each.values.shape[1] == channels]
     # Flat drawings each have colours of their own, and so do the objects of an instance map.
     count = len(np.unique(np.concatenate(classes), axis=0)) if classes else math.inf
-    if count > max(32, sum(map(len, classes)) / 2):
+    if len(classes) != 1 and count > 0.7 * sum(map(len, classes)):
         return False
     with contextlib.suppress(UsageError):
         return bool(domain.classes(choices.config.dataset.with_keys({"channels": channels})))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cyclegan_runner._internal.services.pictures.halves import has_seams
-from cyclegan_runner._internal.services.pictures.likeness import best_of_strangers, likeness
+from cyclegan_runner._internal.services.pictures.likeness import against_strangers, likeness
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.examples import Example, Examples
 from cyclegan_runner.utils.errors import UsageError
@@ -11,7 +11,8 @@ from cyclegan_runner.utils.errors import UsageError
 _LOADER = "dataset.data_loader.type"
 _PAIRED, _UNPAIRED = {_LOADER: "paired"}, {_LOADER: "cyclegan"}
 _MARGIN, _BEYOND_DOUBT = 1.5, 0.6  # A partner is this many times as alike as any stranger, or as alike as this.
-_MOST, _FEWEST_UNRELATED = 0.55, 6
+_MOST = 0.55  # This share of the pairs must fit. The screen names the others.
+_CHANCE, _FEWEST_UNRELATED = 0.7, 6  # A stranger beats half of the strangers, give or take so much in so few pairs.
 
 
 def choose_pairing(choices: Choices, examples: Examples) -> None:
@@ -27,45 +28,42 @@ def choose_pairing(choices: Choices, examples: Examples) -> None:
     if not choices.is_open("dataset.match"):
         choices.choose("The patterns fit the same cases", _PAIRED)
         return
-    pairs = [
-        (each.a.thumbnail, each.b.thumbnail)
-        for each in examples.all
-        if each.a.thumbnail.edges.any() and each.b.thumbnail.edges.any()
-    ]
-    own = np.array([likeness(*pair) for pair in pairs])
-    others = np.array([best_of_strangers(pairs, number) for number in range(len(pairs))])
-    # Any two heads are alike, and one pair of scans has no other patient to be compared with.
-    can_be_told = len(pairs) > 1 or not any(len(one.values) > 1 for one, _ in pairs)
-    fit = int(np.sum((can_be_told & (own > _MARGIN * others)) | ((own > _BEYOND_DOUBT) & (own > 0.9 * others))))
+    fit, count, rank = _fit_of(examples.all)
     if folder := choices.dataset.pairs_folder("train"):
-        if fit <= _MOST * len(pairs) and not has_seams(choices.dataset.some_files(folder)):
+        if fit <= _MOST * count and not has_seams(choices.dataset.some_files(folder)):
             raise undecided(
                 f"the pictures in {folder} have no seam down the middle, and their halves do not show the same thing. "
                 "If they are single pictures, put the two domains in trainA and trainB. Or are they pairs?",
                 _PAIRED,
             )
-    elif fit > _MOST * len(pairs):
+    elif fit > _MOST * count:
         choices.choose("Files of like names show the same thing", _PAIRED)
-    elif (
-        _are_merely_numbered(choices, examples)
-        and len(pairs) >= _FEWEST_UNRELATED
-        and np.mean(own > others) < 0.45
-        and _is_chance(own, others)
-    ):
+    elif count >= _FEWEST_UNRELATED and rank < _CHANCE and _are_merely_numbered(choices, examples):
         choices.note(f"Files of the same number show different things, so they are no pairs (unless {_LOADER}=paired)")
     elif examples.all:
         one, other = (glimpse.reader.path for glimpse in (examples.all[0].a, examples.all[0].b))
         raise undecided(
-            f"the names correspond, as in {one} and {other}, but only {fit} of {len(pairs)} such pairs clearly show "
+            f"the names correspond, as in {one} and {other}, but only {fit} of {count} such pairs clearly show "
             "the same thing at the same place. Is each the other's true translation (paired), or not (cyclegan)?",
             _PAIRED,
             _UNPAIRED,
         )
 
 
-def _is_chance(own: np.ndarray, others: np.ndarray) -> bool:
-    """Whether a typical partner is clearly less alike than the best of a few strangers, as one more stranger is."""
-    return bool(np.median(own - 0.8 * others) < 0)
+def _fit_of(examples: list[Example]) -> tuple[int, int, float]:
+    """Returns how many pairs clearly fit, how many are not blank, and the share of strangers that they beat."""
+    pairs = [(each.a.thumbnail, each.b.thumbnail) for each in examples]
+    pairs = [pair for pair in pairs if all(each.edges.any() for each in pair)]
+    # Any two heads are alike, and a single pair of volumes has no other patient to be compared with.
+    has_strangers = len(pairs) > 1 or all(len(one.values) == 1 for one, _ in pairs)
+    fit, ranks = 0, []
+    for number, pair in enumerate(pairs):
+        own, (near, far) = likeness(*pair), against_strangers(pairs, number)
+        best = max(near + far)
+        is_sure = own > max(_BEYOND_DOUBT, 0.9 * best, (1 + max(far)) / 2)
+        fit += is_sure or (has_strangers and own > _MARGIN * best)
+        ranks.append(np.mean(own > np.array(far)))
+    return fit, len(pairs), float(np.mean(ranks or [1]))
 
 
 def _are_merely_numbered(choices: Choices, examples: Examples) -> bool:

@@ -77,10 +77,8 @@ def _known_scale(domain: Profile, settings: DatasetConfig) -> Scale | None:
     if all(sample.values.dtype == np.uint8 for sample in samples):
         return None, "8-bit pictures"
     # A CT that shows no air gives no sign of what it is.
-    ct, others = (
-        [each for each in samples if each.is_ct],
-        [each for each in samples if not each.is_ct and _is_no_ct(each)],
-    )
+    ct = [each for each in domain.samples if each.is_ct]
+    others = [each for each in domain.samples if not each.is_ct and _is_no_ct(each)]
     if ct and len(ct) >= 3 * len(others):  # The others are named and left out, as they are read.
         return list(CT_WINDOW), "Hounsfield units, which keep one scale"
     if 3 * len(ct) > len(others):
