@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from keras import ops
+import keras
+from keras import layers, ops
 
 from cyclegan_runner._internal.training.expected_error import hiding_second_half, surprise, with_expected_error
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
@@ -22,8 +23,13 @@ class Regression(Translator):
 
     def __init__(self, config: Config, parts: Parts) -> None:
         self._weight = config.model.generator.uncertainty_weight
-        doubled = replace(parts, generator=lambda a, b: hiding_second_half(parts.generator(a, 2 * b)))
-        super().__init__(config, doubled if self._weight else parts)
+
+        def generator(a: int, b: int) -> keras.Model:
+            network = parts.generator(a, 2 * b if self._weight else b)
+            network = _adding_its_input(network) if config.model.generator.adds_input else network
+            return hiding_second_half(network) if self._weight else network
+
+        super().__init__(config, replace(parts, generator=generator))
         del self.optimizer_groups["discriminator"]
         self.a2b = self.add_generator("a2b")
         self._with_error = self.runnable(with_expected_error(self.networks["a2b"])) if self._weight else None
@@ -45,3 +51,11 @@ class Regression(Translator):
 
     def _translate(self, a: Tensor) -> tuple[Tensor, Tensor | None]:
         return self._with_error(a) if self._with_error else (self.a2b(a), None)
+
+
+def _adding_its_input(network: keras.Model) -> keras.Model:
+    """Wraps a network so that its result is added to its input. Further channels, for the error, stay as they are."""
+    image = network.input
+    if network.output_shape[-1] > network.input_shape[-1]:
+        image = layers.Concatenate()([image, layers.Rescaling(0)(image)])
+    return keras.Model(network.input, layers.Add()([network.output, image]), name=network.name)

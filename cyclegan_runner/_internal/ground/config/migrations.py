@@ -63,6 +63,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "keep_weight": 0,
             "pair_weight": 0,
             "uncertainty_weight": 0,
+            "adds_input": False,
             "depth_strides": [],
         },
         "discriminator": {"options": {}, "beta2": None, "stages": 3, "depth_strides": []},

@@ -14,6 +14,7 @@ from cyclegan_runner._internal.ground.methods.recipe import (
     largest_crop,
     network_keys,
 )
+from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
     from cyclegan_runner.utils.schema import Config
@@ -24,14 +25,21 @@ _BATCH_PIXELS = 8 * 32 * 32  # The pixels in one batch, on a CPU.
 
 
 class RegressionKeys(MethodKeys):
-    """The loss weight of regression's predicted error."""
+    """What regression's network predicts."""
 
+    adds_input: bool = False
+    """It learns a change to its input, and so keeps rare things, such as a lesion. `auto` sets it for restoration."""
     uncertainty_weight: Amount = 0
     """Weight of the loss by which it learns its own error. By default 0.02 with `plain_unet`."""
 
 
 def _derived_defaults(config: "Config") -> Keys:
     return {"model.generator.uncertainty_weight": 0.02} if config.model.generator.model == "plain_unet" else {}
+
+
+def _check(config: "Config") -> None:
+    if config.model.generator.adds_input and config.dataset.channels_of("a") != config.dataset.channels_of("b"):
+        raise UsageError("model.generator.adds_input needs inputs and targets with equally many channels.")
 
 
 def _crop(situation: Situation) -> tuple[str, Keys]:
@@ -75,6 +83,7 @@ BUILT_IN = {
         defaults=network_keys(_GENERATOR, {}) | {"trainer.batch_size": 8},
         keys=RegressionKeys.dotted(),
         derived_defaults=_derived_defaults,
+        check=_check,
         recipe=_recipe,
         crop=_crop,
         needs_pairs=True,

@@ -81,7 +81,10 @@ class InputWatch:
         found += "" if (low, high) == trained_on.limits else f", which is {low:g} to {high:g} in {source.dtype}"
         if is_clipped or shared < (high - low) * self._least_share(source.dtype, high - low):
             raise ImageError(f"{found}, so the model would see next to nothing. Rescale it, or train on such files")
-        if shared < (high - low) / 10 and not is_windowed_ct:
+        # A surveyed range reaches the brightest spot of any file, so most files fill little of it.
+        if shared < (high - low) / 10 and not (
+            is_windowed_ct or (trained_on.bounds and source.dtype == trained_on.dtype)
+        ):
             with self._lock:
                 self._count += 1
             if self._count <= _MAX_WARNINGS:

@@ -22,6 +22,7 @@ from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.models.plain_unet import start_at
+from cyclegan_runner.models.regression import Regression
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -43,6 +44,8 @@ def _start_at_medians(model: BaseModel, loader: BaseDataLoader) -> None:
     samples = [loader.sample(index) for index in range(16)]
     for name in model.exports.keys() & {"a2b", "b2a"}:
         targets = np.stack([sample[name[-1]] for sample in samples])
+        if model.config.model.generator.adds_input and isinstance(model, Regression):
+            targets -= np.stack([sample[name[0]] for sample in samples])
         network, medians = model.exports[name], np.median(targets.reshape(-1, targets.shape[-1]), axis=0)
         start_at(network, np.append(medians, 0 * medians) if predicts_its_error(network) else medians)
 

@@ -205,5 +205,5 @@ def _shapes_of(config: Config, sections: list[str]) -> dict[str, Any]:
         read = [key for key in SHAPES[section] if key == "model" or (kind and key in ("filters", *kind.keys))]
         shapes |= {f"{section}.{key}": tree.get(values, f"{section}.{key}") for key in read}
     if (key := f"{_GENERATOR}.uncertainty_weight") in method.keys:  # It doubles the last layer.
-        shapes[key] = bool(tree.get(values, key))
+        shapes |= {key: bool(tree.get(values, key)), f"{_GENERATOR}.adds_input": config.model.generator.adds_input}
     return shapes

@@ -28,7 +28,10 @@ _OF_THE_LAUNCH = (
 _SHAPES = (
     "model.structure",
     "dataset.channels",
-    *(f"model.{key}" for key in ("generator.stages", "generator.brush", "discriminator.stages")),
+    *(
+        f"model.{key}"
+        for key in ("generator.stages", "generator.brush", "generator.adds_input", "discriminator.stages")
+    ),
     *(f"model.generator.{key}" for key in ("model", "filters", "blocks", "upsample", "downsample", "optimizer")),
     *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
     *(f"model.{key}" for key in ("discriminator.optimizer", "discriminator.depth_strides", "generator.depth_strides")),

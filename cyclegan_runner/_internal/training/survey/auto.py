@@ -28,7 +28,9 @@ def choose_method(choices: Choices, a: Profile, b: Profile, examples: Examples) 
     if choices.dataset.paired:
         is_measured = settings.range_choice("b") or not b.is_photos or settings.no_data is not None
         if "b" not in settings.labels and (is_measured or examples.is_restoration):
-            choices.choose("The results should be right, more than look real", {"model.structure": "regression"})
+            adds_input = examples.is_restoration and settings.channels_of("a") == settings.channels_of("b")
+            keys = {"model.structure": "regression", "model.generator.adds_input": adds_input}
+            choices.choose("The results should be right, more than look real", keys)
         else:
             choices.choose("The targets are pictures or label maps", {"model.structure": "pix2pix"})
     elif settings.pairs_a:
