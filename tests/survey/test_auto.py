@@ -92,7 +92,7 @@ def test_the_recipe_follows_the_gpu_and_the_time(card, minutes, crop, precision,
 def test_regression_is_3d_given_a_gpu_time_and_slices(minutes, slices, patch, monkeypatch):
     write_pairs(shape=(32, 32, slices), cases=[("train", 2)])
     claim_gpu(Gpu(85, 9), monkeypatch)
-    config = chosen(f"trainer.minutes={minutes}")
+    config = chosen(f"trainer.minutes={minutes}", "dataset.data_loader.type=paired")
     assert (config.model.structure, config.dataset.patch) == ("regression", patch)
 
 

@@ -51,7 +51,7 @@ MR = np.where(body(32) > -1000, noise((32, 32, 4), "int16", high=900), 0)
         ("cone-beam", np.float32(0.8 * TISSUE - 150), (-1024, 3071)),
         ("padded", np.where(TISSUE == -1000, -2048, TISSUE), (-1024, 3071)),
         ("no-air_CT", np.where(TISSUE == -1000, 30, TISSUE), (-230, 200)),
-        ("normalised_CT", np.float32(np.clip(TISSUE, -1000, 200) / 1000), (-1, 0.3)),
+        ("normalised_CT", np.float32(np.clip(TISSUE, -1000, 200) / 1000), (-1, 0.2)),
         ("shifted", np.uint16(np.clip(TISSUE, -1000, 100) + 1024), (0, 4095)),
         ("padded-mr", np.where(MR == 0, -1000, MR), "per_channel"),
         ("phase", noise((32, 32, 4), "int16", -4096, 4096), (-4100, 4100)),

@@ -9,7 +9,7 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.likeness import SIDE, Match, Thumbnail, match_of
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 
-_MOST_PLANES, _MOST_VALUES, _CROP = 24, 2**14, 128
+_MOST_PLANES, _MOST_VALUES, _CROP = 24, 2**14, 96
 _REACH_MM = 12  # Scans of one patient on one table differ by up to this much.
 
 
@@ -37,12 +37,19 @@ class Glimpse:
         """Takes the planes that `planes_to_glimpse` names. Only a file with a partner needs a thumbnail."""
         middle = pictures[len(pictures) // 2]
         self.reader, planes = middle.reader, [picture.values for picture in pictures]
-        step = math.ceil((len(planes) * math.prod(middle.stored_shape) / _MOST_VALUES) ** 0.5)
+        most = _MOST_VALUES if len(planes) > 1 else _MOST_VALUES // 4
+        step = math.ceil((len(planes) * math.prod(middle.stored_shape) / most) ** 0.5)
         self.values = np.concatenate([plane[::step, ::step].reshape(-1, plane.shape[2]) for plane in planes])
         top, left = (max(0, side - _CROP) // 2 for side in middle.stored_shape)
-        self._middle = middle.values[top : top + _CROP, left : left + _CROP].astype(np.float32)
+        self._middle = middle.values[top : top + _CROP, left : left + _CROP].copy()
         if has_partner:
-            self.thumbnail = Thumbnail(planes)
+            self.thumbnail = Thumbnail(planes if middle.dtype == np.uint8 else self._without_outliers(planes))
+
+    def _without_outliers(self, planes: list[np.ndarray]) -> list[np.ndarray]:
+        """Clips the planes if they have a hot pixel, whose edges would outweigh all others."""
+        low, high = np.percentile(self.values, [0.1, 99.9])
+        has_outliers = low < high and max(plane.max() for plane in planes) > 3 * high - 2 * low
+        return [np.minimum(plane, np.float32(high)) for plane in planes] if has_outliers else planes
 
     @property
     def level(self) -> float:
@@ -52,12 +59,13 @@ class Glimpse:
     @functools.cached_property
     def traits(self) -> np.ndarray:
         """A few numbers in which domains tend to differ: brightness, contrast, colour, sharpness, noise, flatness."""
-        values = self.values.astype(np.float64)
-        size, contrast = abs(values.mean()) + values.std() + 1e-9, values.std() + 1e-9
-        steps = np.abs(np.diff(self._middle, 2, axis=1, append=self._middle[:, [-1, -1]])) / contrast
-        colour, noise = values.std(axis=1).mean() / contrast, np.quantile(steps, 0.25)
-        logarithms = np.log([size, contrast, colour + 0.02, steps.mean() + 0.01, noise + 0.02])
-        return np.array([*logarithms, values.mean() / size, 2 * np.mean(steps == 0)])
+        values = np.ascontiguousarray(self.values.T, np.float64)
+        mean, contrast = values.mean(), values.std() + 1e-9
+        rows = self._middle[::2].astype(np.float32)
+        steps = np.abs(np.diff(rows, 2, axis=1, append=rows[:, [-1, -1]])).ravel() / np.float32(contrast)
+        colour, noise = values.std(axis=0).mean() / contrast, np.partition(steps, steps.size // 4)[steps.size // 4]
+        logarithms = np.log([abs(mean) + contrast, contrast, colour + 0.02, steps.mean() + 0.01, noise + 0.02])
+        return np.array([*logarithms, mean / (abs(mean) + contrast), 2 * np.mean(steps == 0)])
 
     def match(self, other: "Glimpse") -> Match:
         """Compares the thumbnails at all shifts. Distances are in mm for scans, and otherwise in pixels."""

@@ -17,12 +17,14 @@ from cyclegan_runner._internal.services.dataset.glimpse import (
     some_in_runs,
 )
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, type_range
+from cyclegan_runner._internal.services.pictures.likeness import likeness
 from cyclegan_runner._internal.services.pictures.scans import look_like_hounsfield_units, why_not_ct
 from cyclegan_runner.utils.schema import DatasetConfig
 
 Glimpses = dict[str, Glimpse]  # By domain.
 _SAMPLE, _FEWEST, _SAMPLE_PIXELS = 48, 8, 3e8
 _OTHER_SCALE = 8  # Brightness varies less than this between the files of a domain. 12 bits are 16 times 8 bits.
+_FAR, _NEAR = 10, 3  # In standard deviations: a file in the wrong domain is far from that, and near the other.
 _CLEARLY = 0.25  # A pair is reversed if it differs the other way by this share of the usual difference.
 
 
@@ -71,7 +73,7 @@ class _Norms:
 
     def objection(self, case: Glimpses) -> str:
         """Names the odd file and says what is wrong with it. It is empty if the case belongs."""
-        if self._order and (problem := self._order.objection(case)):
+        if self._order and self._order.can_tell and (problem := self._order.objection(case)):
             return f"{_names(case)}: {problem}"
         for domain, glimpse in case.items():
             if domain in self._values and (problem := self._values[domain].objection(glimpse)):
@@ -121,12 +123,13 @@ class _Sides:
         self._centres = [np.median(each, axis=0) for each in traits]
         distances = [np.abs(each - centre) for each, centre in zip(traits, self._centres, strict=True)]
         self._spread = _spread_of(np.concatenate(distances))
+        self.can_tell = np.linalg.norm((self._centres[0] - self._centres[1]) / self._spread) > _FAR - _NEAR
 
     def objection(self, case: Glimpses) -> str:
         [(domain, glimpse)] = case.items()
         a, b = (np.linalg.norm((glimpse.traits - centre) / self._spread) for centre in self._centres)
         own, other = (a, b) if domain == "a" else (b, a)
-        return "looks like the other domain" if own > 10 and other < 3 else ""
+        return "looks like the other domain" if own > _FAR and other < _NEAR else ""
 
 
 class _Order:
@@ -136,6 +139,7 @@ class _Order:
         a, b = (np.array([pair[domain].traits for pair in pairs]) for domain in "ab")
         usual, sizes = np.median(a - b, axis=0), np.abs(a - b)
         self._direction = usual / _spread_of(np.abs(sizes - np.median(sizes, axis=0))) ** 2
+        self._clearest = np.argmax(usual * self._direction)
         self._usual = np.median(np.abs(changes := (a - b) @ self._direction))
         is_reversed, targets = changes < -_CLEARLY * self._usual, b @ self._direction
         # Inputs may differ either way, as too dark or too bright ones do. Their targets are then like the others.
@@ -143,12 +147,12 @@ class _Order:
             np.median(targets[is_reversed]) - np.median(targets[~is_reversed]) > self._usual / 2
         )
         is_telling = self._usual > 4 and np.mean(np.abs(changes) < _CLEARLY * self._usual) < 0.15
-        self._can_tell = bool(is_telling and have_odd_targets)
+        self.can_tell = bool(is_telling and have_odd_targets)
 
     def objection(self, pair: Glimpses) -> str:
         votes = (pair["a"].traits - pair["b"].traits) * self._direction / (self._usual + 1e-9)
-        is_reversed = votes.sum() < -_CLEARLY and votes.max() < _CLEARLY / 3  # No trait says otherwise.
-        return "the pair is in the other order than most" if self._can_tell and is_reversed else ""
+        is_reversed = votes.sum() < -_CLEARLY and votes[self._clearest] < 0
+        return "the pair is in the other order than most" if is_reversed else ""
 
 
 class _Fit:
@@ -161,13 +165,15 @@ class _Fit:
         self._least = min(chance, self._typical / 2)
         weakest = np.quantile(own[own >= self._least], 0.1)
         if self._typical < 2 * np.median(strangers):  # These pairs cannot be told from strangers.
-            self._least, self._typical = -math.inf, math.inf
+            self._least, self._typical = -math.inf, -math.inf
         elif weakest > 3 * self._least:  # There is a gap between true pairs and chance.
             self._least = weakest / 3
         elif np.mean(own < self._least) < 0.1:  # So few may just be the faintest of the true pairs.
             self._least = -math.inf
 
     def objection(self, pair: Glimpses) -> str:
+        if likeness(pair["a"].thumbnail, pair["b"].thumbnail) > max(self._least, 0.6 * self._typical):
+            return ""  # Most pairs need no search for a shift.
         match = pair["a"].match(pair["b"])
         if match.is_apart and match.best > self._typical / 2:
             unit = "mm" if pair["a"].reader.grid.unit == "mm" else "pixels"

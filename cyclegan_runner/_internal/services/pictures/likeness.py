@@ -33,7 +33,7 @@ class Thumbnail:
     def detail(self) -> np.ndarray:
         return _unit(_detail(self.values.mean(axis=3)))
 
-    @property
+    @functools.cached_property
     def shows_enough(self) -> bool:
         """Whether it could be recognised: it is not blank, noise, or a few specks."""
         shade = self.values.mean(axis=3)
@@ -50,7 +50,8 @@ def likeness(one: Thumbnail, other: Thumbnail) -> float:
     """
     depth = min(len(one.values), len(other.values))
     a, b = (slice((len(each.values) - depth) // 2, (len(each.values) + depth) // 2) for each in (one, other))
-    shifted = (np.vdot(one.detail[a], np.roll(other.detail[b], by, axis)) for by in (-1, 0, 1) for axis in (1, 2))
+    shifts = (0, 1), (-1, 1), (1, 1), (-1, 2), (1, 2)
+    shifted = (np.vdot(one.detail[a], np.roll(other.detail[b], *shift)) for shift in shifts)
     return max(float(np.vdot(one.edges[a], other.edges[b]).real), max(map(np.square, shifted)))
 
 

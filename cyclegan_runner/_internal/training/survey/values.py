@@ -170,7 +170,8 @@ def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
     ranges = []
     for channel, (low, high) in enumerate(zip(lows, highs, strict=True)):
         values = np.concatenate([sample.values[:, channel] for sample in samples])
-        near = values[(values >= 2 * low - high) & (values <= 2 * high - low)].astype(float)
+        is_everywhere = len({each.values[:, channel].min() for each in samples}) == 1  # As air is, and not padding.
+        near = values[values >= low - (3 if is_everywhere else 1) * (high - low)].astype(float)
         peaks = (each.peaks[channel] for each in samples if not _is_padding(each, channel, high + 11 * (high - low)))
         ranges.append((near.min(initial=low), max([high, *peaks])))
     ranges = ranges if apart else [(min(low for low, _ in ranges), max(high for _, high in ranges))]
