@@ -13,7 +13,7 @@ from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Item
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions
 from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.holes import filled, is_hole
+from cyclegan_runner._internal.services.pictures.holes import filled
 from cyclegan_runner.data_loader._alignment import Aligner
 from cyclegan_runner.utils.errors import UsageError, some_of
 
@@ -65,10 +65,10 @@ class Sampler(Items):
         if not self._regions:
             return pictures
         counts = self._regions.of_loss(pictures)[..., None] * np.uint8(255)
-        if (no_data := self.settings.no_data) is not None:
-            values = pictures["b"].values
-            pictures = pictures | {"b": replace(pictures["b"], values=filled(values, is_hole(values, no_data)))}
-        return pictures | {LOSS_MASK: replace(pictures["a"], values=counts)}
+        return pictures | {
+            "b": filled(pictures["b"], self.settings.no_data),
+            LOSS_MASK: replace(pictures["a"], values=counts),
+        }
 
     def _candidates(self, item: int) -> Iterator[int]:
         yield item

@@ -191,8 +191,8 @@ class DatasetConfig(Section):
     """`[low, high]`, `per_channel` or `auto` (each file's own), `null` (its type's), or `[A, B]`. Surveyed."""
     unclipped: tuple[Literal["a", "b"], ...] = ()
     """The domains whose values beyond `value_range` are kept, apart from hot pixels and padding. Surveyed."""
-    no_data: Annotated[float, NUMBER] | None = None
-    """The value that means "not measured" in a pair's target. Such pixels count in no loss and no score."""
+    no_data: Annotated[float, NUMBER] | Literal["nan"] | None = None
+    """The value that means "not measured" in a pair's target, or `nan`. Such pixels count in no loss and no score."""
     labels: tuple[Literal["a", "b"], ...] = ()
     """The domains that are label maps: never blended or jittered, and results keep to their classes."""
     pages: Literal["auto", "channels", "slices"] = "auto"

@@ -91,6 +91,16 @@ def test_holes_are_asked_about_and_count_in_no_loss():
     assert auto(*true_zeros).sample(0)["mask_loss"].all()
 
 
+def test_nan_in_a_target_is_a_hole_without_a_question():
+    for number in range(12):
+        np.save(at(f"data/trainA/{number}.npy"), np.float32(scene(number)))
+        np.save(
+            at(f"data/trainB/{number}.npy"), np.where(noise((48, 48), seed=number) > 200, scene(number) / 7, np.nan)
+        )
+    sample = auto().sample(0)
+    assert 0.1 < sample["mask_loss"].mean() < 0.3 and np.corrcoef(sample["a"].ravel(), sample["b"].ravel())[0, 1] > 0.7
+
+
 def test_transparency_is_learnt_and_stacked_photos_keep_their_scale():
     write_pairs(lambda n: (np.dstack([scene(n)] * 3), np.dstack([*[scene(n)] * 3, np.uint8(scene(n) > 140) * 255])))
     assert auto().config.dataset.channels == (3, 4)
@@ -161,7 +171,7 @@ def test_pairs_that_do_not_fit_are_named_and_left_out(fault, capsys):
     said = capsys.readouterr().err
     assert {f"trainA/{number}.png" for number in range(24) if f"trainA/{number}.png" in said} == odd
     read = {made.describe(index)[0].removeprefix("data/") for index in range(made.epoch_size)}
-    assert read == {a for a, _ in files_of(made, "train")} - odd
+    assert read == {a for a, _ in files_of(made, "train")} - odd and odd <= {a for a, _ in files_of(made, "train")}
     kept = auto("dataset.screen=false")
     assert any(kept.describe(index)[0].removeprefix("data/") in odd for index in range(kept.epoch_size))
 

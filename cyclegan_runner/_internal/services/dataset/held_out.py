@@ -19,7 +19,7 @@ from cyclegan_runner._internal.services.dataset.masks import Regions
 from cyclegan_runner._internal.services.dataset.outages import DiskWatch
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.grid import Grid
-from cyclegan_runner._internal.services.pictures.holes import filled, is_hole
+from cyclegan_runner._internal.services.pictures.holes import filled
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
 from cyclegan_runner._internal.services.pictures.regridded import on_own_grid
@@ -129,10 +129,9 @@ class WholePairs:
             planes = [case.finished(case.window((self._tiles.get(index) or case.tiles())[part]))]
         else:
             planes = list(map(case.finished, case.planes(range(case.lead.plane_count) if case.is_stack else [part])))
-        given, truth = (np.stack([plane[domain].values for plane in planes]) for domain in (source, target))
         region = np.stack([self._regions.of_scores(plane, self._has_inputs) for plane in planes])
-        if (no_data := self._cases.settings.no_data) is not None:  # Or SSIM's windows would see the holes.
-            truth = np.stack([filled(plane, is_hole(plane, no_data)) for plane in truth])
+        planes = [plane | {"b": filled(plane["b"], self._cases.settings.no_data)} for plane in planes]
+        given, truth = (np.stack([plane[domain].values for plane in planes]) for domain in (source, target))
         first = planes[0][source]
         if not case.is_stack:
             return Pair(name, first.grid, given, truth, region, first)

@@ -8,7 +8,7 @@ import numpy as np
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.files import Files
 from cyclegan_runner._internal.services.pictures.decoded import type_range
-from cyclegan_runner._internal.services.pictures.holes import is_hole
+from cyclegan_runner._internal.services.pictures.holes import holes_in
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner._internal.services.pictures.scans import are_the_same_body, body_of, is_scan
 from cyclegan_runner.utils.errors import UsageError, some_of
@@ -86,7 +86,7 @@ class Regions:
 
     def _measured(self, region: np.ndarray, pictures: Mapping[str, Picture]) -> np.ndarray:
         no_data = self._settings.no_data
-        return region if no_data is None else region & ~is_hole(pictures["b"].values, no_data)
+        return region if no_data is None else region & ~holes_in(pictures["b"], no_data)
 
     def _for_loss(self, pictures: Mapping[str, Picture]) -> np.ndarray:
         """Air in both scans counts, or a result would have none. Where only one shows the body, nothing does."""

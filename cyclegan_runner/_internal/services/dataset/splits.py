@@ -18,6 +18,7 @@ SplitRecord = dict[str, list[str]]
 
 # `val_fraction: auto` holds out a share of the groups, within these limits. If it cannot, it holds out none.
 _AUTO_SHARE, _MOST_SHARE, _MOST_GROUPS, _FEWEST_IMAGES = 0.1, 0.25, 500, 4
+_FEW_GROUPS = 64
 
 
 class Splits:
@@ -107,10 +108,10 @@ class Splits:
         return {*found, *(number for number, digest in named.items() if digest in unknown)}
 
     def _choose(self, cases: Cases, key: str) -> Cases:
-        """Picks cases to hold out by their names and patient ids alone, so every run on this data picks the same."""
+        """Picks cases to hold out by their names and patient ids, and never by chance, so every run on this data picks the same."""
         fraction, names = getattr(self._settings, key), [case.name for case in cases]
         groups = names if self._settings.splits_may_overlap else self._overlap.groups(cases)
-        ranked = sorted(set(groups), key=name_digest)
+        ranked = _odd_ones_last(sorted(set(groups), key=name_digest), cases, groups)
         if fraction == "auto":
             count = min(round(_AUTO_SHARE * len(ranked)), _MOST_GROUPS)
             while count < len(ranked) and not _have_enough_images(cases, groups, set(ranked[:count])):
@@ -156,6 +157,14 @@ def _record(held_out: Split) -> SplitRecord:
 
 def name_digest(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
+def _odd_ones_last(ranked: list[str], cases: Cases, groups: list[str]) -> list[str]:
+    """Moves the groups that the screen leaves out to the end. Among few, one might be all that is held out."""
+    if not cases.screen or len(ranked) > _FEW_GROUPS:
+        return ranked
+    members = {group: [cases[n] for n, each in enumerate(groups) if each == group] for group in ranked}
+    return sorted(ranked, key=lambda group: all(case.objection() for case in members[group]))
 
 
 def _have_enough_images(cases: Cases, groups: list[str], held: set[str]) -> bool:

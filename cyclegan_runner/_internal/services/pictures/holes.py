@@ -1,7 +1,11 @@
 """Pixels of a target that were not measured, as in a depth map from a laser scanner."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
+
+from cyclegan_runner._internal.services.pictures.reader import Picture
 
 _LEAST_SHARE, _GAP = 0.01, 0.02  # Of the pixels; and of the span of the other values.
 
@@ -17,13 +21,17 @@ def lone_value(values: np.ndarray) -> float | None:
     return None
 
 
-def is_hole(pixels: np.ndarray, no_data: float) -> np.ndarray:
-    """Returns the (rows, columns) mask of the pixels whose channels all hold this value."""
-    return np.asarray((pixels == (np.float32(no_data) if pixels.dtype == np.float32 else no_data)).all(axis=2))
+def holes_in(picture: Picture, no_data: float | str) -> np.ndarray:
+    """Returns the (rows, columns) mask of the pixels whose channels all hold this value, or are NaN in the file."""
+    value, pixels = picture.reader.in_place_of_nan if isinstance(no_data, str) else no_data, picture.values
+    if value is None:
+        return np.zeros(pixels.shape[:2], bool)
+    return np.asarray((pixels == (np.asarray(value, pixels.dtype) if pixels.dtype.kind == "f" else value)).all(axis=2))
 
 
-def filled(pixels: np.ndarray, holes: np.ndarray) -> np.ndarray:
-    """Gives each hole the nearest measured value, so that resizing and a discriminator see no false edges."""
-    if not holes.any() or holes.all():
-        return pixels
-    return np.asarray(pixels[*ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)])
+def filled(picture: Picture, no_data: float | str | None) -> Picture:
+    """Gives each hole the nearest measured value, so that resizing, SSIM and a discriminator see no false edges."""
+    if no_data is None or not (holes := holes_in(picture, no_data)).any() or holes.all():
+        return picture
+    nearest = ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)
+    return replace(picture, values=picture.values[*nearest])

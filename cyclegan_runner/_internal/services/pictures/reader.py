@@ -166,6 +166,11 @@ class Reader(ABC):
         """Takes a result for each plane, and yields one for each plane that the file stores, in the file's order."""
         return slabs
 
+    @property
+    def in_place_of_nan(self) -> np.ndarray | float | None:
+        """What the file's NaNs are read as, if it has any: its lowest value, or each channel's."""
+        return None
+
     def for_results_of(self, plane: Shape) -> Self:
         """Returns a reader that writes results whose planes have this shape, and states their pixels' size."""
         return self
@@ -296,6 +301,10 @@ class Derived(Reader):
 
     def result_suffix(self, target: Intensity) -> str | None:
         return self.source.result_suffix(target)
+
+    @property
+    def in_place_of_nan(self) -> np.ndarray | float | None:
+        return self.source.in_place_of_nan
 
     def for_results_of(self, plane: Shape) -> Self:
         other = copy.copy(self)

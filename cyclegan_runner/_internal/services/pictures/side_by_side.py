@@ -9,15 +9,13 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.likeness import Thumbnail, likeness
 from cyclegan_runner._internal.services.pictures.reader import Reader
-from cyclegan_runner._internal.services.pictures.resampling import resample
 
 _NARROWEST = 1.3  # A pair's width over its height: two portraits of 2:3.
 _SAMPLED, _ENOUGH, _MOST = 16, 10, 0.8  # Of ten or more files of one folder and size, this share speaks for all.
 # Of each sign of a pair: the strength that counts if the other sign is there too, and that which is enough alone.
-_SEAM, _LIKENESS = (1.3, 2.5), (0.2, 0.6)
-_SIDE = 64
+_SEAM, _LIKENESS = (1.3, 2.5), (0.08, 0.3)
 
 
 def pairs_among(readers: Sequence[Reader]) -> Iterator[Reader]:
@@ -36,8 +34,8 @@ def pairs_among(readers: Sequence[Reader]) -> Iterator[Reader]:
 def _is_pair(reader: Reader) -> bool:
     with contextlib.suppress(ImageError):  # Translating it will say what is wrong.
         pixels = reader.with_reading(replace(reader.reading, must_cover=(256, 512))).picture().values.astype(np.float32)
-        seam, likeness = _seam(pixels), _likeness(pixels)
-        return seam > _SEAM[1] or likeness > _LIKENESS[1] or (seam > _SEAM[0] and likeness > _LIKENESS[0])
+        seam, alike = _seam(pixels), _likeness(pixels)
+        return seam > _SEAM[1] or alike > _LIKENESS[1] or (seam > _SEAM[0] and alike > _LIKENESS[0])
     return False
 
 
@@ -51,12 +49,7 @@ def _seam(pixels: np.ndarray) -> float:
 
 
 def _likeness(pixels: np.ndarray) -> float:
-    """Returns how well the edges of the two halves correlate, apart from what runs across, such as a horizon."""
-    (height, width), edges = pixels.shape[:2], []
-    for start in (0, width - width // 2):
-        small = resample(
-            pixels, Region.of((height, width // 2), (0, start)), (min(height, _SIDE), min(width // 2, _SIDE))
-        )
-        strength = np.abs(np.diff(small, axis=1)).max(axis=2) ** 0.5
-        edges.append((strength - strength.mean(axis=1, keepdims=True)).ravel())
-    return float(edges[0] @ edges[1] / (np.linalg.norm(edges[0]) * np.linalg.norm(edges[1]) + 1e-9))
+    """Returns how much more alike the two halves are than they are when one is shifted along a horizon."""
+    half = pixels.shape[1] // 2
+    left, right = Thumbnail([pixels[:, :half]]), Thumbnail([pixels[:, -half:]])
+    return likeness(left, right) - likeness(left, Thumbnail(np.roll(right.values, 8, axis=2)))

@@ -68,7 +68,7 @@ class Card(CardSummary):
     """How many times as wide as their inputs the results are. The network sees the inputs enlarged."""
     sharpens: bool = False
     """Whether its targets had finer detail than its inputs. Its results then keep the network's pixel size."""
-    no_data: float | None = None
+    no_data: float | str | None = None
     """The value that marked the pixels of its targets that were not measured."""
     trained_with: Document = field(default_factory=dict)
     """The settings that the model brings to a run that starts from it: see `inherited.for_a_card`."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import show_the_same_picture
 from cyclegan_runner._internal.services.pictures.enlarged import resized
 from cyclegan_runner._internal.services.pictures.grid import Region
-from cyclegan_runner._internal.services.pictures.holes import filled, is_hole, lone_value
+from cyclegan_runner._internal.services.pictures.holes import filled, holes_in, lone_value
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 from cyclegan_runner._internal.services.pictures.regridded import can_be_regridded, overlap, regridded
@@ -72,8 +72,12 @@ class Examples:
         return found
 
     @functools.cached_property
-    def lone_value(self) -> float | None:
-        """A common value of the targets that stands apart from their others."""
+    def lone_value(self) -> float | str | None:
+        """A common value of the targets that stands apart from their others, or "nan" if they have NaNs."""
+        if any(
+            each.values.dtype.kind == "f" and each.reader.in_place_of_nan is not None for each in self._b.samples[:4]
+        ):
+            return "nan"
         samples = [
             each for each in self._b.usual_samples if each.values.shape[1] == 1 and not (each.is_flat or each.is_ct)
         ]
@@ -101,9 +105,9 @@ class Examples:
             return Example(Glimpse(a), Glimpse(b), [], has_holes)
         a = [resized(each, partner.stored_shape) for each, partner in zip(a, b, strict=True)]
         if self.lone_value is not None:
-            holes, given = [is_hole(each.values, self.lone_value) for each in b], np.stack([each.values for each in a])
+            holes, given = [holes_in(each, self.lone_value) for each in b], np.stack([each.values for each in a])
             if has_holes := bool(np.any(holes) and given[np.stack(holes)].std() > 0.3 * given.std()):
-                b = [replace(each, values=filled(each.values, mask)) for each, mask in zip(b, holes, strict=True)]
+                b = [filled(each, self.lone_value) for each in b]
         first, second, rng = Glimpse(a), Glimpse(b), np.random.default_rng(0)
         ranges, found = (np.array(foreground_range(first.values)), np.array(foreground_range(second.values))), []
         for number in range(patches):

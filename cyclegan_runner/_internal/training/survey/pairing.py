@@ -62,7 +62,7 @@ def _fit_of(examples: list[Example]) -> tuple[int, int, float]:
         best = max(near + far)
         is_sure = own > max(_BEYOND_DOUBT, 0.9 * best, (1 + max(far)) / 2)
         fit += bool(is_sure or (has_strangers and own > _MARGIN * best))
-        ranks.append(np.mean(own > np.array(far)))
+        ranks.append(float(np.mean(own > np.array(far))))
     return fit, len(pairs), float(np.mean(ranks or [1]))
 
 

@@ -23,7 +23,7 @@ from cyclegan_runner._internal.training.survey.offsets import ask_about_offsets
 from cyclegan_runner._internal.training.survey.pairing import choose_pairing
 from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
 from cyclegan_runner._internal.training.survey.scale import choose_scale
-from cyclegan_runner._internal.training.survey.values import ask_about_holes, choose_clipping, choose_ranges
+from cyclegan_runner._internal.training.survey.values import choose_clipping, choose_no_data, choose_ranges
 from cyclegan_runner.utils.errors import UsageError
 
 _TEST_SHARE, _MOST_TEST_CASES, _FEWEST_CASES = 0.15, 500, 3
@@ -90,7 +90,7 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     ask_about_offsets(choices, a, b)
     choose_labels(choices, a, b)
     choose_pairing(choices, examples := Examples(a, b))
-    ask_about_holes(choices, examples)
+    choose_no_data(choices, examples)
     choose_channels(choices, a, b)
     choose_ranges(choices, a, b, examples)
     choose_resolution(choices, examples)

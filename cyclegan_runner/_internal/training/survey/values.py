@@ -20,18 +20,20 @@ _RAW_MAGNITUDE = 100  # An MR scanner's numbers reach beyond this. Smaller ones 
 _LIKELY_GAIN, _UNLIKELY_GAIN = 0.8, 1.12
 
 
-def ask_about_holes(choices: Choices, examples: Examples) -> None:
-    """Asks what a value means that fills parts of the targets, and stands apart from their other values."""
-    if choices.dataset.paired and choices.is_open("dataset.no_data") and examples.lone_value is not None:
-        holed = [each.b.reader.path for each in examples.all if each.has_holes]
-        if 2 * len(holed) > len(examples.all):
-            value = int(examples.lone_value) if examples.lone_value.is_integer() else examples.lone_value
-            raise undecided(
-                f"many pixels of the targets, as in {holed[0]}, are exactly {value}, and none is near that. Does it "
-                "mean that they were not measured, or is it their true value (null)?",
-                {"dataset.no_data": value},
-                {"dataset.no_data": None},
-            )
+def choose_no_data(choices: Choices, examples: Examples) -> None:
+    """Chooses `dataset.no_data` for targets with NaNs, and asks about a value that fills holes as NaN would."""
+    if not (choices.dataset.paired and choices.is_open("dataset.no_data")) or (value := examples.lone_value) is None:
+        return
+    holed = [each.b.reader.path for each in examples.all if each.has_holes]
+    if isinstance(value, str):
+        choices.choose("Where a target is NaN, it counts in no loss", {"dataset.no_data": value} if holed else {})
+    elif 2 * len(holed) > len(examples.all):
+        raise undecided(
+            f"many pixels of the targets, as in {holed[0]}, are exactly {value:g}, and none is near that. Does it "
+            "mean that they were not measured, or is it their true value (null)?",
+            {"dataset.no_data": int(value) if value.is_integer() else value},
+            {"dataset.no_data": None},
+        )
 
 
 def choose_ranges(choices: Choices, a: Profile, b: Profile, examples: Examples) -> None:

@@ -75,6 +75,10 @@ class Array(Reader):
             yield Decoded(plane if is_known.all() else np.where(is_known, plane, self._lowest.astype(dtype)))
 
     @functools.cached_property
+    def in_place_of_nan(self) -> np.ndarray | None:
+        return None if all(np.isfinite(plane).all() for plane in self._mapped()) else self._lowest
+
+    @functools.cached_property
     def _lowest(self) -> np.ndarray:
         lows = [np.min(plane, axis=(0, 1), where=np.isfinite(plane), initial=np.inf) for plane in self._mapped()]
         return np.nan_to_num(np.min(lows, axis=0), posinf=0)

@@ -96,6 +96,10 @@ class Volume(Reader):
         return self._nibabel.orientations.apply_orientation(voxels, self._turn)
 
     @functools.cached_property
+    def in_place_of_nan(self) -> float | None:
+        return self._lowest if self._is_float and not np.isfinite(self._turned()).all() else None
+
+    @functools.cached_property
     def _lowest(self) -> float:
         volume = self._turned()
         return float(np.nan_to_num(volume.min(where=np.isfinite(volume), initial=np.inf), posinf=0))
