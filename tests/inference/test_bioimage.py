@@ -71,7 +71,7 @@ def test_a_stack_of_channels_gives_what_translate_gives(no_report):
         (Intensity(2, "uint16", ((0, 50), (100, 400)), open_ended=True), Intensity(2, "int16", ((-5, 0), (9, 3000)))),
         (Intensity(1, "float32", (5, 90), own_range=True), Intensity(1, "float32", (0, 9), open_ended=True)),
         (Intensity(3, "uint16", (0, 90), own_range=True, per_channel=True), Intensity(1, "uint8", open_ended=True)),
-        (Intensity(1, "float32", (40, 46), bounds=(-3, 23)), Intensity(1, "float32", (0, 9), bounds=(-3, 23))),
+        (Intensity(1, "float32", (110.3, 190.7), bounds=(-3, 2)), Intensity(1, "float32", (0, 9), bounds=(-3, 23))),
     ],
     ids=["labels", "a range for each channel", "own range", "each channel's own range", "unclipped"],
 )

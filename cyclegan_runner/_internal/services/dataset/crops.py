@@ -17,7 +17,7 @@ from cyclegan_runner._internal.services.pictures.view import View, network_input
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
-_FLOOR, _CEILING = -3, 23  # Unclipped values reach one range's width below the range, and eleven above it.
+WIDTHS_BELOW, WIDTHS_ABOVE = 1, 11  # How far unclipped values may lie beyond their range, in the range's widths.
 _TRIES = 20
 _ENOUGH_TISSUE = 0.5
 
@@ -49,7 +49,7 @@ def intensity_of(settings: DatasetConfig, domain: str) -> Intensity:
         return scaled
     # Below 0, below CT's air, and below a file's own range there is nothing but noise and padding.
     has_floor = not fixed or fixed == CT_WINDOW or not np.any(fixed[0])
-    return replace(scaled, open_ended=True, bounds=(-1 if has_floor else _FLOOR, _CEILING))
+    return replace(scaled, open_ended=True, bounds=(-1 if has_floor else -1 - 2 * WIDTHS_BELOW, 1 + 2 * WIDTHS_ABOVE))
 
 
 def plain_crop(

@@ -66,7 +66,7 @@ class _Norms:
         domains = {domain: [each[domain] for each in sample if domain in each] for domain in "ab"}
         self._values = {domain: _Values(found, settings, domain) for domain, found in domains.items() if len(found) > 2}
         self._order: _Order | _Sides | None = None
-        if min(map(len, domains.values())) >= _FEWEST:
+        if min(map(len, domains.values())) >= _FEWEST and not settings.labels:  # A label map may be all but empty.
             self._order = _Order(sample) if len(sample[0]) == 2 else _Sides(*domains.values())
         pairs = [each for each in sample if _can_be_compared(each)]
         self._fit = _Fit(pairs) if len(pairs) >= _FEWEST else None
@@ -103,9 +103,12 @@ class _Values:
             return "is in Hounsfield units, and most of its domain is not"
         if not (self._has_one_scale and np.ptp(values)) or values.dtype == self._dtype == np.uint8:
             return ""
-        # A dim file may be an empty field, and a bright one a rich field, unless its pixel type is odd too.
+        # A dim file may be an empty field, and a bright one a rich field, unless its type or span is odd too.
         factor = _OTHER_SCALE ** (1 if values.dtype != self._dtype else 2)
-        is_dim = self._level(glimpse) < self._low / factor and (values.dtype != self._dtype or values.dtype.kind == "f")
+        may_be_rescaled = values.dtype != self._dtype or (
+            values.dtype.kind == "f" and 0 <= values.min() <= values.max() <= 1
+        )
+        is_dim = may_be_rescaled and self._level(glimpse) < self._low / factor
         if is_dim or self._level(glimpse) > factor * self._high > 0:
             usual = self._high * (type_range(self._dtype)[1] if self._goes_by_type else 1)
             return f"is on another scale: {values.dtype} up to {glimpse.level:g}, among {self._dtype} up to {usual:.0f}"
@@ -151,7 +154,8 @@ class _Order:
 
     def objection(self, pair: Glimpses) -> str:
         votes = (pair["a"].traits - pair["b"].traits) * self._direction / (self._usual + 1e-9)
-        is_reversed = votes.sum() < -_CLEARLY and votes[self._clearest] < 0
+        # A difference that is far larger than usual comes from a blank picture.
+        is_reversed = -1 / _CLEARLY < votes.sum() < -_CLEARLY and votes[self._clearest] < 0
         return "the pair is in the other order than most" if is_reversed else ""
 
 

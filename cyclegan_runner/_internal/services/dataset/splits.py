@@ -60,7 +60,7 @@ class Splits:
         """For "test" and "val": how many recorded cases are nowhere, and how many have left only their name."""
         tested, rest = self._divided(self._candidates, "test")
         taken, self.train = self._divided(rest, "val")
-        self.test, self.val = tested | self._test_folders, self._val_folders | taken
+        self.test, self.val = tested | self._test_folders, taken | self._val_folders
         self.taken = {
             name: sorted({case.name for cases in split.values() for case in cases})
             for name, split in (("test", tested), ("val", taken))
@@ -81,8 +81,7 @@ class Splits:
         """Divides a split into the cases that the record has for "test" or "val", and those that are left."""
         rest, taken = {}, {}
         for key, cases in split.items():
-            has_folder = purpose == "val" and key in self._val_folders
-            held = set() if has_folder else self._recorded(cases, key if purpose == "val" else f"test {key}", purpose)
+            held = self._recorded(cases, key if purpose == "val" else f"test {key}", purpose)
             if held:
                 taken[key] = cases.subset(sorted(held))
             if others := [file for file in range(len(cases)) if file not in held]:
@@ -108,7 +107,7 @@ class Splits:
         return {*found, *(number for number, digest in named.items() if digest in unknown)}
 
     def _choose(self, cases: Cases, key: str) -> Cases:
-        """Picks cases to hold out by their names and patient ids, and never by chance, so every run on this data picks the same."""
+        """Picks cases to hold out by their names and patient ids, so every run on this data picks the same."""
         fraction, names = getattr(self._settings, key), [case.name for case in cases]
         groups = names if self._settings.splits_may_overlap else self._overlap.groups(cases)
         ranked = _odd_ones_last(sorted(set(groups), key=name_digest), cases, groups)

@@ -75,10 +75,11 @@ def network_input(source: Readable, shape: Shape, region: Region, intensity: Int
         pixels = _resampled_part(source, shape, inside, intensity)
     else:
         pixels = source.read(source.grid.resized(shape).part(inside), nearest=intensity.is_labels).values
-    if inside != region:
-        beyond = [(0, wanted - found) for wanted, found in zip(region.shape, inside.shape, strict=True)]
-        pixels = np.pad(pixels, [*beyond, (0, 0)], mode="symmetric")
-    return intensity.to_network(pixels)
+    values = intensity.to_network(pixels)
+    if inside == region:
+        return values
+    beyond = [(0, wanted - found) for wanted, found in zip(region.shape, inside.shape, strict=True)]
+    return np.pad(values, [*beyond, (0, 0)], mode="symmetric")
 
 
 def _resampled_part(picture: Picture, shape: Shape, region: Region, intensity: Intensity) -> np.ndarray:

@@ -35,7 +35,7 @@ class Example:
     a: Glimpse
     b: Glimpse
     patches: list[Patch]
-    """Parts at the target's resolution. None if the two files' planes do not correspond."""
+    """Parts at the target's resolution. There are none if the two files' planes do not correspond."""
     has_holes: bool
     """Whether the target holds `Examples.lone_value` where the input shows something."""
 

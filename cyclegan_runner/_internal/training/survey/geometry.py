@@ -24,9 +24,7 @@ def choose_resolution(choices: Choices, examples: Examples) -> None:
     if abs(factor - 1) > 0.05 and np.mean([fits(*pair, factor) for pair in pairs]) > 0.75:
         choices.choose(f"The targets are {factor:g} times as wide as the inputs", {"dataset.enlarge": factor})
     if examples.is_restoration or choices.config.dataset.enlarge != 1:
-        choices.choose(
-            "Each target is its input, restored, so no pixel is given up", {"dataset.data_loader.fit_resize": False}
-        )
+        choices.choose("Restoration needs every pixel", {"dataset.data_loader.fit_resize": False})
 
 
 def choose_flips(choices: Choices, examples: Examples, a: Profile, b: Profile) -> None:
@@ -42,11 +40,9 @@ def choose_flips(choices: Choices, examples: Examples, a: Profile, b: Profile) -
         harmful = [key for key, each in turns.items() if any(probe.errors(own, turn).as_scaled > most for turn in each)]
         choices.choose("The pairs have a direction, which flips would wipe out", dict.fromkeys(harmful, False))
     options = choices.config.dataset.data_loader
-    if choices.dataset.paired and options.random_flip | options.random_turn:
-        names = ["mirrored left to right"] * options.random_flip + [
-            "flipped top to bottom and turned"
-        ] * options.random_turn
-        choices.note(f"Training pairs are {', '.join(names)} at random")
+    used = {"mirrored left to right": options.random_flip, "flipped top to bottom and turned": options.random_turn}
+    if choices.dataset.paired and any(used.values()):
+        choices.note(f"Training pairs are {', '.join(filter(used.__getitem__, used))} at random")
 
 
 def _are_directions(domain: Profile) -> bool:

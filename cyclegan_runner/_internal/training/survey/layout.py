@@ -97,10 +97,8 @@ def _folders_of_the_split(root: Path, names: list[str], split: str) -> dict[str,
     """Finds folders such as `train_label` or `low/train`, by what their names say besides the split."""
     found = {}
     for parts in sorted({tuple(name.split("/")[:-1][:2]) for name in names}):
-        depth = next(
-            (depth for depth, part in enumerate(parts, 1) if part.lower().startswith(split) or split in words_of(part)),
-            0,
-        )
+        names_it = [part.lower().startswith(split) or split in words_of(part) for part in parts]
+        depth = names_it.index(True) + 1 if any(names_it) else 0
         if word := re.sub(split, "", "_".join(parts[:depth]), flags=re.IGNORECASE).strip("-_ "):
             found[word] = root.joinpath(*parts[:depth])
     return found

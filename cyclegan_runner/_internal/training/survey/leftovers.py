@@ -28,9 +28,8 @@ _TRIED, _MOST_WORDS = 4, 8
 
 def ignore_masks(choices: Choices, domains: tuple[Profile, Profile]) -> None:
     """Leaves out label maps that lie among other pictures, and that a word in their names or folders marks."""
-    if choices.is_open("dataset.ignore") and (
-        found := sorted({word for each in domains for word in _mask_words(each)})
-    ):
+    if choices.is_open("dataset.ignore"):
+        found = sorted({word for each in domains for word in _mask_words(each)})
         choices.choose(f"The files named {some_of(found)} are masks, and no pictures", {"dataset.ignore": found})
 
 
@@ -68,11 +67,8 @@ def choose_regions(choices: Choices, a: Profile) -> None:
         return
     names = dataset.listing.contents(a.files.folder).images
     for word, pattern in patterns_in(names).items():
-        if (
-            word.lower() in _MASK_WORDS
-            and "*" not in pattern.rpartition("{case}")[2]
-            and not _is_a_domain(pattern, names, choices)
-        ):
+        is_one_file = "*" not in pattern.rpartition("{case}")[2]
+        if word.lower() in _MASK_WORDS and is_one_file and not _is_a_domain(pattern, names, choices):
             with contextlib.suppress(UsageError, ImageError):  # A case may have none.
                 masked = dataset.with_settings(dataset.settings.with_keys({"regions": pattern, "screen": False}))
                 [cases] = map(masked.with_masks, masked.cases("train").values())

@@ -10,7 +10,8 @@ from cyclegan_runner.utils.errors import UsageError
 
 _LOADER = "dataset.data_loader.type"
 _PAIRED, _UNPAIRED = {_LOADER: "paired"}, {_LOADER: "cyclegan"}
-_MARGIN, _BEYOND_DOUBT = 1.5, 0.6  # A partner is this many times as alike as any stranger, or as alike as this.
+_FACTOR, _MARGIN = 1.5, 0.12  # A partner is this many times as alike as any stranger, or this much more.
+_BEYOND_DOUBT, _IDENTICAL = 0.6, 0.9  # Two patients' slices reach a likeness of about 0.35.
 _MOST = 0.55  # This share of the pairs must fit. The screen names the others.
 _CHANCE, _FEWEST_UNRELATED = 0.7, 6  # A stranger beats half of the strangers, give or take so much in so few pairs.
 
@@ -60,8 +61,9 @@ def _fit_of(examples: list[Example]) -> tuple[int, int, float]:
     for number, pair in enumerate(pairs):
         own, (near, far) = likeness(*pair), against_strangers(pairs, number)
         best = max(near + far)
-        is_sure = own > max(_BEYOND_DOUBT, 0.9 * best, (1 + max(far)) / 2)
-        fit += bool(is_sure or (has_strangers and own > _MARGIN * best))
+        # A frame may be as like its neighbour's target as its own, and phantoms may all be alike.
+        is_sure = own > min(_IDENTICAL, max(_BEYOND_DOUBT, 0.9 * best, (1 + max(far)) / 2))
+        fit += bool(is_sure or (has_strangers and own > min(_FACTOR * best, best + _MARGIN)))
         ranks.append(float(np.mean(own > np.array(far))))
     return fit, len(pairs), float(np.mean(ranks or [1]))
 

@@ -98,4 +98,5 @@ def _features(pixels: np.ndarray) -> np.ndarray:
 
 
 def _relative(found: np.ndarray, wanted: np.ndarray) -> float:
-    return float(np.sqrt(np.square(found - wanted).mean() / (wanted.var(axis=0).mean() + 1e-30)))
+    error, spread = np.square(found - wanted, dtype=float).mean(), wanted.var(axis=0, dtype=float).mean()
+    return float(np.sqrt(error / (spread + 1e-30)))

@@ -1,16 +1,17 @@
 """Chooses how each domain's values are scaled for the networks, and asks about holes in the targets."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from cyclegan_runner._internal.services.dataset.crops import WIDTHS_ABOVE
 from cyclegan_runner._internal.services.dataset.profile import Profile, Sampled
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW, is_shifted_ct, why_not_ct
 from cyclegan_runner._internal.training.survey.choices import Choices, for_both, undecided
 from cyclegan_runner._internal.training.survey.examples import Examples
+from cyclegan_runner._internal.training.survey.probe import Probe
 from cyclegan_runner.utils.schema import DatasetConfig
 
 Scale = tuple[Any, str]  # A domain's `value_range`, and what kind of values it has.
@@ -18,6 +19,7 @@ _EACH_FILES_OWN: Scale = "per_channel", "values whose scale differs from file to
 _RAW_MAGNITUDE = 100  # An MR scanner's numbers reach beyond this. Smaller ones have been scaled, or have a unit.
 # What the probe's error is multiplied by if a domain's files are each scaled: for an input like MR, and for others.
 _LIKELY_GAIN, _UNLIKELY_GAIN = 0.8, 1.12
+_HARM = 1.25  # A scale that raises the error in the target's units by this factor has lost information.
 
 
 def choose_no_data(choices: Choices, examples: Examples) -> None:
@@ -42,11 +44,10 @@ def choose_ranges(choices: Choices, a: Profile, b: Profile, examples: Examples) 
         return
     known = {each.letter: _known_scale(each, choices.config.dataset) for each in (a, b)}
     unknown = [each for each in (a, b) if not known[each.letter]]
-    own = (
-        _own_by_probe(unknown, examples)
-        if unknown and choices.dataset.paired and examples.probe
-        else [each.letter for each in unknown if _gains_differ(each)]
-    )
+    if unknown and choices.dataset.paired and examples.probe:
+        own = _own_by_probe(unknown, examples.probe, examples.is_restoration)
+    else:
+        own = "".join(each.letter for each in unknown if _gains_differ(each))
     (range_a, why_a), (range_b, why_b) = (
         known[each.letter] or (_EACH_FILES_OWN if each.letter in own else _one_scale(each, choices.config.dataset))
         for each in (a, b)
@@ -94,11 +95,9 @@ def _known_scale(domain: Profile, settings: DatasetConfig) -> Scale | None:
     if domain.most(reader.has_absolute_units for reader in domain.readers):
         return _one_scale(domain, settings)
     is_data = domain.most(reader.has_data_channels for reader in domain.readers)
-    return (
-        (None, "values that suit their pixel type")
-        if domain.is_photos and not is_data and _fill_their_type(samples)
-        else None
-    )
+    if domain.is_photos and not is_data and _fill_their_type(samples):
+        return None, "values that suit their pixel type"
+    return None
 
 
 def _is_no_ct(sample: Sampled) -> bool:
@@ -128,7 +127,7 @@ def _gains_differ(domain: Profile) -> bool:
     return _says_mr(domain) or (_is_like_mr(domain) and (len(highs) < 3 or max(highs) > 1.2 * min(highs)))
 
 
-def _own_by_probe(domains: list[Profile], examples: Examples) -> Sequence[str]:
+def _own_by_probe(domains: list[Profile], probe: Probe, is_restoration: bool) -> str:
     """Returns the domains that predict, or are predicted, better if each file is scaled by its own range.
 
     A target must be like MR for that. Any other's level is part of the answer, even if the probe cannot predict it.
@@ -136,12 +135,11 @@ def _own_by_probe(domains: list[Profile], examples: Examples) -> Sequence[str]:
     factors = {}
     for domain in domains:
         is_mr = _says_mr(domain) or _is_like_mr(domain)
-        is_likely = (_says_mr(domain) or (is_mr and domain.letter == "a")) and not examples.is_restoration
+        is_likely = (_says_mr(domain) or (is_mr and domain.letter == "a")) and not is_restoration
         if is_mr or domain.letter == "a":
             factors[domain.letter] = _LIKELY_GAIN if is_likely else _UNLIKELY_GAIN
-    assert examples.probe
-    errors = {own: examples.probe.errors(own) for own in ("", "a", "b", "ab") if set(own) <= set(factors)}
-    harmless = [own for own, error in errors.items() if error.in_units <= 1.25 * errors[""].in_units + 0.02]
+    errors = {own: probe.errors(own) for own in ("", "a", "b", "ab") if set(own) <= set(factors)}
+    harmless = [own for own, error in errors.items() if error.in_units <= _HARM * errors[""].in_units + 0.02]
     return min(
         harmless or [""], key=lambda own: (errors[own].as_scaled + 0.01) * math.prod(map(factors.__getitem__, own))
     )
@@ -174,7 +172,11 @@ def _fixed_ranges(samples: list[Sampled], apart: bool) -> list[list[float]]:
         values = np.concatenate([sample.values[:, channel] for sample in samples])
         is_everywhere = len({each.values[:, channel].min() for each in samples}) == 1  # As air is, and not padding.
         near = values[values >= low - (3 if is_everywhere else 1) * (high - low)].astype(float)
-        peaks = (each.peaks[channel] for each in samples if not _is_padding(each, channel, high + 11 * (high - low)))
+        peaks = (
+            each.peaks[channel]
+            for each in samples
+            if not _is_padding(each, channel, high + WIDTHS_ABOVE * (high - low))
+        )
         ranges.append((near.min(initial=low), max([high, *peaks])))
     ranges = ranges if apart else [(min(low for low, _ in ranges), max(high for _, high in ranges))]
     return [_rounded_outwards(float(low), float(high)) for low, high in ranges]
