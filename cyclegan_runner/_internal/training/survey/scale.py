@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cyclegan_runner._internal.services.dataset.profile import IN_MM, Profile
+from cyclegan_runner._internal.services.pictures.formats.table import FORMATS
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -22,6 +23,8 @@ def choose_scale(choices: Choices, a: Profile, b: Profile) -> None:
         return
     if any(domain.is_microscopy for domain in (a, b)):
         choices.choose("Microscopy keeps its resolution", {"dataset.data_loader.fit_resize": False})
+    elif any(domain.most(reader.format is FORMATS["numpy"] for reader in domain.readers) for domain in (a, b)):
+        choices.choose("Arrays keep their resolution", {"dataset.data_loader.fit_resize": False})
     if not any(domain.is_photos for domain in domains):
         _choose_spacing(choices, domains)
     if choices.config.dataset.depth and all(thickness := [domain.typical_slice or 0 for domain in domains]):
