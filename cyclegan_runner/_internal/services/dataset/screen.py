@@ -171,7 +171,7 @@ class _Fit:
         if self._typical < 2 * np.median(strangers):  # These pairs cannot be told from strangers.
             self._least, self._typical = -math.inf, -math.inf
         elif weakest > 3 * self._least:  # There is a gap between true pairs and chance.
-            self._least = weakest / 3
+            self._least = min(weakest / 3, 2 * self._least)
         elif np.mean(own < self._least) < 0.1:  # So few may just be the faintest of the true pairs.
             self._least = -math.inf
 

@@ -39,7 +39,7 @@ class Thumbnail:
         shade = self.values.mean(axis=3)
         spread = np.square(shade - shade.mean(axis=(1, 2), keepdims=True)).mean()
         power = np.abs(self.edges).mean(axis=0) ** 2
-        is_smooth = np.square(np.diff(shade, axis=2)).mean() < spread / 2
+        is_smooth = np.square(np.diff(shade, axis=2)).mean() < 1.4 * spread  # White noise has twice its spread.
         return bool(is_smooth and power.sum() ** 2 > 0.05 * power.size * np.square(power).sum())
 
 

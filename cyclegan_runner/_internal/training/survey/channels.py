@@ -54,6 +54,8 @@ def _is_label_maps(domain: Profile, choices: Choices) -> bool:
     count = len(np.unique(np.concatenate(classes), axis=0)) if classes else math.inf
     if len(classes) != 1 and count > 0.7 * sum(map(len, classes)):
         return False
+    if domain.letter == "a" and count == 2 and max(each.extremes[1] for each in samples) == 255:
+        return False  # An input in black and white may be a drawing, whose thin lines need smooth resizing.
     with contextlib.suppress(UsageError):
         return bool(domain.classes(choices.config.dataset.with_keys({"channels": channels})))
     return False
