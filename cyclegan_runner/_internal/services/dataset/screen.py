@@ -182,7 +182,8 @@ class _Fit:
         if match.is_apart and match.best > self._typical / 2:
             unit = "mm" if pair["a"].reader.grid.unit == "mm" else "pixels"
             return f"the two lie about {match.distance:.0f} {unit} apart"
-        return "the two do not show the same thing at the same place" if match.near < self._least else ""
+        is_stranger = match.near < self._least and match.distance > 0  # However faint, no stranger fits best in place.
+        return "the two do not show the same thing at the same place" if is_stranger else ""
 
 
 def _spread_of(distances: np.ndarray) -> np.ndarray:
