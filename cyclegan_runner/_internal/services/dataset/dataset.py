@@ -138,7 +138,7 @@ class Dataset:
         if settings.regions:
             locations += [self._regions_beside(locate(settings, split, "a")) for split in SPLITS]
         root = dataset_root(settings)
-        unused = dict.fromkeys(self.listing.contents(root).images)
+        unused = dict.fromkeys(self.listing.images(root))
         for folder, patterns in {each[:2] for each in locations if each and each.folder.is_dir()}:
             start = f"{os.path.relpath(folder, root)}/".removeprefix("./")
             for name in filter(patterns.hit if patterns else None, self.listing.contents(folder).images):

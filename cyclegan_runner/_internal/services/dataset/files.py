@@ -5,6 +5,7 @@ import copy
 import functools
 import hashlib
 import os
+import sys
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -104,7 +105,11 @@ class Files:
         self._stems: dict[str, str] = {}
         if self.patterns:
             self._stack_channels(self.patterns)
-        self._all, self._groups = self.names, dict[str, str]()  # A subset keeps the groups of the whole.
+        self._groups = functools.cache(self._find_groups)  # A subset keeps the groups of the whole.
+
+    def _find_groups(self) -> dict[str, str]:
+        found = groups_by_name(self.names, list(map(self.stem, self.names)))
+        return {name: sys.intern(group) for name, group in zip(self.names, found, strict=True) if group}
 
     def _stack_channels(self, patterns: NamePatterns) -> None:
         """Names each picture after its case. If it is in several files, the first stands for all."""
@@ -155,9 +160,7 @@ class Files:
 
         Unless `by_name`, only a pattern's cases and folders of volumes or slides are groups.
         """
-        if by_name and not self._groups:
-            self._groups.update(zip(self._all, groups_by_name(self._all, list(map(self.stem, self._all))), strict=True))
-        if by_name and (group := self._groups[name]):
+        if by_name and (group := self._groups().get(name)):
             return group
         return (
             self.stem(name).partition("/")[0] if self.patterns or (name in self.kept and self._has_case_folders) else ""

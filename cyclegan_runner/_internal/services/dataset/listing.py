@@ -81,6 +81,10 @@ class Listing:
             self._contents[folder] = _sorted_by_kind(folder, self._walk(folder, is_strict=True))
         return self._contents[folder]
 
+    def images(self, folder: Path) -> list[str]:
+        """Returns the names of the images in `contents`, without keeping them."""
+        return (self._contents.get(folder) or _sorted_by_kind(folder, self._walk(folder, is_strict=True))).images
+
     def files(self, folders: Iterable[Path]) -> Iterator[str]:
         """Yields the path of every file below the folders, image or not. It skips folders that cannot be listed."""
         return (f"{folder}/{name}" for folder in folders for name in self._walk(folder, is_strict=False))
