@@ -8,9 +8,10 @@ from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
+from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.results.inference.names import Outputs, name_results
-from cyclegan_runner._internal.results.inference.record import Record, sha256_of
+from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, readers_among
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
@@ -45,7 +46,7 @@ class Job:
 
     @functools.cached_property
     def sha256(self) -> str:
-        return sha256_of([*self.opened().files, *self.opened().other_files])
+        return sha256_of(*self.opened().files, *self.opened().other_files)
 
     def opened(self) -> Reader:
         if isinstance(self.found, ImageError):

@@ -17,9 +17,10 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
+from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.jobs import Job
-from cyclegan_runner._internal.results.inference.record import Entry, Record, sha256_of
+from cyclegan_runner._internal.results.inference.record import Entry, Record
 from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.services.runs.superseding import Aside
 
@@ -78,7 +79,7 @@ class OutputFolder:
                 self._make_folder((self._path / name).parent)
                 if (self._path / name).is_dir():
                     raise IsADirectoryError(f"its result would be {self._path / name}, which is a folder")
-            files = {name: sha256_of([bench / _FILES / name]) for name in job.files}
+            files = {name: sha256_of(bench / _FILES / name) for name in job.files}
             (bench / _ENTRY).write_bytes(dataclasses.replace(self._entry_for(job), files=files).line())
         except BaseException:
             shutil.rmtree(bench, ignore_errors=True)
@@ -93,7 +94,7 @@ class OutputFolder:
 
     def _holds(self, name: str, sha256: str | None) -> bool:
         file = self._path / name
-        return file.is_file() and os.access(file, os.R_OK) and sha256_of([file]) == sha256
+        return file.is_file() and os.access(file, os.R_OK) and sha256_of(file) == sha256
 
     def _put_in_place(self, bench: Path) -> None:
         """Moves a finished result in. Safe to repeat after a kill. Old files go first, so two series never mix."""

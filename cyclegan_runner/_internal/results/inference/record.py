@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import fcntl
-import hashlib
 import json
 import threading
 from collections.abc import Iterable, Iterator
@@ -87,12 +86,3 @@ class Record:
                     for name in [name for earlier in self.sharing_a_name(entry.files) for name in earlier.files]:
                         del self.owners[name]
                     self.owners |= dict.fromkeys(entry.files, entry)
-
-
-def sha256_of(files: Iterable[Path]) -> str:
-    """Returns one digest of all these files' bytes."""
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()

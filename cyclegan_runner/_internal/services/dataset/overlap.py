@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
+from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.files import Files
 from cyclegan_runner._internal.services.dataset.groups import same_people
@@ -27,7 +27,7 @@ class Overlap:
         patients = {reader.patient for reader in readers if reader.patient}
         self._patients = {patient for patient in patients if len(patients) > 1 and not _NO_ONE.fullmatch(patient)}
         self._status = functools.cache(os.stat)
-        self._probe, self._digest = functools.cache(self._read_probe), functools.cache(_digest)
+        self._probe, self._digest = functools.cache(self._read_probe), functools.cache(sha256_of)
 
     def groups(self, cases: Cases) -> list[str]:
         """Returns each case's patient id if it has one, and otherwise the group that its name gives it."""
@@ -114,11 +114,6 @@ def _matches(paths: list[str], others: list[str], test: Callable[[str], Hashable
 
     known = {result: path for path, result in results(others if paths else [])}
     return {path: known[result] for path, result in results(paths if known else []) if result in known}
-
-
-def _digest(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _paths(sides: list[Files]) -> list[str]:

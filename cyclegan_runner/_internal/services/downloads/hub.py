@@ -1,6 +1,5 @@
 """Finds pretrained weights: in a folder, in the Hugging Face cache, or on the Hub. Inception's are pytorch-fid's."""
 
-import hashlib
 import logging
 import re
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 import tenacity
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig, ModelConfig
@@ -64,7 +64,7 @@ class HubModel:
             return Path(file)
         # A cache that was filled from the main branch may have the same file under another commit.
         file = try_to_load_from_cache(name, FILE)
-        return Path(file) if isinstance(file, str) and _sha256(Path(file)) == self.sha256 else None
+        return Path(file) if isinstance(file, str) and sha256_of(file) == self.sha256 else None
 
 
 def _download(name: str, revision: str | None) -> Path:
@@ -133,9 +133,4 @@ def find_inception(setting: bool | str) -> Path:
 
 def is_published_file(path: Path) -> bool:
     """Whether the file has the checksum of the published Inception weights."""
-    return _sha256(path) == _INCEPTION_SHA256
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of(path) == _INCEPTION_SHA256

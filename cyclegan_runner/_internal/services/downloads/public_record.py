@@ -1,11 +1,11 @@
 """The record of a public data set's files, which shows that a folder still holds only what was published."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.system.atomic import write_json
+from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
 
 _RECORD = ".public.json"
@@ -14,7 +14,7 @@ _RECORD = ".public.json"
 def record_as_public(folder: Path) -> None:
     """Records the files that are in the folder now as published ones."""
     files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
-    digests = {name: _digest(file) for name, file in files.items()}
+    digests = {name: sha256_of(file) for name, file in files.items()}
     stamps = {name: _stamp(file) for name, file in files.items()}
     write_json(folder / _RECORD, stamped({"sha256": digests, "stamps": stamps}))
 
@@ -32,14 +32,9 @@ def are_published(files: Iterable[str], folder: Path) -> bool:
 
     def is_published(file: str) -> bool:
         name = file.removeprefix(f"{root}/")
-        return name in digests and (_stamp(file) == stamps.get(name) or _digest(file) == digests[name])
+        return name in digests and (_stamp(file) == stamps.get(name) or sha256_of(file) == digests[name])
 
     return all(map(is_published, files))
-
-
-def _digest(file: str | Path) -> str:
-    with open(file, "rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _stamp(file: str | Path) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.atomic import atomically
+from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.errors import UsageError
@@ -64,7 +65,7 @@ class Checkpoint:
         """Raises `DamagedCheckpointError` unless every file matches its checksum."""
         for name, checksum in self.manifest["files"].items():
             try:
-                problem = None if _checksum(self.path / name) == checksum else "does not match its checksum"
+                problem = None if sha256_of(self.path / name) == checksum else "does not match its checksum"
             except OSError as error:
                 problem = f"cannot be read ({error.strerror})"
             if problem:
@@ -97,7 +98,7 @@ class Checkpoint:
             for part, content in parts.items():
                 save_file(content, file := folder / f"{part}.safetensors")
                 file.chmod(folder.stat().st_mode & 0o666)  # As the umask says; the library makes it private.
-            checksums = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
+            checksums = {file.name: sha256_of(file) for file in sorted(folder.iterdir())}
             manifest: dict[str, Any] = stamped({**counters, "files": checksums})
             manifest["checksum"] = _manifest_checksum(manifest)
             (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
@@ -123,11 +124,6 @@ def newest_whole(run: RunFolder) -> Checkpoint | None:
         else:
             return candidates[-1]
     return None
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _manifest_checksum(manifest: dict[str, Any]) -> str:
