@@ -7,7 +7,7 @@ from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, can_be_enlarged, times
 from cyclegan_runner._internal.services.pictures.grid import Grid, size_text
 from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
-from cyclegan_runner._internal.services.pictures.view import View
+from cyclegan_runner._internal.services.pictures.view import View, mm_between_slices
 from cyclegan_runner._internal.services.runs.model_card import Card
 
 MAX_SCALE = 4  # The largest number that `--scale` takes.
@@ -24,12 +24,15 @@ def size_problem(source: Readable, view: View) -> ImageError | None:
     if (spacing := view.spacing_for(grid)) and _is_absurd(source, [side / spacing for side in grid.spacing[-2:]], seen):
         cause = f"its pixels measure {_spacing_text(grid)} and the model's {view.spacing:.3g} {view.unit}, so {sizes}"
         return ImageError(cause, f"correct the size in its header, or {native}")
-    in_mm = {"mm": 1, "µm": 1e-3}.get(grid.unit)
-    if view.depth and view.slice_spacing and in_mm and len(grid.shape) == 3 and grid.shape[0] > 1:
-        apart = grid.spacing[0] * in_mm
-        if not 1 / _MOST_IN_DEPTH < apart / view.slice_spacing < _MOST_IN_DEPTH:
-            cause = f"its slices are {apart:.3g} mm apart, and the model's {view.slice_spacing:.3g} mm"
-            return ImageError(cause, f"correct the size in its header, or {native}")
+    is_slabbed = view.depth and len(grid.shape) == 3 and grid.shape[0] > 1
+    apart = mm_between_slices(grid) if is_slabbed else None
+    if (
+        apart is not None
+        and view.slice_spacing
+        and not 1 / _MOST_IN_DEPTH < apart / view.slice_spacing < _MOST_IN_DEPTH
+    ):
+        cause = f"its slices are {apart:.3g} mm apart, and the model's {view.slice_spacing:.3g} mm"
+        return ImageError(cause, f"correct the size in its header, or {native}")
     most = max(_QUICK_PIXELS, _MOST_CROPS * math.prod(view.patch or ()))
     if not (spacing or source.is_scene) and view.factor_for(source) > _PLAUSIBLE and math.prod(seen) > most:
         return ImageError(f"it is so narrow that {sizes}", native)

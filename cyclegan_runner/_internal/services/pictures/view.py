@@ -34,8 +34,8 @@ class View:
 
     def slices_in(self, grid: Grid) -> int:
         """Returns how many of a volume's own slices make one slab."""
-        in_mm = {"mm": 1, "µm": 1e-3}.get(grid.unit)
-        factor = self.slice_spacing / (grid.spacing[0] * in_mm) if self.slice_spacing and in_mm else 1
+        apart = mm_between_slices(grid)
+        factor = self.slice_spacing / apart if self.slice_spacing and apart is not None else 1
         return max(1, round(self.depth * factor))
 
     def depth_for(self, grid: Grid) -> int:
@@ -108,3 +108,9 @@ def cover_factor(shape: Shape, patch: Shape) -> float:
     A 2-D patch is compared with the slices.
     """
     return max(wanted / found for wanted, found in zip(patch, shape[-len(patch) :], strict=True))
+
+
+def mm_between_slices(grid: Grid) -> float | None:
+    """Returns how far apart a volume's slices are, or None if its unit is neither mm nor µm."""
+    in_mm = {"mm": 1, "µm": 1e-3}.get(grid.unit)
+    return grid.spacing[0] * in_mm if in_mm else None
