@@ -6,13 +6,13 @@ import pytest
 
 from cyclegan_runner._internal.running.supervisor.policy import Policy
 from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED, describe_error
-from cyclegan_runner._internal.running.watchdog.messages import Died, Failure, Rank, Stopping, Verdict
+from cyclegan_runner._internal.running.watchdog.messages import Conclusion, Died, Failure, Rank, Stopping
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 from cyclegan_runner.utils.errors import UsageError
 
 
 def failure(step, cause="ValueError: at 0x7f1", **flags):
-    return Verdict("failed", Rank(0, step=step), failure=Failure(cause, **flags))
+    return Conclusion("failed", Rank(0, step=step), failure=Failure(cause, **flags))
 
 
 def test_waits_grow_only_while_no_checkpoint_appears():
@@ -57,4 +57,4 @@ def test_a_launcher_s_sigterm_after_a_kill_is_no_request_in_any_order(fate_of_ra
         states = RankStates(size=2, local_size=2)
         for rank, fate in ((rank, fate) for rank, each in fates for fate in each):
             states.record(Died(rank, Failure("")) if fate == "died" else Stopping(rank, fate), 0)
-        assert (states.verdict(0).state == "failed" or states.has_lost_a_process) == is_lost
+        assert (states.conclusion(0).state == "failed" or states.has_lost_a_process) == is_lost

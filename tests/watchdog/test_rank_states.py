@@ -5,6 +5,7 @@ import pytest
 from cyclegan_runner._internal.ground.activity import CALLBACKS, FIRST_STEP, STEP, WAITING
 from cyclegan_runner._internal.running.watchdog.messages import (
     Beat,
+    Conclusion,
     Died,
     End,
     Ended,
@@ -13,7 +14,6 @@ from cyclegan_runner._internal.running.watchdog.messages import (
     Opened,
     Opening,
     Rank,
-    Verdict,
     parse,
 )
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
@@ -31,18 +31,18 @@ def states_of(*activities):
 
 def test_the_rank_that_the_others_wait_for_is_named():
     states = states_of(WAITING, CALLBACKS)
-    assert states.verdict(59) is None and states.verdict(61).rank.number == 1
+    assert states.conclusion(59) is None and states.conclusion(61).rank.number == 1
 
 
 def test_slow_work_on_one_rank_excuses_all_for_two_hours():
     states = states_of(FIRST_STEP, STEP)
-    assert states.verdict(7000) is None and states.verdict(7300).hung
+    assert states.conclusion(7000) is None and states.conclusion(7300).hung
 
 
 def test_time_in_which_the_whole_job_was_suspended_does_not_count():
     states = states_of(STEP, STEP)
     states.excuse(3600)
-    assert states.verdict(3630) is None and states.verdict(3661).hung
+    assert states.conclusion(3630) is None and states.conclusion(3661).hung
 
 
 @pytest.mark.parametrize("echo_first", [True, False])
@@ -51,12 +51,14 @@ def test_the_cause_wins_over_its_echo(echo_first):
     echo, death = End(0, "failed", failure=Failure("peer", is_echo=True)), Died(1, Failure("killed"))
     for event in (echo, death) if echo_first else (death, echo):
         states.record(event, now=1)
-    assert states.verdict(2).failure.cause == "killed"
+    assert states.conclusion(2).failure.cause == "killed"
 
 
 def test_a_message_survives_the_wire_whole_and_other_lines_are_refused():
     opening = Opening("é", True, "folder \udc80", Status(ranks=[{"pid": 1}]), {"saved": "a\nb"}, 1.5, 60, "started")
-    ended = Ended(Verdict("failed", Rank(1, step=3), failure=Failure("x", is_final=True)), "é", 2, opening, True, False)
+    ended = Ended(
+        Conclusion("failed", Rank(1, step=3), failure=Failure("x", is_final=True)), "é", 2, opening, True, False
+    )
     assert parse(ended.line()) == ended and ended.line().count(b"\n") == 1
     for line in (b"", b"{}", b"3", b'["Nothing", {}]', b'["Beat", {"rank": "one"}]', b"[[], {}]"):
         with pytest.raises(ValueError, match=r"."):

@@ -15,11 +15,11 @@ import psutil
 
 from cyclegan_runner._internal.ground.system.processes import command_line, descendants, signal_group
 from cyclegan_runner._internal.running.watchdog.messages import (
+    Conclusion,
     Failure,
     Message,
     Rank,
     Supervision,
-    Verdict,
     parse,
 )
 from cyclegan_runner._internal.running.watchdog.supervision import ADDRESS_VARIABLE
@@ -70,7 +70,7 @@ class Attempt:
                 caller.sendall(reply.line())
 
     def may_still_report(self) -> bool:
-        """Whether a verdict may still come: the launcher is alive, or a watchdog is."""
+        """Whether a conclusion may still come: the launcher is alive, or a watchdog is."""
         if self.exit_status is None:
             self._last_watched = time.monotonic()
             return True
@@ -79,18 +79,18 @@ class Attempt:
             self._last_watched = time.monotonic()
         return bool(processes) and time.monotonic() - self._last_watched < _REPORT_SECONDS
 
-    def verdict_without_report(self, has_trained: bool) -> Verdict:
-        """Infers a verdict from the exit status, for a launch whose watchdog never started, or died with the ranks."""
+    def conclusion_without_report(self, has_trained: bool) -> Conclusion:
+        """Infers a conclusion from the exit status, for a launch whose watchdog never started, or died with the ranks."""
         status, rank = self.exit_status or 0, Rank(0, socket.gethostname())
         if status == 0:
-            return Verdict("idle", rank)
+            return Conclusion("idle", rank)
         if (status < 0 or status > 128) and not self.was_killed:
-            return Verdict("stopped", rank, signal.Signals(abs(status) % 128).name)
+            return Conclusion("stopped", rank, signal.Signals(abs(status) % 128).name)
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         is_mistake = not self.was_killed and (status == 2 or not has_trained)
         cause = f"The launch {how}, and left no report."
         failure = Failure(cause, is_mistake=is_mistake, is_final=is_mistake, from_outside=True)
-        return Verdict("failed", rank, failure=failure)
+        return Conclusion("failed", rank, failure=failure)
 
     def terminate(self) -> None:
         signal_group(self._launcher.pid, signal.SIGTERM)

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.running.watchdog.closing import (
     run_folder,
     write_status,
 )
-from cyclegan_runner._internal.running.watchdog.messages import Ended, Opening, Verdict
+from cyclegan_runner._internal.running.watchdog.messages import Conclusion, Ended, Opening
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
 from cyclegan_runner._internal.services.runs.checkpoint import newest_whole
@@ -85,8 +85,8 @@ class SupervisedRun:
         checkpoint = newest_whole(RunFolder(Path(self.restart["folder"]))) if self.restart else None
         return checkpoint.step if checkpoint else None
 
-    def tell_of_restart(self, verdict: Verdict, saved_step: int | None, count: str) -> None:
-        rank, failure = verdict.rank, verdict.failure
+    def tell_of_restart(self, conclusion: Conclusion, saved_step: int | None, count: str) -> None:
+        rank, failure = conclusion.rank, conclusion.failure
         start = "its start" if saved_step is None else f"step {saved_step}"
         place = [f"Host {rank.host}, rank {rank.number}, step {rank.step}."] if rank.epoch else []
         text = "\n".join(
@@ -102,20 +102,20 @@ class SupervisedRun:
         else:
             self._before_start.append(text)
 
-    def close(self, verdict: Verdict, restarts: int, objection: str | None) -> None:
+    def close(self, conclusion: Conclusion, restarts: int, objection: str | None) -> None:
         """Writes the final status, and sends the closing message."""
         self.states.opening = self._openings.get(self._launch_on_disk()) or self.states.opening
         if (folder := self.folder) and self.states.opening and (status := Status.read(folder)):
             status.restarts, status.seconds_left = restarts, None
             self.states.opening = replace(self.states.opening, status=status)
-        self.states.ranks = {verdict.rank.number: verdict.rank}
-        write_status(self.states, verdict)
+        self.states.ranks = {conclusion.rank.number: conclusion.rank}
+        write_status(self.states, conclusion)
         self.keep_alive(False)
         notes = [
             f"{label}: {value}." for label, value in (("Restarts", restarts), ("Not restarted", objection)) if value
         ]
-        self._log(closing_message(self.states, verdict, notes)[0], FILE_ONLY)
-        self._messages.send(*message_to_send(self.states, verdict, notes), folder)
+        self._log(closing_message(self.states, conclusion, notes)[0], FILE_ONLY)
+        self._messages.send(*message_to_send(self.states, conclusion, notes), folder)
 
     def finish(self) -> None:
         """Writes the report, and waits for the messages to go out. Call it when the launch's processes have ended."""

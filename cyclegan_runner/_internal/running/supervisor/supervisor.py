@@ -1,4 +1,4 @@
-"""The loop: start the launch, wait for its watchdog's verdict, and then restart it or report the end."""
+"""The loop: start the launch, wait for its watchdog's conclusion, and then restart it or report the end."""
 
 import contextlib
 import signal
@@ -13,15 +13,15 @@ from cyclegan_runner._internal.running.supervisor.policy import Policy
 from cyclegan_runner._internal.running.supervisor.supervised_run import SupervisedRun
 from cyclegan_runner._internal.running.watchdog.messages import (
     Claimed,
+    Conclusion,
     Ended,
     Failure,
     Message,
     Supervision,
-    Verdict,
 )
 
 _TICK_SECONDS = 0.5
-_EXIT_SECONDS = 10  # For a launch's processes to end by themselves, after its verdict.
+_EXIT_SECONDS = 10  # For a launch's processes to end by themselves, after its conclusion.
 
 
 class Supervisor:
@@ -35,39 +35,39 @@ class Supervisor:
         self._began, self._next_tick = time.time(), 0.0
         self._signals: list[str] = []
         self._has_passed_signal_on = self._has_claimed = self._has_lost_a_process = False
-        self._verdict: Verdict | None = None
+        self._conclusion: Conclusion | None = None
 
     def supervise(self) -> int:
         """Runs and restarts the command until the run has ended, and returns the exit status."""
         handle_signals(lambda number: self._signals.append(signal.Signals(number).name))
         while True:
-            self._verdict, self._has_claimed, self._has_lost_a_process = None, False, False
+            self._conclusion, self._has_claimed, self._has_lost_a_process = None, False, False
             with contextlib.closing(Attempt(self._command, self._answer)) as attempt:
-                verdict = self._await_verdict(attempt)
-                objection = self._objection(verdict) if verdict.state == "failed" else None
-                if verdict.state != "failed" or objection:
-                    return self._close(attempt, verdict, objection)
+                conclusion = self._await_conclusion(attempt)
+                objection = self._objection(conclusion) if conclusion.state == "failed" else None
+                if conclusion.state != "failed" or objection:
+                    return self._close(attempt, conclusion, objection)
                 self._has_claimed = False
                 attempt.wait(_EXIT_SECONDS)
                 attempt.kill()
-                if reason := self._wait_to_restart(verdict):
-                    return self._close(attempt, Verdict("stopped", verdict.rank, reason, orderly=True), None)
+                if reason := self._wait_to_restart(conclusion):
+                    return self._close(attempt, Conclusion("stopped", conclusion.rank, reason, orderly=True), None)
                 if self.run.is_lost:
-                    return self._close(attempt, verdict, self._objection(verdict))
+                    return self._close(attempt, conclusion, self._objection(conclusion))
 
     def _answer(self, request: Message) -> Supervision | None:
         """Answers a message from the launch, or returns None to decline.
 
         If the command trains several runs, only the first is supervised.
         """
-        if isinstance(request, Ended) and self._verdict:
-            # Decline a later run's verdict. A second one for this run is only another watchdog repeating it.
+        if isinstance(request, Ended) and self._conclusion:
+            # Decline a later run's conclusion. A second one for this run is only another watchdog repeating it.
             if request.opening not in (None, self.run.states.opening):
                 return None
         elif isinstance(request, Ended):
             self.run.ended(request)
-            self._verdict, self._has_lost_a_process = request.verdict, request.has_lost_a_process
-        elif self._verdict or self._has_claimed:
+            self._conclusion, self._has_lost_a_process = request.conclusion, request.has_lost_a_process
+        elif self._conclusion or self._has_claimed:
             return None
         elif isinstance(request, Claimed):
             self._has_claimed = True
@@ -75,19 +75,21 @@ class Supervisor:
             set_title(f"{self.run.states.name} supervisor")
         return Supervision(self.run.restart, self._policy.restarts, self._began, self._words)
 
-    def _await_verdict(self, attempt: Attempt) -> Verdict:
-        while self._verdict is None and attempt.may_still_report():
+    def _await_conclusion(self, attempt: Attempt) -> Conclusion:
+        while self._conclusion is None and attempt.may_still_report():
             attempt.serve()
             self._tick()
             self._pass_signals_on(attempt)
-        verdict = self._verdict = self._verdict or attempt.verdict_without_report(self.run.restart is not None)
-        if self._signals and verdict.failure.from_outside:
-            return Verdict("stopped", verdict.rank, self._signals[0])
+        conclusion = self._conclusion = self._conclusion or attempt.conclusion_without_report(
+            self.run.restart is not None
+        )
+        if self._signals and conclusion.failure.from_outside:
+            return Conclusion("stopped", conclusion.rank, self._signals[0])
         was_killed = self._has_lost_a_process or attempt.was_killed
-        if verdict.state == "stopped" and was_killed and not self._reason_to_stop():
+        if conclusion.state == "stopped" and was_killed and not self._reason_to_stop():
             failure = Failure("The launcher or one of its ranks was killed.", from_outside=True)
-            return Verdict("failed", verdict.rank, failure=failure)
-        return verdict
+            return Conclusion("failed", conclusion.rank, failure=failure)
+        return conclusion
 
     def _pass_signals_on(self, attempt: Attempt) -> None:
         if self._signals.count("SIGINT") > 1:
@@ -103,12 +105,12 @@ class Supervisor:
     def _reason_to_stop(self) -> str | None:
         return self._signals[0] if self._signals else folder.reason_to_stop() if (folder := self.run.folder) else None
 
-    def _objection(self, failure: Verdict) -> str | None:
+    def _objection(self, failure: Conclusion) -> str | None:
         if self.run.is_lost:
             return "its folder has been renamed, deleted or taken over"
         return "it was asked to stop" if self._reason_to_stop() else self._policy.objection(failure)
 
-    def _wait_to_restart(self, failure: Verdict) -> str | None:
+    def _wait_to_restart(self, failure: Conclusion) -> str | None:
         """Announces a restart and waits until it is due. Returns the reason, if the run is asked to stop meanwhile."""
         saved_step = self.run.saved_step()
         seconds = self._policy.restart(failure, saved_step)
@@ -126,23 +128,23 @@ class Supervisor:
             self.run.keep_alive(is_between_launches=not self._has_claimed)
             self.on_tick()
 
-    def _close(self, attempt: Attempt, verdict: Verdict, objection: str | None) -> int:
+    def _close(self, attempt: Attempt, conclusion: Conclusion, objection: str | None) -> int:
         has_trained = self.run.restart is not None
-        if verdict.state == "idle" and has_trained:  # A restart has found nothing to do, or the folder in use.
-            verdict = replace(verdict, state="failed", failure=Failure("The restart ended without training."))
-        failure = verdict.failure
+        if conclusion.state == "idle" and has_trained:  # A restart has found nothing to do, or the folder in use.
+            conclusion = replace(conclusion, state="failed", failure=Failure("The restart ended without training."))
+        failure = conclusion.failure
         # A mistake in the flags, say, which the launch has printed before it had a watchdog.
         is_printed_mistake = failure.is_mistake and failure.from_outside and not has_trained
-        if verdict.state != "idle" and not is_printed_mistake:
-            self.run.close(verdict, self._policy.restarts, objection)
-        while attempt.exit_status is None and verdict.state != "failed" and not self._signals:
+        if conclusion.state != "idle" and not is_printed_mistake:
+            self.run.close(conclusion, self._policy.restarts, objection)
+        while attempt.exit_status is None and conclusion.state != "failed" and not self._signals:
             attempt.serve()  # The command may be a program that goes on after its first run.
         attempt.wait(_EXIT_SECONDS)
-        if verdict.state == "failed":
+        if conclusion.state == "failed":
             attempt.kill()
             unreported = f"{failure.cause} " if failure.from_outside else ""
             log.error("%sNot restarted: %s.", unreported, objection or "it did not train")
         self.run.finish()
-        if verdict.state == "idle":
+        if conclusion.state == "idle":
             return 2 if attempt.exit_status else 0  # The folder was in use, or the run had finished.
-        return 0 if verdict.state != "failed" else 2 if failure.is_mistake and not has_trained else 1
+        return 0 if conclusion.state != "failed" else 2 if failure.is_mistake and not has_trained else 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import duration, log
-from cyclegan_runner._internal.running.watchdog.messages import Opening, Verdict
+from cyclegan_runner._internal.running.watchdog.messages import Conclusion, Opening
 from cyclegan_runner._internal.running.watchdog.outline import outline_of_stack
 from cyclegan_runner._internal.running.watchdog.rank_states import RankStates
 from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND
@@ -27,46 +27,46 @@ def run_folder(states: RankStates) -> RunFolder | None:
     return run if status and status.launch == states.opening.status.launch else None
 
 
-def write_status(states: RankStates, verdict: Verdict | None = None) -> None:
+def write_status(states: RankStates, conclusion: Conclusion | None = None) -> None:
     """Writes status.json: the final state if the run has ended, else a fresh heartbeat."""
     if states.opening is None or (run := run_folder(states)) is None:
         return
     status = replace(states.opening.status)
     status.step, status.epoch = max((status.step, status.epoch), *((r.step, r.epoch) for r in states.ranks.values()))
-    status.resume = None if verdict and verdict.state == "finished" else resume_hint(states.opening)
-    if verdict:
-        status.state, status.stop_reason = verdict.state, verdict.reason
-        status.error, status.error_outline = verdict.failure.cause or None, verdict.failure.private_cause or None
+    status.resume = None if conclusion and conclusion.state == "finished" else resume_hint(states.opening)
+    if conclusion:
+        status.state, status.stop_reason = conclusion.state, conclusion.reason
+        status.error, status.error_outline = conclusion.failure.cause or None, conclusion.failure.private_cause or None
     else:
         status.seconds_left = states.seconds_left
     try:
         status.write(run)
     except OSError as error:
-        if verdict:
+        if conclusion:
             log.warning("status.json could not be written: %s", error.strerror)
 
 
-def closing_message(states: RankStates, verdict: Verdict, notes: Sequence[str] = ()) -> tuple[str, str | None]:
+def closing_message(states: RankStates, conclusion: Conclusion, notes: Sequence[str] = ()) -> tuple[str, str | None]:
     """Returns the text that says how the launch ended, and the photo to send with it. A supervisor adds `notes`."""
-    rank, run, opening = verdict.rank, run_folder(states), states.opening
+    rank, run, opening = conclusion.rank, run_folder(states), states.opening
     place = f"epoch {rank.epoch}, step {rank.step}" if opening and rank.epoch else "during set-up"
-    lines = [f"{states.name} {verdict.state}"]
-    if verdict.state == "finished" and opening:
+    lines = [f"{states.name} {conclusion.state}"]
+    if conclusion.state == "finished" and opening:
         took = duration(time.time() - opening.began)
         lines += [f"Host {rank.host}, {place}, after {took}.", *notes, f"Folder: {opening.folder}"]
         lines += best_scores(run) if run else []
         sheet = run.last_sample_sheet() if run else None
         return "\n".join(lines), str(sheet) if sheet else None
 
-    lines.append(verdict.failure.cause or f"Reason: {verdict.reason}.")
+    lines.append(conclusion.failure.cause or f"Reason: {conclusion.reason}.")
     lines.append(f"Host {rank.host}, rank {rank.number} of {states.size}, {place}.")
     lines += notes
-    if stack := verdict.failure.stack:
+    if stack := conclusion.failure.stack:
         lines += ["", ("…" if len(stack) > _STACK_CHARACTERS else "") + stack[-_STACK_CHARACTERS:].rstrip(), ""]
     if opening is None:
         lines.append("Training had not begun, and nothing was written.")
         return "\n".join(lines), None
-    if verdict.state == "stopped" and not verdict.orderly:
+    if conclusion.state == "stopped" and not conclusion.orderly:
         lines.append("There was no time to save.")
     if run:
         saved = [checkpoint for checkpoint in checkpoints_of(run) if checkpoint.step is not None]
@@ -77,16 +77,16 @@ def closing_message(states: RankStates, verdict: Verdict, notes: Sequence[str] =
     return "\n".join(lines), None
 
 
-def message_to_send(states: RankStates, verdict: Verdict, notes: Sequence[str] = ()) -> tuple[str, str | None]:
+def message_to_send(states: RankStates, conclusion: Conclusion, notes: Sequence[str] = ()) -> tuple[str, str | None]:
     """Returns the closing message as it may be sent.
 
     Under `notify.private` it has no picture, and no text that could name a data file.
     """
     if not states.is_private:
-        return closing_message(states, verdict, notes)
-    failure = verdict.failure
+        return closing_message(states, conclusion, notes)
+    failure = conclusion.failure
     outline = replace(failure, cause=failure.private_cause, stack=outline_of_stack(failure.stack))
-    text, photo = closing_message(states, replace(verdict, failure=outline), notes)
+    text, photo = closing_message(states, replace(conclusion, failure=outline), notes)
     text, has_hint, _ = text.partition("\nResume: ")  # The command may name the data.
     lines = [text, "train.log has the whole message, with the command that resumes the run."] if has_hint else [text]
     return "\n".join([*lines, HOW_TO_SEND] if photo or failure.outline else lines), None

@@ -65,7 +65,7 @@ class Rank:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Conclusion:
     """How a launch has ended, and the rank at which that showed."""
 
     state: Ending
@@ -221,9 +221,9 @@ class Claimed(Message):
 
 
 class Ended(Message):
-    """The watchdog hands over its verdict, and leaves the closing message to the supervisor."""
+    """The watchdog hands over its conclusion, and leaves the closing message to the supervisor."""
 
-    verdict: Verdict
+    conclusion: Conclusion
     name: str
     size: int
     opening: Opening | None

@@ -12,6 +12,7 @@ from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.running.watchdog.causes import LAUNCHER_DIED
 from cyclegan_runner._internal.running.watchdog.messages import (
     Beat,
+    Conclusion,
     Died,
     End,
     Event,
@@ -24,7 +25,6 @@ from cyclegan_runner._internal.running.watchdog.messages import (
     Opening,
     Rank,
     Stopping,
-    Verdict,
 )
 
 SLOW_WORK_SECONDS = 2 * 3600  # A first step, a save or an evaluation may always take this long.
@@ -45,10 +45,10 @@ class RankStates:
     opening: Opening | None = None
     seconds_left: float | None = None
     _stop_reason: str | None = None
-    _orderly: Verdict | None = None
-    _first_cause: Verdict | None = None
-    _echo: tuple[float, Verdict] | None = None
-    _failing: tuple[float, Verdict] | None = None  # An error that a rank holds back until all have saved.
+    _orderly: Conclusion | None = None
+    _first_cause: Conclusion | None = None
+    _echo: tuple[float, Conclusion] | None = None
+    _failing: tuple[float, Conclusion] | None = None  # An error that a rank holds back until all have saved.
 
     def record(self, event: Event, now: float) -> None:
         rank = self.ranks.setdefault(event.rank, Rank(event.rank, since=now))
@@ -64,7 +64,7 @@ class RankStates:
             case KeepPrivate():
                 self.is_private = True
             case Failing(failure=failure):
-                self._failing = self._failing or (now, Verdict("failed", rank, failure=failure))
+                self._failing = self._failing or (now, Conclusion("failed", rank, failure=failure))
             case Beat():
                 state = (event.step, event.epoch, event.doing, event.slow)
                 if state != (rank.step, rank.epoch, rank.doing, rank.slow):
@@ -85,7 +85,7 @@ class RankStates:
                     self._failing[1] if self._failing else self._death(rank, failure)
                 )
 
-    def verdict(self, now: float) -> Verdict | None:
+    def conclusion(self, now: float) -> Conclusion | None:
         """Returns how the launch has ended, or None while it is still going."""
         if self._orderly or self._first_cause:
             return self._orderly or self._first_cause
@@ -121,21 +121,21 @@ class RankStates:
     def _record_end(self, rank: Rank, end: End, now: float) -> None:
         if end.failure is None:
             if rank.number == 0 or 0 not in self.ranks:
-                self._orderly = Verdict(end.state, rank, end.reason, orderly=end.saved)
+                self._orderly = Conclusion(end.state, rank, end.reason, orderly=end.saved)
         elif end.failure.is_echo:
-            self._echo = self._echo or (now, Verdict("failed", rank, failure=end.failure))
+            self._echo = self._echo or (now, Conclusion("failed", rank, failure=end.failure))
         else:
-            self._first_cause = self._first_cause or Verdict("failed", rank, failure=end.failure)
+            self._first_cause = self._first_cause or Conclusion("failed", rank, failure=end.failure)
 
-    def _death(self, rank: Rank, failure: Failure) -> Verdict:
+    def _death(self, rank: Rank, failure: Failure) -> Conclusion:
         if self._stop_reason is None or failure.crashed:
-            return Verdict("failed", rank, failure=failure)
+            return Conclusion("failed", rank, failure=failure)
         if self._stop_reason == LAUNCHER_DIED:
             cause = "The launcher was killed, and the ranks died with it before they could save."
-            return Verdict("failed", rank, failure=Failure(cause, from_outside=True))
-        return Verdict("stopped", rank, self._stop_reason)
+            return Conclusion("failed", rank, failure=Failure(cause, from_outside=True))
+        return Conclusion("stopped", rank, self._stop_reason)
 
-    def _hang(self, now: float) -> Verdict | None:
+    def _hang(self, now: float) -> Conclusion | None:
         live = [rank for rank in self.ranks.values() if not rank.ended]
         if not live:
             return None
@@ -151,13 +151,13 @@ class RankStates:
         return None
 
     @staticmethod
-    def _hung(rank: Rank, now: float) -> Verdict:
+    def _hung(rank: Rank, now: float) -> Conclusion:
         frozen = " The process was stopped (SIGSTOP)." if rank.frozen else ""
         cause = (
             f"Rank {rank.number} hung: no progress for {duration(now - rank.since)} while {rank.doing}.{frozen} "
             "If that was only slow, raise trainer.stall_minutes."
         )
-        return Verdict("failed", rank, failure=Failure(cause, from_outside=rank.frozen), hung=True)
+        return Conclusion("failed", rank, failure=Failure(cause, from_outside=rank.frozen), hung=True)
 
 
 def _lateness(rank: Rank, now: float) -> tuple[Any, ...]:

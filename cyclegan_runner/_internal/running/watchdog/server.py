@@ -35,6 +35,7 @@ from cyclegan_runner._internal.running.watchdog.local import LocalRank
 from cyclegan_runner._internal.running.watchdog.messages import (
     Alive,
     Beat,
+    Conclusion,
     Died,
     Ended,
     Event,
@@ -46,7 +47,6 @@ from cyclegan_runner._internal.running.watchdog.messages import (
     Opened,
     Stack,
     Upstream,
-    Verdict,
     Welcome,
 )
 from cyclegan_runner._internal.running.watchdog.rank_states import SILENT_HOST_SECONDS, RankStates
@@ -105,8 +105,8 @@ class Watchdog:
             await asyncio.sleep(0.05)
             if (pause := time.monotonic() - before) > _SUSPENDED_SECONDS:
                 self._states.excuse(pause)
-            if self._upstream is None and (verdict := self._states.verdict(time.monotonic())):
-                await self._close(verdict)
+            if self._upstream is None and (conclusion := self._states.conclusion(time.monotonic())):
+                await self._close(conclusion)
         await self._dismiss(self._farewell)
         await self._show_ending()  # Again, in case a rank was writing the page when another failed.
         await _until(lambda: not self._outgoing.busy, _LAST_TRY_SECONDS)
@@ -123,7 +123,7 @@ class Watchdog:
                     self._on_event(Frozen(rank.number))
             for writer in (*self._hosts, *filter(None, [self._upstream])):
                 wire.send(writer, Alive())
-            if 0 in self._local and self._states.opening and not self._states.verdict(now):
+            if 0 in self._local and self._states.opening and not self._states.conclusion(now):
                 if now - last_status >= HEARTBEAT_SECONDS - 1:
                     last_status = now
                     await self._write_status()
@@ -132,14 +132,14 @@ class Watchdog:
                     threading.Thread(target=ping_heartbeat_url, daemon=True).start()
             await asyncio.sleep(1)
 
-    async def _write_status(self, verdict: Verdict | None = None) -> None:
+    async def _write_status(self, conclusion: Conclusion | None = None) -> None:
         """Writes status.json in a thread, since the disk may be what hangs. Never starts a second such thread."""
         if await _until(
-            lambda: not any(thread.name == "status" for thread in threading.enumerate()), 5 if verdict else 0
+            lambda: not any(thread.name == "status" for thread in threading.enumerate()), 5 if conclusion else 0
         ):
-            writing = threading.Thread(target=write_status, args=(self._states, verdict), name="status", daemon=True)
+            writing = threading.Thread(target=write_status, args=(self._states, conclusion), name="status", daemon=True)
             writing.start()
-            await _until(lambda: not writing.is_alive(), 5 if verdict else 0)
+            await _until(lambda: not writing.is_alive(), 5 if conclusion else 0)
 
     async def _show_ending(self) -> None:
         """Writes report.html. In a thread, since the disk may hang."""
@@ -231,45 +231,49 @@ class Watchdog:
         self._states.ranks[0] = replace(own, number=0, host=master.host, ended=False)
         self._on_event(Died(0, _LOST))
 
-    async def _close(self, verdict: Verdict) -> None:
-        if verdict.hung:
-            verdict = replace(
-                verdict, failure=replace(verdict.failure, stack=await self._stack_of(verdict.rank.number))
+    async def _close(self, conclusion: Conclusion) -> None:
+        if conclusion.hung:
+            conclusion = replace(
+                conclusion, failure=replace(conclusion.failure, stack=await self._stack_of(conclusion.rank.number))
             )
         own_fault = (
-            verdict.state == "failed" and verdict.rank.number in self._local and not self._states.has_only_echoes
+            conclusion.state == "failed" and conclusion.rank.number in self._local and not self._states.has_only_echoes
         )
         text = ""
         if 0 in self._local or self._is_deputy or own_fault:
-            is_handed_over = await asyncio.to_thread(self._hand_over, verdict)
-            if verdict.state != "idle" and is_handed_over:
-                text, _ = closing_message(self._states, verdict)
-                if verdict.orderly and not exit_status(verdict.reason):  # `cr.train` must return a final status.
-                    await self._write_status(verdict)
-            elif verdict.state != "idle":
-                text = await self._report(verdict)
-        failed_early = verdict.failure.is_mistake and self._states.opening is None
+            is_handed_over = await asyncio.to_thread(self._hand_over, conclusion)
+            if conclusion.state != "idle" and is_handed_over:
+                text, _ = closing_message(self._states, conclusion)
+                if conclusion.orderly and not exit_status(conclusion.reason):  # `cr.train` must return a final status.
+                    await self._write_status(conclusion)
+            elif conclusion.state != "idle":
+                text = await self._report(conclusion)
+        failed_early = conclusion.failure.is_mistake and self._states.opening is None
         self._farewell = Farewell(
-            orderly=verdict.orderly and bool(self._states.opening or verdict.reason),
-            exit_status=2 if failed_early else 1 if verdict.state == "failed" else exit_status(verdict.reason),
-            cause_rank=verdict.rank.number,
-            error=redact(text.partition("\n")[2]) if verdict.state == "failed" else None,
+            orderly=conclusion.orderly and bool(self._states.opening or conclusion.reason),
+            exit_status=2 if failed_early else 1 if conclusion.state == "failed" else exit_status(conclusion.reason),
+            cause_rank=conclusion.rank.number,
+            error=redact(text.partition("\n")[2]) if conclusion.state == "failed" else None,
             warnings=[redact(r.getMessage()) for r in self._log_lines.buffer if r.levelno >= logging.WARNING][-3:],
         )
 
-    def _hand_over(self, verdict: Verdict) -> bool:
-        """Offers the verdict to a supervisor. Returns whether one took it, to restart the run or report its end."""
+    def _hand_over(self, conclusion: Conclusion) -> bool:
+        """Offers the conclusion to a supervisor. Returns whether one took it, to restart the run or report its end."""
         states = self._states
-        ended = Ended(verdict, states.name, states.size, states.opening, states.is_private, states.has_lost_a_process)
+        ended = Ended(
+            conclusion, states.name, states.size, states.opening, states.is_private, states.has_lost_a_process
+        )
         return ask_supervisor(self._supervisor, ended) is not None
 
-    async def _report(self, verdict: Verdict) -> str:
-        await self._write_status(verdict)
-        text, _ = closing_message(self._states, verdict)
+    async def _report(self, conclusion: Conclusion) -> str:
+        await self._write_status(conclusion)
+        text, _ = closing_message(self._states, conclusion)
         log.info("%s", text)
-        if not is_in_sweep() or verdict.state == "failed" or verdict.reason == LAUNCHER_DIED:
-            self._outgoing.send(*message_to_send(self._states, verdict), run_folder(self._states))
-        self._owes_report = not verdict.orderly or bool(exit_status(verdict.reason))  # Otherwise rank 0 has written it.
+        if not is_in_sweep() or conclusion.state == "failed" or conclusion.reason == LAUNCHER_DIED:
+            self._outgoing.send(*message_to_send(self._states, conclusion), run_folder(self._states))
+        self._owes_report = not conclusion.orderly or bool(
+            exit_status(conclusion.reason)
+        )  # Otherwise rank 0 has written it.
         # Both must happen before the ranks exit, since a container or a scheduler's job ends with the ranks.
         await asyncio.gather(self._show_ending(), _until(lambda: not self._outgoing.busy, _DELIVERY_SECONDS))
         return text
