@@ -69,14 +69,14 @@ def table(results: dict[tuple[Path, str], list[Rows]]) -> str:
 def picture(data: Path, recipes: list[str], out: Path) -> Image.Image:
     """Some test images, and each recipe's translations of them with the first seed."""
     import cyclegan_runner as cr
-    from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet  # noqa: PLC2701
+    from cyclegan_runner._internal.running.callbacks.sheet import Sheet, draw_sheet  # noqa: PLC2701
     from cyclegan_runner._internal.training.plugins.registry import make_loader  # noqa: PLC2701
 
     runs = {recipe: cr.open_run(out / f"{data.name}-{recipe}-0") for recipe in recipes}
     column = make_loader(runs[recipes[0]].config).held_out("test")["a"]
     images = np.stack([column[index * len(column) // 10] for index in range(10)])
     rows = {recipe: np.stack(list(map(cr.load(run), images / 2 + 0.5))) / 127.5 - 1 for recipe, run in runs.items()}
-    return draw_sheet({"A": images} | {recipe.replace("recommended", "recomm."): row for recipe, row in rows.items()})
+    return draw_sheet(Sheet({"A": images} | rows))
 
 
 def main() -> None:

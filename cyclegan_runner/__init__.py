@@ -17,6 +17,7 @@ from cyclegan_runner._internal.ground.system.host import allow_utf8_names, requi
 from cyclegan_runner._internal.ground.system.project import VERSION
 
 if TYPE_CHECKING:
+    from cyclegan_runner._internal.entry.api.comparing import compare, report
     from cyclegan_runner._internal.entry.api.export import export
     from cyclegan_runner._internal.entry.api.run import Run, evaluate, load, open_run
     from cyclegan_runner._internal.entry.api.training import train
@@ -49,12 +50,14 @@ __all__ = [
     "Situation",
     "Translator",
     "UsageError",
+    "compare",
     "evaluate",
     "export",
     "load",
     "main",
     "open_run",
     "read_image",
+    "report",
     "train",
 ]
 
@@ -64,6 +67,8 @@ _MODULES = {
     "open_run": "_internal.entry.api.run",
     "load": "_internal.entry.api.run",
     "evaluate": "_internal.entry.api.run",
+    "compare": "_internal.entry.api.comparing",
+    "report": "_internal.entry.api.comparing",
     "export": "_internal.entry.api.export",
     "ImageError": "_internal.services.pictures.single",
     "read_image": "_internal.services.pictures.single",

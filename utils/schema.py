@@ -99,6 +99,8 @@ class ExpConfig(Section):
 
     name: Annotated[str, AfterValidator(_folder_name)]
     """The run folder is `<experiment_dir>/<name>`."""
+    label: str | None = None
+    """The run's name in tables and figures. By default `name`."""
     experiment_dir: FilePath = "experiments"
     """Holds the run folders."""
     seed: Annotated[Whole, Field(lt=2**32)] = 0
@@ -169,6 +171,10 @@ class DatasetConfig(Section):
     """With no test folders, hold out this share of the cases. Surveyed, with `match` or `extends: auto`."""
     val_fraction: Fraction | Literal["auto"] = 0.0
     """With no validation folders, hold out this share of the training files. With scoring on, `auto`: about a tenth."""
+    folds: Whole = 0
+    """For cross-validation: into how many parts the training cases are divided. `--folds` sets it."""
+    fold: Whole = 0
+    """Which of those parts is this run's test set, from 1. `--folds` sets it."""
     splits_may_overlap: bool = False
     """Also train on files and patients that are held out, and let test images pick the best model. Scores flatter."""
     masks_a: FilePath | None = None
@@ -434,11 +440,13 @@ class EvaluationConfig(Section):
     begin_epoch: Count = 1
     """The first epoch that may be scored."""
     metric: str = "kid_dinov2"
-    """The score that picks `models/best`. For paired measurements: `mae`, or `correlation` if they have no units."""
+    """The score that picks `models/best`. Against a truth: `mae`, or `correlation` if there are no units."""
     mode: Literal["auto", "min", "max"] = "auto"
     """Whether low or high is better. `auto` goes by [the score](scores.md), and is low for your own."""
+    truth: bool | Literal["auto"] = "auto"
+    """Whether unpaired data's held-out files of like names are pairs. `auto` looks whether they show the same thing."""
     features: FilePath | None = "facebook/dinov2-small"
-    """DINOv2's weights: a name on the Hugging Face Hub, or a local folder. `null`: only scores that compare pixels."""
+    """DINOv2's weights: a name on the Hugging Face Hub, or a local folder. `null`: only the scores that need none."""
     inception: bool | FilePath = False
     """Also `fid` and `kid`, as in papers: `true` after `download inception`, or the weights' file."""
     max_images: Annotated[Count, Field(ge=2)] = 500

@@ -18,7 +18,7 @@ from support.scans import SPACING, ct_of, tissues, write_pairs
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.evaluation import paired
-from cyclegan_runner._internal.results.evaluation.paired import Truth, baseline_scores, paired_scores
+from cyclegan_runner._internal.results.evaluation.paired import Truth
 
 CONFIG = TINY.with_name("tiny-regression.yml")
 

@@ -14,11 +14,7 @@ from support.seeded import blocks, seeded
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.evaluation.dinov2 import Features
-from cyclegan_runner._internal.results.evaluation.distances import (
-    frechet_distance,
-    kid_with_interval,
-    structure_distance,
-)
+from cyclegan_runner._internal.results.evaluation.distances import frechet_distance, structure_distance
 from cyclegan_runner._internal.results.evaluation.per_image import Translated, content
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores
 from cyclegan_runner._internal.services.runs.model_card import read_card

@@ -11,7 +11,6 @@ from support.launch import FIXTURE_RUN, TINY, build, command, train
 from support.seeded import seeded
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.running.callbacks.sheet import with_differences
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config

@@ -1,18 +1,18 @@
-"""The table of scores: what each one needs, which way is better, and what it is called in a run's metrics.
+"""The tables of scores and of baselines: what a score needs, which way is better, and what its keys are called.
 
-To add one, add its row here and its function in `results/evaluation/`. Functions are given as `module:name`, so that
-reading a config or a run does not load them.
+To add a score, add its row here and its function in `results/evaluation/`. Functions are given as `module:name`, so
+that reading a config or a run does not load them.
 """
 
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from cyclegan_runner.utils.schema import EvaluationConfig
 
-Need = Literal["truth", "dinov2", "inception", "way back", "uncertainty"]
+Need = Literal["truth", "ct", "texture", "dinov2", "inception", "way back", "uncertainty"]
 TARGET_UNITS = "the target's units"
 
 
@@ -23,17 +23,22 @@ class Score:
     name: str
     compute: str | Callable[..., float] = ""
     """Its function, or the `module:name` of that. Empty for a score that is computed elsewhere."""
-    of: Literal["pair", "image", "set"] = "image"
-    """What its function takes: a `Compared` result and truth, one `Translated` crop, or two sets' feature vectors."""
+    of: Literal["pair", "image", "set", "sketches"] = "image"
+    """What its function takes: a `Compared` result and truth, one `Translated` crop, two sets' feature vectors, or
+    the `Sketch` of each input and its result."""
     needs: tuple[Need, ...] = ()
     higher_is_better: bool = False
+    is_signed: bool = False
+    """Whether 0 is best, and a value below it no better than one above."""
     unit: str = ""
     has_interval: bool = False
-    """Whether its function also returns half the width of the 95 % confidence interval."""
+    """Whether its function returns each image's share of the score, from which a confidence interval follows."""
     fewest_images: int = 1
     """How many images it needs. With fewer it mostly reflects their count, and is left out unless the config asks."""
-    digits: int | None = 3
-    """Its decimals in the table of cases. None leaves it out of that table."""
+    is_headline: bool = True
+    """Whether tables that compare runs show it. Their CSV and JSON have every score."""
+    digits: int | None = None
+    """Its decimals in tables, if they are not to follow from its size."""
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -48,27 +53,43 @@ class Score:
 
     @property
     def baseline(self) -> str:
-        """The label of the value that this score has to beat.
+        """The label of its `baseline_` value. Against a truth that is the best baseline's, and else the input's."""
+        return "best baseline" if self.of == "pair" else "untranslated"
 
-        Against a truth, that value may come from a constant, and not from the untranslated input.
-        """
-        return "baseline" if self.of == "pair" else "untranslated"
+    @property
+    def better(self) -> str:
+        """Which way is better, in words."""
+        return "nearer 0" if self.is_signed else "higher" if self.higher_is_better else "lower"
+
+    def badness(self, value: float) -> float:
+        """Turns a value into one for which lower is better."""
+        return abs(value) if self.is_signed else -value if self.higher_is_better else value
 
 
 _ROWS = [
-    Score("kid_dinov2", "distances:kid_with_interval", "set", ("dinov2",), has_interval=True),
+    Score("kid_dinov2", "distances:kid_shares", "set", ("dinov2",), has_interval=True),
     # A Fréchet distance needs more images than features.
     Score("fd_dinov2", "distances:frechet_distance", "set", ("dinov2",), fewest_images=385),
-    Score("kid", "distances:kid_with_interval", "set", ("inception",), has_interval=True),
+    Score("kid", "distances:kid_shares", "set", ("inception",), has_interval=True),
     Score("fid", "distances:frechet_distance", "set", ("inception",), fewest_images=2049),
+    Score("texture", "distances:energy_shares", "set", ("texture",), has_interval=True, is_headline=False),
     Score("content", "per_image:content", needs=("dinov2",), higher_is_better=True),
     Score("structure", "per_image:structure", needs=("dinov2",)),
     Score("cycle_l1", "per_image:cycle_l1", needs=("way back",), unit="a share of the range"),
+    Score("stamp", "collapse:stamp", "sketches", digits=3),
+    Score("follows", "collapse:follows", "sketches", higher_is_better=True, is_headline=False, digits=2),
+    Score("moved", "collapse:moved", "sketches", unit="% of the picture's side", is_headline=False, digits=2),
+    Score("body_moved", "collapse:body_moved", "sketches", unit="% of the body", is_headline=False, digits=1),
     Score("mae", "paired:mae", "pair", ("truth",), unit=TARGET_UNITS),
+    Score("bias", "paired:bias", "pair", ("truth",), is_signed=True, unit=TARGET_UNITS, is_headline=False),
     Score("psnr", "paired:psnr", "pair", ("truth",), higher_is_better=True, unit="dB", digits=2),
-    Score("ssim", "paired:ssim", "pair", ("truth",), higher_is_better=True),
-    Score("correlation", "paired:correlation", "pair", ("truth",), higher_is_better=True),
-    Score("l1", "paired:l1", "pair", ("truth",), unit="a share of the range", digits=None),
+    Score("ssim", "paired:ssim", "pair", ("truth",), higher_is_better=True, digits=3),
+    Score("correlation", "paired:correlation", "pair", ("truth",), higher_is_better=True, digits=3),
+    Score("l1", "paired:l1", "pair", ("truth",), unit="a share of the range", is_headline=False),
+    Score("mae_air", "paired:mae_air", "pair", ("truth", "ct"), unit=TARGET_UNITS, is_headline=False),
+    Score("mae_soft", "paired:mae_soft", "pair", ("truth", "ct"), unit=TARGET_UNITS, is_headline=False),
+    Score("mae_bone", "paired:mae_bone", "pair", ("truth", "ct"), unit=TARGET_UNITS, is_headline=False),
+    Score("bone_dice", "paired:bone_dice", "pair", ("truth", "ct"), higher_is_better=True, digits=3),
     Score("doubted_ratio", needs=("truth", "uncertainty"), higher_is_better=True),
     Score("predicted_ratio", needs=("truth", "uncertainty")),
     Score("accuracy", higher_is_better=True),  # For the `validate` of a method that is no translator.
@@ -76,8 +97,29 @@ _ROWS = [
 SCORES = {row.name: row for row in _ROWS}
 
 
+class Baseline(NamedTuple):
+    """A way to make a result without a model."""
+
+    label: str
+    families: tuple[str, ...]
+    """Of `FAMILIES`. The best of each family has a key beside each score, such as `simple_mae`."""
+
+
+FAMILIES = ("input", "simple", "constant")
+BASELINES = {
+    "input": Baseline("the input", ("input",)),
+    "bicubic": Baseline("bicubic enlargement", ("input", "simple")),
+    "histogram": Baseline("histogram matching", ("simple",)),
+    "histogram_by_file": Baseline("histogram matching by file", ("simple",)),
+    "reinhard": Baseline("Reinhard's method", ("simple",)),
+    "linear": Baseline("a linear fit", ("simple",)),
+    "constant": Baseline("a constant", ("constant",)),
+    "mean_picture": Baseline("the mean picture", ("constant",)),
+}
+
+
 def scores_of(kind: str) -> list[Score]:
-    """Returns the rows whose functions take a "pair", an "image" or a "set"."""
+    """Returns the rows whose functions take this kind of argument: see `Score.of`."""
     return [row for row in _ROWS if row.compute and row.of == kind]
 
 
@@ -86,16 +128,16 @@ def score_named(name: str) -> Score:
     return SCORES.get(name) or Score(name)
 
 
-def score_sign(settings: "EvaluationConfig") -> int:
-    """Returns what to multiply the main score by, so that lower is better."""
-    is_higher = score_named(settings.metric).higher_is_better if settings.mode == "auto" else settings.mode == "max"
-    return -1 if is_higher else 1
+def main_score(settings: "EvaluationConfig") -> Score:
+    """Returns the row of the score that picks the best model, with the direction that `evaluation.mode` gives it."""
+    row = score_named(settings.metric)
+    return row if settings.mode == "auto" else replace(row, higher_is_better=settings.mode == "max", is_signed=False)
 
 
-def baseline_key(key: str) -> str:
+def baseline_key(key: str, family: str = "baseline") -> str:
     """Turns `a2b/mae` into `a2b/baseline_mae`. Like the other keys here, it may have any prefix that ends in `/`."""
     start, slash, name = key.rpartition("/")
-    return f"{start}{slash}baseline_{name}"
+    return f"{start}{slash}{family}_{name}"
 
 
 def interval_key(key: str) -> str:
@@ -113,7 +155,7 @@ class ScoreKey(NamedTuple):
     """The key of the score itself: `a2b/mae` for `a2b/baseline_mae`."""
     score: Score
     part: str
-    """One of `value`, `baseline`, `interval` and `spread`."""
+    """`value`, `interval`, `spread`, `baseline`, one of `FAMILIES`, or `real` for the real targets' own value."""
 
     @classmethod
     def parse(cls, key: str) -> "ScoreKey":
@@ -123,7 +165,21 @@ class ScoreKey(NamedTuple):
 
 
 _PARTS = {
-    **{baseline_key(row.name): (row, "baseline") for row in _ROWS},
+    **{baseline_key(row.name, part): (row, part) for row in _ROWS for part in ("baseline", "real", *FAMILIES)},
     **{interval_key(row.name): (row, "interval") for row in _ROWS if row.has_interval},
     **{spread_key(key): (row, "spread") for row in _ROWS for key in (row.name, baseline_key(row.name))},
 }
+
+
+_STAMP_FACTOR, _STAMP_MARGIN = 1.5, 0.02  # Slices of one patient share much detail, so the limit grows with that.
+_LEAST_FOLLOWING = 0.75  # Halfway between chance and certainty.
+
+
+def collapse_in(scores: Mapping[str, Any], start: str = "") -> str:
+    """Says what is wrong with a model that stamps or ignores its input, and else nothing. `start` prefixes the keys."""
+    natural = max(scores.get(start + key, 0) for key in ("input_stamp", "real_stamp"))
+    if (stamp := scores.get(f"{start}stamp", 0)) > _STAMP_FACTOR * max(0, natural) + _STAMP_MARGIN:
+        return f"it stamps the same detail on every picture (stamp {stamp:.2f}, where real pictures have {natural:.2f})"
+    if (follows := scores.get(f"{start}follows", 1)) < _LEAST_FOLLOWING:
+        return f"its results do not follow their inputs (follows {follows:.2f}, where chance is 0.5)"
+    return ""

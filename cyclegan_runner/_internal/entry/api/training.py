@@ -1,19 +1,24 @@
 """Training from Python."""
 
 import contextlib
+import functools
 import os
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from dotmap import DotMap
 
 from cyclegan_runner._internal.entry.api.run import Run
+from cyclegan_runner._internal.entry.sweep.grid import FOLD
+from cyclegan_runner._internal.entry.sweep.trials import earlier_keys, record_keys, refuse_if_taken
 from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.config.combinations import check_folds
 from cyclegan_runner._internal.ground.config.editable import editable
 from cyclegan_runner._internal.ground.config.files import read_override_dict
-from cyclegan_runner._internal.ground.config.request import ConfigSource, make_request
+from cyclegan_runner._internal.ground.config.request import ConfigSource, Request, make_request
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.project import AUTO_CONFIG
 from cyclegan_runner._internal.ground.wording import worded_for_python
@@ -22,6 +27,8 @@ from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.running.watchdog.link import Link
 from cyclegan_runner._internal.running.watchdog.signals import exit_status
 from cyclegan_runner._internal.services.cluster.launcher import check_launch, find_place
+from cyclegan_runner._internal.services.dataset.dataset import Dataset
+from cyclegan_runner._internal.services.runs.folder import fold_name, folds_in, records_of_sweep
 from cyclegan_runner.base.callback import Callback
 from cyclegan_runner.model_trainer_builder import build_model_and_trainer, get_data_loader, start_launch
 from cyclegan_runner.utils.errors import RunError, UsageError
@@ -38,6 +45,7 @@ def train(
     horovod: bool = False,
     cpu: bool = False,
     callbacks: Sequence[Callback] = (),
+    folds: int | None = None,
 ) -> Run:
     """Trains a model as `python main.py` does, and returns the run when it has finished or stopped.
 
@@ -53,6 +61,8 @@ def train(
         horovod: Whether this process is one rank of a job that `horovodrun` started.
         cpu: Whether to use no GPU.
         callbacks: `Callback` objects, to run besides those in the config.
+        folds: Cross-validate: train `fold-1` and so on, one after another, each for `minutes`. The same call continues
+            them. The `Run` then stands for them all, and `Run.folds` has each one.
 
     Raises:
         UsageError: The arguments, the config or the data have a mistake, and nothing was written.
@@ -65,20 +75,43 @@ def train(
     """
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
         raise UsageError(f"callbacks is {callbacks!r}, but should be a list of Callback objects, such as [Mine()].")
-    with only_training_thread(), worded_for_python(), _random_state_kept():
-        given = {
-            key: value for key, value in {"dataset.path": data, "trainer.minutes": minutes}.items() if value is not None
-        }
+    given = {
+        key: value for key, value in {"dataset.path": data, "trainer.minutes": minutes}.items() if value is not None
+    }
+    with worded_for_python():
         settings = tree.merge(read_override_dict(given), read_override_dict(overrides))
-        request = make_request(
-            AUTO_CONFIG if config is None and data is not None else config,
-            settings,
-            horovod=horovod,
-            gpus=gpus,
-            checkpoint=chkpt,
-            cpu=cpu,
-        )
-        check_launch(find_place(), horovod)
+        source = AUTO_CONFIG if config is None and data is not None else config
+        request = functools.partial(make_request, source, horovod=horovod, gpus=gpus, cpu=cpu)
+        if folds is None:
+            return _train_one(request(settings, checkpoint=chkpt), callbacks)
+        if chkpt not in (0, "auto", "latest"):
+            raise UsageError("each fold continues from its own newest checkpoint. Leave chkpt out.")
+        settings = tree.merge(settings, {"dataset": {"folds": folds, "fold": 1}})
+        folder = _folder_for_folds(request(settings, checkpoint="auto"))
+        for number in range(1, folds + 1):
+            place = {"exp": {"experiment_dir": str(folder), "name": fold_name(number)}, "dataset": {"fold": number}}
+            if _train_one(request(tree.merge(settings, place), checkpoint="auto"), callbacks).state != "finished":
+                break
+        return Run(folder.absolute())
+
+
+def _folder_for_folds(first: Request) -> Path:
+    """Checks the first fold's settings, and makes the folder that all folds go into."""
+    config = first.config
+    check_folds(config)
+    refuse_if_taken(folder := Path(config.exp.experiment_dir, config.exp.name))
+    if earlier_keys(folder) not in ([], [FOLD]) or len(folds_in(folder)) not in (0, config.dataset.folds):
+        raise UsageError(f"{folder} holds another sweep, or another number of folds. Choose another exp.name.")
+    if find_place().is_master:
+        records_of_sweep(folder).path.mkdir(parents=True, exist_ok=True)
+        Dataset(config.dataset).audience(folder).restrict(folder)
+        record_keys(folder, [FOLD], config.dataset.folds)
+    return folder
+
+
+def _train_one(request: Request, callbacks: Sequence[Callback]) -> Run:
+    with only_training_thread(), _random_state_kept():
+        check_launch(find_place(), request.config.trainer.use_horovod)
         link = Link(request.config.exp.name, from_python=True)
         run = _train(editable(request), link, callbacks)
     signal = link.stop_request or link.stop_reason

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
 from cyclegan_runner._internal.services.runs.records import HealthRecord
 from cyclegan_runner._internal.services.runs.status import Status
-from cyclegan_runner._internal.services.runs.summary import best_scores, main_scores, newest_scores
+from cyclegan_runner._internal.services.runs.summary import best_scores, main_scores, newest_scores, verdicts_of
 from cyclegan_runner.utils.errors import UsageError
 
 _MAX_CURVES = 6
@@ -41,7 +41,11 @@ def describe(run: RunFolder, in_full: bool) -> str:
     ]
     warned = HealthRecord.read(run).warned
     if in_full:
-        lines += [*best_scores(run), *(f"Warning: {text}" for text in warned.values())]
+        lines += [
+            *best_scores(run),
+            *map(str, verdicts_of(run).values()),
+            *(f"Warning: {text}" for text in warned.values()),
+        ]
     elif warned:
         lines.append(f"Warnings: {', '.join(warned)}")
     return "\n".join(filter(None, lines))

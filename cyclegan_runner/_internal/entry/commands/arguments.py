@@ -26,6 +26,12 @@ def whole(text: str) -> int:
     return int(text)
 
 
+def add_folds_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--folds", type=positive, metavar="K", help="cross-validate: K runs, each tested on other cases"
+    )
+
+
 def add_restart_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--restarts", type=whole, metavar="N", help="after a crash, go on from the newest checkpoint, up to N times")

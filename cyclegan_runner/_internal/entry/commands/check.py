@@ -28,7 +28,7 @@ from cyclegan_runner._internal.ground.methods.networks import uses_frozen_featur
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.tracking.tracker import services_of
-from cyclegan_runner._internal.running.callbacks.sheet import draw_sheet
+from cyclegan_runner._internal.running.callbacks.sheet import Sheet, draw_sheet
 from cyclegan_runner._internal.running.launch.pretrained import surveyed_after_pretrained
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
@@ -211,7 +211,7 @@ def _images(config: Config, dataset: Dataset, survey: Survey | None, undecided: 
     _save(_sheet_of(make_loader(config, dataset=dataset)), config, dataset, "check", "What the networks will see")
     if survey and survey.misalignment:
         caption = "Each input in green, under its target in magenta, before and after alignment"
-        _save(draw_sheet(survey.misalignment.overlays), config, dataset, "alignment", caption)
+        _save(draw_sheet(Sheet(survey.misalignment.overlays)), config, dataset, "alignment", caption)
         if survey.misalignment.matters and not config.model.align:
             log.warning("%s, which blurs what a model learns. Set model.align=true.", survey.misalignment)
 
@@ -222,7 +222,7 @@ def _sheet_of(loader: BaseDataLoader) -> Image.Image:
     for name in samples[0]:
         row = flat(np.stack([sample[name] for sample in samples]))
         rows[name.upper() if name in "ab" else name] = 2 * row - 1 if name.startswith("mask_") else row
-    return draw_sheet(rows)
+    return draw_sheet(Sheet(rows))
 
 
 def _save(sheet: Image.Image, config: Config, dataset: Dataset, name: str, what: str) -> None:

@@ -15,6 +15,7 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     add_config_arguments,
     add_data_arguments,
     add_device_arguments,
+    add_folds_argument,
     add_restart_arguments,
     apply_data_arguments,
 )
@@ -30,9 +31,9 @@ COMMANDS = {
     "status": "show what runs are doing",
     "stop": "make a run save and stop",
     "sweep": "train once for each combination of values: key=1,2,3",
-    "compare": "show a table of runs, best first",
-    "report": "write a page on one run, or one that compares several",
-    "evaluate": "score a model on the test images, or two folders of images",
+    "compare": "show a table of runs, best first; --test makes a paper's",
+    "report": "write a page on one run or several, or a paper's figure",
+    "evaluate": "score a model on the test images, and say if it beats the simple methods",
     "translate": "translate image files or folders with a trained model",
     "serve": "try a model in the browser",
     "export": "write a generator as .keras, .onnx, or a .zip for Fiji",
@@ -105,6 +106,12 @@ def _dispatch(arguments: list[str], train: Callable[[argparse.Namespace], None])
         hint = f" For a config, use --config {first}." if "." in first else did_you_mean(first, ["train", *COMMANDS])
         raise UsageError(f"there is no command {first}.{hint} See: {program()} --help")
     flags = _train_parser().parse_intermixed_args(arguments[1:] if first == "train" else arguments)
+    if flags.folds and (flags.print_config or flags.print_model):
+        flags.rest = [f"dataset.folds={flags.folds}", "dataset.fold=1", *flags.rest]
+    elif flags.folds:
+        from cyclegan_runner._internal.entry.commands.sweep import train_folds
+
+        return train_folds(flags)
     if (flags.restarts is not None or flags.detach) and not (flags.print_config or flags.print_model):
         from cyclegan_runner._internal.entry.commands.supervise import supervise_this_launch
 
@@ -134,6 +141,7 @@ def _train_parser() -> argparse.ArgumentParser:
         metavar="X",
         help="continue from an epoch's number, latest, auto, or a checkpoint's path",
     )
+    add_folds_argument(parser)
     add_restart_arguments(parser)
     add("--print-config", action="store_true", help="print the resolved config and exit")
     add("--print-model", action="store_true", help="print the networks with their parameter counts and exit")

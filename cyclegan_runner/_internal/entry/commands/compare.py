@@ -2,32 +2,28 @@
 
 import argparse
 import json
+import logging
 
+from cyclegan_runner._internal.entry.api.comparing import table_of
 from cyclegan_runner._internal.entry.commands.arguments import RUNS_HELP, path
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.comparison.formats import BY_SUFFIX, as_text, write_table
-from cyclegan_runner._internal.results.comparison.results import read_results
-from cyclegan_runner._internal.results.comparison.table import Table
-from cyclegan_runner._internal.services.runs.folder import find_runs
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner._internal.results.comparison.formats import as_text
+from cyclegan_runner._internal.services.cluster.connect import connect
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help=RUNS_HELP)
-    parser.add_argument("--json", action="store_true", help="print a list with an object for each run")
-    parser.add_argument("--out", type=path, metavar="FILE", help="also write the table as .csv, .md or .tex")
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help=RUNS_HELP)
+    add("--test", action="store_true", help="a paper's table: test scores over seeds, tested against the first run")
+    add("--json", action="store_true", help="print a list with an object for each row")
+    add("--out", type=path, metavar="FILE", help="also write the table as .csv, .md or .tex")
+    add("--cpu", action="store_true", help="with --test: use no GPU for the scores that are missing")
 
 
 def run(flags: argparse.Namespace) -> None:
-    if flags.out and (suffix := flags.out.suffix.lower()) not in BY_SUFFIX:
-        raise UsageError(f"--out {flags.out} should end in {', '.join(BY_SUFFIX)}. For JSON, use --json.")
-    table = Table.of(read_results(find_runs(flags.runs)))
-    if not table.blocks:
-        raise UsageError("no run is left to compare.")
+    if flags.json:
+        log.setLevel(logging.WARNING)
+    table = table_of(flags.runs, flags.test, flags.out, lambda: connect(False, 1, flags.cpu))
+    print(json.dumps(table.objects(), indent=2) if flags.json else as_text(table.printed()).rstrip(), flush=True)
     if flags.out:
-        write_table(BY_SUFFIX[suffix](table), flags.out)
-    print(json.dumps(table.objects(), indent=2) if flags.json else as_text(table).rstrip(), flush=True)
-    for warning in table.warnings:
-        log.warning("%s", warning)
-    if flags.out and not flags.json:
         log.info("Wrote %s", flags.out)

@@ -112,4 +112,5 @@ def run(flags: argparse.Namespace) -> int:
             done = sum(with_progress(results, len(single), "Translating"))
         done += sum(files.in_parts(job) for job in jobs if job.reader and not job.reader.is_plain)
     log.info("Wrote %d of %d to %s", done, len(jobs) + unsupported, flags.out)
+    translator.warn_if_worse()
     return int(done < len(jobs) + unsupported)

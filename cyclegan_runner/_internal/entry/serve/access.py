@@ -25,8 +25,8 @@ def is_loopback(host: str) -> bool:
 class Access:
     """Admits only visitors with the token or password. It wraps the whole application, so no route is left open."""
 
-    def __init__(self, app: ASGIApp, password: str, port: int, login_page: Callable[[str], str]) -> None:
-        """`login_page` builds the login form, with a text that says why the visitor sees it."""
+    def __init__(self, app: ASGIApp, password: str, port: int, login_page: Callable[[str, bool], str]) -> None:
+        """`login_page` takes a text that says why a visitor is refused, and whether there is a password to ask for."""
         self.token = secrets.token_urlsafe(24)
         self._app, self._password, self._login_page = app, password, login_page
         self._cookie = f"cyclegan-runner-{port}"  # Named by port, since browsers share cookies between ports.
@@ -41,11 +41,16 @@ class Access:
         elif _matches(request.cookies.get(self._cookie, ""), self.token):
             answer = self._app
         else:
-            has_tried = self._cookie in request.cookies or "token" in request.query_params
-            answer = self._refuse(
-                "That link or login is no longer valid: the server has been restarted." if has_tried else ""
-            )
+            answer = self._refuse(self._why_not(request))
         await answer(scope, receive, send)
+
+    def _why_not(self, request: Request) -> str:
+        if (token := request.query_params.get("token")) is not None and len(token) != len(self.token):
+            return "That link has been cut off, or has had something added. Copy all of it, and nothing else."
+        has_tried = token or self._cookie in request.cookies
+        return (
+            "That link or login is not this server's. It changes each time that the server starts." if has_tried else ""
+        )
 
     async def _log_in(self, request: Request) -> Response:
         form = b""
@@ -66,7 +71,7 @@ class Access:
         return response
 
     def _refuse(self, message: str) -> Response:
-        return HTMLResponse(self._login_page(message), 401)
+        return HTMLResponse(self._login_page(message, bool(self._password)), 401)
 
 
 def _matches(given: str, secret: str) -> bool:

@@ -4,7 +4,6 @@ Each translation is one request, whose answer has the pictures, caption and down
 """
 
 import asyncio
-import io
 import itertools
 import json
 import re
@@ -12,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 import jinja2
-from PIL import Image
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -23,6 +21,7 @@ from urllib3 import encode_multipart_formdata
 
 from cyclegan_runner._internal.entry.serve.examples import Example
 from cyclegan_runner._internal.entry.serve.models import Models
+from cyclegan_runner._internal.entry.serve.previews import as_png
 from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, translate
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
@@ -35,8 +34,8 @@ _NAME_BYTES, _MOST_FILES = 120, 64
 _ENDING = re.compile(r"(?i)(\.ome|\.nii)?(\.[a-z]\w*)?$")  # A DICOM file's name may have none, or end in a number.
 
 
-def login_page(message: str) -> str:
-    return _TEMPLATES.get_template("login.html").render(message=message)
+def login_page(message: str, has_password: bool) -> str:
+    return _TEMPLATES.get_template("login.html").render(message=message, has_password=has_password)
 
 
 class Page:
@@ -62,7 +61,8 @@ class Page:
     def _choices(self, _: Request) -> Response:
         examples = {name: [printable(each.file.name) for each in found] for name, found in self._examples.items()}
         choices = {"directions": self._models.directions, "checkpoints": list(self._models.places())}
-        return JSONResponse(choices | {"examples": examples}, headers=_HEADERS)
+        verdicts = {name: [each.verdict, str(each)] for name, each in self._models.verdicts().items()}
+        return JSONResponse(choices | {"examples": examples, "verdicts": verdicts}, headers=_HEADERS)
 
     def _example(self, request: Request) -> Response:
         try:
@@ -70,7 +70,7 @@ class Page:
         except LookupError:
             raise HTTPException(404, "There is no such test image.") from None
         if "thumbnail" in request.query_params:
-            return Response(_png(example.thumbnail), media_type="image/png", headers=_HEADERS)
+            return Response(as_png(example.thumbnail), media_type="image/png", headers=_HEADERS)
         if not example.file.is_file():
             raise HTTPException(404, "That test image is no longer in its folder.")
         return FileResponse(example.file, media_type="application/octet-stream", headers=_HEADERS)
@@ -110,17 +110,20 @@ class Page:
                 result = translate([case / name for name in files], model.saved, Path(folder, "out"), uncertainty)
                 download = result.file.read_bytes()
             except (ImageError, OSError, ValueError, MemoryError) as error:
-                cause = _without_folders(error.cause if isinstance(error, ImageError) else str(error), folder)
+                cause = _without_folders(error.clause if isinstance(error, ImageError) else str(error), folder)
                 raise HTTPException(422, f"Cannot use {', '.join(files)}: {cause.rstrip('.')}.") from None
         label = f"_{direction}_{'-'.join(model.words)}{'_uncertainty' * uncertainty}"
         about = {
             "model": ", ".join(model.words),
             "shown": result.shown,
-            "white": result.white,
+            "verdict": model.saved.card.verdict and [model.saved.card.verdict.verdict, str(model.saved.card.verdict)],
+            "windows": [result.before.about(), result.after.about()],
             "warnings": [_without_folders(line, folder) for line in result.warnings],
             "download": _ENDING.sub(lambda ending: label + ending[0], result.file.name, count=1),
         }
-        parts = {"before": _png(result.before), "after": _png(result.after), "result": download}
+        parts = {"result": download}
+        for name, each in (("before", result.before), ("after", result.after)):
+            parts |= {name: as_png(each.image()), f"{name} values": each.raw()}
         body, kind = encode_multipart_formdata(
             {"about": json.dumps(about), **{key: (key, data) for key, data in parts.items()}}
         )
@@ -145,8 +148,3 @@ def _safe_name(name: str) -> str:
     """Makes an upload's name safe: no folders, no leading dot, and short enough to take a suffix."""
     stem, suffix = split_suffix(re.sub(r"[/\\\x00-\x1f]", "_", name).lstrip("."))
     return (stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore") or "image") + suffix[:12]
-
-
-def _png(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()

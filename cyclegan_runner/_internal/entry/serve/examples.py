@@ -42,7 +42,7 @@ def find_examples(dataset: Dataset, domain: str, translator: ImageTranslator, sc
                 continue
             file = _saved_half(reader, scratch / domain) if isinstance(reader, Half) else reader.path
             if file.stat().st_size <= MAX_MEGABYTES * 1e6:
-                thumbnail = preview(open_upload([file], translator), translator)
+                thumbnail = preview(open_upload([file], translator), translator).image()
                 thumbnail.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
                 examples.append(Example(file, thumbnail))
     return examples

@@ -7,6 +7,8 @@ from pathlib import Path
 from cyclegan_runner._internal.results.inference.saved import Saved, load_model
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_models, run_of
+from cyclegan_runner._internal.services.runs.summary import verdicts_of
+from cyclegan_runner._internal.services.runs.verdict import Verdict
 from cyclegan_runner.utils.errors import UsageError
 
 
@@ -29,7 +31,8 @@ class Models:
         self.name = self.run.full_name if self.run else given.stem
         self.directions = list(self.sources)
         # None if a run was given: a run stands for its best or newest model, which changes while it trains.
-        self._given = given if given in (source, source.parent) else None
+        is_ensemble = any(each.members for each in self.sources.values())
+        self._given = source if is_ensemble else given if given in (source, source.parent) else None
         self._load = functools.lru_cache(maxsize=4)(_load)
 
     def places(self) -> dict[str, Path]:
@@ -39,6 +42,12 @@ class Models:
             places += [folder for folder in (self.run.best_models, self.run.final_models) if any(folder.glob("[!.]*"))]
             places += [checkpoint.path for checkpoint in reversed(checkpoints_of(self.run))]
         return {place.name: place for place in places}
+
+    def verdicts(self) -> dict[str, Verdict]:
+        """Returns the verdict on each model that was asked for. A live run's changes."""
+        if self.run and not self._given:
+            return verdicts_of(self.run)
+        return {name: verdict for name, source in self.sources.items() if (verdict := source.verdict(name))}
 
     def choose(self, name: str, direction: str) -> Chosen:
         if direction not in self.directions:

@@ -5,15 +5,16 @@ const [upload, examples, checkpoint, note, download] = ["upload", "examples", "c
 const invitation = byId("file").textContent;
 const CHOICES_SECONDS = 5;
 
-let choices = { directions: [], checkpoints: [], examples: {} };
+let choices = { directions: [], checkpoints: [], examples: {}, verdicts: {} };
 let direction;
 let source; // Either {name, files} for the visitor's own, or {name, url} for a test image.
 let request = new AbortController();
 let objectUrls = [];
+let chosenWindows = {};
+let hasResult = false;
 
 const arrow = (name) => ({ a2b: "A → B", b2a: "B → A" })[name] ?? name;
 const caseOf = (files) => ({ name: files.map((file) => file.name).join(", "), files }); // Several files are channels.
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
 function say(text, isFailure = false) {
   note.textContent = text;
@@ -25,18 +26,41 @@ async function ask(url, options) {
   const response = await fetch(url, options).catch(() => {
     throw new Error("The server does not answer. Is `serve` still running?");
   });
-  if (response.status === 401) location.reload(); // It has been restarted, and its login page says so.
-  if (!response.ok) throw new Error(response.status === 401 ? "Log in again." : await response.text());
+  byId("restarted").hidden = response.status !== 401;
+  if (!response.ok) throw new Error(response.status === 401 ? "The server no longer knows this login." : await response.text());
   return response;
 }
 
 function emptyResult() {
   byId("pictures").hidden = true;
   byId("warnings").textContent = "";
+  byId("windows").replaceChildren();
+  hasResult = false;
+  showVerdict(checkpoint.selectedIndex === 0 && choices.verdicts[direction]);
   download.removeAttribute("href");
   download.removeAttribute("download");
   download.ariaDisabled = "true";
   objectUrls.splice(0).forEach(URL.revokeObjectURL);
+}
+
+function showVerdict(verdict) {
+  const [className, textContent] = verdict || ["", ""];
+  Object.assign(byId("verdict"), { className, textContent, hidden: !verdict });
+}
+
+async function windowsOf(answer, about) {
+  const titles = ["Input's window", byId("uncertainty").checked ? "Uncertainty's window" : "Result's window"];
+  const pictures = await Promise.all(
+    ["before", "after"].map(async (id, side) => {
+      const values = new Float32Array(await answer.get(`${id} values`).arrayBuffer());
+      return about.windows[side] && { ...about.windows[side], image: byId(id), values };
+    }),
+  );
+  const [first, second] = about.windows.map((each) => each && String([each.low, each.high, each.unit]));
+  return () =>
+    first && first === second
+      ? [windowFields("Window", pictures, chosenWindows)]
+      : pictures.flatMap((picture, side) => (picture ? [windowFields(titles[side], [picture], chosenWindows)] : []));
 }
 
 function markSource() {
@@ -74,14 +98,19 @@ async function update() {
     if (signal.aborted) return urls.forEach(URL.revokeObjectURL);
     [byId("before").src, byId("after").src] = objectUrls = urls;
     await Promise.all([byId("before").decode(), byId("after").decode()]);
-    if (signal.aborted) return;
     const about = JSON.parse(answer.get("about"));
+    const windows = await windowsOf(answer, about);
+    if (signal.aborted) return;
+    byId("windows").replaceChildren(...windows());
+    hasResult = true;
+    showVerdict(about.verdict);
     Object.assign(download, { href: urls[2], download: about.download, ariaDisabled: "false" });
     byId("pictures").hidden = false;
     byId("warnings").textContent = about.warnings.join("\n");
     const part = about.shown && ` Shown: ${about.shown}. The download has them all.`;
-    const legend = about.white ? ` Its uncertainty: white is ${about.white} or more.` : "";
+    const legend = byId("uncertainty").checked ? " Shown is its uncertainty: the error to expect." : "";
     say(`${name}: ${arrow(direction)}, ${about.model}.${legend}${part}`);
+    byId("result").scrollIntoView({ block: "nearest" }); // On a phone it lies below the choices.
   } catch (error) {
     if (!signal.aborted) say(error.message, true);
   }
@@ -89,6 +118,7 @@ async function update() {
 
 function choose(chosen) {
   source = chosen;
+  chosenWindows = {};
   update();
 }
 
@@ -96,7 +126,7 @@ function showExamples() {
   const buttons = (choices.examples[direction] ?? []).map((name, number) => {
     const url = `examples/${direction}/${number}`;
     const button = element("button", { value: url, onclick: () => choose({ name, url }) });
-    button.append(element("img", { src: `${url}?thumbnail`, alt: name }));
+    button.append(element("img", { src: `${url}?thumbnail`, alt: name, draggable: false }));
     return button;
   });
   examples.replaceChildren(...buttons);
@@ -133,6 +163,7 @@ byId("clear").onclick = () => choose(undefined);
 checkpoint.onchange = byId("uncertainty").onchange = update;
 byId("pictures").querySelector("input").oninput = ({ target }) => byId("slider").style.setProperty("--at", `${target.value}%`);
 
+addEventListener("dragstart", (event) => event.preventDefault()); // A click that slips is no drop.
 addEventListener("dragover", (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
@@ -142,8 +173,8 @@ addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
   const files = [...event.dataTransfer.files];
-  choose(files.length ? caseOf(files) : undefined);
-  if (!source) say("That is no file. Save it, and drop the file.", true);
+  if (files.length) choose(caseOf(files));
+  else if (!hasResult) say("That is no file. Save it, and drop the file.", true);
 });
 
 try {

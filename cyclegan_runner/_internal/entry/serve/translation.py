@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image
 
+from cyclegan_runner._internal.entry.serve.previews import Preview
 from cyclegan_runner._internal.results.inference.names import name_results
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.saved import Saved
@@ -25,25 +25,23 @@ from cyclegan_runner._internal.services.pictures.formats.table import (
     suffixes_of,
 )
 from cyclegan_runner._internal.services.pictures.formats.text_header import TextHeader, has_text_header
-from cyclegan_runner._internal.services.pictures.grid import Region
-from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb8
-from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
-from cyclegan_runner._internal.services.pictures.view import network_input
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Reader
+from cyclegan_runner._internal.services.pictures.window import Window
 
 MAX_MEGABYTES, MAX_MEGAPIXELS = 30, 50
-_PREVIEW_SIDE, _MOST_WARNINGS = 1024, 100
+_MOST_WARNINGS = 100
 
 
 @dataclass(frozen=True)
 class Translation:
     """What the page shows of one translation, and the file that it offers to download."""
 
-    before: Image.Image
-    after: Image.Image
+    before: Preview
+    after: Preview
     shown: str  # Of a volume: which slice the pictures are.
     file: Path
     warnings: list[str]
-    white: float | None  # Of an uncertainty: the error that is shown as white.
 
 
 def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = False) -> Translation:
@@ -53,7 +51,7 @@ def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = Fa
     log.addHandler(lines)
     # A new translator each time: after many images a translator switches kernels, and rounds differently.
     translator = ImageTranslator(saved, log=log)
-    translator = translator.for_errors() if uncertainty else translator
+    translator = translator.for_errors(quiet=True) if uncertainty else translator
     reader = open_upload(files, translator)
     before = preview(reader, translator)
     translator.warn_of_shrinking([reader], "full")
@@ -63,12 +61,14 @@ def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = Fa
     translator.translate_into([out / name], reader)
     result = open_file(out / name, replace(reader.reading, channels=translator.target.channels))
     number, shown = reader.middle()
-    picture = result.picture(min(number, result.plane_count - 1))
-    white = float(f"{np.percentile(picture.values[..., :3], 99.5) or 1:.2g}") if uncertainty else None
-    window = (0, white) if white else translator.target.value_range
-    after = _to_show(picture, replace(translator.target, value_range=window, own_range=False))
-    warnings = [record.getMessage() for record in lines.buffer]
-    return Translation(before, after, shown, result.path, warnings, white)
+    plane = min(number, result.plane_count - 1)
+    if uncertainty:
+        after = _preview_of_errors(result, plane, reader, translator.target)
+    else:
+        after = Preview.of(result.picture(plane), translator.target)
+    caveat = translator.caveat()
+    warnings = [*([caveat] if caveat else []), *(record.getMessage() for record in lines.buffer)]
+    return Translation(before, after, shown, result.path, warnings)
 
 
 def open_upload(files: list[Path], translator: ImageTranslator) -> Reader:
@@ -83,7 +83,7 @@ def open_upload(files: list[Path], translator: ImageTranslator) -> Reader:
     try:
         reader = translator.open_case(files, translator.reading(MAX_MEGAPIXELS))
     except UnknownFormatError:
-        raise ImageError(f"damaged, or not one of {labels_of(lambda row: row.can_be_uploaded)}") from None
+        raise ImageError(f"is damaged, or is not one of {labels_of(lambda row: row.can_be_uploaded)}") from None
     if reader.plane_count * math.prod(reader.plane_shape) > MAX_MEGAPIXELS * 1e6:
         raise ImageError(f"it has over {MAX_MEGAPIXELS} megapixels. Shrink it, or use the translate command")
     return reader
@@ -103,12 +103,18 @@ def _refuse_if_not_for_the_page(file: Path) -> None:
                     raise ImageError("it is one of several files. Use the translate command")
 
 
-def preview(reader: Reader, translator: ImageTranslator) -> Image.Image:
+def preview(reader: Reader, translator: ImageTranslator) -> Preview:
     """Returns the input as the page shows it: of a volume, the middle slice."""
-    return _to_show(reader.picture(reader.middle()[0]), translator.source)
+    return Preview.of(reader.picture(reader.middle()[0]), translator.source)
 
 
-def _to_show(picture: Picture, intensity: Intensity) -> Image.Image:
-    """Returns the picture as a network would see it, in 8-bit RGB, whatever its range and channels."""
-    grid = picture.grid.scaled(min(1, _PREVIEW_SIDE / max(picture.grid.shape)))
-    return Image.fromarray(as_rgb8(network_input(picture, grid.shape, Region.of(grid.shape), intensity)))
+def _preview_of_errors(result: Reader, plane: int, source: Reader, target: Intensity) -> Preview:
+    """Shows the largest error among each pixel's channels, in a window that suits the pixels that can be seen."""
+    picture = result.picture(plane)
+    errors = picture.values[..., : 3 if target.is_colour(True) else None].max(axis=2, keepdims=True)
+    is_visible = np.ones(errors.shape, bool)
+    if source.format.is_photo and not source.has_data_channels and source.plane_shape == result.plane_shape:
+        alpha = source.with_channels(4).picture(plane).values[..., 3:]
+        is_visible = alpha == alpha.max()  # Elsewhere the file's transparency has been filled with white.
+    white = float(f"{np.percentile(errors[is_visible], 99.5) or 1:.2g}")
+    return Preview.of(replace(picture, values=errors * is_visible), target, Window((0,), (white,), target.unit))

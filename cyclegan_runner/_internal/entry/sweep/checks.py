@@ -34,7 +34,7 @@ def check(sweep: Sweep) -> tuple[list[Trial], int]:
     waiting = [(trial, planned) for trial, planned in zip(sweep.trials, plans, strict=True) if not planned.finished]
     if not waiting:
         return [], 0
-    if not all(planned.config.evaluation.freq for _, planned in waiting):
+    if sweep.picks_a_run and not all(planned.config.evaluation.freq for _, planned in waiting):
         log.warning("evaluation.freq is 0, so runs get no scores to be compared by.")
     distinct = {_shape(planned.config): trial for trial, planned in reversed(waiting)}
     log.info("Checking the data and networks of %d combination(s).", len(waiting))
@@ -90,7 +90,11 @@ def _build_each(sweep: Sweep, trials: list[Trial]) -> int:
             config = process_config(sweep.config, checkpoint="auto", overrides=trial.overrides, cpu=sweep.cpu)
             build_model_and_trainer(config, loader := get_data_loader(config))
             settings = typed(config)
-            if settings.evaluation.freq and not (loader.held_out("val") or settings.dataset.splits_may_overlap):
+            if (
+                sweep.picks_a_run
+                and settings.evaluation.freq
+                and not (loader.held_out("val") or settings.dataset.splits_may_overlap)
+            ):
                 raise UsageError(
                     "there are no validation images, and the test images must not pick the best run. Add valA and "
                     "valB or more training files, or set evaluation.freq=0 to sweep without scores."

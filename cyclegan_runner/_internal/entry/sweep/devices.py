@@ -32,7 +32,7 @@ class Devices:
         """Refuses a sweep that a launcher has started, and Horovod where it is not installed."""
         if (place := find_place()).launcher:
             raise UsageError(
-                "a sweep starts each run's ranks itself. Leave the launcher out: "
+                "a sweep, and --folds, start each run's ranks themselves. Leave the launcher out, as in: "
                 f"{program()} sweep --horovod --gpus {place.size} …"
             )
         check_launch(place, self.horovod)

@@ -11,6 +11,7 @@ from cyclegan_runner._internal.ground.log.secrets import note_secrets, redact
 from cyclegan_runner.utils.errors import UsageError
 
 MAX_COMBINATIONS = 1000
+FOLD = "dataset.fold"
 _QUOTED_OR_CHARACTER = re.compile(r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')|.""", re.DOTALL)
 
 
@@ -24,7 +25,10 @@ class Grid:
     """The values of each swept key, as they were typed."""
 
     @classmethod
-    def of(cls, words: list[str]) -> "Grid":
+    def of(cls, words: list[str], folds: int | None = None) -> "Grid":
+        """Reads the overrides. With `folds`, each combination is trained once for each fold."""
+        if folds:
+            words = [*words, f"dataset.folds={folds}", f"{FOLD}={','.join(map(str, range(1, folds + 1)))}"]
         if not words:
             raise UsageError("there is nothing to sweep. Give some values, as in exp.seed=0,1,2.")
         split = [(word, word.partition("=")[0], split_values(word.partition("=")[2])) for word in words]

@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -17,12 +17,14 @@ from rich.live import Live
 from rich.table import Column, Table
 
 from cyclegan_runner._internal.ground.log.console import duration
+from cyclegan_runner._internal.ground.scores import ScoreKey
 from cyclegan_runner._internal.results.comparison.groups import baseline_of, group_results
 from cyclegan_runner._internal.results.comparison.results import read_results
 from cyclegan_runner._internal.services.notify.outgoing import MessageQueue
 from cyclegan_runner._internal.services.runs.folder import RunFolder, records_of_sweep
 from cyclegan_runner._internal.services.runs.model_file import best_cards
 from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner._internal.services.runs.verdict import Verdict
 
 _LISTED_RUNS = 15
 _DELIVERY_SECONDS = 30
@@ -46,11 +48,11 @@ class Messages:
     def started(self, what: str) -> None:
         self._send("started", [what, f"Host {socket.gethostname()}, folder {os.path.abspath(self._folder)}"])
 
-    def ended(self, states: dict[RunFolder, str]) -> None:
-        """Sends a table that fits a phone: each group's runs with their main score, best first."""
+    def ended(self, states: dict[RunFolder, str], verdicts: Sequence[Verdict] = ()) -> None:
+        """Sends a table that fits a phone: each group's runs with their main score, or the `verdicts` on folds."""
         kinds = set(states.values())
         outcome = "stopped" if kinds - {"finished", "failed"} else "finished" if "finished" in kinds else "failed"
-        results = read_results([run for run in states if run.is_run()])
+        results = [] if verdicts else read_results([run for run in states if run.is_run()])
         lines, room = [f"Sweep: {tally(states.values())}."], _LISTED_RUNS
         for number, group in enumerate(groups := group_results(results)):
             first, listed = group.results[0], group.results[:room]
@@ -58,7 +60,7 @@ class Messages:
             if listed and first.is_scored:
                 heading = first.main_key.replace("/", " ")
                 if (baseline := baseline_of(first).get(first.main_key)) is not None:
-                    heading += f" (untranslated {baseline:.4g})"
+                    heading += f" ({ScoreKey.parse(first.main_key).score.baseline} {baseline:.4g})"
                 lines.append(f"Not comparable with those above, {heading}:" if number else f"{heading}:")
             elif listed and len(groups) > 1:
                 lines.append("Not scored:")
@@ -68,7 +70,7 @@ class Messages:
                     "  ".join(filter(None, [score, result.label, "" if state == "finished" else f"({state})"]))
                 )
         lines += [f"and {len(results) - _LISTED_RUNS} more"] if len(results) > _LISTED_RUNS else []
-        self._send(outcome, lines)
+        self._send(outcome, [*lines, *map(str, verdicts)])
 
     def wait_for_delivery(self) -> None:
         self._queue.wait(_DELIVERY_SECONDS)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cyclegan_runner._internal.entry.sweep.grid import Grid
+from cyclegan_runner._internal.entry.sweep.grid import FOLD, Grid
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.files import override, read_overrides
 from cyclegan_runner._internal.ground.config.plugins import is_plugin
@@ -23,7 +23,7 @@ from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.listing import data_folders
 from cyclegan_runner._internal.services.notify.privacy import may_name_a_file, wants_privacy
 from cyclegan_runner._internal.services.runs.damage import printable
-from cyclegan_runner._internal.services.runs.folder import RunFolder, is_sweep, records_of_sweep, runs_in
+from cyclegan_runner._internal.services.runs.folder import RunFolder, fold_name, is_sweep, records_of_sweep, runs_in
 from cyclegan_runner._internal.training.plugins.loading import is_function_or_class
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
@@ -63,8 +63,8 @@ class Sweep:
         requests = [request_for(config, overrides, cpu) for overrides in words]
         note_secrets(requests[0].settings)
         folder = Path(requests[0].config.exp.experiment_dir, requests[0].config.exp.name)
-        _refuse_if_taken(folder)
-        keys = list(dict.fromkeys([*_earlier_keys(folder), *grid.swept]))
+        refuse_if_taken(folder)
+        keys = list(dict.fromkeys([*earlier_keys(folder), *grid.swept]))
         existing = runs_in(folder)
         names, damaged = _identities(existing, keys)
         taken = {run.name.casefold() for run in existing}
@@ -79,10 +79,15 @@ class Sweep:
                     continue
                 names[identity] = _unused(label, taken)
             run = RunFolder(folder / names[identity])
-            scoring = [_SCORING] if _lacks_scoring(request) and not run.has_checkpoint() else []
+            scoring = [_SCORING] if keys != [FOLD] and _lacks_scoring(request) and not run.has_checkpoint() else []
             naming = [override("exp.experiment_dir", str(folder)), override("exp.name", names[identity])]
             trials.setdefault(identity, Trial(run, [*overrides, *scoring, *naming]))
         return cls(folder, list(trials.values()), config, requests[0].from_file, cpu, keys, datasets)
+
+    @property
+    def picks_a_run(self) -> bool:
+        """Whether its runs compete, which takes validation scores. Folds do not."""
+        return self.keys != [FOLD]
 
     def record(self) -> list[str]:
         """Writes the sweep's own files, and returns the flags of its launches.
@@ -92,13 +97,21 @@ class Sweep:
         records = records_of_sweep(self.folder)
         for dataset in self.datasets:  # The runs' output, which names files, is kept here.
             dataset.audience(self.folder).restrict(self.folder)
-        write_json(records.path / "sweep.json", stamped({"keys": self.keys}))
+        record_keys(self.folder, self.keys, self.datasets[0].settings.folds)
         records.stop_request.unlink(missing_ok=True)
         config = self.config
         if redact_all(self.from_file) == self.from_file:  # A secret is never copied.
             write_text(records.config, to_yaml(self.from_file))
             config = str(records.config)
         return [*([f"--config={config}"] if config else []), "--chkpt", "auto", *(["--cpu"] if self.cpu else [])]
+
+
+def record_keys(folder: Path, keys: list[str], folds: int) -> None:
+    """Writes sweep.json. Runs that differ only in their fold make an ensemble, and it says how many they are."""
+    write_json(
+        records_of_sweep(folder).path / "sweep.json",
+        stamped({"keys": keys} | ({"folds": folds} if keys == [FOLD] else {})),
+    )
 
 
 def request_for(config: str | None, overrides: list[str], cpu: bool) -> Request:
@@ -126,14 +139,14 @@ def _identities(runs: list[RunFolder], keys: list[str]) -> tuple[dict[str, str],
     return names, damaged
 
 
-def _refuse_if_taken(folder: Path) -> None:
+def refuse_if_taken(folder: Path) -> None:
     if RunFolder(folder).is_run():
         raise UsageError(f"{folder} holds a run, and a sweep needs a folder of its own. Choose another exp.name.")
     if folder.exists() and not is_sweep(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is in use, and is not a sweep's folder. Choose another exp.name.")
 
 
-def _earlier_keys(folder: Path) -> list[str]:
+def earlier_keys(folder: Path) -> list[str]:
     file = records_of_sweep(folder).path / "sweep.json"
     if (keys := read_stored(file).get("keys")) is None and file.exists():
         raise UsageError(f"{file} is damaged. Delete it, and sweep over all the keys that were swept before.")
@@ -161,7 +174,7 @@ def _label(combination: dict[str, str], config: Config, keys: list[str], is_priv
         if is_private and may_name_a_file(key, _value(config, key)) and ("/" in text or "dataset." in key):
             text = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]  # A run's name is in its messages.
         plain = re.sub(r"[^\w.+-]+", "_", text.rstrip("/").rpartition("/")[2]).strip("_")
-        parts.append(f"{name}={plain[-_VALUE_CHARACTERS:]}")
+        parts.append(fold_name(config.dataset.fold) if key == FOLD else f"{name}={plain[-_VALUE_CHARACTERS:]}")
     return ",".join(parts).encode()[:_LABEL_BYTES].decode(errors="ignore") or "first"
 
 

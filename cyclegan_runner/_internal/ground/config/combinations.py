@@ -13,6 +13,7 @@ from cyclegan_runner._internal.ground.methods.networks import (
     uses_frozen_features,
 )
 from cyclegan_runner._internal.ground.methods.table import METHODS
+from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 from cyclegan_runner.utils.schema import Config
 
@@ -49,6 +50,7 @@ def check_config(config: Config, method: Method) -> None:
     if not config.dataset.is_3d and (config.model.generator.depth_strides or config.model.discriminator.depth_strides):
         raise UsageError("depth_strides is for 3-D networks. Give dataset.image_size three numbers, or leave it out.")
     _check_pairs(config)
+    check_folds(config)
     method.check(config)
 
 
@@ -120,3 +122,21 @@ def _check_pairs(config: Config) -> None:
         raise UsageError("model.align registers the pairs of dataset.data_loader.type: paired, and this run has none.")
     if dataset.regions and loader == "cyclegan":
         raise UsageError("dataset.regions is for paired data. To protect parts of unpaired images, set masks_a.")
+
+
+def check_folds(config: Config) -> None:
+    dataset = config.dataset
+    if not (dataset.folds or dataset.fold):
+        return
+    if dataset.folds < 2 or not 1 <= dataset.fold <= dataset.folds:
+        raise UsageError(
+            f"there is no fold {dataset.fold} of {dataset.folds}. Leave dataset.fold and dataset.folds out, and give "
+            f"{flag('folds')} a number of 2 or more."
+        )
+    if is_plugin(dataset.data_loader.type):
+        raise UsageError("folds divide a built-in loader's cases, and your own loader has its own splits.")
+    if dataset.test_fraction or dataset.splits_may_overlap:
+        raise UsageError(
+            "each fold tests on cases that it has not trained on. Leave out dataset.test_fraction and "
+            "dataset.splits_may_overlap. To keep cases out of all folds, put them in test folders."
+        )

@@ -85,16 +85,20 @@ def _depth_strides(dataset: DatasetConfig, levels: int) -> tuple[int, ...]:
 def _for_paired_scores(config: Config, method: Method) -> Tree:
     """Returns the defaults that score paired measurements against their truth.
 
-    Measurements should be right rather than look real. Without units, a file's gain would swamp the error, so the main
-    score is then `correlation`, and not `mae`.
+    Measurements should be right rather than look real. Any other run without features gets a score that needs none.
     """
     dataset = config.dataset
     is_right_or_wrong = dataset.range_choice("b") or "b" in dataset.labels or method.predicts_values
+    metric = metric_for_a_truth(dataset) if dataset.data_loader.type == "paired" else "texture"
     if dataset.data_loader.type != "paired" or not is_right_or_wrong:
-        return {}
-    metric = "correlation" if dataset.has_auto_range("b") else "mae"
+        return {} if config.evaluation.features else {"evaluation": {"metric": metric}}
     needs_features = config.evaluation.inception or score_named(config.evaluation.metric).needs_features
     return {"evaluation": {"metric": metric, **({} if needs_features else {"features": None})}}
+
+
+def metric_for_a_truth(dataset: DatasetConfig) -> str:
+    """Returns the main score against a truth. Without units, a file's gain would swamp the error."""
+    return "correlation" if dataset.has_auto_range("b") else "mae"
 
 
 def _named_after_data(settings: Tree) -> Tree:

@@ -15,7 +15,7 @@ from cyclegan_runner.utils.schema import NOT_IN_WANDB_PROJECTS
 # A new method's own keys need no entry, since no earlier run reads them.
 # A stored run gets these, and never today's defaults, which may change.
 BEFORE_THE_KEY_EXISTED: Tree = {
-    "exp": {"auto": False},
+    "exp": {"auto": False, "label": None},
     "dataset": {
         "match": None,
         "ignore": [],
@@ -25,6 +25,8 @@ BEFORE_THE_KEY_EXISTED: Tree = {
         "no_data": None,
         "enlarge": 1,
         "test_fraction": 0,
+        "folds": 0,
+        "fold": 0,
         "spacing": None,
         "slice_spacing": None,
         "neighbours": 0,
@@ -69,7 +71,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
         "discriminator": {"options": {}, "beta2": None, "stages": 3, "depth_strides": []},
     },
     "trainer": {"minutes": None, "recompute": False, "callbacks": {}},
-    "evaluation": {"inception": False, "metrics": {}},
+    "evaluation": {"inception": False, "metrics": {}, "truth": "auto"},
     "notify": {"warnings": True, "private": "auto"},  # "auto", so that old runs' data is private too.
     "tracking": {"mlflow": False, "wandb": False},
 }

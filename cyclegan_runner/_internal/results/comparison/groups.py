@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from cyclegan_runner._internal.ground.scores import ScoreKey, score_sign
+from cyclegan_runner._internal.ground.scores import ScoreKey, main_score
 from cyclegan_runner._internal.results.comparison.results import Result
 
 _DATA_KEYS = (
-    "path match test_ val_ splits_may_overlap image_size channels value_range pixel_size spacing regions".split()
+    "path match test_ val_ fold splits_may_overlap image_size channels value_range pixel_size spacing regions".split()
 )
 _CHANGE_THE_MEASURE = (
     *(f"dataset.{key}" for key in _DATA_KEYS),
@@ -60,14 +60,25 @@ def baseline_of(result: Result) -> dict[str, float]:
 def _are_comparable(one: Result, other: Result) -> bool:
     """Whether two runs' scores measure the same thing on the same images.
 
-    Runs that were scored on the same images have equal baselines, apart from the devices' rounding.
+    Runs that were scored on the same images have equal scores for their inputs, apart from the devices' rounding.
     """
-    first, second = baseline_of(one), baseline_of(other)
+    first, second = _marks_of_the_images(one), _marks_of_the_images(other)
     return (
         not measure_keys([one, other])
         and _what_is_shown(one) == _what_is_shown(other)
         and all(math.isclose(first[key], second[key], rel_tol=5e-3, abs_tol=1e-4) for key in first.keys() & second)
     )
+
+
+def _marks_of_the_images(result: Result) -> dict[str, float]:
+    """Returns the scores that depend on the held-out images alone, and not on the training data too."""
+    parts = {key: ScoreKey.parse(key) for key in result.scores}
+    has_inputs = any(each.part == "input" for each in parts.values())
+    return {
+        key: result.scores[key]
+        for key, each in parts.items()
+        if each.part == "input" or (each.part == "baseline" and not (has_inputs and each.score.of == "pair"))
+    }
 
 
 def _what_is_shown(result: Result) -> str:
@@ -78,6 +89,6 @@ def _what_is_shown(result: Result) -> str:
         images = "the test images, unless the data has valA and valB"
     else:
         images = "validation images"
-    better = "lower" if score_sign(result.config.evaluation) > 0 else "higher"
+    better = main_score(result.config.evaluation).better
     epoch = "best" if scoring.picks_best else "last scored"
     return f"Sorted by {result.main_key.replace('/', ' ')}, {better} is better: each run's {epoch} epoch, on {images}."

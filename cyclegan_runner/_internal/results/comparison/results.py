@@ -1,9 +1,10 @@
 """What a run was asked to do and what it reached, read from its folder."""
 
 import itertools
+import math
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
@@ -11,7 +12,7 @@ from cyclegan_runner._internal.ground.config.defaults import defaults_for
 from cyclegan_runner._internal.ground.config.stored import stored_config
 from cyclegan_runner._internal.ground.log.secrets import redact_all
 from cyclegan_runner._internal.ground.methods.table import built_in_method
-from cyclegan_runner._internal.ground.scores import SCORES, ScoreKey, score_sign
+from cyclegan_runner._internal.ground.scores import SCORES, ScoreKey, collapse_in, main_score
 from cyclegan_runner._internal.services.runs.damage import printable, sound_runs
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
@@ -49,9 +50,15 @@ class Result:
         return self.main_key in self.scores
 
     @property
+    def collapse(self) -> str:
+        """Says how its model has collapsed, if that can fool the main score."""
+        problem = collapse_in(self.scores, min(self.best_epochs, default=""))
+        return f"Collapsed: {problem}." if problem and main_score(self.config.evaluation).of == "set" else ""
+
+    @property
     def badness(self) -> float:
-        """The main score, with its sign set so that lower is better."""
-        return score_sign(self.config.evaluation) * self.scores[self.main_key]
+        """The main score, turned so that lower is better. That of a collapsed model counts for nothing."""
+        return math.inf if self.collapse else main_score(self.config.evaluation).badness(self.scores[self.main_key])
 
 
 def read_results(runs: list[RunFolder]) -> list[Result]:
@@ -61,12 +68,21 @@ def read_results(runs: list[RunFolder]) -> list[Result]:
     names = [run.name if is_one_folder else run.full_name for run in runs]
     uses = Counter(names)
     labels = [name if uses[name] == 1 else printable(run.path) for name, run in zip(names, runs, strict=True)]
-    return list(map(_read, runs, labels))
+    results = list(map(_read, runs, labels))
+    given = Counter(result.config.exp.label for result in results)
+    return [
+        replace(result, label=label if given[label] == 1 else f"{label} ({result.label})")
+        if (label := result.config.exp.label)
+        else result
+        for result in results
+    ]
 
 
 def _read(run: RunFolder, label: str) -> Result:
     config, rows, scoring = stored_config(run.config), read_metrics(run), Scoring.read(run)
     settings = redact_all(tree.flatten(config.model_dump(mode="json")))
+    if config.trainer.minutes:  # It follows from the machine's speed, and differs between any two runs.
+        settings["trainer.steps_per_epoch"] = "auto"
     best = _chosen_rows(run, config, scoring, scoring.comparable(rows))
     too_few = {row.name for row in SCORES.values() if row.fewest_images > max(1, scoring.images)} - {
         config.evaluation.metric
@@ -98,13 +114,13 @@ def _derived_keys(config: Config, settings: dict[str, Any]) -> set[str]:
 
 def _chosen_rows(run: RunFolder, config: Config, scoring: Scoring, rows: list[Row]) -> dict[str, Row]:
     """Returns each direction's row of metrics: its best model's, or the last if the run has no validation images."""
-    metric, sign = config.evaluation.metric, score_sign(config.evaluation)
+    metric, badness = config.evaluation.metric, main_score(config.evaluation).badness
     steps = {f"{name}/": card.step for name, card in best_cards(run).items() if card.metric == metric}
     keys = {key for row in rows for key in row if key.startswith("eval/") and key.endswith(f"/{metric}")}
     best = {}
     for key in sorted(keys):
         start = key.removeprefix("eval/").removesuffix(metric)
-        scored = [(row["step"] != steps.get(start), sign * row[key], at) for at, row in enumerate(rows) if key in row]
+        scored = [(row["step"] != steps.get(start), badness(row[key]), at) for at, row in enumerate(rows) if key in row]
         best[start] = rows[(min(scored) if scoring.picks_best else scored[-1])[2]]
     return best
 

@@ -3,29 +3,25 @@
 import json
 import math
 import statistics
+import textwrap
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from cyclegan_runner._internal.ground.config import tree
-from cyclegan_runner._internal.ground.scores import ScoreKey, score_named
+from cyclegan_runner._internal.ground.scores import ScoreKey, interval_key, score_named
+from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.results.comparison.formats import Printed, PrintedBlock, Spread, digits_for, shown
 from cyclegan_runner._internal.results.comparison.groups import Group, baseline_of, group_results, measure_keys
 from cyclegan_runner._internal.results.comparison.results import Result
 
 _SEED = "exp.seed"
-_FEW_KEYS = 4
+_FEW_KEYS, _ERROR_CHARACTERS = 4, 90
 _NOT_OF_THE_EXPERIMENT = (
-    *(f"exp.{key}" for key in ("name", "experiment_dir", "if_exists", "source_dir")),
+    *(f"exp.{key}" for key in ("name", "label", "experiment_dir", "if_exists", "source_dir")),
     *("notify.", "tracking.", "trainer.max_steps", "trainer.max_minutes"),
 )
 
 TableRow = dict[str, Any]  # A row's values, by column.
-
-
-class Spread(NamedTuple):
-    """A score's mean and standard deviation."""
-
-    mean: float
-    deviation: float  # The sample's standard deviation.
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Block:
     runs: list[TableRow]
     means: list[TableRow]
     baselines: list[TableRow]
-    """The scores of the untranslated inputs, if the runs have them."""
+    """The scores of the best baseline or of the untranslated inputs, if the runs have them."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Table:
     def of(cls, results: list[Result]) -> "Table":
         groups = group_results(results)
         results = [result for group in groups for result in group.results]
-        keys, scores = _keys_worth_showing(results), _score_columns(results)
+        keys, scores = keys_worth_showing(results), _score_columns(results)
         return cls([_block(group, keys, scores) for group in groups], keys, scores)
 
     @property
@@ -66,27 +62,61 @@ class Table:
         if not leaders:
             return ["none of these runs has a score yet. Runs are scored if evaluation.freq is set."]
         cause = ", ".join(measure_keys(leaders)) or "the images or their number"
-        return [f"the groups are not comparable: they differ in {cause}."] if len(leaders) > 1 else []
+        pooling = f" {flag('test')} pools the folds." if "dataset.fold" in cause else ""
+        return [f"the groups are not comparable: they differ in {cause}.{pooling}"] if len(leaders) > 1 else []
 
     @property
     def columns(self) -> list[str]:
         """All columns, in order. If many config keys differ, they come last, so that the scores stay in sight."""
         outcome = ["state", "steps", "hours", *self.scores]
         middle = [*self.keys, *outcome] if len(self.keys) <= _FEW_KEYS else [*outcome, *self.keys]
-        return ["run", *middle, *(["error"] if any(result.status.error for result in self.results) else [])]
+        return [
+            "run",
+            *middle,
+            *(["error"] if any(result.status.error or result.collapse for result in self.results) else []),
+        ]
 
     def headings(self) -> dict[str, str]:
-        """Returns the heading of each column that is shown. For B → A, those are only the main score and its epoch."""
+        """Returns the heading of each column that is shown. B → A has only the main score and its epoch."""
         metrics = {"best_epoch", *(result.config.evaluation.metric for result in self.results)}
         short = tree.short_names(self.columns)
-        return {
-            column: short[column]
-            if column in self.keys
-            else column.removeprefix("a2b/").replace("b2a/", "b2a ").replace("best_", "best ")
-            for column in self.columns
-            if ScoreKey.parse(column).part != "interval" or column in self.keys
-            if not column.startswith("b2a/") or column.removeprefix("b2a/") in metrics
-        }
+        headings = {}
+        for column in self.columns:
+            key = ScoreKey.parse(column)
+            is_detail = key.part == "interval" or column.startswith("b2a/") or not key.score.is_headline
+            if column in self.keys:
+                headings[column] = short[column]
+            elif key.score.name in metrics and key.part == "interval":
+                headings[column] = "± 95 %"
+            elif key.score.name in metrics or not is_detail:
+                headings[column] = column.removeprefix("a2b/").replace("b2a/", "b2a ").replace("best_", "best ")
+        return headings
+
+    def printed(self) -> Printed:
+        """Formats the values. In the CSV, a mean and its standard deviation get a row each."""
+        headings = self.headings()
+        rows = [record for block in self.blocks for record in (*block.runs, *block.baselines)]
+        digits = {score: digits_for(row.get(ScoreKey.parse(score).key) for row in rows) for score in self.scores}
+        digits["hours"] = 2
+
+        def cells(row: TableRow) -> list[str]:
+            row = row | {"error": textwrap.shorten(row.get("error", ""), _ERROR_CHARACTERS, placeholder=" ...")}
+            return [shown(row[column], digits.get(column)) if column in row else "" for column in headings]
+
+        blocks, records = [], list[list[Any]]([[*self.columns, "block"]])
+        for block in self.blocks:
+            parts = [list(map(cells, part)) for part in (block.runs, block.means, block.baselines) if part]
+            blocks.append(PrintedBlock([shown(sentence, None) for sentence in block.group.caption], parts))
+            means = [
+                {key: value[part] if isinstance(value, Spread) else value for key, value in mean.items()}
+                | {"run": mean["run"].replace("mean", name, 1)}
+                for mean in block.means
+                for part, name in enumerate(("mean", "sd"))
+            ]
+            caption = " ".join(block.group.caption)
+            records += [[*map(row.get, self.columns), caption] for row in (*block.runs, *means, *block.baselines)]
+        is_left = [column in ("run", "state", "error", *self.keys) for column in headings]
+        return Printed(list(headings.values()), blocks, is_left, records)
 
     def objects(self) -> list[TableRow]:
         """Returns an object for each run, for `--json`, with its block's caption, baselines and means over seeds."""
@@ -127,7 +157,7 @@ def differing_keys(results: list[Result]) -> list[str]:
     ]
 
 
-def _keys_worth_showing(results: list[Result]) -> list[str]:
+def keys_worth_showing(results: list[Result]) -> list[str]:
     """Returns the keys that differ, apart from those that only follow from another key, such as a method's defaults."""
     return [key for key in differing_keys(results) if not all(key in result.derived for result in results)]
 
@@ -137,12 +167,14 @@ def _score_columns(results: list[Result]) -> list[str]:
     for start in sorted({start for result in results for start in result.best_epochs}):
         own = [result for result in results if start in result.best_epochs]
         columns += [f"{start}best_epoch" if start != "a2b/" else "best_epoch"]
-        columns += [start + result.config.evaluation.metric for result in own]
+        for result in own:
+            main = start + result.config.evaluation.metric
+            columns += [main, *([interval_key(main)] if interval_key(main) in result.scores else [])]
         columns += [
             key
             for result in own
             for key in result.scores
-            if key.startswith(start) and ScoreKey.parse(key).part != "baseline"
+            if key.startswith(start) and ScoreKey.parse(key).part in ("value", "interval")
         ]
     return list(dict.fromkeys(columns))
 
@@ -156,7 +188,7 @@ def _record(result: Result, keys: list[str], scores: list[str]) -> TableRow:
         "steps": result.status.step,
         "hours": result.hours,
         **{score: (result.scores | epochs).get(score) for score in scores},
-        "error": (result.status.error or "").partition("\n")[0],
+        "error": (result.status.error or result.collapse).partition("\n")[0],
     }
 
 

@@ -1,93 +1,122 @@
-"""A row of scores for each paired case, and their mean: on the screen, or as CSV, Markdown or LaTeX."""
+"""The tables of one model's scores: beside the baselines', by case and by band."""
 
-import csv
-import io
-import math
-import statistics
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.scores import SCORES, TARGET_UNITS, ScoreKey, baseline_key, scores_of, spread_key
-from cyclegan_runner._internal.ground.wording import flag
-from cyclegan_runner._internal.results.comparison.formats import (
-    BY_SUFFIX,
-    latex_rows,
-    markdown_rows,
-    shown,
-    spreadsheet_cell,
-    write_table,
+from cyclegan_runner._internal.ground.scores import (
+    BASELINES,
+    FAMILIES,
+    SCORES,
+    TARGET_UNITS,
+    Score,
+    ScoreKey,
+    baseline_key,
+    interval_key,
+    spread_key,
 )
-from cyclegan_runner._internal.results.comparison.table import Spread
-from cyclegan_runner._internal.results.evaluation.paired import Truth
-from cyclegan_runner._internal.services.dataset.held_out import Pair
-from cyclegan_runner._internal.services.pictures.intensity import Intensity
-from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner._internal.results.comparison.formats import (
+    Printed,
+    PrintedBlock,
+    Spread,
+    as_text,
+    digits_for,
+    shown,
+)
+from cyclegan_runner._internal.results.evaluation.case_rows import Row
 
-Row = dict[str, Any]  # A case's name under "case", and its scores unless its region is empty.
-_SHOWN = [row.name for row in scores_of("pair") if row.digits is not None]
-_ALL = [row.name for row in scores_of("pair")]
-NAMES, COLUMNS = ([*names, *map(baseline_key, names)] for names in (_ALL, _SHOWN))
-OF_UNCERTAINTY = [row.name for row in SCORES.values() if "uncertainty" in row.needs]
-
-
-def truth_of(case: Pair, target: Intensity) -> Truth:
-    """Returns a case's truth, with the value range that its scores are relative to.
-
-    That is the target domain's range. Values without units have none, and take the range of the case's own truth.
-    """
-    low, high = (float(case.truth.min()), float(case.truth.max())) if target.own_range else target.limits
-    return Truth(case.truth, case.region, (low, high if high > low else low + 1), case.is_volume)
+_MAIN = ("mae", "psnr", "ssim", "correlation")
+_BY_CASE = (*_MAIN, *map(baseline_key, _MAIN), "bias", "mae_air", "mae_soft", "mae_bone", "bone_dice")
+_ON_THE_SCREEN = ("mae", "baseline_mae", "bias", "psnr", "ssim", "correlation", "bone_dice")
+_MOST_ROWS = 20
 
 
-def summary(rows: list[Row]) -> dict[str, Any]:
-    """Returns each score's mean, its standard deviation if there are several cases, and the rows, for `evaluate`."""
-    if empty := [row["case"] for row in rows if "mae" not in row]:
-        log.warning("%d case(s) have an empty region, and are left out: %s.", len(empty), some_of(empty))
-    if not (rows := [row for row in rows if "mae" in row]):
-        raise UsageError("no held-out case has anything inside its region, so nothing can be scored.")
-    means = {name: statistics.fmean(row[name] for row in rows) for name in NAMES}
-    spreads = {spread_key(name): statistics.stdev(row[name] for row in rows) for name in NAMES if len(rows) > 1}
-    if mapped := [row for row in rows if OF_UNCERTAINTY[0] in row]:
-        means |= {name: statistics.fmean(row[name] for row in mapped) for name in OF_UNCERTAINTY}
-    return means | spreads | {"cases": rows}
+def heading_of(score: Score, scores: Row) -> str:
+    """Returns a score's name with its unit, if that is known."""
+    unit = scores.get("unit", TARGET_UNITS) if score.unit == TARGET_UNITS else score.unit
+    is_known = unit and unit != TARGET_UNITS and (score.unit != TARGET_UNITS or scores["judged_by"] == "mae")
+    return f"{score.name} ({unit})" if is_known else score.name
 
 
-def cells(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
-    """Returns the rows of a `summary` as rounded text, and the row of their means."""
-    largest = max(scores["mae"], scores["baseline_mae"]) or 1
-    in_units = max(0, 2 - math.floor(math.log10(largest)) + (largest >= 100))  # Three or four figures.
-
-    def cell(name: str, value: float | Spread) -> str:
-        score = ScoreKey.parse(name).score
-        return shown(value, in_units if score.unit == TARGET_UNITS else score.digits)
-
-    rows = [[shown(row["case"], None), *(cell(name, row[name]) for name in COLUMNS)] for row in scores["cases"]]
-    if len(rows) == 1:
-        return rows, []
-    return rows, ["mean ± SD", *(cell(name, Spread(scores[name], scores[spread_key(name)])) for name in COLUMNS)]
+def digits_of(key: str, rows: Sequence[Row]) -> int:
+    """Returns a column's decimals. All scores in the target's units get those of the mean error."""
+    score = ScoreKey.parse(key).score
+    return score.digits or digits_for(row.get("mae" if score.unit == TARGET_UNITS else key) for row in rows)
 
 
-def refuse_unknown_format(file: Path | None) -> None:
-    if file and file.suffix.lower() not in BY_SUFFIX:
-        raise UsageError(f"{flag('cases', str(file))} should end in {', '.join(BY_SUFFIX)}.")
+def tables_of(results: Mapping[str, Row]) -> str:
+    """Returns each direction's tables, for the screen."""
+    parts = []
+    for direction, scores in results.items():
+        if 0 < len(scores.get("cases", ())) <= _MOST_ROWS:
+            parts.append(as_text(case_table(scores, _ON_THE_SCREEN)))
+        if "bands" in scores:
+            parts.append(as_text(_band_table(scores)))
+        title = f"{direction}, epoch {scores['epoch']}" if scores.get("epoch") else direction
+        parts.append(as_text(_score_table(title, scores)))
+    return "\n".join(parts)
 
 
-def write_cases(scores: dict[str, Any], file: Path, made_from: Iterable[Path]) -> None:
-    """Writes the table of cases, as CSV, Markdown or LaTeX according to the file's suffix.
+def _score_table(title: str, scores: Row) -> Printed:
+    """Returns a row for each score: the model's value, and the best of each family of baselines."""
+    names = [key for key, value in scores.items() if isinstance(value, float) and ScoreKey.parse(key).part == "value"]
+    parts = [part for part in (*FAMILIES, "real") if any(baseline_key(name, part) in scores for name in names)]
+    rows = []
+    for name in (name for name in names if name != "l1"):
+        score, digits = ScoreKey.parse(name).score, digits_of(name, [scores])
+        reach = scores.get(spread_key(name), scores.get(interval_key(name)))
+        own = shown(scores[name] if reach is None else Spread(scores[name], reach), digits)
+        better = "nearer 1" if name == "predicted_ratio" else score.better if name in SCORES else ""
+        others = (shown(scores.get(baseline_key(name, part)), digits) for part in parts)
+        rows.append([shown(heading_of(score, scores), None), own, *others, better])
+    is_left = [True, *[False] * (1 + len(parts)), True]
+    return Printed([title, "model", *parts, "good is"], [PrintedBlock([], [rows])], is_left, notes=_notes(scores))
 
-    The rows name patients, so only those who can read `made_from` can read the file.
-    """
-    headings, (rows, means) = ["case", *COLUMNS], cells(scores)
-    parts = [[headings], rows, *([[means]] if means else [])]
-    if file.suffix.lower() == ".csv":
-        writer = csv.writer(lines := io.StringIO())
-        writer.writerows([headings, *([spreadsheet_cell(row[name]) for name in headings] for row in scores["cases"])])
-        text = lines.getvalue()
-    elif file.suffix.lower() == ".md":
-        text = f"|---{'|--:' * len(COLUMNS)}|\n".join(map(markdown_rows, ([headings], [*rows, *filter(None, [means])])))
-    else:
-        start = f"\\begin{{tabular}}{{l{'r' * len(COLUMNS)}}}\n"
-        text = "\\hline\n".join([start, *map(latex_rows, parts), "\\end{tabular}\n"])
-    write_table(text, file, made_from)
+
+def _notes(scores: Row) -> list[str]:
+    notes = []
+    if "fake_images" in scores:
+        notes.append(f"Of {scores['fake_images']} results and {scores['real_images']} real images.")
+    if any(ScoreKey.parse(key).part == "spread" for key in scores):
+        notes.append(f"± is the standard deviation over the {'cases' if 'cases' in scores else 'folds'}.")
+    if with_intervals := [name for name in SCORES if interval_key(name) in scores]:
+        notes.append(f"For {' and '.join(with_intervals)}, ± is the 95 % confidence interval.")
+    if score := scores.get("judged_by"):
+        digits = digits_of(score, [scores])
+        each = [
+            f"{BASELINES[name].label} {row[score]:.{digits}f}"
+            for name, row in scores["baselines"].items()
+            if score in row
+        ]
+        notes.append(f"A baseline's column has the best of its kind. By {score}: {', '.join(each)}.")
+    return notes
+
+
+def case_table(scores: Row, columns: Sequence[str] = _BY_CASE) -> Printed:
+    """Returns a row for each case, and their mean. Its CSV also has every baseline's family, the bands and the fold."""
+    cases, columns = scores["cases"], [name for name in columns if name in scores]
+    digits = [digits_of(name, [scores]) for name in columns]
+    parts = [[[shown(row["case"], None), *map(shown, map(row.get, columns), digits)] for row in cases]]
+    if len(cases) > 1:
+        means = (
+            Spread(scores[name], scores[spread_key(name)]) if spread_key(name) in scores else scores[name]
+            for name in columns
+        )
+        parts.append([["mean ± SD", *map(shown, means, digits)]])
+    flat = list(map(_flat, cases))
+    names = list(dict.fromkeys(["case", *columns, *(name for row in flat for name in row)]))
+    records: list[list[Any]] = [names, *([row.get(name) for name in names] for row in flat)]
+    return Printed(["case", *columns], [PrintedBlock([], parts)], [True, *[False] * len(columns)], records)
+
+
+def _band_table(scores: Row) -> Printed:
+    bands = scores["bands"]
+    columns = [name for name in _ON_THE_SCREEN if name in bands[0]]
+    digits = [digits_of(name, bands) for name in columns]
+    rows = [[str(number), *map(shown, map(band.get, columns), digits)] for number, band in enumerate(bands, start=1)]
+    return Printed(["band", *columns], [PrintedBlock([], [rows])], [True, *[False] * len(columns)])
+
+
+def _flat(case: Row) -> Row:
+    bands = enumerate(case.get("bands", ()), start=1)
+    own = {name: value for name, value in case.items() if name not in ("checksum", "baselines", "bands")}
+    return own | {f"band{number}_{name}": value for number, band in bands for name, value in band.items()}

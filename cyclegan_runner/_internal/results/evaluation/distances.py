@@ -1,28 +1,52 @@
 """Distances between sets of features, each (images, width), and between two images' features."""
 
+import math
+from collections.abc import Callable, Hashable, Sequence
+
 import numpy as np
+from scipy.spatial import distance
+
+from cyclegan_runner._internal.results.evaluation.intervals import mean_of
 
 _BLOCK = 1024  # How many rows of a kernel matrix are computed at once.
+_LEAST_SPREAD = 0.05  # So that a feature which all real pictures share does not outweigh the rest.
 
 
-def kid_with_interval(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """Returns the KID of two whole sets, and the half-width of its 95 % confidence interval.
+Shares = tuple[
+    np.ndarray, np.ndarray
+]  # Each image's share of a distance, in both sets. The distance is their means' sum.
 
-    KID is the unbiased squared MMD under a cubic kernel (Bińkowski et al. 2018). It can be below 0. The interval is
-    estimated from each image's contribution.
+
+def kid_shares(x: np.ndarray, y: np.ndarray) -> Shares:
+    """Returns the shares of the KID: the unbiased squared MMD under a cubic kernel (Bińkowski et al. 2018)."""
+    return _shares(x, y, lambda u, v: (u @ v.T / u.shape[1] + 1) ** 3)
+
+
+def energy_shares(x: np.ndarray, y: np.ndarray) -> Shares:
+    """Returns the shares of the energy distance (Székely and Rizzo 2013), in units of the spread of `y`'s features."""
+    scale = np.hypot(y.std(axis=0), _LEAST_SPREAD) * y.shape[1] ** 0.5
+    return _shares(x / scale, y / scale, lambda u, v: -distance.cdist(u, v))
+
+
+def with_interval(shares: Shares, groups: Sequence[Sequence[Hashable] | None] = (None, None)) -> tuple[float, float]:
+    """Returns a distance, which can be below 0, and half the width of its 95 % confidence interval.
+
+    The interval is a U-statistic's, to first order. `groups` say which images of each set are of one case.
     """
-    shares = [_mean_kernels(u) - _mean_kernels(u, v) for u, v in ((x, y), (y, x))]
-    variance = sum(4 * share.var(ddof=1) / len(share) for share in shares)  # A U-statistic's, to first order.
-    return float(sum(share.mean() for share in shares)), 1.96 * float(np.sqrt(variance))
+    reaches = (2 * mean_of(share, each).reach for share, each in zip(shares, groups, strict=True))
+    return float(sum(share.mean() for share in shares)), math.hypot(*reaches)
 
 
-def _mean_kernels(x: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
-    """Returns each row's mean kernel with the rows of `y`, or without `y` with the other rows of `x`."""
-    x = x.astype(np.float64)
-    others, width = x if y is None else y.astype(np.float64), x.shape[1]
-    blocks = (x[first : first + _BLOCK] @ others.T for first in range(0, len(x), _BLOCK))
-    sums = np.concatenate([((block / width + 1) ** 3).sum(axis=1) for block in blocks])
-    return (sums - (np.square(x).sum(axis=1) / width + 1) ** 3) / (len(x) - 1) if y is None else sums / len(y)
+def _shares(x: np.ndarray, y: np.ndarray, kernel: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Shares:
+    def sums(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return np.concatenate([kernel(u[first : first + _BLOCK], v).sum(axis=1) for first in range(0, len(u), _BLOCK)])
+
+    def share(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        with_itself = np.array([kernel(row[None], row[None]).item() for row in u])
+        return np.asarray((sums(u, u) - with_itself) / (len(u) - 1) - sums(u, v) / len(v))
+
+    x, y = x.astype(np.float64), y.astype(np.float64)
+    return share(x, y), share(y, x)
 
 
 def frechet_distance(x: np.ndarray, y: np.ndarray) -> float:

@@ -12,14 +12,12 @@ from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner._internal.ground.sequences import in_groups, spread_over
-from cyclegan_runner._internal.results.evaluation.case_table import (
-    refuse_unknown_format,
-    summary,
-    truth_of,
-    write_cases,
-)
-from cyclegan_runner._internal.results.evaluation.paired import baseline_scores, paired_scores
+from cyclegan_runner._internal.results.comparison.formats import refuse_unknown_format, write_table
+from cyclegan_runner._internal.results.evaluation.case_rows import row_of, scores_by_band, summary, truth_of
+from cyclegan_runner._internal.results.evaluation.case_table import case_table
+from cyclegan_runner._internal.results.evaluation.paired import Compared
 from cyclegan_runner._internal.results.evaluation.saved_models import read_given
+from cyclegan_runner._internal.results.evaluation.training_sample import TrainingSample
 from cyclegan_runner._internal.services.dataset.as_seen import intensity_for, unsuited_keys
 from cyclegan_runner._internal.services.dataset.crops import intensity_of, plain_crop
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
@@ -70,7 +68,7 @@ def evaluate_folders(
     With a `given` config, or with those keys in `overrides`, it crops and limits the images as a run's scores do.
     With a `cases_file`, it scores each result against the true image of its name instead.
     """
-    refuse_unknown_format(cases_file)
+    refuse_unknown_format(cases_file, "cases")
     known, flags = (_KEYS_OF_CASES, "--folders --cases") if cases_file else (_READ_KEYS, "--folders")
     if unread := [key for key in tree.flatten(overrides) if key not in known]:
         raise UsageError(f"{unread[0]} has no effect with {flags}, which reads only {', '.join(known)}.")
@@ -104,7 +102,8 @@ def evaluate_folders(
         images = ([source[item] for item in items] for items in with_progress(batches, len(batches), "Scoring"))
         return [each.vectors for batch in images for each in scores.features_of(batch)]
 
-    return {"fake_images": counts[0], "real_images": counts[1], **scores.compare(*map(features, sources, counts))}
+    fakes, reals = map(features, sources, counts)
+    return {"fake_images": counts[0], "real_images": counts[1], **scores.compare(fakes, reals)}
 
 
 def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Path) -> Tree:
@@ -124,12 +123,19 @@ def _score_cases(folders: list[Path], settings: Tree, overrides: Tree, file: Pat
     both = Dataset(dataset.with_keys(as_b | where), paired=True)
     [pairs] = both.cases("train").values()
     cases, target = both.whole_pairs(pairs, has_inputs=False), intensity_for(both.profile("b"), pairs)
-    rows = []
-    for case in map(cases.read, with_progress(range(len(cases)), len(cases), "Scoring cases")):
-        truth = truth_of(case, target)
-        scores = paired_scores(case.given, truth) | baseline_scores(truth) if case.region.any() else {}
-        rows.append({"case": case.name, **scores})
-    write_cases(results := summary(rows), file, folders)
+    # There are no inputs and no training data, so the only baseline is the truth's own median.
+    fitted = TrainingSample({"ab": both.with_regions(pairs)}, dict, paired=True, are_scored=True, has_inputs=False)
+    constant, rows = fitted.of_files.of("a2b", target, target).get("constant"), []
+    for number in with_progress(range(len(cases)), len(cases), "Scoring cases"):
+        if not ((case := cases.read(number)).region.any() and constant):
+            rows.append({"case": case.name})
+            continue
+        own, beside = (
+            scores_by_band(Compared(each, truth_of(case, target)))
+            for each in (case.given, constant(case.given, case.region))
+        )
+        rows.append(row_of(case, cases.group_of(number), own, {"constant": beside}))
+    write_table(case_table(results := summary(rows)), file, folders)
     return results
 
 

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.run_errors import UnreadableError
+from cyclegan_runner._internal.ground.run_errors import UnreadableError, outage_patience
 from cyclegan_runner._internal.ground.sequences import spread_over
+from cyclegan_runner._internal.results.evaluation.training_sample import TrainingSample
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
-from cyclegan_runner._internal.services.dataset.held_out import WholePairs, paired_cases
+from cyclegan_runner._internal.services.dataset.held_out import Crops, WholePairs, split_of
+from cyclegan_runner._internal.services.dataset.truth import pairs_in
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import some_of
+from cyclegan_runner.utils.schema import Config
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,11 @@ def usable(columns: Columns, limit: int) -> Usable:
                 bad[name].add(item)
     if len(set(map(len, columns.values()))) == 1:  # The columns may be pairs, or images and their labels.
         bad = dict.fromkeys(columns, set().union(*bad.values()))
-    kept = {name: _Part(columns[name], [item for item in chosen[name] if item not in bad[name]]) for name in columns}
+    kept = {name: _only(columns[name], [item for item in chosen[name] if item not in bad[name]]) for name in columns}
     return Usable(kept, list(problems), digest.hexdigest()[:16])
 
 
-def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndarray]]:
+def images_to_show(loader: BaseDataLoader, count: int) -> Columns:
     """Picks equally many images of each column: test images, or else validation or training images. May be empty."""
     # Many slices and tiles show next to nothing, so each picture is the most varied of a few.
     choice = 4 if loader.config.dataset.spacing or loader.config.dataset.crops_per_image > 1 else 1
@@ -68,12 +71,16 @@ def images_to_show(loader: BaseDataLoader, count: int) -> dict[str, list[np.ndar
             items = [
                 max(group.tolist(), key=lambda item: choice > 1 and _variety(found.columns, item)) for group in groups
             ]
-            return {name: [column[item] for item in items] for name, column in found.columns.items()}
+            return {name: _only(column, items) for name, column in found.columns.items()}
     return {}
 
 
 def _variety(columns: Columns, item: int) -> float:
     return math.prod(float(np.std(column[item])) for column in columns.values())
+
+
+def _only(column: Sequence[np.ndarray], items: list[int]) -> Sequence[np.ndarray]:
+    return column.only(items) if isinstance(column, Crops) else _Part(column, items)
 
 
 class _Part(Sequence[np.ndarray]):
@@ -90,14 +97,21 @@ class _Part(Sequence[np.ndarray]):
 
 
 class HeldOut(NamedTuple):
-    """The held-out data that a translator is scored on."""
+    """The held-out data that a translator is scored on, and the training data for its baselines."""
 
+    split: str
     crops: Columns
     paired: bool
-    pairs: WholePairs | None = None
-    """None if the data is unpaired, or a user's loader reads it in its own way."""
+    """Whether the crops are pairs."""
+    pairs: WholePairs | None
+    """None if the files are no pairs, or a user's loader reads them in its own way."""
+    training: TrainingSample
 
     @classmethod
-    def of(cls, crops: Columns, paired: bool, dataset: Dataset, patience: float = 0) -> "HeldOut":
-        cases = paired_cases(crops)
-        return cls(crops, paired, dataset.whole_pairs(cases, patience) if cases else None)
+    def of(
+        cls, split: str, crops: Columns, paired: bool, training: TrainingSample, config: Config, dataset: Dataset
+    ) -> "HeldOut":
+        """Looks for a truth among the files that the crops are of, even if the run's training data is unpaired."""
+        cases = pairs_in(split_of(crops), config.evaluation.truth)
+        patience = outage_patience(config.trainer.stall_minutes)
+        return cls(split, crops, paired, dataset.whole_pairs(cases, patience) if cases else None, training)

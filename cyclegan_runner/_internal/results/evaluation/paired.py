@@ -1,18 +1,20 @@
 """Scores a result against its truth, as docs/scores.md defines. Arrays are (planes, rows, columns, channels)."""
 
+import copy
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from cyclegan_runner._internal.ground.scores import Score, baseline_key, scores_of
+from cyclegan_runner._internal.ground.scores import scores_of
 
 _WINDOW = 7
 _CHUNK_PIXELS = 2**22  # SSIM works through a volume in parts of about this size, to bound the memory.
 _MOST_PSNR = 100.0
+_AIR, _BONE = -200, 250  # In HU: lung and gas lie below the first, bone above the second, and fat and muscle between.
 
 
 class Truth(NamedTuple):
@@ -23,12 +25,7 @@ class Truth(NamedTuple):
     """A mask of (planes, rows, columns) that marks where the scores count. It is not empty."""
     limits: tuple[float, float]
     is_volume: bool = False
-
-    @classmethod
-    def of_crop(cls, image: np.ndarray) -> "Truth":
-        """Makes the truth for an image or slab in −1…1, all of which is scored."""
-        values = image.reshape(-1, *image.shape[-3:])
-        return cls(values, np.ones(values.shape[:3], bool), (-1, 1))
+    is_ct: bool = False
 
 
 class Compared:
@@ -37,22 +34,64 @@ class Compared:
     def __init__(self, result: np.ndarray, truth: Truth) -> None:
         self.result, self.truth = result.reshape(truth.values.shape), truth
         self.width = truth.limits[1] - truth.limits[0]
-        self.found, self.wanted = (each[truth.region].astype(np.float32) for each in (self.result, truth.values))
+        self.found, self.wanted = (values_in(each, truth.region) for each in (self.result, truth.values))
         """The values of result and truth inside the region, each as (pixels, channels)."""
 
     @functools.cached_property
     def errors(self) -> np.ndarray:
         return np.asarray(np.abs(self.found - self.wanted))
 
+    @functools.cached_property
+    def similarities(self) -> np.ndarray:
+        """Each channel's SSIM."""
+        return _similarities(self)
 
-def paired_scores(result: np.ndarray, truth: Truth, scores: Sequence[Score] = ()) -> dict[str, float]:
-    """Computes these scores, or else all that the table has for pairs."""
-    compared = Compared(result, truth)
-    return {score.name: float(score.function(compared)) for score in scores or scores_of("pair")}
+    def scores(self) -> dict[str, float]:
+        """Computes all scores that the table has for such a pair. One of a tissue that the case lacks is left out."""
+        rows = (row for row in scores_of("pair") if self.truth.is_ct or "ct" not in row.needs)
+        return {row.name: float(value) for row in rows if (value := row.function(self)) is not None}
+
+    def band(self, number: int) -> "Compared":
+        """Returns one channel of the pair. It shares what has been computed."""
+        band, channel = copy.copy(self), np.s_[..., number : number + 1]
+        band.result, band.truth = self.result[channel], self.truth._replace(values=self.truth.values[channel])
+        for name in ("found", "wanted", "errors", "similarities"):
+            setattr(band, name, getattr(self, name)[channel])
+        return band
+
+
+def values_in(values: np.ndarray, region: np.ndarray) -> np.ndarray:
+    """Returns the (pixels, channels) inside a region, as float32."""
+    return (values.reshape(-1, values.shape[-1]) if region.all() else values[region]).astype(np.float32)
 
 
 def mae(pair: Compared) -> float:
     return float(pair.errors.mean(dtype=np.float64))
+
+
+def bias(pair: Compared) -> float:
+    return float(pair.found.mean(dtype=np.float64) - pair.wanted.mean(dtype=np.float64))
+
+
+def mae_air(pair: Compared) -> float | None:
+    return _mean_error(pair, pair.wanted < _AIR)
+
+
+def mae_soft(pair: Compared) -> float | None:
+    return _mean_error(pair, (pair.wanted >= _AIR) & (pair.wanted <= _BONE))
+
+
+def mae_bone(pair: Compared) -> float | None:
+    return _mean_error(pair, pair.wanted > _BONE)
+
+
+def _mean_error(pair: Compared, tissue: np.ndarray) -> float | None:
+    return float(pair.errors[tissue].mean(dtype=np.float64)) if tissue.any() else None
+
+
+def bone_dice(pair: Compared) -> float | None:
+    found, wanted = pair.found > _BONE, pair.wanted > _BONE
+    return float(2 * np.sum(found & wanted) / (found.sum() + wanted.sum())) if wanted.any() else None
 
 
 def l1(pair: Compared) -> float:
@@ -87,20 +126,6 @@ def uncertainty_scores(result: np.ndarray, expected: np.ndarray, truth: Truth) -
     )
 
 
-def baseline_scores(truth: Truth, given: np.ndarray | None = None) -> dict[str, float]:
-    """Returns each score's best value without a model: that of a constant, or of the input as it is."""
-    inside = truth.values[truth.region]
-    constants = np.median(inside, axis=0), inside.mean(axis=0, dtype=np.float64)  # The best for `mae`, and for `psnr`.
-    guesses = [np.broadcast_to(constant.astype(np.float32), truth.values.shape) for constant in constants]
-    if given is not None and given.shape == truth.values.shape:
-        guesses.append(given)
-    scores = [paired_scores(guess, truth) for guess in guesses]
-    return {
-        baseline_key(score.name): (max if score.higher_is_better else min)(each[score.name] for each in scores)
-        for score in scores_of("pair")
-    }
-
-
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
     """Returns Pearson's correlation, or 0 if either array is constant."""
     if not (np.ptp(one) and np.ptp(other)):
@@ -111,6 +136,10 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def ssim(pair: Compared) -> float:
+    return float(pair.similarities.mean())
+
+
+def _similarities(pair: Compared) -> np.ndarray:
     """Returns the mean SSIM over the windows that lie wholly in the image, and whose centres are in the region."""
     result, truth = pair.result, pair.truth
     shape, channels = truth.region.shape, truth.values.shape[-1]
@@ -120,14 +149,14 @@ def ssim(pair: Compared) -> float:
     counted = np.zeros(shape, bool)
     counted[inner] = truth.region[inner]
     counted = counted if counted.any() else truth.region
-    total = 0.0
+    totals = np.zeros(channels)
     for read, kept in _chunks(shape, window[0] // 2):
         if not counted[read][kept].any():
             continue
         for channel in range(channels):
             x, y = ((each[read, ..., channel] - np.float64(truth.limits[0])) for each in (result, truth.values))
-            total += _ssim_map(x / pair.width, y / pair.width, window)[kept][counted[read][kept]].sum()
-    return float(total / counted.sum() / channels)
+            totals[channel] += _ssim_map(x / pair.width, y / pair.width, window)[kept][counted[read][kept]].sum()
+    return np.asarray(totals / counted.sum())
 
 
 def _chunks(shape: tuple[int, ...], rim: int) -> Iterator[tuple[slice, slice]]:

@@ -12,10 +12,10 @@ from cyclegan_runner._internal.results.evaluation.distances import cosine_simila
 
 
 class ImageFeatures(NamedTuple):
-    """What the pretrained networks make of one image."""
+    """What the set scores make of one image."""
 
     vectors: dict[str, np.ndarray]
-    """The features by network, "dinov2" or "inception", each as (groups of three channels, width)."""
+    """The features by their kind, "texture", "dinov2" or "inception", each as (groups of three channels, width)."""
     layout: np.ndarray
     """How alike each pair of patches is: DINOv2's `Seen.layout`."""
 

@@ -14,9 +14,11 @@ from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.results.evaluation.training_sample import TrainingSample, some_of_the_cases
+from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
-from cyclegan_runner._internal.services.dataset.held_out import crops_of
+from cyclegan_runner._internal.services.dataset.held_out import crops_of, split_of
 from cyclegan_runner._internal.services.dataset.items import Items
 from cyclegan_runner._internal.services.dataset.layout import find_folder, locate
 from cyclegan_runner._internal.services.dataset.of_run import settings_of_run, split_record_of
@@ -27,12 +29,14 @@ from cyclegan_runner._internal.services.runs.model_card import Card, Layout
 from cyclegan_runner._internal.training.plugins.registry import make_loader
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.layout import find_domains, refuse_single_images
-from cyclegan_runner.base.base_data_loader import Columns
+from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import Config, DatasetConfig
 
 # These keys describe the run's own folders, and say nothing about another data set.
-_OF_THE_OWN_DATA = [f"dataset.{key}" for key in "test_fraction val_fraction splits_may_overlap pairs_a pairs_b".split()]
+_OF_THE_OWN_DATA = [
+    f"dataset.{key}" for key in "test_fraction val_fraction fold folds splits_may_overlap pairs_a pairs_b".split()
+]
 
 
 class ScoredSet:
@@ -62,18 +66,41 @@ class ScoredSet:
                 )
             self._take_other_data(own_settings, asked, origin)
         self.paired = self.dataset.paired
+        self._loader: BaseDataLoader | None = None
 
     def columns(self, connect: Callable[[], object], splits: Sequence[str] = ("test", "val")) -> tuple[str, Columns]:
         """Returns the first of the splits that has images, and their crops. `connect` is for a plugin's loader."""
         if is_plugin(self.config.dataset.data_loader.type):
             loader = make_loader(self.config, connect)
-            self.paired = loader.paired
+            self._loader, self.paired = loader, loader.paired
             if self._record is not None and self.is_own:
                 loader.keep_split(self._record)
             found = ((split, loader.held_out(split)) for split in splits)
         else:
             found = ((split, self._crops(_without_odd_ones(self._cases(split)))) for split in splits)
         return next(((split, columns) for split, columns in found if columns), (splits[0], {}))
+
+    def training_sample(self, scored: Columns) -> TrainingSample:
+        """Returns what the baselines are fitted to: the run's training data, else this set's, else the `scored`."""
+        if loader := self._loader:
+            columns = loader.held_out("train")
+            return TrainingSample(split_of(columns), lambda: columns, self.paired)
+        if self.is_own:
+            split = self._held_out_as_recorded(self.dataset).train if _has_files(self.dataset) else {}
+        elif _has_files(self._own):
+            split = self._held_out_as_recorded(self._own).train
+        else:
+            split = self.dataset.cases("train") if self.dataset.has("test") and _has_files(self.dataset) else {}
+        if not split:
+            log.info("The training data is not there, so the baselines are fitted to the scored images themselves.")
+            return TrainingSample(split_of(scored), lambda: scored, self.paired, are_scored=True)
+        split = {key: self._with_regions(some_of_the_cases(cases)) for key, cases in split.items()}
+        return TrainingSample(split, lambda: self._crops(split), self.paired)
+
+    def _with_regions(self, cases: Cases) -> Cases:
+        with contextlib.suppress(UsageError):  # Only the scored cases need to have any.
+            return self.dataset.with_regions(cases)
+        return cases
 
     def _read_as_the_card_says(self, settings: Tree, origin: str) -> Tree:
         keys, as_stored = self._card.reading_keys(), resolve(settings, origin).dataset
@@ -127,7 +154,8 @@ class ScoredSet:
     def _cases(self, split: str) -> Split:
         dataset = self.dataset
         if self.is_own:
-            return dataset.cases(split) if split == "test" and dataset.has(split) else self._as_in_the_run(split)
+            has_folders = split == "test" and dataset.has(split) and not dataset.settings.fold
+            return dataset.cases(split) if has_folders else self._as_in_the_run(split)
         if split != "test":
             return {}
         if dataset.has("test"):
@@ -227,6 +255,13 @@ def _training_files(dataset: Dataset) -> list[object]:
         locations = (locate(dataset.settings, "train", domain) for domain in "ab")
         return [(location.folder.resolve(), location.patterns) for location in locations if location]
     return []
+
+
+def _has_files(dataset: Dataset) -> bool:
+    """Whether the training files are there."""
+    with contextlib.suppress(UsageError):
+        return bool(_training_files(dataset) and dataset.cases("train"))
+    return False
 
 
 def _first_split(settings: DatasetConfig) -> str:

@@ -1,18 +1,27 @@
 """Puts a model's scorers together, for training and for `evaluate`. Ranks share the work, and each gets the result."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+import functools
+from collections.abc import Collection, Mapping
+from typing import Protocol
 
 import numpy as np
 
+from cyclegan_runner._internal.ground.config import tree
+from cyclegan_runner._internal.ground.scores import FAMILIES, ScoreKey, score_named
 from cyclegan_runner._internal.ground.sequences import in_groups, spread_over
-from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer
+from cyclegan_runner._internal.results.evaluation.case_rows import Row, with_baselines
+from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer, Contestant, CropPairs
 from cyclegan_runner._internal.results.evaluation.crop_scorer import CropScorer, Direction, Net
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut
+from cyclegan_runner._internal.results.evaluation.judging import Subject, judged
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
+from cyclegan_runner._internal.results.evaluation.sketch_scorer import SketchScorer
 from cyclegan_runner._internal.results.inference.passes import Compiled, wants_xla
 from cyclegan_runner._internal.results.inference.saved import Saved, takes_any_size
+from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
+from cyclegan_runner._internal.services.dataset.held_out import split_of
+from cyclegan_runner._internal.services.runs.verdict import Verdict
 from cyclegan_runner.base.base_data_loader import Columns
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
@@ -26,9 +35,12 @@ _NO_DATA = (
 class Scorer(Protocol):
     """What training calls to get a model's scores, by name."""
 
+    verdicts: dict[str, Verdict]
+    """Those of the last call, by direction."""
+
     @property
     def names(self) -> list[str]:
-        """The keys of the scores, known before any is computed."""
+        """The keys of the scores that can pick a best model, known before any is computed."""
 
     def __call__(self) -> dict[str, float]: ...
 
@@ -37,15 +49,16 @@ class Scorer(Protocol):
 
 
 class TranslationScorer:
-    """Computes all of a translator's scores: of whole pairs where there are any, and of crops.
+    """Computes all of a translator's scores, beside the baselines', and its verdict.
 
     Args:
         config: Its `evaluation` keys decide the scores.
         cluster: The ranks that share the work.
         held_out: The data.
-        models: Each direction's network and card, for whole pairs.
+        models: Each direction's network and card, for whole files.
         directions: Each direction's networks as they are called on crops.
         maps: The directions whose uncertainty is scored too.
+        only_truth: Take only the scores against the truth.
     """
 
     def __init__(
@@ -55,30 +68,80 @@ class TranslationScorer:
         held_out: HeldOut,
         models: Mapping[str, Saved],
         directions: Mapping[str, Direction],
-        maps: Iterable[str],
+        maps: Collection[str] = (),
+        only_truth: bool = False,
     ) -> None:
-        settings, pairs = config.evaluation, held_out.pairs
-        if min(map(len, held_out.crops.values()), default=0) < (1 if held_out.paired else 2):
+        settings, xla = config.evaluation, wants_xla(config.trainer.jit)
+        has_truth, fewest = bool(held_out.pairs or held_out.paired), min(map(len, held_out.crops.values()), default=0)
+        if fewest < (1 if has_truth else 2):
             raise UsageError(_NO_DATA)
-        has_cases = pairs and all(map(takes_any_size, models.values()))
-        self.cases = CaseScorer(pairs, models, cluster, settings.max_images, maps) if pairs and has_cases else None
-        xla = wants_xla(config.trainer.jit)
-        self.crops = CropScorer(settings, cluster, held_out.crops, directions, held_out.paired, xla, bool(self.cases))
-        self._parts: list[Scorer] = [part for part in (self.crops, self.cases) if part and part.names]
+        self._held_out, self._metric, self.verdicts = held_out, settings.metric, dict[str, Verdict]()
+        self._directions = directions = {name: each.compiled(xla) for name, each in directions.items()}
+        translators = {}
+        if split_of(held_out.crops) and all(map(takes_any_size, models.values())):
+            translators = {name: ImageTranslator(saved, repeatable=True) for name, saved in models.items()}
+        self.cases = self._case_scorer(cluster, translators, maps, settings.max_images)
+        # A paired model that is not scored on features aims to be right, and how it looks says nothing more.
+        wants_looks = settings.features or settings.inception or score_named(settings.metric).of in ("set", "sketches")
+        by_looks = bool(wants_looks or not held_out.paired) and not only_truth
+        self.crops = None if only_truth else CropScorer(settings, cluster, held_out, directions, xla, by_looks)
+        self._sketches = (
+            SketchScorer(cluster, held_out.crops, directions, translators, settings.max_images) if by_looks else None
+        )
+        self._parts = [part for part in (self.cases, self.crops, self._sketches) if part]
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for part in self._parts for name in part.names))
+        return [f"{each}/{name}" for each in self._directions for part in self._parts for name in part.names(each)]
 
     def __call__(self) -> dict[str, float]:
-        return {name: value for part in self._parts for name, value in part().items()}
+        logged: dict[str, float] = {}
+        for direction in self._directions:
+            scores = self.of_direction(direction)
+            logged |= {f"{direction}/{name}": value for name, value in self._worth_logging(scores).items()}
+            if verdict := Verdict.parse(scores):
+                self.verdicts[direction] = verdict
+        return logged
 
     def seconds(self, calls: int) -> float:
         return sum(part.seconds(calls) for part in self._parts)
 
-    def in_full(self, direction: str) -> dict[str, Any]:
-        """Returns one direction's scores, with a row for each whole pair, as `evaluate` reports them."""
-        return (self.cases.table(direction) if self.cases else {}) | self.crops.of_direction(direction)
+    def of_direction(self, direction: str) -> Row:
+        """Returns one direction's verdict and scores, with a row for each pair, as `evaluate` reports them."""
+        scores: Row = {}
+        for part in self._parts:
+            scores = tree.merge(scores, part.of_direction(direction))
+        card = self._directions[direction].card
+        meanings = self.cases.contestants[direction] if self.cases else card
+        subject = Subject(direction, self._held_out.split, meanings.source, meanings.target, self._held_out.paired)
+        reach = functools.partial(self.crops.reach, direction) if self.crops else None
+        return judged(with_baselines(scores), subject, reach)
+
+    def _case_scorer(
+        self, cluster: Cluster, translators: Mapping[str, ImageTranslator], maps: Collection[str], limit: int
+    ) -> CaseScorer | None:
+        """Scores whole pairs if it can, and otherwise the crops, if those are pairs."""
+        held_out = self._held_out
+        if held_out.pairs and translators:
+            contestants = {name: Contestant.of_files(each, name in maps) for name, each in translators.items()}
+            return CaseScorer(held_out.pairs, contestants, lambda: held_out.training.of_files, cluster, limit)
+        if not held_out.paired:
+            return None
+        crops = CropPairs(held_out.crops)
+        contestants = {name: Contestant.of_crops(each, crops.read(0, name)) for name, each in self._directions.items()}
+        return CaseScorer(crops, contestants, lambda: held_out.training.of_crops, cluster, limit)
+
+    def _worth_logging(self, scores: Row) -> dict[str, float]:
+        """Returns the numbers for metrics.jsonl. Only the scores that decide have every family of baselines there."""
+        deciding = {self._metric, scores.get("judged_by"), "stamp"}
+        parsed = {name: ScoreKey.parse(name) for name, value in scores.items() if isinstance(value, float)}
+        logged = {
+            name: scores[name]
+            for name, key in parsed.items()
+            if key.part != "spread" and (key.part not in FAMILIES or key.key in deciding)
+            if "uncertainty" not in key.score.needs
+        }
+        return logged | ({"uncertainty_scale": 1 / scores["predicted_ratio"]} if scores.get("predicted_ratio") else {})
 
 
 class ValidationScorer:
@@ -89,7 +152,7 @@ class ValidationScorer:
             raise UsageError("evaluation.freq is set, but the loader's held_out() has no val or test data.")
         chosen = spread_over(range(min(map(len, columns.values()))), config.evaluation.max_images)
         self._batches = in_groups(chosen, config.trainer.batch_size)
-        self._cluster, self._columns = cluster, columns
+        self._cluster, self._columns, self.verdicts = cluster, columns, dict[str, Verdict]()
         self._validate = Compiled(validate, wants_xla(config.trainer.jit))
 
     @property

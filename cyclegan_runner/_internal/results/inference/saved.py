@@ -8,7 +8,7 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +21,13 @@ from cyclegan_runner._internal.ground.system.stored import NewerFormatError
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, read_card
 from cyclegan_runner._internal.services.runs.model_file import add_card
+from cyclegan_runner._internal.services.runs.verdict import Verdict
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
     from cyclegan_runner.base.base_trainer import BaseTrainer
 
+_NOT_OF_THE_RESULTS = ("version", "metric", "score", "verdict")
 # Arguments that later releases of Keras added, with the defaults at which leaving them out changes nothing.
 _ADDED_LATER = {
     "input_axes": None,
@@ -48,7 +50,7 @@ class Saved:
 
         It is the same in a checkpoint and in a file.
         """
-        card = {key: value for key, value in self.card.document().items() if key not in ("version", "metric", "score")}
+        card = {key: value for key, value in self.card.document().items() if key not in _NOT_OF_THE_RESULTS}
         digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
         for weight in self.network.weights:
             digest.update(np.asarray(weight).tobytes())
@@ -62,6 +64,12 @@ def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
     return Card.parse(own | trainer.data_loader.model_card(export))
 
 
+def generators_of(trainer: "BaseTrainer[Any]") -> dict[str, Saved]:
+    """Returns the networks in training, by direction. It is empty for a method that is no translator."""
+    names = getattr(trainer.model, "generators", {})
+    return {name: Saved(trainer.model.exports[name], card_of(trainer, name)) for name in names}
+
+
 def save_model(network: keras.Model, card: Card, path: Path) -> None:
     """Writes a `.keras` file that holds the card, and that older releases of Keras 3 can open too."""
     with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=partial.name, dir=path.parent) as folder:
@@ -72,7 +80,33 @@ def save_model(network: keras.Model, card: Card, path: Path) -> None:
 
 
 def load_model(source: Source, name: str) -> Saved:
-    """Loads a network and its card from a `.keras` file or a checkpoint. `name` picks one of a checkpoint's exports."""
+    """Loads a network and its card, with the newest verdict. `name` picks one of a checkpoint's exports."""
+    if source.members:
+        saved = _ensemble([load_model(member, name) for member in source.members])
+    else:
+        saved = _load_one(source, name)
+    verdict = Verdict.parse(source.test_scores(name)) or saved.card.verdict
+    return Saved(saved.network, replace(saved.card, verdict=verdict))
+
+
+def _ensemble(members: list[Saved]) -> Saved:
+    """Joins the folds' generators into one network, which gives their mean or, of label maps, their median."""
+    first = members[0].card
+    if any(each.card.reading_keys() != first.reading_keys() for each in members):
+        raise UsageError("the folds read their files in different ways, so they make no ensemble. Name one fold.")
+    image = keras.Input(members[0].network.input_shape[1:])
+    for number, member in enumerate(members, start=1):
+        member.network.name = f"fold_{number}"
+    results = [member.network(image) for member in members]
+    if first.target.is_labels:  # The mean of two classes may be a third.
+        result = keras.ops.sort(keras.ops.stack(results, axis=-1), axis=-1)[..., len(results) // 2]
+    else:
+        result = keras.layers.Average()(results)
+    card = replace(first, epoch=None, step=None, metric=None, score=None, verdict=None, uncertainty_scale=None)
+    return Saved(keras.Model(image, result, name="ensemble"), card)
+
+
+def _load_one(source: Source, name: str) -> Saved:
     try:
         return _from_checkpoint(source, name) if source.exports else _from_file(source.path)
     except NewerFormatError:

@@ -45,6 +45,7 @@ from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
 from cyclegan_runner._internal.services.pictures.single import one_picture
 from cyclegan_runner._internal.services.pictures.stacked import stacked
 from cyclegan_runner._internal.services.runs.find_model import Source, find_model
+from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 
@@ -330,9 +331,13 @@ class ImageTranslator:
             maps_errors=True,
             log=self._log,
         )
-        if not quiet and isinstance(errors._engine, UncertaintyMapper):
-            errors._engine.say_what_it_shows(self._log)
+        if not quiet and (caveat := errors.caveat()):
+            self._log.log(logging.WARNING if predicts_its_error(self.saved.network) else logging.INFO, "%s", caveat)
         return errors
+
+    def caveat(self) -> str:
+        """Says what a translator `for_errors` cannot show. It is empty for any other."""
+        return self._engine.caveat if isinstance(self._engine, UncertaintyMapper) else ""
 
     def reading(self, max_megapixels: float = MAX_MEGAPIXELS, pages: Pages | None = None) -> Reading:
         """Returns how to read files in the way that the training files were."""
@@ -385,6 +390,11 @@ class ImageTranslator:
         """Raises a UsageError if `tile` is given and the network cannot work in tiles."""
         if tile:
             self._engine.refuse_tiles_if_unsuited()
+
+    def warn_if_worse(self) -> None:
+        """Repeats the model's verdict, if that is "worse"."""
+        if (verdict := self.card.verdict) and verdict.verdict == "worse":
+            self._log.warning("%s", verdict)
 
     def warn_of_shrinking(self, readers: Sequence[Reader], scale: Scale) -> None:
         """Says how many of the inputs will lose detail at this scale."""

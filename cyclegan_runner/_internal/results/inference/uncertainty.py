@@ -1,6 +1,5 @@
 """Makes maps of a result's expected error, by the same route as the result itself."""
 
-import logging
 from dataclasses import replace
 
 import keras
@@ -34,14 +33,14 @@ class UncertaintyMapper(Engine):
         self._gain = (saved.card.uncertainty_scale or 1) / (_SHOWN_SHARE if self.target.value_range else 1)
         self.target, self.keeps_detail = _of_errors(self.target), False
 
-    def say_what_it_shows(self, log: logging.Logger) -> None:
-        """Logs the limits of the map, if the model has not learnt its error or was not calibrated."""
+    @property
+    def caveat(self) -> str:
+        """The limits of the map, if the model has not learnt its error or was not calibrated."""
         if not self.is_learnt:
-            log.info(
-                "The uncertainty is the spread over flips and shifts. It cannot see errors that all of them share."
-            )
-        elif not self.card.uncertainty_scale:
-            log.warning("this model's uncertainty was not calibrated on validation cases, so it is likely too low.")
+            return "The uncertainty is the spread over flips and shifts. It cannot see errors that all of them share."
+        if not self.card.uncertainty_scale:
+            return "This model's uncertainty was not calibrated on validation cases, so it is likely too low."
+        return ""
 
     def _passes(self, run: Run) -> Run:
         errors_of = run if self.is_learnt else spread_over_variants(run)

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+import textwrap
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key, inte
 from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
 from cyclegan_runner._internal.services.runs.metrics import Row
 
+EARLIER = "earlier"  # Marks a row whose scores were taken on other images than the run's present ones.
+_LEGEND_CHARACTERS = 50
 _MAX_POINTS = 600  # The most points in one curve. Scores are exempt.
 _ALL_POINTS, _ALL_CSV_BYTES = 16_000, 500_000  # Shared among all such curves, so that the page stays small.
 # In inches. The last two are a text line's height and a digit's width.
@@ -71,24 +74,30 @@ def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> lis
 def plot(
     axes: Axes, metrics: dict[str, list[Row]], key: str, max_points: int = _MAX_POINTS
 ) -> list[tuple[str, Line2D]]:
-    """Draws one quantity, and returns the legend's entries: the runs, the baseline and the confidence band."""
-    x_key, beside = "epoch" if _is_score(key) else "step", baseline_key(key)
-    baselines = {f"{row[beside]:.3g}" for rows in metrics.values() for row in rows if beside in row}
-    entries = {label: Line2D([], [], color=colour(at)) for at, label in enumerate(list(metrics)[:HIGHLIGHTED])}
+    """Draws one quantity, and returns the legend's entries: the runs, the baselines and the confidence intervals."""
+    x_key, names = "epoch" if _is_score(key) else "step", _distinct_names(list(metrics)[:HIGHLIGHTED])
+    entries = [(name, Line2D([], [], color=colour(at))) for at, name in enumerate(names)]
     notes, is_thinned = {}, False
     if len(metrics) > HIGHLIGHTED:
         notes[f"{len(metrics) - HIGHLIGHTED} more"] = Line2D([], [], color=colour(HIGHLIGHTED))
     for number, all_rows in reversed(list(enumerate(metrics.values()))):  # The first ends up on top.
         rows, is_whole = _rows_to_show(all_rows, key, max_points)
+        if earlier := [row for row in rows if _is_score(key) and EARLIER in row]:
+            style: Any = {"color": colour(number), "linestyle": "none", "marker": "x", "markersize": 4}
+            axes.plot(*([row[name] for row in earlier] for name in (x_key, key)), **style)
+            notes["on other images"], rows = Line2D([], [], **style), rows[len(earlier) :]
         x, y = ([row[name] for row in rows] for name in (x_key, key))
         is_marked, is_thinned = len(rows) < (30 if number < HIGHLIGHTED else 2), is_thinned or not is_whole
         axes.plot(x, y, color=colour(number), linewidth=1.3 if is_whole else 0.7, marker="." if is_marked else None)
-        if _is_score(key) and rows and beside in rows[-1] and number < HIGHLIGHTED:
-            shade = "black" if len(baselines) == 1 < len(metrics) else colour(number)
-            axes.axhline(rows[-1][beside], color=shade, linewidth=1, linestyle="--")
-            notes[ScoreKey.parse(key).score.baseline] = Line2D([], [], color=shade, linewidth=1, linestyle="--")
+        if _is_score(key) and rows and number < HIGHLIGHTED:
+            notes |= _draw_baselines(axes, metrics, key, rows[-1], number)
         if len(metrics) <= 3 and any(reach := [row.get(interval_key(key), 0) for row in rows]):
-            axes.fill_between(x, np.subtract(y, reach), np.add(y, reach), color=colour(number), alpha=0.15, linewidth=0)
+            if len(rows) > 1:
+                axes.fill_between(
+                    x, np.subtract(y, reach), np.add(y, reach), color=colour(number), alpha=0.15, linewidth=0
+                )
+            else:
+                axes.errorbar(x, y, reach, color=colour(number), alpha=0.15, elinewidth=7)
             notes["95 % interval"] = Line2D([], [], color=colour(number), alpha=0.15, linewidth=7)
     axes.set_xlabel(f"{x_key} (thinned to lows and highs)" if is_thinned else x_key)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
@@ -96,7 +105,30 @@ def plot(
     axes.yaxis.set_major_locator(MaxNLocator(5))
     _label_each_tick_in_full(axes)
     axes.grid(alpha=0.25)
-    return [*entries.items(), *notes.items()]
+    return [*entries, *notes.items()]
+
+
+def _draw_baselines(axes: Axes, metrics: dict[str, list[Row]], key: str, last: Row, number: int) -> dict[str, Line2D]:
+    """Draws a run's lines to beat, in black if all runs share them. Returns their entries for the legend."""
+    score, notes = ScoreKey.parse(key).score, {}
+    lines = {"baseline": (score.baseline, "--"), "real": ("real pictures", "--")}
+    lines |= {} if score.of == "pair" else {"simple": ("best simple method", ":")}
+    for part, (label, dashes) in lines.items():
+        if (beside := baseline_key(key, part)) in last:
+            values = {f"{row[beside]:.3g}" for rows in metrics.values() for row in rows if beside in row}
+            style: Any = {"color": "black" if len(values) == 1 < len(metrics) else colour(number), "linestyle": dashes}
+            axes.axhline(last[beside], linewidth=1, **style)
+            notes[label] = Line2D([], [], linewidth=1, **style)
+    return notes
+
+
+def _distinct_names(labels: list[str]) -> list[str]:
+    """Returns the runs' names for a legend. Long ones lose the `key=value` parts that all have, and are wrapped."""
+    if max(map(len, labels)) > _LEGEND_CHARACTERS and len(labels) > 1:
+        parts = [label.split(",") for label in labels]
+        shared = set(parts[0]).intersection(*parts)
+        labels = [",".join(part for part in each if part not in shared) or ",".join(each) for each in parts]
+    return [textwrap.fill(label, _LEGEND_CHARACTERS) for label in labels]
 
 
 def _is_score(key: str) -> bool:
@@ -135,21 +167,25 @@ def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
     The margins are worked out here, since Matplotlib's automatic layout is too slow.
     """
     axes = (figure := Figure()).add_axes((0, 0, 1, 1))
-    labels, lines = zip(*plot(axes, metrics, key, max_points), strict=True)
-    names = [_shortened(label, 56) for label in labels]
+    names, lines = zip(*plot(axes, metrics, key, max_points), strict=True)
     columns = max(1, min(3, 54 // (max(map(len, names)) + 5)))
     left = 0.2 + _DIGIT * max(len(label.get_text()) for label in axes.get_yticklabels())
-    bottom = 0.6 + _LINE * math.ceil(len(names) / columns)
+    bottom = 0.6 + _LINE * (math.ceil(len(names) / columns) + "".join(names).count("\n"))
     height = bottom + _PLOT_HEIGHT + 0.3
     figure.set_size_inches(_WIDTH, height)
     axes.set_position((left / _WIDTH, bottom / height, 1 - (left + 0.35) / _WIDTH, _PLOT_HEIGHT / height))
-    figure.text(0.01, 1 - 0.04 / height, _shortened(key.removeprefix("eval/"), 42), va="top", weight="bold", size=10)
+    figure.text(0.01, 1 - 0.04 / height, _shortened(_title_of(key), 42), va="top", weight="bold", size=10)
     legend = figure.legend(lines, ["."] * len(names), loc="lower left", ncols=columns, frameon=False, fontsize=7.5)
     for entry, name in zip(legend.get_texts(), names, strict=True):  # `legend` drops a name that starts with _.
         entry.set_text(name)
     figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
     # Cutting the curves' coordinates to two decimals saves a third of the size.
     return re.sub(r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue())
+
+
+def _title_of(key: str) -> str:
+    unit = ScoreKey.parse(key).score.unit if _is_score(key) else ""
+    return key.removeprefix("eval/") + (f" ({unit})" if unit else "")
 
 
 def _shortened(text: str, limit: int) -> str:
@@ -159,10 +195,12 @@ def _shortened(text: str, limit: int) -> str:
 def _csv(metrics: dict[str, list[Row]], key: str, bytes_per_run: int) -> tuple[str, bool]:
     """Returns a chart's points as CSV, and whether that has every row."""
     writer, are_whole = csv.writer(text := io.StringIO()), True
-    writer.writerow(["run", "step", "epoch", key])
+    beside = [interval_key(key), baseline_key(key), EARLIER] if _is_score(key) else []
+    beside = [name for name in beside if any(name in row and key in row for rows in metrics.values() for row in rows)]
+    writer.writerow(["run", "step", "epoch", key, *("on_other_images" if name == EARLIER else name for name in beside)])
     for label, all_rows in metrics.items():
         name = spreadsheet_cell(label)
         rows, is_whole = _rows_to_show(all_rows, key, max(20, bytes_per_run // (len(name.encode()) + 36)))
-        writer.writerows([name, row["step"], row["epoch"], row[key]] for row in rows)
+        writer.writerows([name, row["step"], row["epoch"], row[key], *map(row.get, beside)] for row in rows)
         are_whole &= is_whole
     return text.getvalue(), are_whole

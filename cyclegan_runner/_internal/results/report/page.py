@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-from PIL import Image
 
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.config.stored import stored_config, stored_settings_in
@@ -16,10 +15,9 @@ from cyclegan_runner._internal.ground.log.console import duration
 from cyclegan_runner._internal.ground.log.secrets import redact
 from cyclegan_runner._internal.ground.scores import ScoreKey
 from cyclegan_runner._internal.ground.system.project import program
-from cyclegan_runner._internal.results.comparison.formats import cells
 from cyclegan_runner._internal.results.comparison.results import training_seconds
 from cyclegan_runner._internal.results.comparison.table import Table
-from cyclegan_runner._internal.results.report.charts import HIGHLIGHTED, colour
+from cyclegan_runner._internal.results.report.charts import EARLIER, HIGHLIGHTED, colour
 from cyclegan_runner._internal.results.report.sheets import data_url, embedded_sheets, embedded_strips, picture_url
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.damage import printable
@@ -28,8 +26,10 @@ from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
 from cyclegan_runner._internal.services.runs.model_file import best_cards
 from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring
 from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner._internal.services.runs.summary import main_scores, newest_scores, verdicts_of
 
 if TYPE_CHECKING:
+    from cyclegan_runner._internal.results.evaluation.examples import Plate
     from cyclegan_runner._internal.results.report.charts import Chart
 
 _PAGE_BYTES, _STRIP_BYTES = 4_500_000, 1_000_000  # For charts and pictures, which leaves room for the text under 5 MB.
@@ -52,21 +52,21 @@ class _Run:
 def run_page(folder: RunFolder, status: Status | None = None, state_only: bool = False) -> str:
     """Returns the page on one run. A live run passes its `status`, which is newer than status.json."""
     status = status or Status.to_show(folder)
-    name, rows = printable(folder.name), read_metrics(folder)
+    name, rows = printable(stored_config(folder.config).exp.label or folder.name), _rows_of(folder)
     more = {"title": name, "state": _state(folder, status, rows), "stamp": _stamp(status)}
     return _render(state_only=True, **more) if state_only else _page({name: folder}, {name: rows}, _PAGE_BYTES, **more)
 
 
-def comparison_page(table: Table, pictures: dict[str, list[tuple[str, Image.Image]]]) -> str:
-    """Returns the page on several runs. `pictures` has each direction's labelled rows of images."""
-    strips = {direction: embedded_strips(rows, _STRIP_BYTES // len(pictures)) for direction, rows in pictures.items()}
-    headings, blocks = cells(table)
+def comparison_page(table: Table, plates: dict[str, "Plate"], warnings: list[str]) -> str:
+    """Returns the page on several runs. `plates` has each direction's examples."""
+    strips = {direction: embedded_strips(plate, _STRIP_BYTES // len(plates)) for direction, plate in plates.items()}
+    headings, blocks, *_ = table.printed()
     used = sum(len(url) for rows in strips.values() for _, url in rows) + 25 * len(table.results) * len(headings)
     folders = {result.label: result.run for result in table.results}
     metrics, scores = dict[str, list[Row]](), 0
     for label, folder in list(folders.items())[:_MAX_CURVES]:
-        rows = read_metrics(folder)
-        scores += sum(key.startswith("eval/") and ScoreKey.parse(key).part != "baseline" for row in rows for key in row)
+        rows = _rows_of(folder)
+        scores += sum(key.startswith("eval/") and ScoreKey.parse(key).part == "value" for row in rows for key in row)
         if scores > _MAX_SCORES and len(metrics) >= _MAX_DETAILED:
             break
         metrics[label] = rows
@@ -81,14 +81,16 @@ def comparison_page(table: Table, pictures: dict[str, list[tuple[str, Image.Imag
         errors={record["run"]: record["error"] for block in table.blocks for record in block.runs if record["error"]},
         error_column=len(headings) - 1 if table.columns[-1] == "error" else None,
         colours={label: colour(number) for number, label in enumerate(list(metrics)[:HIGHLIGHTED])},
-        warnings=table.warnings,
+        warnings=warnings,
+        plates=plates,
+        verdicts={label: found for label, folder in folders.items() if (found := verdicts_of(folder))},
         strips=strips,
     )
 
 
 def notebook_view(folder: RunFolder, status: Status) -> str:
     """Returns a run's state, newest sample sheet and curves, as HTML with no script or style sheet."""
-    sheet, rows = folder.last_sample_sheet(), read_metrics(folder)
+    sheet, rows = folder.last_sample_sheet(), _rows_of(folder)
     return _template("notebook.html").render(
         folder=folder,
         state=_state(folder, status, rows),
@@ -104,6 +106,12 @@ def is_our_page(file: Path) -> bool:
 def shows(file: Path, status: Status) -> bool:
     """Whether the page in that file is of this launch, in this state."""
     return f'{_MARK} content="{_stamp(status)}"' in _start_of(file)
+
+
+def _rows_of(folder: RunFolder) -> list[Row]:
+    """Reads a run's metrics, and marks the rows whose scores were taken on other images than the present ones."""
+    since = Scoring.read(folder).since_step
+    return [row | {EARLIER: True} if row["step"] <= since else row for row in read_metrics(folder)]
 
 
 def _stamp(status: Status) -> str:
@@ -159,11 +167,14 @@ def _template(name: str) -> jinja2.Template:
 def _state(folder: RunFolder, status: Status, rows: list[Row]) -> dict[str, Any]:
     """Returns the values that state.html shows."""
     saved = [checkpoint.path.name for checkpoint in checkpoints_of(folder) if checkpoint.step is not None]
+    config = stored_config(folder.config)
     return {
         "status": status,
         "started": status.started or next((row["time"] for row in rows if "time" in row), None),
-        "seconds": training_seconds(rows, stored_config(folder.config)),
+        "seconds": training_seconds(rows, config),
         "best": best_cards(folder),
+        "verdicts": verdicts_of(folder),
+        "newest": main_scores(newest_scores(folder), config.evaluation.metric),
         "scoring": Scoring.read(folder),
         "last_model": "models/final" if folder.final_models.exists() else saved and f"checkpoints/{saved[-1]}",
         "warnings": list(HealthRecord.read(folder).warned.values()),

@@ -12,9 +12,11 @@ from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
 from cyclegan_runner._internal.running.callbacks.stopping import FolderWatch, Limits
 from cyclegan_runner._internal.running.callbacks.trackers import Profiler, TensorBoard, Tracking
+from cyclegan_runner._internal.running.callbacks.verdicts import Verdicts
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
+from cyclegan_runner.models.translator import Translator
 
 
 class OpenRun(Callback):
@@ -56,9 +58,12 @@ def all_callbacks(
 ) -> list[Callback]:
     """Returns this rank's callbacks, in order. `users` are the user's own, and `fingerprint` is the data set's."""
     config, run = launch.config, launch.run
-    samples, scores = Samples(run, trainer), Scores(run, trainer, launch.dataset) if config.evaluation.freq else None
+    samples = Samples(run, trainer, launch.dataset)
+    scores = Scores(run, trainer, launch.dataset) if config.evaluation.freq else None
+    is_judged = scores and isinstance(trainer.model, Translator)
+    verdicts = Verdicts(run, trainer, scores, launch.dataset) if scores and is_judged else None
     callbacks = [
-        *([FitToMinutes(launch, scores, samples)] if launch.plan.is_timed else []),
+        *([FitToMinutes(launch, scores, verdicts, samples)] if launch.plan.is_timed else []),
         OpenRun(launch),
         *users.values(),
         Limits(launch),
@@ -69,6 +74,7 @@ def all_callbacks(
         Metrics(run),
         Checkpoints(launch, users, fingerprint),
         FinalModels(run),
+        *([verdicts] if verdicts else []),
         # These only show what has happened, in any order.
         Display(),
         ProgressMessages(launch),

@@ -8,6 +8,7 @@ from cyclegan_runner._internal.ground.log.console import duration, log
 from cyclegan_runner._internal.ground.methods.recipe import Keys
 from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
+from cyclegan_runner._internal.running.callbacks.verdicts import Verdicts
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.step.schedule import scores_epoch
 from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -26,8 +27,8 @@ class FitToMinutes(Callback):
 
     every_rank = True
 
-    def __init__(self, launch: Launch, scores: Scores | None, samples: Samples) -> None:
-        self._launch, self._scores, self._samples = launch, scores, samples
+    def __init__(self, launch: Launch, scores: Scores | None, verdicts: Verdicts | None, samples: Samples) -> None:
+        self._launch, self._scores, self._verdicts, self._samples = launch, scores, verdicts, samples
 
     def on_start(self, trainer: BaseTrainer) -> None:
         fitted = self._launch.request.fitted or self._schedule(trainer)
@@ -57,6 +58,7 @@ class FitToMinutes(Callback):
         with trainer.busy("timing the steps"):
             step = _BETWEEN_STEPS_SECONDS + trainer.time_steps(float(np.clip(budget**0.5 / 3, *_TIMED_SECONDS)))
             scoring = self._scores.seconds(scorings) if self._scores else 0
+            scoring += self._verdicts.seconds() if self._verdicts and trainer.cluster.is_master else 0
             sheet = self._samples.seconds(step) if trainer.cluster.is_master else 0
         saving = sum(array.nbytes for array in trainer.state().values()) / _SAVED_BYTES_A_SECOND
         # A launch that died before this one has left no training behind, so its time does not count.

@@ -5,7 +5,7 @@ import copy
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.ground.scores import score_sign
+from cyclegan_runner._internal.ground.scores import main_score
 from cyclegan_runner._internal.results.evaluation.symptoms import (
     WORSENING_SCORES,
     has_collapsed,
@@ -14,7 +14,7 @@ from cyclegan_runner._internal.results.evaluation.symptoms import (
     is_worsening,
 )
 from cyclegan_runner._internal.running.callbacks.samples import Samples
-from cyclegan_runner._internal.running.callbacks.sheet import ROWS
+from cyclegan_runner._internal.running.callbacks.sheet_rows import ROWS
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs.metrics import Row, read_metrics
 from cyclegan_runner._internal.services.runs.records import HealthRecord, Scoring
@@ -86,7 +86,7 @@ class Health(Callback):
         settings = self._config.evaluation
         keys = [key for key in row if key.startswith("eval/") and key.endswith(f"/{settings.metric}")]
         for key in keys:
-            self._scores.setdefault(key, []).append(score_sign(settings) * row[key])
+            self._scores.setdefault(key, []).append(main_score(settings).badness(row[key]))
         return keys
 
     def _note_sign(self, trainer: BaseTrainer, kind: str, subject: str, is_shown: bool, enough: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import FILE_ONLY, duration, log
+from cyclegan_runner._internal.ground.scores import ScoreKey
 from cyclegan_runner._internal.running.callbacks.bars import Bar, open_bar
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.services.runs.metrics import Row
@@ -93,4 +94,4 @@ def figures(trainer: BaseTrainer) -> str:
 
 
 def scores(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in values.items() if "baseline" not in name)
+    return ", ".join(f"{name} {value:.4g}" for name, value in values.items() if ScoreKey.parse(name).part == "value")

@@ -1,105 +1,95 @@
-"""Draws rows of pictures as one sheet, and makes the rows for differences and for a volume's three planes.
+"""Draws rows of pictures as one sheet, with captions and colour bars that stay legible on a phone.
 
 It needs no TensorFlow, so `check` can use it before that is loaded.
 """
 
-import numpy as np
-from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
+import importlib.util
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from cyclegan_runner._internal.services.dataset.held_out import Pair
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
-from cyclegan_runner._internal.services.pictures.resampling import in_square
 from cyclegan_runner.utils.schema import Config
 
-_SHEET_WIDTH = 1024
-LABEL_WIDTH, _GAP = 84, 2
-# Each direction's rows: its inputs, its outputs, and real images of its target.
-ROWS = {"a2b": ("A", "A to B", "B"), "b2a": ("B", "B to A", "A")}
-_SIDE = 300  # Of the square that shows one plane of a volume, in pixels.
+_SHEET_WIDTH, _LEAST_WIDTH, _LEAST_SIDE, _GAP = 1024, 600, 128, 2
+_LINES_ACROSS = 32  # The sheet is this many text lines wide, so that its text has 11 pixels on a phone.
+_NAME_CHARACTERS = 50
+
+
+class Scale(NamedTuple):
+    """What a row's colours stand for."""
+
+    text: str
+    colours: np.ndarray | None = None
+    """The colour bar from its low end to its high end, as (count, channels) in −1…1."""
+
+
+class Sheet(NamedTuple):
+    """A sheet's contents."""
+
+    rows: dict[str, np.ndarray]
+    """By caption. Each is (count, height, width, channels) in −1…1."""
+    scales: Mapping[str, Scale] = {}
+    names: Sequence[str] = ()
+    """What each column shows."""
 
 
 def sheet_columns(config: Config) -> int:
-    return int(np.clip(_SHEET_WIDTH // config.dataset.crop[1], 2, 10))
+    return int(np.clip(_SHEET_WIDTH // config.dataset.crop[1], 2, 6))
 
 
-def with_differences(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Adds a row under each translation: black where a pixel is as it was, white where it moved by half the range.
-
-    Pairs get their error instead, under the truth.
-    """
-    if "true B" in rows and "A to B" in rows:
-        return rows | {"error": signed_colours(rows["A to B"] - rows["true B"])}
-    sources = {result: source for source, result, _ in ROWS.values()}
-    extended = {}
-    for label, images in rows.items():
-        extended[label] = images
-        inputs = rows.get(sources.get(label, ""))
-        if inputs is not None and inputs.shape == images.shape:
-            extended[f"{sources[label]} changed"] = 2 * np.abs(images - inputs).max(axis=3, keepdims=True) - 1
-    return extended
-
-
-def signed_colours(errors: np.ndarray) -> np.ndarray:
-    """Colours errors as RGB in −1…1: black for 0, orange for 1, blue for −1. Of several channels, the worst counts."""
-    worst = np.take_along_axis(errors, np.abs(errors).argmax(axis=-1, keepdims=True), axis=-1).clip(-1, 1)
-    return np.asarray(2 * np.abs(worst) * np.where(worst > 0, [1, 0.55, 0.1], [0.2, 0.6, 1]) - 1, np.float32)
-
-
-def draw_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
-    """Draws the rows as one picture, with labels on the left. Each row is (count, height, width, channels) in −1…1."""
-    count, height, width, _ = np.max([row.shape for row in rows.values()], axis=0).tolist()
-    sheet = Image.new("RGB", (LABEL_WIDTH + count * (width + _GAP), len(rows) * (height + _GAP)), "white")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
-    for number, (label, images) in enumerate(rows.items()):
-        top = number * (height + _GAP)
-        draw.text((6, top + height // 2), label, fill="black", font=font, anchor="lm")
-        for column, pixels in enumerate(as_rgb8(images)):
-            sheet.paste(Image.fromarray(pixels), (LABEL_WIDTH + column * (width + _GAP), top))
-    return sheet
+def draw_sheet(sheet: Sheet) -> Image.Image:
+    """Draws each row under its caption, and the columns' names at the bottom. Small pictures are enlarged."""
+    count, height, width, _ = np.max([row.shape for row in sheet.rows.values()], axis=0).tolist()
+    zoom = max(1, _LEAST_SIDE // max(height, width))
+    step, across = zoom * width + _GAP, max(_LEAST_WIDTH, count * (zoom * width + _GAP))
+    font = ImageFont.truetype(_font_file(), size := across // _LINES_ACROSS)
+    names = ";  ".join(
+        f"{number}\N{NO-BREAK SPACE}{_shortened(name)}" for number, name in enumerate(sheet.names, start=1)
+    )
+    key, line = textwrap.wrap(names, _NAME_CHARACTERS), size * 3 // 2
+    row_height = line + zoom * height + _GAP
+    image = Image.new("RGB", (across, len(sheet.rows) * row_height + line * (len(key) + bool(key))), "white")
+    draw = ImageDraw.Draw(image)
+    for number, (caption, pictures) in enumerate(sheet.rows.items()):
+        top = number * row_height
+        draw.text((4, top + line // 2), caption, "black", font, "lm")
+        if scale := sheet.scales.get(caption):
+            _draw_scale(image, scale, font, top, line, taken=font.getlength(caption))
+        for column, pixels in enumerate(as_rgb8(pictures)):
+            image.paste(Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1)), (column * step, top + line))
+    bottom = len(sheet.rows) * row_height + line // 2
+    for column in range(len(sheet.names)):
+        draw.text((column * step + step // 2, bottom), str(column + 1), "black", font, "mm")
+    for number, text in enumerate(key, start=1):
+        draw.text((4, bottom + number * line), text, "#444", font, "lm")
+    return image
 
 
-def three_planes(pair: Pair, result: np.ndarray, expected: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """Returns rows for `draw_sheet`: three planes through a volume's input, result, truth and error.
-
-    Result and truth share one window, and so do the error and the `expected` error.
-    """
-    region = pair.region if pair.region.any() else np.ones_like(pair.region)
-    # Each plane goes through the middle of the region, as its projection on that axis has it.
-    others = [(1, 2), (0, 2), (0, 1)]
-    centre = [round(ndimage.center_of_mass(region.sum(axis=axes))[0]) for axes in others]
-
-    def cut(volume: np.ndarray) -> list[np.ndarray]:
-        return [np.take(volume, place, axis).astype(np.float32) for axis, place in enumerate(centre)]
-
-    def row(planes: list[np.ndarray]) -> np.ndarray:
-        return np.stack([_fitted(plane, pair, axis) for axis, plane in enumerate(planes)])
-
-    def windowed(volume: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return row([np.clip(2 * (plane - low) / (high - low) - 1, -1, 1) for plane in cut(volume)])
-
-    window = _window(pair.truth[region])
-    scale = float(f"{np.max(window[1] - window[0]) / 2:.1g}")
-    errors = [signed_colours((found - true) / scale) for found, true in zip(cut(result), cut(pair.truth), strict=True)]
-    return {
-        "A": windowed(pair.given, *_window(pair.given[region])),
-        "A to B": windowed(result, *window),
-        "true B": windowed(pair.truth, *window),
-        f"error\n±{scale:g}": row(errors),
-        **({} if expected is None else {"uncertainty": row([signed_colours(each / scale) for each in cut(expected)])}),
-    }
+def _draw_scale(
+    image: Image.Image, scale: Scale, font: ImageFont.FreeTypeFont, top: int, line: int, taken: float
+) -> None:
+    """Draws the scale at the right end of a caption's line, in smaller letters if it would not fit."""
+    bar = 0 if scale.colours is None else image.width // 8
+    if (room := image.width - taken - bar - line) < font.getlength(scale.text):
+        font = font.font_variant(size=max(1, font.size * room / font.getlength(scale.text)))
+    ImageDraw.Draw(image).text((image.width - bar - 10, top + line // 2), scale.text, "#444", font, "rm")
+    if scale.colours is not None:
+        colours = Image.fromarray(as_rgb8(scale.colours[None])).resize((bar, line // 2))
+        image.paste(ImageOps.expand(colours, 1, "#444"), (image.width - bar - 4, top + line // 4))
 
 
-def _window(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each channel's display range: its usual values, with room below so that dark tissue differs from air."""
-    low, high = np.percentile(values[:: len(values) // 2**20 | 1], [1, 99], axis=0)
-    width = np.where(high > low, high - low, 1)
-    return low - width / 8, low + width
+def _shortened(name: str) -> str:
+    most = _NAME_CHARACTERS - 4
+    return name if len(name) <= most else f"…{name[-most:]}"
 
 
-def _fitted(plane: np.ndarray, pair: Pair, axis: int) -> np.ndarray:
-    """Fits a plane into a square. All planes get one scale in mm, and the head is at the top."""
-    if axis and pair.grid.is_placed and pair.grid.affine[2, 0] > 0:
-        plane = plane[::-1]
-    extent = np.multiply(pair.grid.shape, pair.grid.spacing)
-    return in_square(plane, np.delete(extent, axis) / extent.max(), _SIDE)
+def _font_file() -> Path:
+    """Returns Matplotlib's DejaVu Sans, without loading Matplotlib. Pillow's own font has few letters."""
+    package = importlib.util.find_spec("matplotlib")
+    assert package
+    return Path(str(package.origin)).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"

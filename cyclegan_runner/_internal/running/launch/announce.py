@@ -16,6 +16,7 @@ from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.running.launch.plan import Plan, progress_at
 from cyclegan_runner._internal.running.launch.resume_config import config_at
 from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.summary import verdicts_of
 from cyclegan_runner._internal.services.step.schedule import base_lr, lr_factor
 from cyclegan_runner._internal.training.plugins.loading import method_of
 
@@ -85,3 +86,5 @@ def finished(run: RunFolder, steps: int, seconds: float, suggest_commands: bool)
     sheet = run.last_sample_sheet()
     pages = f"{shown(sheet)} and {shown(run.report)}" if sheet else shown(run.report)
     log.info("Look at %s. The models are in %s", pages, shown(run.final_models.parent))
+    for verdict in verdicts_of(run).values():
+        log.info("%s", verdict)

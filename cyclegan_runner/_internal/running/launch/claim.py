@@ -38,7 +38,7 @@ def supersede_after(run: RunFolder, progress: Progress) -> None:
     if len(kept) < len(rows) or has_half_a_line(run):
         replace_metrics(run, kept)
     later = [
-        *run.final_models.parent.glob(run.final_models.name),
+        *(path for path in (run.final_models, run.test_scores) if path.exists()),
         *(
             run.best_models / f"{name}.keras"
             for name, card in best_cards(run).items()

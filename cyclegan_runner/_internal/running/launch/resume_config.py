@@ -37,7 +37,7 @@ _SHAPES = (
     *(f"model.{key}" for key in ("discriminator.optimizer", "discriminator.depth_strides", "generator.depth_strides")),
     "dataset.neighbours",
 )
-_SPLIT = ("dataset.val_fraction", "dataset.test_fraction", "dataset.splits_may_overlap")
+_SPLIT = tuple(f"dataset.{key}" for key in ("val_fraction", "test_fraction", "folds", "fold", "splits_may_overlap"))
 # Each of these has a default that depends on whether the data has such folders.
 _WEIGHTS_OF_FOLDERS = {"model.generator.keep_weight": "masks", "model.generator.pair_weight": "pairs"}
 _DECAY_START = ("trainer", "decay_start_epoch")

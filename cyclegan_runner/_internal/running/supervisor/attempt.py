@@ -80,7 +80,7 @@ class Attempt:
         return bool(processes) and time.monotonic() - self._last_watched < _REPORT_SECONDS
 
     def conclusion_without_report(self, has_trained: bool) -> Conclusion:
-        """Infers a conclusion from the exit status, for a launch whose watchdog never started, or died with the ranks."""
+        """Infers it from the exit status, for a launch whose watchdog never started, or died with the ranks."""
         status, rank = self.exit_status or 0, Rank(0, socket.gethostname())
         if status == 0:
             return Conclusion("idle", rank)

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.services.notify.privacy import HOW_TO_SEND
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.status import Status
-from cyclegan_runner._internal.services.runs.summary import best_scores
+from cyclegan_runner._internal.services.runs.summary import best_scores, verdicts_of
 
 _STACK_CHARACTERS = 2000
 
@@ -54,7 +54,7 @@ def closing_message(states: RankStates, conclusion: Conclusion, notes: Sequence[
     if conclusion.state == "finished" and opening:
         took = duration(time.time() - opening.began)
         lines += [f"Host {rank.host}, {place}, after {took}.", *notes, f"Folder: {opening.folder}"]
-        lines += best_scores(run) if run else []
+        lines += [*best_scores(run), *map(str, verdicts_of(run).values())] if run else []
         sheet = run.last_sample_sheet() if run else None
         return "\n".join(lines), str(sheet) if sheet else None
 
@@ -87,9 +87,11 @@ def message_to_send(states: RankStates, conclusion: Conclusion, notes: Sequence[
     failure = conclusion.failure
     outline = replace(failure, cause=failure.private_cause, stack=outline_of_stack(failure.stack))
     text, photo = closing_message(states, replace(conclusion, failure=outline), notes)
+    if photo:  # The run has finished, and its verdict comes last.
+        return closing_message(states, conclusion, [*notes, HOW_TO_SEND])[0], None
     text, has_hint, _ = text.partition("\nResume: ")  # The command may name the data.
     lines = [text, "train.log has the whole message, with the command that resumes the run."] if has_hint else [text]
-    return "\n".join([*lines, HOW_TO_SEND] if photo or failure.outline else lines), None
+    return "\n".join([*lines, HOW_TO_SEND] if failure.outline else lines), None
 
 
 def resume_hint(opening: Opening) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.dataset.crops import choose_window, content_of, count_windows, tiles_of
 from cyclegan_runner._internal.services.dataset.files import Files, naming
+from cyclegan_runner._internal.services.dataset.glimpse import planes_to_glimpse
 from cyclegan_runner._internal.services.dataset.masks import marked
 from cyclegan_runner._internal.services.dataset.partners import find_partners
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
@@ -27,6 +28,7 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 Pictures = dict[str, Picture]  # By role.
+_SOME_WINDOWS = 16
 
 
 class OddError(ImageError):
@@ -115,6 +117,12 @@ class Case:
             if screen and not self.holds_many:
                 screen(self, pictures)
             yield pictures
+
+    def some_planes(self) -> list[Pictures]:
+        """Reads a few evenly spaced planes, or windows of a scene. They are the same each time."""
+        if self.is_windowed:
+            return [self.finished(self.window(np.random.default_rng(seed))) for seed in range(_SOME_WINDOWS)]
+        return list(map(self.finished, self.planes(planes_to_glimpse(self.lead))))
 
     def objection(self) -> str:
         """Says why the case does not belong among the others. It is empty if it does, or cannot be read."""
@@ -268,8 +276,8 @@ def is_mask(role: str) -> bool:
     return role.startswith("mask_")
 
 
-def matched_by_name(files: dict[str, Files]) -> dict[str, Files]:
-    """Orders both domains' files so that partners are at the same place. It warns of those that have none."""
+def matched_by_name(files: dict[str, Files], quiet: bool = False) -> dict[str, Files]:
+    """Orders both domains' files so that partners are at the same place. Unless `quiet`, it names those with none."""
     stems = [list(map(each.stem, each.names)) for each in files.values()]
     partners = find_partners(*stems)
     pairs = sorted(partners.pairs, key=lambda pair: (stems[0][pair[0]], stems[1][pair[1]]))
@@ -279,7 +287,7 @@ def matched_by_name(files: dict[str, Files]) -> dict[str, Files]:
     ]
     if not partners.correspond:
         raise UsageError(f"{len(alone)} image(s) have no partner of a like name: {some_of(alone)}.")
-    if alone:
+    if alone and not quiet:
         log.warning("%d image(s) have no partner of a like name, and are left out: %s.", len(alone), some_of(alone, 20))
     return {domain: each.only(each.names[number] for number in numbers[domain]) for domain, each in files.items()}
 

@@ -181,9 +181,13 @@ class Dataset:
                 masks[f"mask_{domain}"] = self._masks(Location(Path(folder)), images, f"dataset.{key}")
         return cases.with_masks(dict(sorted(masks.items())))
 
+    def with_regions(self, cases: Cases) -> Cases:
+        """Returns pairs with their masks of `dataset.regions`, if that is set, and with no others."""
+        return cases.with_masks(self._regions(cases))
+
     def whole_pairs(self, cases: Cases, patience: float = 0, has_inputs: bool = True) -> WholePairs:
         """Returns pairs for scores, which count inside `dataset.regions` if that is set."""
-        return WholePairs(cases.with_masks(self._regions(cases)), patience, has_inputs)
+        return WholePairs(self.with_regions(cases), patience, has_inputs)
 
     def name_odd_cases(self) -> None:
         """Screens a small set at once, so that its odd cases are named before training, and not as they are read."""

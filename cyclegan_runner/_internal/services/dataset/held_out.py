@@ -4,11 +4,12 @@ A file that cannot be read raises an UnreadableError. It is never replaced, sinc
 """
 
 import contextlib
+import copy
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,12 +18,16 @@ from cyclegan_runner._internal.services.dataset.crops import plain_crop, view_of
 from cyclegan_runner._internal.services.dataset.items import Items
 from cyclegan_runner._internal.services.dataset.masks import Regions
 from cyclegan_runner._internal.services.dataset.outages import DiskWatch
+from cyclegan_runner._internal.services.dataset.overlap import Overlap
+from cyclegan_runner._internal.services.dataset.splits import Split
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.grid import Grid
 from cyclegan_runner._internal.services.pictures.holes import filled
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
 from cyclegan_runner._internal.services.pictures.regridded import on_own_grid
+
+T = TypeVar("T")
 
 
 class Crops(Sequence[np.ndarray]):
@@ -31,18 +36,41 @@ class Crops(Sequence[np.ndarray]):
     def __init__(self, items: Items, domain: str, intensity: Intensity, patience: float = 0) -> None:
         """Takes the items to crop. A read waits for up to `patience` seconds if the disk is unreachable."""
         self.items, self._domain, self._intensity, self._patience = items, domain, intensity, patience
+        self._chosen: Sequence[int] | None = None
 
     def __len__(self) -> int:
-        return len(self.items) * len(self._places)
+        return len(self._numbers)
 
     def __getitem__(self, index: Any) -> Any:
-        item, tile = divmod(range(len(self))[index], len(self._places))
+        place = self._places[self._numbers[index] % len(self._places)]
+        return self._read(index, lambda picture: plain_crop(picture, self._intensity, self.items.settings, place))
 
-        def read() -> np.ndarray:
-            picture = self.items.read(item)[self._domain]
-            return plain_crop(picture, self._intensity, self.items.settings, self._places[tile])
+    def only(self, indices: Sequence[int]) -> "Crops":
+        """Returns the crops at these indices."""
+        some = copy.copy(self)
+        some._chosen = [self._numbers[index] for index in indices]  # noqa: SLF001
+        return some
 
-        return self.items.disk.read_patiently(self.items.case_of(item).paths, read, self._patience)
+    def item_of(self, index: int) -> int:
+        """Returns the number of the photo, slice or window that a crop is taken from."""
+        return self._numbers[index] // len(self._places)
+
+    def case_of(self, index: int) -> Case:
+        return self.items.case_of(self.item_of(index))
+
+    def picture(self, index: int) -> Picture:
+        """Reads all of what a crop is taken from, in its file's own values."""
+        return self._read(index, lambda picture: picture)
+
+    def _read(self, index: int, finish: Callable[[Picture], T]) -> T:
+        def read() -> T:
+            return finish(self.items.read(self.item_of(index))[self._domain])
+
+        return self.items.disk.read_patiently(self.case_of(index).paths, read, self._patience)
+
+    @property
+    def _numbers(self) -> Sequence[int]:
+        return range(len(self.items) * len(self._places)) if self._chosen is None else self._chosen
 
     @functools.cached_property
     def _places(self) -> list[tuple[float, ...]]:
@@ -110,15 +138,26 @@ class WholePairs:
             self._tiles[number] = case.tiles()
         return len(self._tiles.get(number, [None]))
 
+    def case_of(self, number: int) -> Case:
+        return self._cases[self._parts[number][0]]
+
+    def group_of(self, number: int) -> str:
+        """Returns the name of the first case of the pair's patient, clip or slide."""
+        return self._groups[self._parts[number][0]]
+
+    @functools.cached_property
+    def _groups(self) -> list[str]:
+        return named_groups(self._cases)
+
     def is_volume(self, number: int) -> bool:
         """Whether the pair is one volume, with no axis of time. It reads no pixels."""
-        case = self._cases[self._parts[number][0]]
+        case = self.case_of(number)
         with contextlib.suppress(ImageError):
             return case.is_stack and case.lead.grid.shape[:-2] == (case.lead.plane_count,)
         return False
 
     def read(self, number: int, direction: str = "a2b") -> Pair:
-        case = self._cases[self._parts[number][0]]
+        case = self.case_of(number)
         return self._disk.read_patiently(case.paths, lambda: self._read(number, *direction.split("2")), self._patience)
 
     def _read(self, number: int, source: str, target: str) -> Pair:
@@ -141,7 +180,16 @@ class WholePairs:
         return replace(pair, source=whole, shared=whole.grid.region_of(pair.grid).slices)
 
 
-def paired_cases(columns: Mapping[str, Sequence[np.ndarray]]) -> Cases | None:
-    """Returns the cases that these columns are crops of. None if they are unpaired, or a user's loader made them."""
+def split_of(columns: Mapping[str, Sequence[np.ndarray]]) -> Split:
+    """Returns the cases that these columns are crops of. It is empty if a user's loader has made them."""
     a, b = columns.get("a"), columns.get("b")
-    return a.items.cases if isinstance(a, Crops) and isinstance(b, Crops) and a.items is b.items else None
+    if not (isinstance(a, Crops) and isinstance(b, Crops)):
+        return {}
+    return {"ab": a.items.cases} if a.items is b.items else {"a": a.items.cases, "b": b.items.cases}
+
+
+def named_groups(cases: Cases) -> list[str]:
+    """Returns each case's group under the name of its first case, since a patient's id is never shown."""
+    firsts: dict[str, str] = {}
+    groups = zip(Overlap([cases]).groups(cases), cases, strict=True)
+    return [firsts.setdefault(group, case.name.rstrip("/")) for group, case in groups]

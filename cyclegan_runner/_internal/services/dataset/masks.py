@@ -78,7 +78,7 @@ class Regions:
         return self._measured(self._for_loss(pictures), pictures)
 
     def of_scores(self, pictures: Mapping[str, Picture], has_inputs: bool) -> np.ndarray:
-        """Returns the (rows, columns) mask of where scores count.
+        """Returns the (rows, columns) mask of where scores count. It also takes an unpaired picture.
 
         With `has_inputs=False`, A holds a model's outputs, so only the truth decides the body mask.
         """
@@ -86,7 +86,7 @@ class Regions:
 
     def _measured(self, region: np.ndarray, pictures: Mapping[str, Picture]) -> np.ndarray:
         no_data = self._settings.no_data
-        return region if no_data is None else region & ~holes_in(pictures["b"], no_data)
+        return region if no_data is None or "b" not in pictures else region & ~holes_in(pictures["b"], no_data)
 
     def _for_loss(self, pictures: Mapping[str, Picture]) -> np.ndarray:
         """Air in both scans counts, or a result would have none. Where only one shows the body, nothing does."""
@@ -102,8 +102,11 @@ class Regions:
     def _for_scores(self, pictures: Mapping[str, Picture], has_inputs: bool) -> np.ndarray:
         if LOSS_MASK in pictures:
             return np.asarray(pictures[LOSS_MASK].values[..., 0] > 0)
-        if not is_scan(pictures["b"].reader):
-            return np.ones(pictures["b"].values.shape[:2], bool)
+        last = "b" if "b" in pictures else "a"
+        if not is_scan(pictures[last].reader):
+            return np.ones(pictures[last].values.shape[:2], bool)
+        if not pictures.keys() >= {"a", "b"}:
+            return body_of(pictures[last], intensity_of(self._settings, last))
         one, other = self._bodies(pictures)
         if not has_inputs:
             return other

@@ -22,6 +22,8 @@ _PLACES = ("path", "regions", *(f"{part}_{domain}" for part in (*SPLITS, "masks"
 
 def settings_of_run(model: Source) -> Tree:
     """Returns the run's settings, with its data's relative paths leading to the data. Empty for a copied model."""
+    if model.members:  # An ensemble has trained on every fold.
+        return tree.merge(settings_of_run(model.members[0]), {"dataset": {"fold": 0, "folds": 0, "val_fraction": 0}})
     settings, run = stored_settings(model), run_of(model.path)
     places = {key: tree.get(settings, f"dataset.{key}") for key in _PLACES}
     relative = {key: path for key, path in places.items() if path and "{case}" not in path and not os.path.isabs(path)}

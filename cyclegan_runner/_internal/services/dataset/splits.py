@@ -28,7 +28,7 @@ class Splits:
         """Takes the cases in each split's folders. Afterwards no file is in two of `train`, `val` and `test`."""
         self._settings = settings
         self._overlap = Overlap(cases for split in (train, val, test) for cases in split.values())
-        self._test_folders = test
+        self._test_folders = {} if settings.fold else test  # A fold leaves those for the ensemble.
         self._val_folders = self._without(val, [*test.values()], "validation")
         self._candidates = self._without(train, [*test.values(), *self._val_folders.values()], "training")
         if emptied := [cases for key, cases in train.items() if key not in self._candidates]:
@@ -39,10 +39,13 @@ class Splits:
         untested = {key: cases for key, cases in self._candidates.items() if settings.test_fraction and key not in test}
         if settings.test_fraction and not untested:
             log.warning("dataset.test_fraction has no effect, since the data set has test folders.")
-        tested = _record({f"test {key}": self._choose(cases, "test_fraction") for key, cases in untested.items()})
+        for_test = {key: self._choose(cases, "test_fraction") for key, cases in untested.items()}
+        if settings.fold:
+            for_test = {key: self._fold_of(cases) for key, cases in self._candidates.items()}
+        tested = _record({f"test {key}": cases for key, cases in for_test.items()})
         self.hold_out(tested)
         if lost := [cases for key, cases in self._candidates.items() if key not in self.train]:
-            raise self._nothing_left(lost[0], "test_fraction")
+            raise self._nothing_left(lost[0], "folds" if settings.fold else "test_fraction")
         lacking = {key: cases for key, cases in self.train.items() if key not in self._val_folders}
         if not lacking and settings.val_fraction not in (0, "auto"):
             log.warning("dataset.val_fraction has no effect, since the data set has validation folders.")
@@ -120,6 +123,14 @@ class Splits:
         elif (count := max(1, round(fraction * len(ranked)))) == len(ranked):
             raise self._nothing_left(cases, key)
         held = set(ranked[:count])
+        return cases.subset([number for number, group in enumerate(groups) if group in held])
+
+    def _fold_of(self, cases: Cases) -> Cases:
+        """Deals the patients out to the folds by their names, and returns this fold's cases."""
+        groups, count = self._overlap.groups(cases), self._settings.folds
+        if len(ranked := sorted(set(groups), key=name_digest)) < count:
+            raise UsageError(f"{cases.folders} has {len(ranked)} case(s), which is too few for {count} folds.")
+        held = set(ranked[self._settings.fold - 1 :: count])
         return cases.subset([number for number, group in enumerate(groups) if group in held])
 
     def _without(self, split: Split, held_out: list[Cases], purpose: str) -> Split:

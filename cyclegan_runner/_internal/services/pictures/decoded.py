@@ -16,6 +16,8 @@ from cyclegan_runner.utils.errors import UsageError
 ORIENTATION_TAG = 274
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
+_VERBS = ("is", "has", "holds", "lacks", "names", "keeps", "does", "cannot")
+
 
 class ImageError(Exception):
     """A file cannot be used as an image. The message says why, without naming the file.
@@ -41,6 +43,11 @@ class ImageError(Exception):
         """
         super().__init__(f"{cause} ({fix})" if fix else cause)
         self.cause = cause
+
+    @property
+    def clause(self) -> str:
+        """The cause with a subject. Many begin with their verb, since they usually follow the file's name."""
+        return f"it {self.cause}" if self.cause.partition(" ")[0] in _VERBS else self.cause
 
 
 class UnknownFormatError(ImageError):

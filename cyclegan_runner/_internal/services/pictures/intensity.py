@@ -17,6 +17,7 @@ Bound = float | tuple[float, ...]  # One value for all channels, or one for each
 Range = tuple[Bound, Bound]  # Low and high.
 MOST_MEASURED = 2**20  # How many of a channel's values its percentiles are taken from.
 SPIKE = 4  # A pixel that is this many times as bright as all its neighbours is a hot one. No lens draws so sharply.
+_UNITS = {"BQML": "Bq/ml", "GML": "SUV", "GY": "Gy", "CNTS": "counts", "CPS": "counts/s"}  # By DICOM's codes.
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,18 @@ class Intensity:
     @property
     def is_labels(self) -> bool:
         return bool(self.classes)
+
+    @property
+    def is_ct(self) -> bool:
+        """Whether the values are Hounsfield units. Eight bits are only a picture of a CT."""
+        return self.meaning.get("modality") == "CT" and self.dtype != "uint8"
+
+    @property
+    def unit(self) -> str:
+        """What the values are measured in, for text. It is empty if the files do not say."""
+        if self.is_ct:
+            return "HU"
+        return _UNITS.get(self.meaning.get("units", ""), "grey levels" if self.dtype == "uint8" else "")
 
     @property
     def origin(self) -> str:
@@ -99,6 +112,10 @@ class Intensity:
         """Converts a network's −1…1 to the domain's range and pixel type, and labels to their nearest class."""
         low, high = np.array(self.value_range or type_range(self.dtype), float)
         pixels = (np.clip(values, *self.reach) + 1) * np.float32((high - low) / 2) + np.float32(low)
+        return self.as_stored(pixels)
+
+    def as_stored(self, pixels: np.ndarray) -> np.ndarray:
+        """Converts values in the domain's units to its pixel type, and labels to their nearest class."""
         return cast(_nearest_class(pixels, np.array(self.classes)) if self.classes else pixels, self.dtype)
 
     def for_display(self, pixels: np.ndarray) -> np.ndarray:

@@ -12,6 +12,9 @@ from cyclegan_runner._internal.services.pictures.resampling import resample
 
 SIDE = 64
 _MOST_CHANNELS = 4
+_FACTOR, _MARGIN = 1.5, 0.12  # A partner is this many times as alike as any stranger, or this much more.
+_BEYOND_DOUBT, _IDENTICAL = 0.6, 0.9  # Two patients' slices reach a likeness of about 0.35.
+_MOST = 0.55  # This share of the pairs must fit. The screen names the others.
 
 
 class Thumbnail:
@@ -23,11 +26,7 @@ class Thumbnail:
 
     @functools.cached_property
     def edges(self) -> np.ndarray:
-        """The direction of each edge as a complex number, which is the same if light and dark change places."""
-        down, right = np.gradient(self.values, axis=(1, 2))
-        squared = np.square(right + 1j * down).sum(axis=3)
-        power = np.abs(squared)
-        return _unit(_detail(squared / (power + power.mean() / 2 + 1e-30)))
+        return _unit(_detail(edge_directions(self.values)))
 
     @functools.cached_property
     def detail(self) -> np.ndarray:
@@ -41,6 +40,14 @@ class Thumbnail:
         power = np.abs(self.edges).mean(axis=0) ** 2
         is_smooth = np.square(np.diff(shade, axis=2)).mean() < 1.4 * spread  # White noise has twice its spread.
         return bool(is_smooth and power.sum() ** 2 > 0.05 * power.size * np.square(power).sum())
+
+
+def edge_directions(planes: np.ndarray) -> np.ndarray:
+    """Returns the direction of each edge as a complex number, which is the same if light and dark change places."""
+    down, right = np.gradient(planes, axis=(1, 2))
+    squared = np.square(right + 1j * down).sum(axis=3)
+    power = np.abs(squared)
+    return np.asarray(squared / (power + power.mean() / 2 + 1e-30))
 
 
 def likeness(one: Thumbnail, other: Thumbnail) -> float:
@@ -77,7 +84,38 @@ def match_of(one: Thumbnail, other: Thumbnail, steps: Sequence[float], least_rea
     return Match(near, max(near, scores.max()), distance, distance > 1.6 * reach and scores.max() > 1.4 * near)
 
 
-def against_strangers(pairs: Sequence[tuple[Thumbnail, Thumbnail]], number: int) -> tuple[list[float], list[float]]:
+class Fit(NamedTuple):
+    """How well some supposed pairs fit."""
+
+    clear: int
+    """How many clearly show the same thing."""
+    compared: int
+    """How many are not blank."""
+    rank: float
+    """The share of strangers that a partner beats."""
+
+    @property
+    def are_pairs(self) -> bool:
+        return self.clear > _MOST * self.compared
+
+
+def fit_of(pairs: Sequence[tuple[Thumbnail, Thumbnail]]) -> Fit:
+    """Holds each pair against strangers from the other pairs."""
+    pairs = [pair for pair in pairs if all(each.edges.any() for each in pair)]
+    # Any two heads are alike, and a single pair of volumes has no other patient to be compared with.
+    has_strangers = len(pairs) > 1 or all(len(one.values) == 1 for one, _ in pairs)
+    fit, ranks = 0, []
+    for number, pair in enumerate(pairs):
+        own, (near, far) = likeness(*pair), _against_strangers(pairs, number)
+        best = max(near + far)
+        # A frame may be as like its neighbour's target as its own, and phantoms may all be alike.
+        is_sure = own > min(_IDENTICAL, max(_BEYOND_DOUBT, 0.9 * best, (1 + max(far)) / 2))
+        fit += bool(is_sure or (has_strangers and own > min(_FACTOR * best, best + _MARGIN)))
+        ranks.append(float(np.mean(own > np.array(far))))
+    return Fit(fit, len(pairs), float(np.mean(ranks or [1])))
+
+
+def _against_strangers(pairs: Sequence[tuple[Thumbnail, Thumbnail]], number: int) -> tuple[list[float], list[float]]:
     """Returns how like a pair's input other pairs' targets are: its neighbours' in the list, and distant ones'.
 
     The next slice or frame is the hardest to tell from a partner. Mirror images stand in where strangers are lacking.

@@ -33,7 +33,7 @@ def damage_of(run: RunFolder) -> str | None:
         for file in (file for file in (run.status, run.environment) if file.exists()):
             if not parse_stored(file.read_bytes(), file):
                 return f"its {file.name} is damaged. Restore or delete that file."
-        for file in (run.health, run.scoring):
+        for file in (run.health, run.scoring, run.test_scores):
             read_stored(file)
         for file in sorted(run.path.glob("models/[!.]*/[!.]*.keras")):
             if not zipfile.is_zipfile(file):

@@ -1,4 +1,4 @@
-"""Resolves MODEL on the command line: a run folder, a checkpoint folder, or a `.keras` file."""
+"""Resolves MODEL on the command line: a run folder, a folder of folds, a checkpoint folder, or a `.keras` file."""
 
 import contextlib
 import os
@@ -12,14 +12,16 @@ from cyclegan_runner._internal.ground.system.project import program
 from cyclegan_runner._internal.ground.system.stored import Document
 from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.runs.checkpoint import Arrays, Checkpoint, newest_whole
-from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.folder import RunFolder, find_sweep, folds_in, records_of_sweep
 from cyclegan_runner._internal.services.runs.model_file import card_document, read_summary
-from cyclegan_runner.utils.errors import UsageError
+from cyclegan_runner._internal.services.runs.status import Status
+from cyclegan_runner._internal.services.runs.verdict import Verdict, stored_test_scores
+from cyclegan_runner.utils.errors import UsageError, some_of
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where a generator is stored: a `.keras` file or a checkpoint.
+    """Where a generator is stored: a `.keras` file, a checkpoint, or the folds that make an ensemble.
 
     What is needed of a checkpoint is read at once, since a live run may prune it while TensorFlow loads.
     """
@@ -28,6 +30,8 @@ class Source:
     exports: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] | None = None
     arrays: Arrays = field(default_factory=dict)
+    members: tuple["Source", ...] = ()
+    """For an ensemble: each fold's generator. The first one's card and settings stand for all."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Source":
@@ -38,7 +42,27 @@ class Source:
 
     def card_document(self, name: str) -> Document:
         """Returns the JSON of a generator's card, without loading the network."""
+        if self.members:
+            return self.members[0].card_document(name)
         return dict(self.exports[name]["card"]) if self.exports else card_document(self.path)
+
+    def steps(self, name: str) -> list[int | None]:
+        """Returns the step at which the generator, or each member of an ensemble, was saved."""
+        return [each.card_document(name).get("step") for each in self.members or [self]]
+
+    @property
+    def home(self) -> RunFolder | None:
+        """The folder that keeps its test scores. None for a model that has been copied out of its run."""
+        return records_of_sweep(self.path) if self.members else run_of(self.path)
+
+    def test_scores(self, name: str) -> Document:
+        """Returns what `evaluate` has stored of this very generator, if anything."""
+        return stored_test_scores(home, name, self.steps(name)) if (home := self.home) else {}
+
+    def verdict(self, name: str) -> Verdict | None:
+        """Returns the verdict of `evaluate`, or else the card's. An ensemble has that of its pooled folds."""
+        own = None if self.members else self.card_document(name).get("verdict")
+        return Verdict.parse(self.test_scores(name)) or Verdict.parse(own)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -56,6 +80,8 @@ def find_models(model: str) -> dict[str, Source]:
     if (path / "manifest.json").exists() or path.parent.name == "checkpoints":
         Checkpoint(path).verify()
         return _exports_of(Checkpoint(path))
+    if (sweep := find_sweep(model)) and folds_in(sweep):
+        return _ensembles_of(sweep)
     if not RunFolder(path).is_run() and (files := _files_in(path)):  # Such as models/final.
         return files
     run = RunFolder.find(model)
@@ -78,6 +104,8 @@ def find_way_back(source: Source, direction: str) -> Source | None:
 
     The two directions' best models may be from different epochs, so the checkpoint of this one's epoch is preferred.
     """
+    if source.members:
+        return find_models(str(source.path)).get(direction[::-1])
     if source.exports:
         return source if direction[::-1] in source.exports else None
     sibling = source.path.with_name(f"{direction[::-1]}.keras")
@@ -99,6 +127,8 @@ def run_of(source: Path) -> RunFolder | None:
 
 def stored_settings(source: Source) -> Tree:
     """Returns the settings of the model's run. They are empty if the model has been copied out of it."""
+    if source.members:
+        return stored_settings(source.members[0])
     if source.config:
         return as_stored(source.config, source.path)
     return stored_settings_in(run.config) if (run := run_of(source.path)) else {}
@@ -112,6 +142,17 @@ def refuse_runs_own_model(out: Path) -> None:
             raise UsageError(
                 f"{flag('out', str(out))} is where the run {run.name} keeps its own models. Choose another folder."
             )
+
+
+def _ensembles_of(folder: Path) -> dict[str, Source]:
+    folds = folds_in(folder)
+    if unfinished := [fold.name for fold in folds if Status.to_show(fold).state != "finished"]:
+        raise UsageError(
+            f"not all folds of {folder} have finished: {some_of(unfinished)}. The command that began them continues "
+            "them. Until then, name one fold's folder."
+        )
+    models = [find_models(str(fold.path)) for fold in folds]
+    return {name: Source(folder, members=tuple(each[name] for each in models)) for name in models[0]}
 
 
 def _newest_exports(run: RunFolder) -> dict[str, Source]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.system.atomic import write_text
+from cyclegan_runner._internal.ground.system.stored import read_stored
 from cyclegan_runner.utils.errors import UsageError, some_of
 
 _SWEEP_RECORDS = ".sweep"
@@ -33,6 +34,7 @@ class RunFolder:
     metrics = _Inside("metrics.jsonl")
     health = _Inside("health.json")
     scoring = _Inside("scoring.json")
+    test_scores = _Inside("test_scores.json")
     survey = _Inside("survey.json")
     report = _Inside("report.html")
     log = _Inside("train.log")
@@ -111,6 +113,16 @@ def records_of_sweep(folder: Path) -> RunFolder:
 
 def is_sweep(folder: Path) -> bool:
     return os.path.isdir(records_of_sweep(folder).path)
+
+
+def folds_in(folder: Path) -> list[RunFolder]:
+    """Returns the folders of all folds that `--folds` trains here, begun or not. It is empty for any other folder."""
+    count = read_stored(records_of_sweep(folder).path / "sweep.json").get("folds", 0)
+    return [RunFolder(folder / fold_name(number)) for number in range(1, count + 1)]
+
+
+def fold_name(number: int) -> str:
+    return f"fold-{number}"
 
 
 def sweeps_in(folder: Path) -> list[Path]:

@@ -17,6 +17,7 @@ from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner._internal.services.pictures.vocabulary import storable
 from cyclegan_runner._internal.services.runs.model_file import CardSummary, card_document
+from cyclegan_runner._internal.services.runs.verdict import Verdict
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class Card(CardSummary):
     def parse(cls, document: Document) -> "Card":
         """Makes a card from its stored JSON."""
         own = {key: document[key] for key in _OF_THE_RUN if key in document}
+        own |= {"verdict": verdict} if (verdict := Verdict.parse(document.get("verdict"))) else {}
         entries = {key: value for key, value in document.items() if key not in (*own, "format")}
         try:
             for name in ("source", "target"):  # Older cards hold any text of the training files' headers.
@@ -92,7 +94,8 @@ class Card(CardSummary):
 
     def document(self) -> Document:
         """Returns the JSON to store. A card comes back as it was parsed, so its model's digest stays the same."""
-        return {key: value for key in _OF_THE_RUN if (value := getattr(self, key)) is not None} | self.entries
+        own = {key: value for key in _OF_THE_RUN if (value := getattr(self, key)) is not None}
+        return own | self.entries | ({"verdict": self.verdict.document()} if self.verdict else {})
 
     def completed_by(self, network: "keras.Model") -> "Card":
         """Fills in what the card does not say from its network: 8-bit pictures of the network's channels."""

@@ -1,4 +1,4 @@
-"""A run's main score in a few words, for messages that are read on a phone."""
+"""A run's main score and its verdict in a few words, for messages that are read on a phone."""
 
 import contextlib
 from collections.abc import Mapping
@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.metrics import read_metrics
-from cyclegan_runner._internal.services.runs.model_file import best_cards
+from cyclegan_runner._internal.services.runs.model_file import best_cards, cards_in_use
+from cyclegan_runner._internal.services.runs.verdict import Verdict, stored_test_scores
 
 
 def main_scores(scores: Mapping[str, float], metric: str) -> list[str]:
@@ -25,6 +26,16 @@ def best_scores(run: RunFolder) -> list[str]:
                 baseline = _beside_baseline(scores, f"{name}/{card.metric}")
                 lines.append(f"Best {name}: epoch {card.epoch}, {card.metric} {card.score:.4g}{baseline}")
     return lines
+
+
+def verdicts_of(run: RunFolder) -> dict[str, Verdict]:
+    """Returns the verdict on each model that the run stands for: that of `evaluate`, or else the one in its card."""
+    verdicts = {}
+    with contextlib.suppress(OSError):
+        for name, card in cards_in_use(run).items():
+            if verdict := Verdict.parse(stored_test_scores(run, name, [card.step])) or card.verdict:
+                verdicts[name] = verdict
+    return verdicts
 
 
 def newest_scores(run: RunFolder) -> dict[str, float]:

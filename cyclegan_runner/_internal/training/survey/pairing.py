@@ -1,18 +1,13 @@
 """Decides whether files of like names are pairs. Equal names such as 1.jpg prove nothing, so it looks at them."""
 
-import numpy as np
-
 from cyclegan_runner._internal.services.pictures.halves import has_seams
-from cyclegan_runner._internal.services.pictures.likeness import against_strangers, likeness
+from cyclegan_runner._internal.services.pictures.likeness import fit_of
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner._internal.training.survey.examples import Example, Examples
 from cyclegan_runner.utils.errors import UsageError
 
 _LOADER = "dataset.data_loader.type"
 _PAIRED, _UNPAIRED = {_LOADER: "paired"}, {_LOADER: "cyclegan"}
-_FACTOR, _MARGIN = 1.5, 0.12  # A partner is this many times as alike as any stranger, or this much more.
-_BEYOND_DOUBT, _IDENTICAL = 0.6, 0.9  # Two patients' slices reach a likeness of about 0.35.
-_MOST = 0.55  # This share of the pairs must fit. The screen names the others.
 _CHANCE, _FEWEST_UNRELATED = 0.7, 6  # A stranger beats half of the strangers, give or take so much in so few pairs.
 
 
@@ -29,43 +24,26 @@ def choose_pairing(choices: Choices, examples: Examples) -> None:
     if not choices.is_open("dataset.match"):
         choices.choose("The patterns fit the same cases", _PAIRED)
         return
-    fit, count, rank = _fit_of(examples.all)
+    fit = fit_of([(each.a.thumbnail, each.b.thumbnail) for each in examples.all])
     if folder := choices.dataset.pairs_folder("train"):
-        if fit <= _MOST * count and not has_seams(choices.dataset.some_files(folder)):
+        if not fit.are_pairs and not has_seams(choices.dataset.some_files(folder)):
             raise undecided(
                 f"the pictures in {folder} have no seam down the middle, and their halves do not show the same thing. "
                 "If they are single pictures, put the two domains in trainA and trainB. Or are they pairs?",
                 _PAIRED,
             )
-    elif fit > _MOST * count:
+    elif fit.are_pairs:
         choices.choose("Files of like names show the same thing", _PAIRED)
-    elif count >= _FEWEST_UNRELATED and rank < _CHANCE and _are_merely_numbered(choices, examples):
+    elif fit.compared >= _FEWEST_UNRELATED and fit.rank < _CHANCE and _are_merely_numbered(choices, examples):
         choices.note(f"Files of the same number show different things, so they are no pairs (unless {_LOADER}=paired)")
     elif examples.all:
         one, other = (glimpse.reader.path for glimpse in (examples.all[0].a, examples.all[0].b))
         raise undecided(
-            f"the names correspond, as in {one} and {other}, but only {fit} of {count} such pairs clearly show "
-            "the same thing at the same place. Is each the other's true translation (paired), or not (cyclegan)?",
+            f"the names correspond, as in {one} and {other}, but only {fit.clear} of {fit.compared} such pairs clearly "
+            "show the same thing at the same place. Is each the other's true translation (paired), or not (cyclegan)?",
             _PAIRED,
             _UNPAIRED,
         )
-
-
-def _fit_of(examples: list[Example]) -> tuple[int, int, float]:
-    """Returns how many pairs clearly fit, how many are not blank, and the share of strangers that they beat."""
-    pairs = [(each.a.thumbnail, each.b.thumbnail) for each in examples]
-    pairs = [pair for pair in pairs if all(each.edges.any() for each in pair)]
-    # Any two heads are alike, and a single pair of volumes has no other patient to be compared with.
-    has_strangers = len(pairs) > 1 or all(len(one.values) == 1 for one, _ in pairs)
-    fit, ranks = 0, []
-    for number, pair in enumerate(pairs):
-        own, (near, far) = likeness(*pair), against_strangers(pairs, number)
-        best = max(near + far)
-        # A frame may be as like its neighbour's target as its own, and phantoms may all be alike.
-        is_sure = own > min(_IDENTICAL, max(_BEYOND_DOUBT, 0.9 * best, (1 + max(far)) / 2))
-        fit += bool(is_sure or (has_strangers and own > min(_FACTOR * best, best + _MARGIN)))
-        ranks.append(float(np.mean(own > np.array(far))))
-    return fit, len(pairs), float(np.mean(ranks or [1]))
 
 
 def _are_merely_numbered(choices: Choices, examples: Examples) -> bool:

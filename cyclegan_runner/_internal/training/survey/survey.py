@@ -11,7 +11,7 @@ from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
-from cyclegan_runner._internal.training.survey.auto import choose_length, choose_method, choose_recipe, choose_scoring
+from cyclegan_runner._internal.training.survey.auto import choose_length, choose_method, choose_recipe
 from cyclegan_runner._internal.training.survey.budget import choose_budget
 from cyclegan_runner._internal.training.survey.channels import choose_channels, choose_labels
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
@@ -23,6 +23,7 @@ from cyclegan_runner._internal.training.survey.offsets import ask_about_offsets
 from cyclegan_runner._internal.training.survey.pairing import choose_pairing
 from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
 from cyclegan_runner._internal.training.survey.scale import choose_scale
+from cyclegan_runner._internal.training.survey.scoring import choose_main_score, choose_scoring
 from cyclegan_runner._internal.training.survey.values import choose_clipping, choose_no_data, choose_ranges
 from cyclegan_runner.utils.errors import UsageError
 
@@ -107,6 +108,7 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     misalignment = choose_alignment(choices, a, examples, thorough)
     name_unused(choices, min(len(a.files.names), len(b.files.names)))
     has_held_out = _hold_out_cases(choices, a, b)
+    choose_main_score(choices, examples)
     if budget:
         choose_length(choices, budget, a, b)
         choose_scoring(choices, budget, b, has_held_out)
@@ -120,6 +122,8 @@ def _profiles(dataset: Dataset) -> tuple[Profile, Profile]:
 def _hold_out_cases(choices: Choices, a: Profile, b: Profile) -> bool:
     """Chooses `dataset.test_fraction` if that is needed, and returns whether the run has anything to be scored on."""
     settings, has = choices.config.dataset, choices.dataset.has
+    if settings.folds:
+        return True
     cases = min(each.count_groups(settings.group_by_name) for each in (a, b))
     if (choices.config.exp.auto or settings.match) and not has("test") and cases >= _FEWEST_CASES:
         share = float(f"{min(_TEST_SHARE, _MOST_TEST_CASES / cases):.2g}")

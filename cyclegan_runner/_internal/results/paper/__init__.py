@@ -1,0 +1,1 @@
+"""What goes into a paper: the table of test scores, and the figure."""
