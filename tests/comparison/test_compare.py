@@ -188,3 +188,16 @@ def test_the_report_on_fifty_runs_names_the_best_and_stays_small():
     chart = base64.b64decode(page.partition("data:image/svg+xml;base64,")[2].partition('"')[0]).decode()
     assert re.findall(r">(_run-\d+|\d+ more)<", chart) == [*(f"_run-{49 - at}" for at in range(7)), "43 more"]
     assert "Samples" not in page and "Config of the table&#39;s first 4 runs" in page
+
+
+def test_timed_seeds_are_averaged_a_label_names_a_run_and_a_collapsed_run_comes_last(capsys):
+    for seed in range(2):
+        made_up_run(
+            f"runs/{seed}",
+            [50.0 + seed],
+            {"exp.seed": seed, "trainer.minutes": 3, "trainer.steps_per_epoch": 90 + seed},
+        )
+    made_up_run("runs/x", [9.0], {"exp.label": "Painter", WEIGHT: 1}, more_scores={"stamp": 0.27, "real_stamp": 0.01})
+    rows = compare(capsys, "runs", "--json")[0]
+    assert [row["run"] for row in rows] == ["0", "1", "Painter"] and "it stamps" in rows[2]["error"]
+    assert rows[0]["seeds"]["mean"]["a2b/kid_dinov2"] == 50.5

@@ -18,7 +18,7 @@ from support.scans import SPACING, ct_of, tissues, write_pairs
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.evaluation import paired
-from cyclegan_runner._internal.results.evaluation.paired import Truth
+from cyclegan_runner._internal.results.evaluation.paired import Compared, Truth
 
 CONFIG = TINY.with_name("tiny-regression.yml")
 
@@ -46,19 +46,10 @@ def test_the_scores_are_scikit_image_s(shape, seed):
     result, region = truth // 2 + noise(shape, "int16", 0, 900, seed + 1), noise(shape, seed=seed + 2) > 50
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paired, "_CHUNK_PIXELS", 1)
-        found = paired_scores(result[..., None], Truth(truth[..., None], region, (-1024, 3071), shape[0] > 1))
+        found = Compared(result[..., None], Truth(truth[..., None], region, (-1024, 3071), shape[0] > 1)).scores()
     wanted = expected(*map(np.squeeze, (result, truth, region)))
     assert some_of(found, wanted) == pytest.approx(wanted, rel=1e-5)
     assert found["l1"] == pytest.approx(wanted["mae"] / 4095, rel=1e-5)
-
-
-def test_the_baseline_is_the_best_constant_or_the_input():
-    values = np.uint8([0] * 48 + [100] * 16).reshape(1, 8, 8, 1)
-    truth = Truth(values, np.ones((1, 8, 8), bool), (0, 255))
-    constant = baseline_scores(truth, 255 - values)
-    assert constant["baseline_mae"] == 25
-    assert constant["baseline_psnr"] == pytest.approx(20 * np.log10(255 / values.std()))
-    assert baseline_scores(truth, values + 3)["baseline_mae"] == 3
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +83,7 @@ def test_evaluate_scores_what_translate_writes(run, capsys):
     for row, scores in zip(rows, wanted, strict=True):
         assert some_of(row, scores) == pytest.approx(scores, rel=1e-4)
     body = ct_of(classes := tissues((20, 24, 9), 5))[classes > 0]
-    assert float(rows[0]["baseline_mae"]) == pytest.approx(np.abs(body - np.median(body)).mean())
+    assert float(rows[0]["constant_mae"]) == pytest.approx(np.abs(body - 40).mean())  # The training cases' median.
     psnr = [scores["psnr"] for scores in wanted]
     assert f"{statistics.mean(psnr):.2f} ± {statistics.stdev(psnr):.2f}" in capsys.readouterr().out
 
@@ -100,8 +91,17 @@ def test_evaluate_scores_what_translate_writes(run, capsys):
 def test_the_best_model_is_picked_by_the_validation_cases_error(run):
     errors = [row["eval/a2b/mae"] for row in run.rows if "eval/a2b/mae" in row]
     assert len(errors) == 2 and min(errors) == pytest.approx(by_hand(run, 4, "val")["mae"], rel=1e-4)
-    rows = "input", "result", "truth", "error", "uncertainty"
-    assert Image.open(run.path / "samples/epoch-0002.png").size == (84 + 3 * 302, len(rows) * 302)
+
+
+def test_a_sheet_shows_the_tissue_in_true_proportions_and_only_the_errors_that_count(run):
+    sheet = np.asarray(Image.open(run.path / "samples/epoch-0002.png"), int)
+    line = sheet.shape[1] // 32 * 3 // 2
+    truth, error = (sheet[row * (line + 302) + line :][:300, :300] for row in (2, 3))
+    greys = {round(255 * (value + 160) / 400) for value in (-100, 40)}
+    assert all(np.mean(np.abs(truth - grey) <= 1) > 0.05 for grey in greys)
+    rows, columns = (np.ptp(np.flatnonzero((truth[..., 0] > 20).any(axis=axis))) for axis in (1, 0))
+    assert rows / columns == pytest.approx(24 / 20, rel=0.06)
+    assert error[10, 40].tolist() == [89] * 3
 
 
 def test_regions_of_the_test_cases_are_enough_and_a_plugin_sees_the_truth(run, capsys):

@@ -14,7 +14,12 @@ from support.seeded import blocks, seeded
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.evaluation.dinov2 import Features
-from cyclegan_runner._internal.results.evaluation.distances import frechet_distance, structure_distance
+from cyclegan_runner._internal.results.evaluation.distances import (
+    frechet_distance,
+    kid_shares,
+    structure_distance,
+    with_interval,
+)
 from cyclegan_runner._internal.results.evaluation.per_image import Translated, content
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores
 from cyclegan_runner._internal.services.runs.model_card import read_card
@@ -22,6 +27,7 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import EvaluationConfig
 
 SCORED = ["evaluation.freq=1", "evaluation.max_images=3", "trainer.num_epochs=3", "model.generator.lr=0.01"]
+SCORED += ["model.generator.model=light"]  # Without a skip, so tiny a network stamps its border on every picture.
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +57,7 @@ def test_kid_s_interval_covers_the_truth_95_times_in_100(counts, shift):
     def sets(first, second):
         return random.normal(0, 1, (first, 16)), random.normal(shift, 1, (second, 16))
 
-    values, reaches = np.transpose([kid_with_interval(*sets(*counts)) for _ in range(400)])
+    values, reaches = np.transpose([with_interval(kid_shares(*sets(*counts))) for _ in range(400)])
     covered = np.mean(np.abs(values - values.mean()) <= reaches)  # The estimate is unbiased.
     assert covered >= 0.91 and reaches.mean() < 3.2 * values.std()
 
@@ -64,7 +70,9 @@ def test_distances_match_their_definitions(monkeypatch):
         return np.mean([(u @ v / 5 + 1) ** 3 for u, v in pairs])
 
     within = mean_kernel(itertools.permutations(x, 2)) + mean_kernel(itertools.permutations(y, 2))
-    assert kid_with_interval(x, y)[0] == pytest.approx(within - 2 * mean_kernel(itertools.product(x, y)), rel=1e-5)
+    assert with_interval(kid_shares(x, y))[0] == pytest.approx(
+        within - 2 * mean_kernel(itertools.product(x, y)), rel=1e-5
+    )
     first, second = np.cov(x.T), np.cov(y.T)
     spread = np.trace(first + second - 2 * scipy.linalg.sqrtm(first @ second).real)
     assert frechet_distance(x, y) == pytest.approx(np.sum((x.mean(0) - y.mean(0)) ** 2) + spread, rel=1e-5)
@@ -88,8 +96,12 @@ def test_training_picks_on_validation_images_and_evaluate_scores_the_test_images
         epoch = scores.pop("epoch")
         assert epoch == best_epoch(scored, direction)
         logged = scored.rows[3 * epoch - 1]
-        assert scores == pytest.approx({name: logged[f"eval/{direction}/{name}"] for name in scores}, rel=1e-3)
-        assert {"kid_dinov2", "baseline_kid_dinov2", "content", "structure", "cycle_l1"} <= scores.keys()
+        logged = {key.rpartition("/")[2]: value for key, value in logged.items() if key.startswith(f"eval/{direction}")}
+        own = {name: value for name, value in logged.items() if not name.startswith(("simple_", "constant_"))}
+        assert {name: scores[name] for name in own} == pytest.approx(own, rel=1e-3, abs=1e-6)
+        assert {"kid_dinov2", "baseline_kid_dinov2", "content", "structure", "cycle_l1", "stamp"} <= own.keys()
+        assert scores["input_kid_dinov2"] == scores["baseline_kid_dinov2"] < scores["constant_kid_dinov2"]
+        assert (scores["judged_by"], scores["split"]) == ("kid_dinov2", "val") and "simple_kid_dinov2" in logged
         assert not any("fd_dinov2" in name for name in (*scores, *logged))
 
 
@@ -183,6 +195,6 @@ def test_the_report_in_a_browser(scored):
         headings = page.locator(".results th").all_inner_texts()
         assert "lr" in headings and "beta1" not in headings
         strips = page.locator(".strip:visible figcaption").all_inner_texts()
-        assert strips[:2] == ["input", f"tiny (epoch {best_epoch(scored, 'a2b')})"] and strips[2].startswith(other)
+        assert strips == ["input", "truth", "tiny", other]
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)") and not problems

@@ -13,7 +13,7 @@ from support.launch import ROOT, command
 import cyclegan_runner as cr
 from cyclegan_runner._internal.entry.serve.examples import find_examples
 from cyclegan_runner._internal.entry.serve.translation import translate as on_the_page
-from cyclegan_runner._internal.results.evaluation import case_scorer, examples
+from cyclegan_runner._internal.results.evaluation import case_scorer, plates
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 
@@ -40,7 +40,7 @@ def spy(monkeypatch, module, name):
 @pytest.mark.parametrize("name", ["regression", "pairs"])
 def test_all_five_give_the_same_values(name, monkeypatch):
     unpack(name)
-    scored, shown = spy(monkeypatch, case_scorer, "result_of"), spy(monkeypatch, examples, "_translated")
+    scored, shown = spy(monkeypatch, case_scorer, "result_of"), spy(monkeypatch, plates, "_translated")
     cr.evaluate(RUN)
     (_, pair), of_scores = scored[0]
     translator = cr.load(RUN)

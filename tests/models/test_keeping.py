@@ -11,6 +11,7 @@ from support.launch import FIXTURE_RUN, TINY, build, command, train
 from support.seeded import seeded
 
 import cyclegan_runner as cr
+from cyclegan_runner._internal.running.callbacks.sheet_rows import sheet_of_crops
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
@@ -153,6 +154,6 @@ def test_a_row_of_differences_follows_each_translation_that_has_its_input_s_shap
     a = seeded((2, 4, 4, 3), 0) / 2
     fake = a.copy()
     fake[0, 1, 2, 1] += 0.5
-    rows = with_differences({"A": a, "A to B": fake, "B": a, "B to A": a[..., :1]})
+    rows = sheet_of_crops({"A": a, "A to B": fake, "B": a, "B to A": a[..., :1]}, {}, []).rows
     assert list(rows) == ["A", "A to B", "A changed", "B", "B to A"]
     assert rows["A changed"][0, 1, 2, 0] == pytest.approx(0, abs=1e-6) and (rows["A changed"] == -1).sum() == 31

@@ -46,3 +46,17 @@ class Paced(Callback):
 
     def on_step(self, trainer):
         time.sleep(0 if Path("full-speed").exists() else 0.15)
+
+
+def stamping(settings, in_channels, out_channels):
+    """A generator that adds stripes to its input, as strongly as `StampsLater` has set."""
+    image = keras.Input((None, None, in_channels))
+    stripes = keras.ops.sin(keras.ops.cumsum(image * 0 + 1, axis=2))
+    strength = keras.layers.DepthwiseConv2D(1, use_bias=False, depthwise_initializer="zeros", name="strength")
+    return keras.Model(image, image + strength(stripes))
+
+
+class StampsLater(Callback):
+    def on_step(self, trainer):
+        for network in trainer.model.exports.values():
+            network.get_layer("strength").kernel.assign(np.full((1, 1, 3, 1), 0.4 * (trainer.progress.epoch > 1)))

@@ -17,6 +17,8 @@ from support.made_up_runs import made_up_run
 from support.reports import assert_report_is_true, browser_page, embedded
 
 import cyclegan_runner as cr
+from cyclegan_runner._internal.services.runs.folder import RunFolder
+from cyclegan_runner._internal.services.runs.records import Scoring
 
 
 def page_of(run):
@@ -132,3 +134,32 @@ def test_twelve_long_runs_keep_legible_sheets():
     page = Path("comparison.html").read_text()
     newest = re.findall(r'base64,([^"]+)" alt="Samples after epoch 200"', page)
     assert [Image.open(io.BytesIO(base64.b64decode(data))).width for data in newest] == [1116] * 4 and len(page) < 5e6
+
+
+def test_scores_of_other_images_are_set_apart_and_a_lone_interval_is_drawn_and_listed(capsys):
+    run = made_up_run("run", [90.0, 80.0, 30.0], more_scores={"kid_dinov2_ci95": 12.5})
+    Scoring("val", 9, measure="new", since_step=20).write(RunFolder(run))
+    page = page_of(run)
+    chart = embedded(page, "eval/a2b/kid_dinov2")
+    assert ">on other images<" in chart and "LineCollection" in chart and ">20<" in chart
+    rows = list(csv.DictReader(embedded(page, "eval-a2b-kid_dinov2.csv").splitlines()))
+    assert [(row["on_other_images"], row["eval/a2b/kid_dinov2_ci95"]) for row in rows] == [
+        *[("True", "12.5")] * 2,
+        ("", "12.5"),
+    ]
+    assert "Last scored: a2b kid_dinov2 30 (untranslated 100)" in page
+    capsys.readouterr()
+    assert command("compare", run) == 0 and re.search(
+        r"kid_dinov2 +± 95 %.*\n.*\n.* 30.0 +12.5", capsys.readouterr().out
+    )
+
+
+def test_long_names_keep_the_keys_in_which_they_differ():
+    start, end = "recons_weight=10,identity_weight=5,batch_size=4", "image_size=128,num_epochs=200,seed=0"
+    for number in range(2):
+        made_up_run(f"runs/{start},lr=0.00{number + 1},{end}", [5.0 + number])
+    assert command("report", "runs") == 0
+    assert re.findall(r">(lr=[^<]*)<", embedded(Path("comparison.html").read_text(), "loss/cycle")) == [
+        "lr=0.001",
+        "lr=0.002",
+    ]

@@ -24,7 +24,11 @@ from support.files import negating_model, noise, write_nifti
 from support.launch import FIXTURE_RUN, ROOT, TINY, Launch, call, command, train, wait_until
 from support.reports import browser_page
 
+import cyclegan_runner as cr
+from cyclegan_runner._internal.results.inference.saved import load_model
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.runs.find_model import find_model
+from cyclegan_runner._internal.services.runs.verdict import Verdict
 
 TEST_IMAGES = sorted((ROOT / "datasets/demo/testA").iterdir())
 expect.set_options(timeout=60_000)
@@ -121,7 +125,9 @@ def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(wi
         assert page.evaluate("document.documentElement.scrollWidth") <= width and not files_kept()
 
         page.get_by_label("Show the uncertainty").check()
-        expect(note).to_contain_text("Its uncertainty: white is")
+        expect(note).to_contain_text("Shown is its uncertainty")
+        expect(page.locator("#windows")).to_contain_text("Uncertainty's window (grey levels)")
+        expect(page.locator("#warnings")).to_contain_text("It cannot see errors that all of them share")
         translated(run / "checkpoints/epoch-0001", "mine.jpg", "--direction", "b2a", "--uncertainty")
         [wanted] = Path().glob("*/mine_uncertainty.jpg")
         assert downloaded(page) == ("mine_b2a_epoch-0001_uncertainty.jpg", wanted.read_bytes())
@@ -167,6 +173,8 @@ def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
     with browser_page(1280) as page:
         page.goto(link)
         upload(page, "head.nii.gz", "slice 3 of 5, time point 2 of 2")
+        for end, value in (("black", "0"), ("white", "4095")):
+            page.get_by_label(f"Result's window, {end}").fill(value)
         assert shown(page)[0, 0, 0] == round(255 - 255 * 2000 / 4095)
         name, content = downloaded(page)
         Path(name).write_bytes(content)
@@ -175,11 +183,15 @@ def test_a_volume_a_warning_and_a_restart_with_the_tab_open():
         upload(page, "dark.png", "dark.png: A → B")
         expect(page.locator("#warnings")).to_contain_text("dark.png: its values run from 1 to 19")
         upload(page, "floats.tif", "and the model's from 0 to 4095")
+        upload(page, "dark.png", "dark.png: A → B")
 
         launch.process.terminate()
         assert "dark.png" not in launch.wait(143)
         _, new_link = serve("model.keras", "--port", re.search(r":(\d+)/", link)[1])
-        expect(page.get_by_role("alert")).to_contain_text("the server has been restarted")
+        expect(page.get_by_role("alert")).to_contain_text("The server has been restarted")
+        assert downloaded(page)[0] == "dark_a2b_model.png"
+        page.goto(link)
+        expect(page.get_by_role("alert")).to_contain_text("It changes each time that the server starts")
         page.goto(new_link)
         upload(page, "dark.png", "dark.png: A → B")
 
@@ -294,3 +306,52 @@ def test_a_case_s_channel_files_are_dropped_together():
         upload(page, "data/p0/t1.nii.gz", "lacks a channel")
     now, then = (nibabel.load(name).get_fdata() for name in ("got.nii.gz", "out/t1.nii.gz"))
     np.testing.assert_allclose(now, then, atol=1)
+
+
+def test_on_a_phone_a_ct_is_in_view_in_a_window_that_can_be_changed_and_stays():
+    ct = Intensity(1, "int16", (-1024, 3071), meaning={"modality": "CT"})
+    verdict = Verdict("worse", "A to B is worse than <b>it</b>.", "Try more.", "test", "mae", "HU")
+    negating_model(ct, mix=np.eye(1), direction="a2b", verdict=verdict.document())
+    body = np.full((40, 20, 3), -1000, np.int16)
+    body[5:20, 4:16], body[20:35, 4:16] = -100, 40
+    write_nifti("ct.nii.gz", body, np.diag([-1.0, -2, 3, 1]))
+    _, link = serve("model.keras")
+    with browser_page(375) as page:
+        page.goto(link[:-5])
+        expect(page.get_by_role("alert")).to_contain_text("cut off")
+        assert not page.get_by_label("Password").count()
+        page.goto(link)
+        expect(page.locator("#verdict")).to_have_text("A to B is worse than <b>it</b>. Try more.")
+        upload(page, "ct.nii.gz", "slice 2 of 3")
+        expect(page.locator("#slider")).to_be_in_viewport(ratio=0.99)
+        assert min(page.locator("#handle").bounding_box()[side] for side in ("width", "height")) >= 44
+        expect(page.locator("#windows")).to_contain_text("Window (HU)")
+        assert page.get_by_label("Window, black").input_value() == "-160" and shown(page).shape[:2] == (40, 40)
+        assert sorted(shown(page)[20, [12, 28], 0]) == pytest.approx([255 * 60 / 400, 255 * 200 / 400], abs=1)
+        page.get_by_role("button", name="Bone").click()
+        assert sorted(shown(page)[20, [12, 28], 0]) == pytest.approx([255 * 350 / 1500, 255 * 490 / 1500], abs=1)
+
+        page.evaluate("""dispatchEvent(new DragEvent("drop", {dataTransfer: new DataTransfer()}))""")
+        assert (
+            downloaded(page)[0] == "ct_a2b_model.nii.gz"
+            and page.evaluate("document.documentElement.scrollWidth") <= 375
+        )
+        Path("empty.png").touch()
+        upload(page, "empty.png", "Cannot use empty.png: the file is empty.")
+
+
+def test_a_transparent_picture_s_uncertainty_is_that_of_its_visible_pixels():
+    from cyclegan_runner._internal.entry.serve.translation import translate
+
+    pixels = np.zeros((32, 32, 4), np.uint8)
+    pixels[8:24, 8:24] = noise((16, 16, 4)) | np.uint8([0, 0, 0, 255])
+    Image.fromarray(pixels).save("cut-out.png")
+    saved = load_model(*find_model(str(FIXTURE_RUN), "a2b"))
+    after = translate([Path("cut-out.png").absolute()], saved, Path("out"), uncertainty=True).after
+    visible = cr.load(FIXTURE_RUN).uncertainty("cut-out.png")[8:24, 8:24].max(axis=2)
+    assert after.window.high[0] == pytest.approx(np.percentile(visible, 99.5), rel=0.06) and not after.values[0, 0, 0]
+
+
+def test_a_cause_that_begins_with_its_verb_gets_a_subject():
+    assert cr.ImageError("is no volume", fix="a flag").clause == "it is no volume"
+    assert cr.ImageError("its pixels are odd").clause == "its pixels are odd"

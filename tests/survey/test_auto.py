@@ -109,15 +109,9 @@ def test_a_folder_of_scans_is_enough(capsys):
     np.testing.assert_array_equal(cr.load(run)("scans/p0_MR.nii.gz")[..., 0], np.asarray(result.dataobj).T)
 
     scores = cr.evaluate(run)["a2b"]
-    paired = {"mae", "l1", "psnr", "ssim", "correlation"}
-    assert scores.keys() == {
-        "epoch",
-        "cases",
-        "doubted_ratio",
-        "predicted_ratio",
-        *paired,
-        *(f"baseline_{name}" for name in paired),
-    }
+    paired = {"mae", "l1", "psnr", "ssim", "correlation", "bias", "bone_dice"}
+    assert scores.keys() >= {"verdict", "doubted_ratio", *paired, *(f"baseline_{name}" for name in paired)}
+    assert scores["unit"] == "HU" and not {"kid_dinov2", "texture"} & scores.keys()
     assert (run.config.model.structure, run.config.dataset.neighbours, run.config.evaluation.metric) == (
         "regression",
         1,

@@ -108,7 +108,7 @@ def write_report(names: list[str], out: Path | None, connect: Callable[[], objec
 
 
 def _page_of(runs: list[RunFolder], connect: Callable[[], object]) -> str:
-    from cyclegan_runner._internal.results.evaluation.examples import Examples
+    from cyclegan_runner._internal.results.evaluation.plates import PlateMaker
     from cyclegan_runner._internal.results.report.page import comparison_page, run_page
 
     if len(runs) == 1:
@@ -120,10 +120,10 @@ def _page_of(runs: list[RunFolder], connect: Callable[[], object]) -> str:
     plates = {}
     rows = _by_model(table.results, _PAGE_ROWS)
     for direction in ("a2b", "b2a"):
-        examples = Examples(_models(rows, direction), direction, connect)
-        if plate := examples.plate(_PAGE_COLUMNS, "full"):
+        maker = PlateMaker(_models(rows, direction), direction, connect)
+        if plate := maker.plate(_PAGE_COLUMNS, "full"):
             plates[direction] = plate
-        warnings += [problem for problem in examples.problems if problem not in warnings]
+        warnings += [problem for problem in maker.problems if problem not in warnings]
     for warning in warnings:
         log.warning("%s", warning)
     damaged = [f"{printable(run.full_name)} is left out: {damage_of(run)}" for run in runs if run not in shown]
@@ -131,7 +131,7 @@ def _page_of(runs: list[RunFolder], connect: Callable[[], object]) -> str:
 
 
 def _write_figure(results: list[Result], file: Path, suffix: str, connect: Callable[[], object]) -> None:
-    from cyclegan_runner._internal.results.evaluation.examples import Examples
+    from cyclegan_runner._internal.results.evaluation.plates import PlateMaker
     from cyclegan_runner._internal.results.paper.figure import write_figure
 
     entries = entries_of(results)
@@ -146,9 +146,9 @@ def _write_figure(results: list[Result], file: Path, suffix: str, connect: Calla
     direction = "a2b" if _models(columns, "a2b") else "b2a"
     if missing := columns.keys() - (models := _models(columns, direction)).keys():
         raise UsageError(f"{some_of(sorted(missing))} has no {direction} model to show. Leave it out.")
-    plate = (examples := Examples(models, direction, connect)).plate(_FIGURE_ROWS, "trained")
+    plate = (maker := PlateMaker(models, direction, connect)).plate(_FIGURE_ROWS, "trained")
     if not plate or len(plate.results) < len(models):
-        raise UsageError(" ".join(examples.problems) or "these runs have no held-out images to show.")
+        raise UsageError(" ".join(maker.problems) or "these runs have no held-out images to show.")
     if plate.split == "train":
         raise UsageError("these runs have held no images out, and results on training images would flatter them.")
     write_figure(plate, file, suffix)

@@ -18,7 +18,7 @@ from cyclegan_runner._internal.entry.commands.arguments import (
 from cyclegan_runner._internal.entry.sweep import slurm
 from cyclegan_runner._internal.entry.sweep.checks import check
 from cyclegan_runner._internal.entry.sweep.devices import Devices
-from cyclegan_runner._internal.entry.sweep.grid import Grid, split_values
+from cyclegan_runner._internal.entry.sweep.grid import Grid
 from cyclegan_runner._internal.entry.sweep.reporting import Messages, live_table, tally
 from cyclegan_runner._internal.entry.sweep.runner import Runner, Slot, slots_for
 from cyclegan_runner._internal.entry.sweep.trials import Sweep
@@ -55,12 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
-    devices = Devices(flags.gpus, flags.horovod)
     if flags.array_task:
-        return slurm.run_task(sys.stdin.read().splitlines(), devices)
-    devices.check()
+        return slurm.run_task(sys.stdin.read().splitlines(), Devices(flags.gpus, flags.horovod))
     apply_data_arguments(flags)
-    grid = Grid.of(flags.rest, flags.folds)
+    return _sweep(Grid.of(flags.rest, flags.folds), flags)
+
+
+def _sweep(grid: Grid, flags: argparse.Namespace) -> int:
+    (devices := Devices(flags.gpus, flags.horovod)).check()
     sweep = Sweep.of(grid, flags.config, flags.cpu)
     if flags.slurm and redact_all(grid.fixed) != grid.fixed:
         raise UsageError("an override holds a secret, which would end up in the job script. Put it in the config file.")
@@ -91,9 +93,8 @@ def train_folds(flags: argparse.Namespace) -> int:
         raise UsageError("each fold continues from its own newest checkpoint. Leave --chkpt out.")
     if flags.restarts is not None or flags.detach:
         raise UsageError("--restarts and --detach are for one run. With --folds, the same command continues all folds.")
-    if swept := [word for word in flags.rest if len(split_values(word.partition("=")[2])) > 1]:
-        raise UsageError(f"{swept[0]} has several values. Quote it, or use: {program()} sweep --folds {flags.folds} …")
-    return run(argparse.Namespace(**vars(flags), jobs=None, slurm=False, array_task=False))
+    apply_data_arguments(flags)
+    return _sweep(Grid.of_folds(flags.rest, flags.folds), argparse.Namespace(**vars(flags), jobs=None, slurm=False))
 
 
 @contextlib.contextmanager

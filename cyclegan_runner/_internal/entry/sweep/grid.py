@@ -41,6 +41,13 @@ class Grid:
             _refuse_if_unsuited(key, values, [other for _, other, _ in split])
         return grid
 
+    @classmethod
+    def of_folds(cls, words: list[str], folds: int) -> "Grid":
+        """Sweeps the folds alone. As in any training command, a comma in a value splits nothing."""
+        note_secrets(read_overrides(words))
+        grid = cls.of([], folds)
+        return cls([*words, *grid.fixed], grid.swept)
+
     def combinations(self) -> list[dict[str, str]]:
         return [dict(zip(self.swept, values, strict=True)) for values in itertools.product(*self.swept.values())]
 

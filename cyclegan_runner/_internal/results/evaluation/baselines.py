@@ -18,7 +18,7 @@ from cyclegan_runner._internal.services.pictures.resampling import resample
 
 Guess = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Takes an input and its region.
 _LEVELS = np.linspace(0, 1, 501)
-_PIXELS_OF_A_CASE, _MOST_PIXELS = 4096, 2**18
+_MOST_PIXELS = 2**18
 _THUMBNAIL, _FEWEST_FOR_A_MEAN = (16, 128, 128), 4
 _FILTER_SIDE, _MOST_FILTERED_CHANNELS = 5, 4
 # Reinhard et al. (2001): from RGB to the eye's three cones, and from their logarithms to axes that hardly correlate.
@@ -27,7 +27,7 @@ _TO_AXES = (np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [
 _DARKEST = 1 / 255  # Keeps the logarithm of black finite.
 
 
-class Example(NamedTuple):
+class TrainingCase(NamedTuple):
     """Some planes of one training case."""
 
     values: dict[str, np.ndarray]
@@ -38,14 +38,15 @@ class Example(NamedTuple):
 class Baselines:
     """Keeps what the simple methods need of the training data, and makes those methods for a direction."""
 
-    def __init__(self, examples: Iterable[Example], are_scored: bool = False) -> None:
-        """Takes a sample of each example. If these `are_scored` too, their mean picture would give the truth away."""
+    def __init__(self, examples: Iterable[TrainingCase], count: int = 1, are_scored: bool = False) -> None:
+        """Samples each of `count` examples. If these `are_scored` too, their mean picture would give the truth away."""
         self._pixels: dict[str, list[np.ndarray]] = {"a": [], "b": []}
         self._thumbnails: dict[str, list[np.ndarray]] = {"a": [], "b": []}
         self._surroundings: dict[str, list[np.ndarray]] = {"a": [], "b": []}
         rng = np.random.default_rng(0)
         for example in (each for each in examples if each.region.any()):
-            chosen = rng.choice(np.flatnonzero(example.region), _PIXELS_OF_A_CASE)
+            inside = np.flatnonzero(example.region)
+            chosen = rng.choice(inside, min(len(inside), _MOST_PIXELS // count), replace=False)
             places = np.unravel_index(chosen, example.region.shape)
             for domain, values in example.values.items():
                 self._pixels[domain].append(values[places].astype(np.float32))
@@ -131,8 +132,7 @@ class _LinearFilter:
     """The least-squares filter from a pixel's surroundings to its true values. It can smooth, sharpen and recolour."""
 
     def __init__(self, surroundings: np.ndarray, wanted: np.ndarray) -> None:
-        step = len(wanted) // _MOST_PIXELS + 1
-        x, y = (each[::step].astype(np.float64) for each in (surroundings, wanted))
+        x, y = surroundings.astype(np.float64), wanted.astype(np.float64)
         means = x.mean(axis=0), y.mean(axis=0)
         x -= means[0]
         weights = np.linalg.lstsq(x.T @ x, x.T @ (y - means[1]), rcond=1e-9)[0]

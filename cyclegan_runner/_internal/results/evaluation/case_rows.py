@@ -9,7 +9,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.scores import BASELINES, FAMILIES, SCORES, ScoreKey, baseline_key, spread_key
-from cyclegan_runner._internal.results.evaluation.paired import Compared, Truth
+from cyclegan_runner._internal.results.evaluation.paired import Compared, Truth, correlation, mae
 from cyclegan_runner._internal.services.dataset.held_out import Pair
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner.utils.errors import UsageError, some_of
@@ -30,6 +30,11 @@ def scores_by_band(pair: Compared) -> Row:
     """Returns a pair's scores and, if it has several channels, each one's."""
     count = pair.truth.values.shape[-1]
     return pair.scores() | ({"bands": [pair.band(number).scores() for number in range(count)]} if count > 1 else {})
+
+
+def deciding_scores(pair: Compared) -> Row:
+    """Returns only what a verdict needs, which takes a fraction of the time."""
+    return {"mae": mae(pair), "correlation": correlation(pair)}
 
 
 def row_of(case: Pair, group: str, scores: Row, baselines: Mapping[str, Row]) -> Row:

@@ -11,7 +11,7 @@ from cyclegan_runner._internal.ground.run_errors import UnreadableError
 from cyclegan_runner._internal.ground.scores import scores_of
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.results.evaluation.baselines import Baselines, Guess
-from cyclegan_runner._internal.results.evaluation.case_rows import Row, row_of, scores_by_band, summary, truth_of
+from cyclegan_runner._internal.results.evaluation.case_rows import Row, row_of, summary, truth_of
 from cyclegan_runner._internal.results.evaluation.crop_scorer import Direction
 from cyclegan_runner._internal.results.evaluation.paired import Compared, uncertainty_scores
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
@@ -86,8 +86,10 @@ class CaseScorer:
         baselines: Callable[[], Baselines],
         cluster: Cluster,
         limit: int,
+        measure: Callable[[Compared], Row],
     ) -> None:
         """Picks at most `limit` cases, evenly spread. `baselines` is called when they are first needed."""
+        self._measure = measure
         self._cases, self.contestants, self._baselines, self._cluster = cases, contestants, baselines, cluster
         self.numbers = spread_over(range(len(cases)), limit)
         self.seconds_of_a_case = 0.0
@@ -137,7 +139,7 @@ class CaseScorer:
         if (direction, number) not in self._of_baselines:
             truth = truth_of(case, self.contestants[direction].target)
             self._of_baselines[direction, number] = {
-                name: scores_by_band(Compared(guess(case.given, case.region), truth))
+                name: self._measure(Compared(guess(case.given, case.region), truth))
                 for name, guess in self._guesses(direction).items()
             }
         return self._of_baselines[direction, number]
@@ -147,7 +149,7 @@ class CaseScorer:
         if not case.region.any():
             return {"case": case.name}
         truth = truth_of(case, model.target)
-        scores = scores_by_band(Compared(result := model.result(case), truth))
+        scores = self._measure(Compared(result := model.result(case), truth))
         if model.errors and (
             predicts_its_error(model.errors.saved.network) or number in spread_over(self.numbers, _MOST_SPREAD_CASES)
         ):

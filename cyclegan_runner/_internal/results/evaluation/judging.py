@@ -51,7 +51,7 @@ def judged(scores: Row, subject: Subject, reach_of_sets: Callable[[str, str], fl
     outcome = "unclear" if not is_clear else "worse" if loss > 0 else "better"
 
     name, unit = subject.direction.upper().replace("2", " to "), unit_of(score, subject.target)
-    if not has_truth and (collapse := collapse_in(scores) or _invention_in(scores, subject)):
+    if not has_truth and (collapse := _invention_in(scores, subject) or collapse_in(scores)):
         outcome, sentence = (
             "worse",
             f"{name} is worse than its input: {collapse}, on {place_of(scores, subject.split)}.",
@@ -129,13 +129,13 @@ def _advice(outcome: str, scores: Row, score: str, rival: str, subject: Subject)
     if (moved := scores.get("body_moved", 0)) > _NOTABLY_MOVED and not is_said:
         notes.append(f"It moves {moved:.1f} % of the body.")
     if outcome != "better":
-        notes.append(_what_to_try(outcome, scores, score, rival, subject))
+        notes.append(_what_to_try(scores, score, rival, subject))
     elif "mae" not in scores and subject.target.value_range:
         notes.append("That does not show that its values are right: for that, put true pairs in testA and testB.")
     return " ".join(notes)
 
 
-def _what_to_try(outcome: str, scores: Row, score: str, rival: str, subject: Subject) -> str:
+def _what_to_try(scores: Row, score: str, rival: str, subject: Subject) -> str:
     if collapse := collapse_in(scores):
         cause = f"{collapse.capitalize()}. " if "mae" in scores else ""
         return f"{cause}Try another model.structure, or a lower model.generator.lr."
@@ -145,11 +145,13 @@ def _what_to_try(outcome: str, scores: Row, score: str, rival: str, subject: Sub
     if has_own_ranges and _is_far_off(scores) and scores["correlation"] > _RIGHT_SHAPE:
         return "Each file is scaled by its own range, which loses its brightness. Try one dataset.value_range for all."
     cases, badness = scores.get("cases", ()), SCORES[score].badness
-    if outcome == "unclear" and 0 < len({row["group"] for row in cases}) < _ENOUGH_CASES:
+    to_beat = scores["baselines"][rival][score]
+    is_ahead = badness(to_beat) - badness(scores[score]) > _LEAST_GAIN * abs(to_beat)
+    if is_ahead and 0 < len({row["group"] for row in cases}) < _ENOUGH_CASES:
         wins = sum(badness(row[score]) < badness(row["baselines"][rival][score]) for row in cases)
         more = "." if "folds" in scores else ", or --folds 5, which tests on every training case."
         return f"It is ahead in {wins} of {len(cases)}. Try more test cases{more}"
-    if outcome == "worse" and not subject.has_seen_pairs and ("mae" in scores or _invention_in(scores, subject)):
+    if not subject.has_seen_pairs and (("mae" in scores and not is_ahead) or _invention_in(scores, subject)):
         instead = f"use {BASELINES[rival].label}" if "simple" in BASELINES[rival].families else _LONGER
         return f"Try training on pairs, or {instead}."
     return f"Try more training data, or {_LONGER}."

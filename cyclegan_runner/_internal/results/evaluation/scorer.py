@@ -1,7 +1,7 @@
 """Puts a model's scorers together, for training and for `evaluate`. Ranks share the work, and each gets the result."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from cyclegan_runner._internal.ground.config import tree
 from cyclegan_runner._internal.ground.scores import FAMILIES, ScoreKey, score_named
 from cyclegan_runner._internal.ground.sequences import in_groups, spread_over
-from cyclegan_runner._internal.results.evaluation.case_rows import Row, with_baselines
+from cyclegan_runner._internal.results.evaluation.case_rows import Row, deciding_scores, scores_by_band, with_baselines
 from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer, Contestant, CropPairs
 from cyclegan_runner._internal.results.evaluation.crop_scorer import CropScorer, Direction, Net
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut
 from cyclegan_runner._internal.results.evaluation.judging import Subject, judged
+from cyclegan_runner._internal.results.evaluation.paired import Compared
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
 from cyclegan_runner._internal.results.evaluation.sketch_scorer import SketchScorer
 from cyclegan_runner._internal.results.inference.passes import Compiled, wants_xla
@@ -58,7 +59,7 @@ class TranslationScorer:
         models: Each direction's network and card, for whole files.
         directions: Each direction's networks as they are called on crops.
         maps: The directions whose uncertainty is scored too.
-        only_truth: Take only the scores against the truth.
+        only_verdict: Take only the scores against the truth that decide the verdict.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class TranslationScorer:
         models: Mapping[str, Saved],
         directions: Mapping[str, Direction],
         maps: Collection[str] = (),
-        only_truth: bool = False,
+        only_verdict: bool = False,
     ) -> None:
         settings, xla = config.evaluation, wants_xla(config.trainer.jit)
         has_truth, fewest = bool(held_out.pairs or held_out.paired), min(map(len, held_out.crops.values()), default=0)
@@ -80,11 +81,13 @@ class TranslationScorer:
         translators = {}
         if split_of(held_out.crops) and all(map(takes_any_size, models.values())):
             translators = {name: ImageTranslator(saved, repeatable=True) for name, saved in models.items()}
-        self.cases = self._case_scorer(cluster, translators, maps, settings.max_images)
+        self.cases = self._case_scorer(
+            cluster, translators, maps, settings.max_images, deciding_scores if only_verdict else scores_by_band
+        )
         # A paired model that is not scored on features aims to be right, and how it looks says nothing more.
         wants_looks = settings.features or settings.inception or score_named(settings.metric).of in ("set", "sketches")
-        by_looks = bool(wants_looks or not held_out.paired) and not only_truth
-        self.crops = None if only_truth else CropScorer(settings, cluster, held_out, directions, xla, by_looks)
+        by_looks = bool(wants_looks or not held_out.paired) and not only_verdict
+        self.crops = None if only_verdict else CropScorer(settings, cluster, held_out, directions, xla, by_looks)
         self._sketches = (
             SketchScorer(cluster, held_out.crops, directions, translators, settings.max_images) if by_looks else None
         )
@@ -118,18 +121,23 @@ class TranslationScorer:
         return judged(with_baselines(scores), subject, reach)
 
     def _case_scorer(
-        self, cluster: Cluster, translators: Mapping[str, ImageTranslator], maps: Collection[str], limit: int
+        self,
+        cluster: Cluster,
+        translators: Mapping[str, ImageTranslator],
+        maps: Collection[str],
+        limit: int,
+        measure: Callable[[Compared], Row],
     ) -> CaseScorer | None:
         """Scores whole pairs if it can, and otherwise the crops, if those are pairs."""
         held_out = self._held_out
         if held_out.pairs and translators:
             contestants = {name: Contestant.of_files(each, name in maps) for name, each in translators.items()}
-            return CaseScorer(held_out.pairs, contestants, lambda: held_out.training.of_files, cluster, limit)
+            return CaseScorer(held_out.pairs, contestants, lambda: held_out.training.of_files, cluster, limit, measure)
         if not held_out.paired:
             return None
         crops = CropPairs(held_out.crops)
         contestants = {name: Contestant.of_crops(each, crops.read(0, name)) for name, each in self._directions.items()}
-        return CaseScorer(crops, contestants, lambda: held_out.training.of_crops, cluster, limit)
+        return CaseScorer(crops, contestants, lambda: held_out.training.of_crops, cluster, limit, measure)
 
     def _worth_logging(self, scores: Row) -> dict[str, float]:
         """Returns the numbers for metrics.jsonl. Only the scores that decide have every family of baselines there."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.run_errors import UnreadableError
 from cyclegan_runner._internal.ground.sequences import spread_over
-from cyclegan_runner._internal.results.evaluation.baselines import Baselines, Example
+from cyclegan_runner._internal.results.evaluation.baselines import Baselines, TrainingCase
 from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.glimpse import pixels_to_glimpse
 from cyclegan_runner._internal.services.dataset.masks import Regions
@@ -45,22 +45,21 @@ class TrainingSample:
 
     @functools.cached_property
     def of_files(self) -> Baselines:
-        examples = (
-            each for cases in self._cases.values() for each in _examples_of(some_of_the_cases(cases), self._has_inputs)
-        )
-        return Baselines(examples, self._are_scored)
+        chosen = list(map(some_of_the_cases, self._cases.values()))
+        examples = (each for cases in chosen for each in _examples_of(cases, self._has_inputs))
+        return Baselines(examples, max(map(len, chosen), default=1), self._are_scored)
 
     @functools.cached_property
     def of_crops(self) -> Baselines:
-        return Baselines(self._examples_of_crops(), self._are_scored)
+        return Baselines(self._examples_of_crops(), _MOST_CROPS, self._are_scored)
 
-    def _examples_of_crops(self) -> Iterator[Example]:
+    def _examples_of_crops(self) -> Iterator[TrainingCase]:
         columns = self._crops()
         for domains in ("ab",) if self._paired else "ab":
             for item in spread_over(range(len(columns.get(domains[0], ()))), _MOST_CROPS):
                 with contextlib.suppress(UnreadableError):  # Training names bad files.
                     values = {domain: as_planes(columns[domain][item]) for domain in domains}
-                    yield Example(values, np.ones(values[domains[0]].shape[:3], bool))
+                    yield TrainingCase(values, np.ones(values[domains[0]].shape[:3], bool))
 
 
 def as_planes(crop: np.ndarray) -> np.ndarray:
@@ -76,7 +75,7 @@ def some_of_the_cases(cases: Cases) -> Cases:
     return cases.subset(spread_over(range(len(cases)), most))
 
 
-def _examples_of(cases: Cases, has_inputs: bool) -> Iterator[Example]:
+def _examples_of(cases: Cases, has_inputs: bool) -> Iterator[TrainingCase]:
     regions = Regions(cases.settings)
     for case in cases.at_full_size():
         with contextlib.suppress(ImageError):
@@ -84,6 +83,6 @@ def _examples_of(cases: Cases, has_inputs: bool) -> Iterator[Example]:
             region = np.stack([regions.of_scores(plane, has_inputs) for plane in planes])
             if "b" in cases.domains:
                 planes = [plane | {"b": filled(plane["b"], cases.settings.no_data)} for plane in planes]
-            yield Example(
+            yield TrainingCase(
                 {domain: np.stack([plane[domain].values for plane in planes]) for domain in cases.domains}, region
             )

@@ -18,6 +18,7 @@ import numpy as np
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.ground.system.stored import NewerFormatError
+from cyclegan_runner._internal.results.inference.ensemble import ensemble_of
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, read_card
 from cyclegan_runner._internal.services.runs.model_file import add_card
@@ -90,20 +91,11 @@ def load_model(source: Source, name: str) -> Saved:
 
 
 def _ensemble(members: list[Saved]) -> Saved:
-    """Joins the folds' generators into one network, which gives their mean or, of label maps, their median."""
     first = members[0].card
     if any(each.card.reading_keys() != first.reading_keys() for each in members):
         raise UsageError("the folds read their files in different ways, so they make no ensemble. Name one fold.")
-    image = keras.Input(members[0].network.input_shape[1:])
-    for number, member in enumerate(members, start=1):
-        member.network.name = f"fold_{number}"
-    results = [member.network(image) for member in members]
-    if first.target.is_labels:  # The mean of two classes may be a third.
-        result = keras.ops.sort(keras.ops.stack(results, axis=-1), axis=-1)[..., len(results) // 2]
-    else:
-        result = keras.layers.Average()(results)
     card = replace(first, epoch=None, step=None, metric=None, score=None, verdict=None, uncertainty_scale=None)
-    return Saved(keras.Model(image, result, name="ensemble"), card)
+    return Saved(ensemble_of([each.network for each in members], first.target.is_labels), card)
 
 
 def _load_one(source: Source, name: str) -> Saved:

@@ -12,7 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from cyclegan_runner._internal.results.evaluation.examples import Plate
+from cyclegan_runner._internal.results.evaluation.plates import Plate, Specimen
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
 from cyclegan_runner._internal.services.pictures.window import Window
 
@@ -91,20 +91,25 @@ def _errors(plate: Plate) -> list[_Columns]:
     }
     if not 0 < len(results) <= _MOST_WITH_ERRORS or plate.target.is_labels:
         return []
-    reach, is_signed = plate.result_window.error_scale, plate.truths[0].shape[2] == 1
+    is_signed = plate.truths[0].shape[2] == 1
+
+    def errors_of(result: np.ndarray, example: Specimen) -> np.ma.MaskedArray:
+        errors = result.astype(np.float32) - np.asarray(example.truth)
+        unscored = False if example.region is None else ~example.region
+        return np.ma.array(errors[..., 0] if is_signed else np.abs(errors).mean(axis=2), mask=unscored)
+
+    maps = {f"Error of {label}": list(map(errors_of, each, plate.examples)) for label, each in results.items()}
+    everything = np.ma.concatenate([one.ravel() for each in maps.values() for one in each])
+    reach = plate.result_window.error_scale(everything.compressed() if everything.count() else None)
     colour_map = matplotlib.colormaps["RdBu_r" if is_signed else "magma"].with_extremes(bad="0.6")
     colours = ScalarMappable(Normalize(-reach if is_signed else 0, reach), colour_map)
-
-    def coloured(result: np.ndarray, truth: np.ndarray, region: np.ndarray | None) -> np.ndarray:
-        errors = result.astype(np.float32) - truth
-        errors = errors[..., 0] if is_signed else np.abs(errors).mean(axis=2)
-        return np.asarray(colours.to_rgba(errors if region is None else np.ma.array(errors, mask=~region), bytes=True))
-
-    regions = [each.region for each in plate.examples]
-    panels = {f"Error of {label}": list(map(coloured, each, plate.truths, regions)) for label, each in results.items()}
+    panels = {title: [np.asarray(colours.to_rgba(one, bytes=True)) for one in each] for title, each in maps.items()}
     unit = f" ({plate.result_window.unit})" if plate.result_window.unit else ""
-    has_grey = any(region is not None and not region.all() for region in regions)
-    caption = ("Result − truth" if is_signed else "Absolute error") + unit + "\nGrey: not scored" * has_grey
+    caption = (
+        ("Result − truth" if is_signed else "Absolute error")
+        + unit
+        + "\nGrey: not scored" * np.ma.is_masked(everything)
+    )
     return [_Columns(panels, caption, colours)]
 
 

@@ -29,7 +29,7 @@ from cyclegan_runner._internal.services.runs.status import Status
 from cyclegan_runner._internal.services.runs.summary import main_scores, newest_scores, verdicts_of
 
 if TYPE_CHECKING:
-    from cyclegan_runner._internal.results.evaluation.examples import Plate
+    from cyclegan_runner._internal.results.evaluation.plates import Plate
     from cyclegan_runner._internal.results.report.charts import Chart
 
 _PAGE_BYTES, _STRIP_BYTES = 4_500_000, 1_000_000  # For charts and pictures, which leaves room for the text under 5 MB.

@@ -16,7 +16,7 @@ from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.model_file import CardSummary
 
 if TYPE_CHECKING:
-    from cyclegan_runner._internal.results.evaluation.examples import Plate
+    from cyclegan_runner._internal.results.evaluation.plates import Plate
 
 _MAX_SHEETS, _SHEET_WIDTH, _TILE_SIDE = 30, 1400, 160
 _PICTURE_BYTES = 600_000  # A picture that would be larger is saved at a lower JPEG quality.

@@ -44,7 +44,7 @@ class Display(Callback):
             self._bar.show_sheet(sheet)
 
     def on_log(self, trainer: BaseTrainer, row: Row) -> None:
-        if text := scores(trainer.scores):
+        if text := scores(trainer.scores, trainer.config.evaluation.metric):
             log.info("  %s", text)
 
     def on_end(self, trainer: BaseTrainer) -> None:
@@ -93,5 +93,12 @@ def figures(trainer: BaseTrainer) -> str:
     return ", ".join(parts)
 
 
-def scores(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in values.items() if ScoreKey.parse(name).part == "value")
+def scores(values: Mapping[str, float], metric: str) -> str:
+    """Returns the main scores as one line. metrics.jsonl has all."""
+    keys = {name: ScoreKey.parse(name) for name in values}
+    shown = (
+        name
+        for name, key in keys.items()
+        if key.part == "value" and (key.score.is_headline or key.score.name == metric)
+    )
+    return ", ".join(f"{name} {values[name]:.4g}" for name in shown)

@@ -49,7 +49,7 @@ def draw_sheet(sheet: Sheet) -> Image.Image:
     step, across = zoom * width + _GAP, max(_LEAST_WIDTH, count * (zoom * width + _GAP))
     font = ImageFont.truetype(_font_file(), size := across // _LINES_ACROSS)
     names = ";  ".join(
-        f"{number}\N{NO-BREAK SPACE}{_shortened(name)}" for number, name in enumerate(sheet.names, start=1)
+        f"{number}:\N{NO-BREAK SPACE}{_shortened(name)}" for number, name in enumerate(sheet.names, start=1)
     )
     key, line = textwrap.wrap(names, _NAME_CHARACTERS), size * 3 // 2
     row_height = line + zoom * height + _GAP

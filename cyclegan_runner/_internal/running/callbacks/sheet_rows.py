@@ -47,8 +47,9 @@ def sheet_of_crops(rows: dict[str, np.ndarray], intensities: Mapping[str, Intens
             )
             scales[changed] = Scale(f"by 0 to {text}", _RAMP)
     if "true B" in rows and "A to B" in rows:
-        reach, text = _error_scale(windows.get("B"), intensities.get("b"))
-        sheet["error"] = signed_colours((rows["A to B"] - rows["true B"]) / reach)
+        errors = rows["A to B"] - rows["true B"]
+        reach, text = _error_scale(windows.get("B"), intensities.get("b"), errors)
+        sheet["error"] = signed_colours(errors / reach)
         scales["error"] = Scale(f"±{text}", signed_colours(_RAMP))
         if "uncertainty" in sheet:
             sheet["uncertainty"] = signed_colours((sheet.pop("uncertainty") + 1) / 2 / reach)
@@ -66,7 +67,11 @@ def sheet_of_pairs(
     regions = [pair.region if pair.region.any() else np.ones_like(pair.region) for pair in pairs]
     given = Window.of(np.concatenate([pair.given[region] for pair, region in zip(pairs, regions, strict=True)]), source)
     true = Window.of(np.concatenate([pair.truth[region] for pair, region in zip(pairs, regions, strict=True)]), target)
-    reach, columns, names = true.error_scale, [], []
+    errors = [
+        each[0][region].astype(np.float32) - pair.truth[region]
+        for pair, region, each in zip(pairs, regions, outputs, strict=True)
+    ]
+    reach, columns, names = true.error_scale(np.concatenate(errors)), [], []
     for pair, region, (result, *expected) in zip(pairs, regions, outputs, strict=True):
         for axis in range(3 if pair.is_volume else 1):
             # Each plane goes through the middle of the region, as its projection on that axis has it.
@@ -100,12 +105,15 @@ def _scale_of(window: Window) -> Scale:
     return Scale(str(window), _RAMP if len(window.low) == 1 else None)
 
 
-def _error_scale(window: Window | None, intensity: Intensity | None) -> tuple[float, str]:
+def _error_scale(
+    window: Window | None, intensity: Intensity | None, errors: np.ndarray | None = None
+) -> tuple[float, str]:
     """Returns the difference that gets the full colour: in the network's units, and as text in the files'."""
     if not (window and intensity):
         return 1, "half the range"
-    low, high = intensity.limits
-    return 2 * window.error_scale / (high - low), f"{window.error_scale:g} {window.unit}".rstrip()
+    per_unit = float(np.ptp(intensity.limits)) / 2
+    scale = window.error_scale(None if errors is None else errors * per_unit)
+    return scale / per_unit, f"{scale:g} {window.unit}".rstrip()
 
 
 def _fitted(plane: np.ndarray, pair: Pair, axis: int) -> np.ndarray:

@@ -80,7 +80,9 @@ class Verdicts(Callback):
         if not held_out.pairs:
             held_out = held_out._replace(crops=usable(held_out.crops, config.evaluation.max_images).columns)
         directions = {name: Direction(saved.network, None, saved.card)}
-        scorer = TranslationScorer(config, Cluster(), held_out, {name: saved}, directions, only_truth=bool(self._test))
+        scorer = TranslationScorer(
+            config, Cluster(), held_out, {name: saved}, directions, only_verdict=bool(self._test)
+        )
         if scorer.cases:
             scorer.cases.leave_out_bad_cases()
         return Verdict.parse(scorer.of_direction(name))

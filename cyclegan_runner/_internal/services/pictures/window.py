@@ -8,7 +8,7 @@ import numpy as np
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.intensity import MOST_MEASURED, Intensity
 
-SOFT_TISSUE = (-160, 240)  # In HU: radiology's usual window, of width 400 at level 40.
+_LEVEL, _WIDTH, _AIR = 40, 400, -600  # In HU: radiology's window for soft tissue, and where the body ends.
 
 
 class Window(NamedTuple):
@@ -24,7 +24,10 @@ class Window(NamedTuple):
     def of(cls, values: np.ndarray, intensity: Intensity) -> "Window":
         """Chooses the window for a domain's values, which are (…, channels)."""
         if intensity.is_ct:
-            return cls(SOFT_TISSUE[:1], SOFT_TISSUE[1:], intensity.unit)
+            some = values.ravel()[:: values.size // MOST_MEASURED | 1]
+            usual = float(np.median(some[some > _AIR])) if some.max() > _AIR else 0
+            level = _LEVEL if abs(usual - _LEVEL) < 0.4 * _WIDTH else round(usual, -1)  # A cone-beam CT may be far off.
+            return cls((level - _WIDTH / 2,), (level + _WIDTH / 2,), intensity.unit)
         if intensity.classes and intensity.channels == 1:
             return cls((0,), (max(1, *np.ravel(intensity.classes).tolist()),))
         if not (intensity.value_range or intensity.own_range or intensity.data_channels):
@@ -38,10 +41,13 @@ class Window(NamedTuple):
         ends = (tuple(map(_rounded, end.tolist(), width.tolist())) for end in (bottom, low + width))
         return cls(next(ends), next(ends), intensity.unit)
 
-    @property
-    def error_scale(self) -> float:
-        """The error that gets the full colour, in a map of errors: a round number near half the window."""
-        return float(f"{np.max(np.subtract(self.high, self.low)) / (4 if self.is_natural else 2):.1g}")
+    def error_scale(self, errors: np.ndarray | None = None) -> float:
+        """Returns the difference that gets the full colour in a map: half the window, or less if the `errors` are."""
+        scale = np.max(np.subtract(self.high, self.low)) / 2
+        usual = (
+            0 if errors is None else np.percentile(np.abs(errors).ravel()[:: errors.size // MOST_MEASURED | 1], 99.5)
+        )
+        return float(f"{min(scale, usual or scale):.1g}")
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         """Returns up to three channels of the values in −1…1."""

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from cyclegan_runner._internal.ground.config.defaults import metric_for_a_truth
-from cyclegan_runner._internal.ground.methods.recipe import CPU, Budget
+from cyclegan_runner._internal.ground.methods.recipe import CPU, QUICK_CPU, Budget
 from cyclegan_runner._internal.ground.scores import score_named
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.dataset.truth import pairs_in
@@ -22,7 +22,8 @@ _SHARE = 0.05  # Of the run's time.
 _FEWEST_IN_A_SET, _FEWEST_PAIRS, _MOST = 30, 8, 200
 _DINOV2_SECONDS = {1: 0.19, 2: 0.02}  # For an image, by `Budget.width`: measured on one core, and guessed for a GPU.
 # What a result and its baselines cost without DINOv2, on one core: for each picture, and for each value in it.
-_PICTURE_SECONDS, _VALUE_SECONDS = 0.03, 1e-6
+_PAIR_SECONDS, _UNPAIRED_SECONDS, _VALUE_SECONDS = 0.01, 0.04, 5e-7
+_SLAB_COST = 5  # Overlapping windows and flips make a volume's values this much dearer.
 
 
 def choose_main_score(choices: Choices, examples: Examples) -> None:
@@ -68,9 +69,11 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
     seconds = _SHARE * 60 * (config.trainer.minutes or (20 if budget is CPU else 200))
     # DINOv2 sees both domains' real images once, a baseline's results once, and the model's at each scoring.
     with_features = int(seconds / _DINOV2_SECONDS[budget.width] / (2 + (1 + budget.scorings) * directions))
-    schedule = {"evaluation.freq": math.ceil(config.trainer.num_epochs / budget.scorings)}
     # Pairs are scored on the validation cases and, at the end, on the test cases.
-    affordable = seconds / (_PICTURE_SECONDS + _VALUE_SECONDS * _values_of_a_case(config, b)) / directions / 2
+    of_a_case = (_PAIR_SECONDS if is_paired else _UNPAIRED_SECONDS) + _VALUE_SECONDS * _values_of_a_case(config, b)
+    affordable = seconds / of_a_case / directions / 2
+    scorings = 1 if budget is QUICK_CPU and is_paired and affordable < _FEWEST_PAIRS else budget.scorings
+    schedule = {"evaluation.freq": math.ceil(config.trainer.num_epochs / scorings)}
     fewest = _FEWEST_PAIRS if is_paired else _FEWEST_IN_A_SET
     by_pixels = {"evaluation.features": None, "evaluation.max_images": int(np.clip(affordable, fewest, _MOST))}
 
@@ -93,10 +96,10 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
 
 
 def _values_of_a_case(config: Config, b: Profile) -> float:
-    """Returns the size of what is scored as one: a photo, a volume, a video's frame or a scene's tile."""
+    """Returns the cost, in values, of what is scored as one: a photo, a volume, a video's frame or a scene's tile."""
     sizes = [
         math.prod(config.dataset.crop if reader.is_scene else reader.plane_shape)
         * (1 if reader.format.is_video else reader.plane_count)
         for reader in b.readers
     ]
-    return float(np.median(sizes)) * config.dataset.channels_of("b")
+    return float(np.median(sizes)) * config.dataset.channels_of("b") * (_SLAB_COST if config.dataset.depth else 1)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Example:
+class Specimen:
     """One held-out picture, or one plane of a volume. Arrays are (rows, columns, channels), in the files' values."""
 
     name: str
@@ -62,7 +62,7 @@ class Plate(NamedTuple):
     """Some examples with each model's results."""
 
     split: str
-    examples: list[Example]
+    examples: list[Specimen]
     inputs: list[np.ndarray]
     results: dict[str, list[np.ndarray]]
     """By the model's label."""
@@ -102,7 +102,7 @@ class _Known(NamedTuple):
         return file not in self.held_out and any(file.startswith(folder + os.sep) for folder in self.folders)
 
 
-class Examples:
+class PlateMaker:
     """Picks examples that none of the models has trained on, and translates them.
 
     Args:
@@ -173,7 +173,7 @@ class Examples:
             None,
         )
 
-    def _examples(self, members: Sequence[Source], count: int) -> list[Example]:
+    def _examples(self, members: Sequence[Source], count: int) -> list[Specimen]:
         offered = [each for member in members for each in self._offered(member)]
         fair = [
             read
@@ -188,7 +188,7 @@ class Examples:
                 examples.append(fair[int(np.median(part))]())  # The middle, since the ends of volumes show little.
         return examples
 
-    def _offered(self, model: Source) -> Iterator[tuple[str, Callable[[], Example]]]:
+    def _offered(self, model: Source) -> Iterator[tuple[str, Callable[[], Specimen]]]:
         """Yields each held-out input's file, and a function that reads it."""
         known, (source, target) = self._known(model), self._direction.split("2")
         assert known
@@ -210,29 +210,29 @@ class Examples:
                 yield file, functools.partial(_of_an_item, column, item, source, file)
 
 
-def _of_a_pair(pairs: WholePairs, number: int, direction: str, file: str) -> Example:
+def _of_a_pair(pairs: WholePairs, number: int, direction: str, file: str) -> Specimen:
     pair = pairs.read(number, direction)
     areas = pair.region.sum(axis=(1, 2)) + 1e-9
     plane = round(np.average(np.arange(len(areas)), weights=areas))
     first = pair.shared[0].start if pair.shared else 0
-    return Example(pair.name, file, pair.source, first + plane, pair.shared[1:], pair.truth[plane], pair.region[plane])
+    return Specimen(pair.name, file, pair.source, first + plane, pair.shared[1:], pair.truth[plane], pair.region[plane])
 
 
-def _of_an_item(column: Crops, item: int, domain: str, file: str) -> Example:
+def _of_an_item(column: Crops, item: int, domain: str, file: str) -> Specimen:
     items = column.items
     if (case := items.case_of(item)).is_windowed:
-        return Example(case.name, file, items.read(item)[domain])
+        return Specimen(case.name, file, items.read(item)[domain])
     whole = items.cases.subset([items.locate(item)[0]]).at_full_size()[0]
-    return Example(case.name, file, whole.readers[domain], items.plane_of(item))
+    return Specimen(case.name, file, whole.readers[domain], items.plane_of(item))
 
 
-def _of_a_crop(column: Sequence[np.ndarray], truths: Sequence[np.ndarray] | None, card: Card, index: int) -> Example:
+def _of_a_crop(column: Sequence[np.ndarray], truths: Sequence[np.ndarray] | None, card: Card, index: int) -> Specimen:
     given = card.source.from_network(middle_slice(column[index]))
     truth = card.target.from_network(middle_slice(truths[index])) if truths else None
-    return Example(str(index + 1), "", picture_of(given, given.shape[2]), truth=truth)
+    return Specimen(str(index + 1), "", picture_of(given, given.shape[2]), truth=truth)
 
 
-def _translated(example: Example, translator: "ImageTranslator", scale: "Scale") -> np.ndarray:
+def _translated(example: Specimen, translator: "ImageTranslator", scale: "Scale") -> np.ndarray:
     """Gives a model the example's file, read with the model's own channels and scaled as it was trained."""
     source, plane = example.source, example.plane
     reader = source if isinstance(source, Reader) else source.reader

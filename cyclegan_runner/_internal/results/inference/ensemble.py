@@ -1,0 +1,24 @@
+"""Joins the folds' generators into one network, so that all that runs or exports a model takes an ensemble too."""
+
+import keras
+
+
+def ensemble_of(networks: list[keras.Model], are_labels: bool) -> keras.Model:
+    """Returns a network that gives their mean or, of label maps, their median. It renames their layers."""
+    image = keras.Input(networks[0].input_shape[1:])
+    for number, network in enumerate(networks, start=1):
+        _rename(network, f"fold{number}_")
+    results = [network(image) for network in networks]
+    if are_labels:  # The mean of two classes may be a third.
+        result = keras.ops.sort(keras.ops.stack(results, axis=-1), axis=-1)[..., len(results) // 2]
+    else:
+        result = keras.layers.Average()(results)
+    return keras.Model(image, result, name="ensemble")
+
+
+def _rename(operation: keras.Operation, prefix: str) -> None:
+    """Nested networks are flattened when they run, and then no two of their layers may have one name."""
+    if not (operation.name.startswith(prefix) or isinstance(operation, keras.layers.InputLayer)):
+        operation.name = prefix + operation.name
+    for inner in getattr(operation, "operations", getattr(operation, "layers", ())):
+        _rename(inner, prefix)
