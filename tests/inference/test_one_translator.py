@@ -61,9 +61,9 @@ def test_all_five_give_the_same_values(name, monkeypatch):
 
     shutil.copytree(RUN, "experiments/twin")
     assert command("report", RUN, "experiments/twin", "--out", "both.html") == 0
-    (example, _), of_report = shown[0]
+    (example, *_), of_report = shown[0]
     assert pair.name in str(example.picture.reader.path)
-    np.testing.assert_array_equal(of_report.values, expected[example.plane])
+    np.testing.assert_array_equal(of_report, expected[example.plane])
 
 
 def test_a_list_of_unknown_names_is_taken_in_its_order():

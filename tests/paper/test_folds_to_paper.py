@@ -92,6 +92,10 @@ def test_the_ensemble_is_the_folds_mean_in_the_input_s_form_and_is_tested_on_the
     assert slices[0].Modality == "CT" and np.abs(written - np.mean(each_fold, axis=0)[..., 0])[is_inside].max() <= 1.5
     assert np.abs(np.diff(each_fold, axis=0)).max() > 20
 
+    file = study / "data/testA/p7.nii.gz"
+    doubts = [cr.load(each).uncertainty(file) for each in (folds, *sorted(folds.glob("fold-*")))]
+    assert doubts[0].mean() == pytest.approx(np.mean(doubts[1:]), rel=0.2)
+
     scores = cr.evaluate(folds, data=study / "data")["a2b"]
     assert [row["mae"] for row in scores["cases"]] == pytest.approx(
         errors_of(study, "cv-long", "p7", "p8", "p9", folder="test"), rel=1e-4

@@ -23,6 +23,11 @@ def predicts_its_error(network: keras.Model) -> bool:
     return any(layer.name == _BOTH for layer in network.layers)
 
 
+def with_both_halves(network: keras.Model) -> keras.Model:
+    """Undoes `hiding_second_half`."""
+    return keras.Model(network.input, network.get_layer(_BOTH).input, name=network.name)
+
+
 def with_expected_error(network: keras.Model) -> keras.Model:
     """Returns a network on the same weights that gives the result, and each value's expected absolute error."""
     result, raw = network.operations[-1].output

@@ -83,6 +83,8 @@ def _read(run: RunFolder, label: str) -> Result:
     settings = redact_all(tree.flatten(config.model_dump(mode="json")))
     if config.trainer.minutes:  # It follows from the machine's speed, and differs between any two runs.
         settings["trainer.steps_per_epoch"] = "auto"
+    if scoring.images:  # A limit above the number of images changes nothing.
+        settings["evaluation.max_images"] = min(config.evaluation.max_images, scoring.images)
     best = _chosen_rows(run, config, scoring, scoring.comparable(rows))
     too_few = {row.name for row in SCORES.values() if row.fewest_images > max(1, scoring.images)} - {
         config.evaluation.metric

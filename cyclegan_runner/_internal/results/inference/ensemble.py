@@ -2,9 +2,13 @@
 
 import keras
 
+from cyclegan_runner._internal.training.expected_error import hiding_second_half, predicts_its_error, with_both_halves
+
 
 def ensemble_of(networks: list[keras.Model], are_labels: bool) -> keras.Model:
     """Returns a network that gives their mean or, of label maps, their median. It renames their layers."""
+    if not are_labels and all(map(predicts_its_error, networks)):  # The expected errors are averaged too.
+        return hiding_second_half(ensemble_of(list(map(with_both_halves, networks)), are_labels))
     image = keras.Input(networks[0].input_shape[1:])
     for number, network in enumerate(networks, start=1):
         _rename(network, f"fold{number}_")

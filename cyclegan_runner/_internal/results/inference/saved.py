@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+import statistics
 import tempfile
 import warnings
 import zipfile
@@ -94,7 +95,9 @@ def _ensemble(members: list[Saved]) -> Saved:
     first = members[0].card
     if any(each.card.reading_keys() != first.reading_keys() for each in members):
         raise UsageError("the folds read their files in different ways, so they make no ensemble. Name one fold.")
-    card = replace(first, epoch=None, step=None, metric=None, score=None, verdict=None, uncertainty_scale=None)
+    scales = [each.card.uncertainty_scale or 0 for each in members]
+    scale = statistics.geometric_mean(scales) if all(scales) else None
+    card = replace(first, epoch=None, step=None, metric=None, score=None, verdict=None, uncertainty_scale=scale)
     return Saved(ensemble_of([each.network for each in members], first.target.is_labels), card)
 
 

@@ -13,7 +13,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from cyclegan_runner._internal.results.evaluation.plates import Plate, Specimen
-from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
+from cyclegan_runner._internal.services.pictures.intensity import as_rgb8, percentile_range
 from cyclegan_runner._internal.services.pictures.window import Window
 
 _PANEL, _BAR, _DPI = 1.45, 0.1, 300  # The first two are in inches.
@@ -54,12 +54,19 @@ def write_figure(plate: Plate, file: Path, suffix: str) -> None:
                     axes.set_title("" if row else textwrap.fill(title, _TITLE_CHARACTERS))
                     axes.set_ylabel("" if column else f"Case {row + 1}")  # A file's name may be a patient's.
                 column += 1
-        figure.savefig(file, format=suffix[1:], dpi=_DPI, metadata={"CreationDate": None} if suffix == ".pdf" else {})
+        figure.savefig(
+            file,
+            format=suffix[1:],
+            dpi=_DPI,
+            bbox_inches="tight",
+            pad_inches=0.04,
+            metadata={"CreationDate": None} if suffix == ".pdf" else {},
+        )
 
 
 def _inputs(plate: Plate) -> _Columns:
     if plate.source.own_range:
-        pictures = [as_rgb8(Window.of(each, plate.source).shown(each)) for each in plate.inputs]
+        pictures = [as_rgb8(Window(*zip(percentile_range(each))).shown(each)) for each in plate.inputs]
         return _Columns({"Input": pictures}, "Each in its own window:\n0.5th to 99.5th percentile")
     return _in_a_window({"Input": plate.inputs}, plate.input_window)
 

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from cyclegan_runner._internal.ground.scores import ScoreKey, baseline_key, interval_key
+from cyclegan_runner._internal.ground.scores import TARGET_UNITS, ScoreKey, baseline_key, interval_key
 from cyclegan_runner._internal.results.comparison.formats import spreadsheet_cell
 from cyclegan_runner._internal.services.runs.metrics import Row
 
@@ -56,10 +56,11 @@ class Chart:
     csv_is_whole: bool
 
 
-def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> list[Chart]:
+def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...], units: dict[str, str]) -> list[Chart]:
     """Draws a chart for each key that starts with one of the `prefixes`.
 
     `metrics` holds each run's rows, by its label. A baseline and an interval are drawn in their score's chart.
+    `units` has each direction's target's unit, where that is known.
     """
     keys = dict.fromkeys(key for rows in metrics.values() for row in rows for key in row)
     charted = [key for key in keys if ScoreKey.parse(key).part == "value"]
@@ -68,7 +69,10 @@ def draw_charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> lis
     points = int(np.clip(_ALL_POINTS // curves, 20, _MAX_POINTS))
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
-        return [Chart(key, _svg(metrics, key, points), *_csv(metrics, key, _ALL_CSV_BYTES // curves)) for key in drawn]
+        return [
+            Chart(key, _svg(metrics, key, _title_of(key, units), points), *_csv(metrics, key, _ALL_CSV_BYTES // curves))
+            for key in drawn
+        ]
 
 
 def plot(
@@ -161,7 +165,7 @@ def _label_each_tick_in_full(axes: Axes) -> None:
     axes.set_yticks(ticks, labels)
 
 
-def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
+def _svg(metrics: dict[str, list[Row]], key: str, title: str, max_points: int) -> str:
     """Draws a chart with its own title and legend, so that it can be saved.
 
     The margins are worked out here, since Matplotlib's automatic layout is too slow.
@@ -174,7 +178,7 @@ def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
     height = bottom + _PLOT_HEIGHT + 0.3
     figure.set_size_inches(_WIDTH, height)
     axes.set_position((left / _WIDTH, bottom / height, 1 - (left + 0.35) / _WIDTH, _PLOT_HEIGHT / height))
-    figure.text(0.01, 1 - 0.04 / height, _shortened(_title_of(key), 42), va="top", weight="bold", size=10)
+    figure.text(0.01, 1 - 0.04 / height, _shortened(title, 42), va="top", weight="bold", size=10)
     legend = figure.legend(lines, ["."] * len(names), loc="lower left", ncols=columns, frameon=False, fontsize=7.5)
     for entry, name in zip(legend.get_texts(), names, strict=True):  # `legend` drops a name that starts with _.
         entry.set_text(name)
@@ -183,8 +187,9 @@ def _svg(metrics: dict[str, list[Row]], key: str, max_points: int) -> str:
     return re.sub(r"(?m)^L (-?\d+\.\d\d)\d* (-?\d+\.\d\d)\d* $", r"L \1 \2", text.getvalue())
 
 
-def _title_of(key: str) -> str:
+def _title_of(key: str, units: dict[str, str]) -> str:
     unit = ScoreKey.parse(key).score.unit if _is_score(key) else ""
+    unit = units.get(key.split("/")[1], unit) if unit == TARGET_UNITS else unit
     return key.removeprefix("eval/") + (f" ({unit})" if unit else "")
 
 

@@ -95,7 +95,7 @@ def notebook_view(folder: RunFolder, status: Status) -> str:
         folder=folder,
         state=_state(folder, status, rows),
         sheet=sheet and picture_url(sheet),
-        charts=_charts({folder.name: rows}, ("eval/", "loss/")),
+        charts=_charts({folder.name: rows}, ("eval/", "loss/"), folder),
     )
 
 
@@ -125,7 +125,7 @@ def _start_of(file: Path) -> str:
 
 
 def _page(folders: dict[str, RunFolder], metrics: dict[str, list[Row]], room: int, **more: Any) -> str:
-    charts = _charts(metrics, ("eval/", "loss/", "lr", "images_per_second", "stat/"))
+    charts = _charts(metrics, ("eval/", "loss/", "lr", "images_per_second", "stat/"), next(iter(folders.values())))
     chart_bytes = sum(len(chart.svg) + len(chart.csv.encode(errors="replace")) for chart in charts) * 4 // 3
     detailed = list(folders.items())[:_MAX_DETAILED]
     sheet_bytes = (room - chart_bytes) // len(detailed)
@@ -144,12 +144,13 @@ def _page(folders: dict[str, RunFolder], metrics: dict[str, list[Row]], room: in
     )
 
 
-def _charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...]) -> list["Chart"]:
+def _charts(metrics: dict[str, list[Row]], prefixes: tuple[str, ...], first: RunFolder) -> list["Chart"]:
     if not any(metrics.values()):  # A fresh run need not wait for Matplotlib to load.
         return []
     from cyclegan_runner._internal.results.report.charts import draw_charts
 
-    return draw_charts(metrics, prefixes)
+    units = {name: verdict.unit for name, verdict in verdicts_of(first).items() if verdict.judged_by == "mae"}
+    return draw_charts(metrics, prefixes, units)
 
 
 def _render(**values: Any) -> str:
