@@ -84,8 +84,8 @@ def test_a_passing_failure_changes_nothing(hub):
 @pytest.mark.parametrize(
     ("paired", "answers"),
     [
-        (False, ["model.structure=cyclegan", "evaluation.freq=0"]),
-        (True, ["evaluation.metric=mae evaluation.features=null"]),
+        (False, ["model.structure=cyclegan", "evaluation.features=null"]),
+        (True, ["evaluation.features=null"]),
     ],
 )
 def test_a_lasting_failure_is_refused_with_keys_that_work(hub, paired, answers):
@@ -95,7 +95,8 @@ def test_a_lasting_failure_is_refused_with_keys_that_work(hub, paired, answers):
         with pytest.raises(UsageError, match=rf"(?s)cannot be downloaded \(HTTP 503\).*\n  {answer}$"):
             chosen(*keys)
         keys += answer.split()
-    assert bool(chosen(*keys).evaluation.freq) == paired and len(hub.asked) == 4 * len(answers)
+    assert chosen(*keys).evaluation.metric == ("mae" if paired else "texture")
+    assert len(hub.asked) == 4 * len(answers)
 
 
 def test_check_refuses_too(hub, capsys):

@@ -31,8 +31,9 @@ def pixels_of(path):
 
 
 def of_the_model(scores):
-    """That release's baselines for pairs were not fitted to the training data."""
-    return {key: value for key, value in scores.items() if "baseline_" not in key or "kid" in key}
+    """That release's baselines for pairs were not fitted to the training data, and its intervals not Student's."""
+    kept = {key: value for key, value in scores.items() if "baseline_" not in key or "kid" in key}
+    return {key: value for key, value in kept.items() if not key.endswith("_ci95")}
 
 
 def test_it_opens_and_resumes_with_all_its_state(run, no_report, capsys):

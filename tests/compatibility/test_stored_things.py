@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -105,8 +106,9 @@ def test_a_run_that_was_scored_on_its_test_images_keeps_its_split_and_becomes_pr
     assert process_config("experiments/stored/config.yml").notify.private == "auto"
     run = cr.train(None, chkpt="experiments/stored/checkpoints/epoch-0001")
     for row, line in zip(run.metrics(), Path("unbroken.jsonl").read_text().splitlines(), strict=True):
-        same = [key for key in json.loads(line) if key.startswith(("loss/", "eval/")) and "fd_" not in key]
+        same = [key for key in json.loads(line) if key.startswith(("loss/", "eval/")) and not re.search("fd_|_ci", key)]
         assert [row[key] for key in same] == pytest.approx([json.loads(line)[key] for key in same], rel=0.01)
+    print("M", {k: v for k, v in run.metrics()[-1].items() if "stamp" in k or "follows" in k})
     assert [read_card(run.path / f"models/best/{name}.keras").epoch for name in ("a2b", "b2a")] == [2, 1]
     assert bot.headlines == ["stored started", "stored finished"] and "photo" not in bot.messages[-1]
     assert command("compare", run.path) == 0 and "best epoch, on 2 test images" in capsys.readouterr().out

@@ -89,6 +89,7 @@ def test_training_picks_on_validation_images_and_evaluate_scores_the_test_images
     assert on_test["baseline_kid_dinov2"] != pytest.approx(scored.rows[-1]["eval/a2b/baseline_kid_dinov2"], rel=0.01)
     for domain in "AB":
         Path(at(f"no-tests/train{domain}")).symlink_to(ROOT / f"datasets/demo/train{domain}")
+    capsys.readouterr()
     assert command("evaluate", scored.path, "--json", "dataset.path=no-tests") == 0
     printed = capsys.readouterr()
     assert "3 images are too few for a Fréchet distance" in printed.err
@@ -195,6 +196,6 @@ def test_the_report_in_a_browser(scored):
         headings = page.locator(".results th").all_inner_texts()
         assert "lr" in headings and "beta1" not in headings
         strips = page.locator(".strip:visible figcaption").all_inner_texts()
-        assert strips == ["input", "truth", "tiny", other]
+        assert strips == ["input", "tiny", other]
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)") and not problems

@@ -337,7 +337,7 @@ def test_on_a_phone_a_ct_is_in_view_in_a_window_that_can_be_changed_and_stays():
             and page.evaluate("document.documentElement.scrollWidth") <= 375
         )
         Path("empty.png").touch()
-        upload(page, "empty.png", "Cannot use empty.png: the file is empty.")
+        upload(page, "empty.png", "Cannot use empty.png: it is empty.")
 
 
 def test_a_transparent_picture_s_uncertainty_is_that_of_its_visible_pixels():

@@ -177,9 +177,11 @@ _LEAST_FOLLOWING = 0.75  # Halfway between chance and certainty.
 
 def collapse_in(scores: Mapping[str, Any], start: str = "") -> str:
     """Says what is wrong with a model that stamps or ignores its input, and else nothing. `start` prefixes the keys."""
+    if f"{start}follows" not in scores:  # There are too few pictures to tell either from chance.
+        return ""
     natural = max(0, *(scores.get(start + key, 0) for key in ("input_stamp", "real_stamp")))
     if (stamp := scores.get(f"{start}stamp", 0)) > _STAMP_FACTOR * natural + _STAMP_MARGIN:
         return f"it stamps the same detail on every picture (stamp {stamp:.2f}, where real pictures have {natural:.2f})"
-    if (follows := scores.get(f"{start}follows", 1)) < _LEAST_FOLLOWING:
+    if (follows := scores[f"{start}follows"]) < _LEAST_FOLLOWING:
         return f"its results do not follow their inputs (follows {follows:.2f}, where chance is 0.5)"
     return ""

@@ -57,8 +57,10 @@ def stamp(sketches: Sequence[Sketch]) -> float | None:
 
 
 def follows(sketches: Sequence[Sketch]) -> float | None:
-    """Returns how often an input is more like its own result than like another input's. Chance is 0.5."""
+    """Returns how often an input is more like its own result than like four others'. Chance is 0.5."""
     pairs = [each.thumbnails for each in sketches if np.ptp(each.given) > 1e-4]
+    if len(pairs) <= _STRANGERS:
+        return None
     wins = []
     for number, (given, result) in enumerate(pairs):
         others = {(number + step * len(pairs) // (_STRANGERS + 1)) % len(pairs) for step in range(1, _STRANGERS + 1)}

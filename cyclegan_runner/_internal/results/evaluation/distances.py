@@ -10,11 +10,8 @@ from cyclegan_runner._internal.results.evaluation.intervals import mean_of
 
 _BLOCK = 1024  # How many rows of a kernel matrix are computed at once.
 _LEAST_SPREAD = 0.05  # So that a feature which all real pictures share does not outweigh the rest.
-
-
-Shares = tuple[
-    np.ndarray, np.ndarray
-]  # Each image's share of a distance, in both sets. The distance is their means' sum.
+# Each image's share of a distance, in both sets. The distance is the sum of their means.
+Shares = tuple[np.ndarray, np.ndarray]
 
 
 def kid_shares(x: np.ndarray, y: np.ndarray) -> Shares:
