@@ -53,6 +53,8 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
     shutil.copy(ROOT / "tests/reference/zip.pth", "latest_net_G_A.pth")
     stand_ins = {
         "experiments/*": "experiments/mine",
+        "experiments/weights": "experiments/scans",
+        "new-patients": "data/testA",
         "fake-b": "photos",
         "~/data/mine": ROOT / "datasets/demo",
         "~/data/mine/testB": "photos",
