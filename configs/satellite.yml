@@ -1,6 +1,4 @@
-# For `extends`: one sensor or season to another, unpaired, from GeoTIFFs (docs/recipes.md). Untried at full length.
+# For `extends`: one sensor or date to another, unpaired, from GeoTIFFs (docs/recipes.md).
+extends: auto
 model:
-  generator: {model: light}
-trainer:
-  steps_per_epoch: 2000
-  average: ema
+  structure: faithful

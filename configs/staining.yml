@@ -1,8 +1,6 @@
-# For `extends`: one stain to another, unpaired, from whole slides (docs/recipes.md). Untried at full length.
+# For `extends`: one lab's stain to another's, unpaired, from whole slides (docs/recipes.md).
+extends: auto
 dataset:
   pixel_size: 0.5
 model:
-  generator: {model: light}
-trainer:
-  steps_per_epoch: 2000
-  average: ema
+  structure: faithful

@@ -42,6 +42,23 @@ def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> k
     return keras.Model(image, layers.Add()([image, change]), name="painter")
 
 
+def pretrained_unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+    """Builds a U-Net whose encoder is the frozen network, and whose output is not bounded.
+
+    It knows what things are from the start, so it learns from few photos. Height and width must be multiples of 16.
+    """
+    image, feature_maps = keras.Input((None, None, in_channels)), _feature_inputs(3)
+    widths = [settings.filters * factor // 2 for factor in (1, 2, 4, 6, 8)]
+    x = None
+    for level, feature_map in reversed(list(enumerate(feature_maps, start=1))):
+        seen = _conv(feature_map, widths[level], 1)
+        x = _doubled(_conv(_refined(seen if x is None else layers.Add()([x, seen])), widths[level - 1], 1))
+    x = _conv(_leaky(layers.Add()([x, _conv(image, widths[0], 3)])), out_channels, 1)
+    decoder = keras.Model([image, *feature_maps], layers.Rescaling(0.5)(x), name=DECODER)
+    image = keras.Input((None, None, in_channels))
+    return keras.Model(image, decoder([image, *new_feature_maps(image)]), name="pretrained_unet")
+
+
 def gate_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
     """Returns how far the gate is open, in 0…1: its sigmoid, stretched and clipped so that it can shut fully.
 

@@ -50,11 +50,12 @@ def plain_unet(settings: GeneratorConfig, in_channels: int, out_channels: int) -
     return keras.Model(image, layers.Rescaling(_OUTPUT_SCALE)(_conv(x, out_channels, 1, name=_LAST)), name="plain_unet")
 
 
-def start_at(network: keras.Model, values: np.ndarray) -> None:
+def start_at(network: keras.Model, values: np.ndarray, exactly: bool = False) -> None:
     """Sets a new network's output to about these values, one for each channel. It then need not learn their level."""
     for layer in all_layers([network]):
         if layer.name == _LAST:
             layer.bias.assign(np.resize(values, layer.bias.shape) / _OUTPUT_SCALE)  # In 2.5-D, for each slice.
+            layer.kernel.assign(layer.kernel * (not exactly))
 
 
 def _conv(x: Tensor, filters: int, size: Any, stride: Any = 1, name: str | None = None) -> Tensor:

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import keras
+import numpy as np
 from keras import layers, ops
 
+from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW
 from cyclegan_runner._internal.training.expected_error import hiding_second_half, surprise, with_expected_error
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
@@ -12,6 +14,8 @@ from cyclegan_runner.models.translator import Parts, Translator, paired_l1
 from cyclegan_runner.utils.schema import Config
 
 __all__ = ["Regression"]
+
+_BONE_HU, _BONE_SOFTNESS_HU = 150, 40  # Low enough for thin bone, which shares its voxels with soft tissue.
 
 
 class Regression(Translator):
@@ -35,9 +39,12 @@ class Regression(Translator):
         self._with_error = self.runnable(with_expected_error(self.networks["a2b"])) if self._weight else None
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """Returns the `l1` and `uncertainty` losses, counted inside the batch's `mask_loss`, and no outputs."""
+        """Returns the `l1`, `bone` and `uncertainty` losses, counted inside the batch's `mask_loss`, and no outputs."""
         fake_b, expected = self._translate(batch["a"])
         losses = {"l1": paired_l1(fake_b, batch)}  # ‖m ⊙ (y − G(x))‖₁
+        if weight := self.config.model.generator.bone_weight:
+            is_bone = self._share_of_bone(batch["b"]) * batch.get("mask_loss", 1)
+            losses["bone"] = weight * paired_l1(fake_b, batch | {"mask_loss": is_bone})
         if expected is not None:
             surprises = batch.get("mask_loss", 1) * surprise(fake_b - batch["b"], expected)
             losses["uncertainty"] = self._weight * ops.mean(surprises)
@@ -48,6 +55,10 @@ class Regression(Translator):
         fake_b, expected = self._translate(batch["a"])
         rows = {"A": batch["a"], "A to B": fake_b, "true B": batch["b"]}
         return rows if expected is None else rows | {"uncertainty": 2 * ops.max(expected, -1, keepdims=True) - 1}
+
+    def _share_of_bone(self, b: Tensor) -> Tensor:
+        low, high = np.array(self.config.dataset.range_of("b") or CT_WINDOW, "float32")
+        return ops.sigmoid((low + (b + 1) / 2 * (high - low) - _BONE_HU) / _BONE_SOFTNESS_HU)
 
     def _translate(self, a: Tensor) -> tuple[Tensor, Tensor | None]:
         return self._with_error(a) if self._with_error else (self.a2b(a), None)

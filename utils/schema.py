@@ -222,7 +222,7 @@ class DatasetConfig(Section):
     max_megapixels: Positive = MAX_MEGAPIXELS
     """The most that is decoded at once. A file that needs more is refused."""
     cache_megabytes: Whole = 2000
-    """Memory in each process for decoded slices, frames and large photos. Never changes the result."""
+    """Memory in each process for decoded slices, frames, and large or unscaled photos. Never changes the result."""
     skip_formats: tuple[str, ...] = ()
     """Formats not to read, such as `[video]`. A skipped `animation` or `scene` is read as one ordinary picture."""
     data_loader: LoaderConfig = LoaderConfig()
@@ -308,7 +308,7 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """The `model.generator` keys: the network, its optimizer, and the keys that each method declares."""
 
     model: str = "resnet"
-    """`resnet`, `light` (with a skip), `unet`, `plain_unet` (also 3-D), `projected`, `painter`, or `file.py:name`."""
+    """`resnet`, `light`, `unet`, `plain_unet` (also 3-D), `pretrained_unet`, `projected`, `painter`, `file.py:name`."""
     blocks: Whole = 9
     """Residual blocks: 9, or 6 below 256 px. For a U-Net, how often it halves the image: up to 8, or 3 if plain."""
     dropout: bool = False
@@ -342,7 +342,7 @@ class ModelConfig(Section):
     pretrained: FilePath | dict[str, FilePath] | None = None
     """Start from a run, checkpoint, model or `{a2b: FILE, b2a: FILE}`, with its settings. A resume ignores it."""
     features: FilePath = "timm/resnet18.a1_in1k"
-    """The ResNet-18 of `projected` and `painter`: a name on the Hugging Face Hub, or a folder. A resume ignores it."""
+    """The pretrained networks' ResNet-18: a name on the Hugging Face Hub, or a folder. A resume ignores it."""
     gan_loss: Literal["lsgan", "hinge", "cross_entropy"] = "lsgan"
     """The adversarial loss."""
     diffaugment: tuple[Literal["color", "translation", "cutout"], ...] = ()

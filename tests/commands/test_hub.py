@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from PIL import Image
 from support.files import at
 from support.launch import command
-from support.seeded import blocks
+from support.seeded import scene
 
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18
 from cyclegan_runner.model_trainer_builder import get_data_loader
@@ -61,9 +61,9 @@ def write_photos(paired=False):
     for number in range(8):
         for split in ("train", "test"):
             seed = number + 100 * (split == "test")
-            Image.fromarray(blocks(64, 64, seed)).save(at(f"data/{split}A/{seed}.png"))
+            Image.fromarray(scene(64, seed)).save(at(f"data/{split}A/{seed}.png"))
             other = seed if paired else seed + 50
-            Image.fromarray(255 - blocks(64, 64, other)).save(at(f"data/{split}B/{other}.png"))
+            Image.fromarray(255 - scene(64, other)).save(at(f"data/{split}B/{other}.png"))
 
 
 def chosen(*keys):

@@ -156,7 +156,7 @@ def test_a_key_without_effect_is_pointed_out():
 
 def test_a_file_can_extend_the_shipped_config_of_its_own_name():
     Path("staining.yml").write_text("extends: staining\nexp: {name: mine}")
-    assert process_config("staining.yml").model.generator.model == "light"
+    assert process_config("staining.yml").model.structure == "faithful"
 
 
 @pytest.mark.parametrize("text", ["007", "2024_01", "1.10", "1e3", "no"])

@@ -17,3 +17,10 @@ def blocks(height, width, seed):
     stream = np.random.RandomState(seed)
     squares = np.kron(stream.uniform(0, 200, (height // 16 + 1, width // 16 + 1, 3)), np.ones((16, 16, 1)))
     return (squares[:height, :width] + stream.uniform(0, 55, (height, width, 3))).astype(np.uint8)
+
+
+def scene(side, seed):
+    """Coloured blocks under a bright sky."""
+    picture = blocks(side, side, seed)
+    picture[: side // 4] = 192 + picture[: side // 4] // 4
+    return picture

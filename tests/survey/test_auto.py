@@ -14,7 +14,7 @@ from PIL import Image
 from support.files import at, body, noise, write_nifti
 from support.launch import TINY, TOY, Run, assert_identical, command, main, shared, train
 from support.scans import write_pairs
-from support.seeded import blocks
+from support.seeded import scene
 
 import cyclegan_runner as cr
 from cyclegan_runner._internal.ground.config.editable import request_of
@@ -34,8 +34,8 @@ def chosen(*overrides, data="data"):
 
 def write_photos(related, side=64):
     for number in range(8):
-        Image.fromarray(blocks(side, side, number)).save(at(f"data/trainA/{number}.png"))
-        Image.fromarray(255 - blocks(side, side, number + (0 if related else 50))).save(at(f"data/trainB/{number}.png"))
+        Image.fromarray(scene(side, number)).save(at(f"data/trainA/{number}.png"))
+        Image.fromarray(255 - scene(side, number + (0 if related else 50))).save(at(f"data/trainB/{number}.png"))
 
 
 def claim_gpu(card, monkeypatch):

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
@@ -12,9 +13,13 @@ from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.wording import flag, worded_for_python
 from cyclegan_runner._internal.services.cluster.connect import connect_if_free
-from cyclegan_runner._internal.services.runs.find_model import find_model, refuse_runs_own_model, run_of
+from cyclegan_runner._internal.services.runs.find_model import Source, find_model, refuse_runs_own_model, run_of
+from cyclegan_runner._internal.services.runs.model_card import Card
 from cyclegan_runner._internal.services.runs.superseding import superseding
 from cyclegan_runner.utils.errors import UsageError
+
+if TYPE_CHECKING:
+    from cyclegan_runner._internal.results.inference.saved import Saved
 
 
 def export(
@@ -24,6 +29,7 @@ def export(
     *,
     author: str | Sequence[str] = (),
     licence: str | None = None,
+    simple: bool = False,
 ) -> Path:
     """Writes a generator as `.keras`, `.onnx` or a BioImage.IO package, if that gives the source model's outputs.
 
@@ -34,6 +40,7 @@ def export(
         direction: "a2b" or "b2a". By default a2b, or the only model there is.
         author: For a package: a name, or a list of names.
         licence: For a package: an SPDX identifier, such as "CC-BY-4.0".
+        simple: Write the simple method that did best in the run's verdict, in place of its network.
 
     Returns:
         The file's path.
@@ -47,12 +54,18 @@ def export(
     """
     file, authors = Path(out).expanduser(), [author] if isinstance(author, str) else list(author)
     with worded_for_python():
-        export_model(os.fspath(model), direction, file, authors, licence, connect_if_free)
+        export_model(os.fspath(model), direction, file, authors, licence, connect_if_free, simple)
     return file
 
 
 def export_model(
-    model: str, direction: str | None, out: Path, authors: list[str], licence: str | None, connect: Callable[[], object]
+    model: str,
+    direction: str | None,
+    out: Path,
+    authors: list[str],
+    licence: str | None,
+    connect: Callable[[], object],
+    simple: bool = False,
 ) -> None:
     """Does the work of `export`. `connect` sets up the device, once the arguments have been checked."""
     is_package = _check_form(out, authors, licence)
@@ -72,7 +85,7 @@ def export_model(
 
     # On the CPU, since a GPU's rounding would blur the comparison of outputs.
     with superseding(out, made_from=[source.path]) as partial, tf.device("CPU"):
-        saved = load_model(source, name)
+        saved = _simple_method(model, source, name, connect) if simple else load_model(source, name)
         saved = Saved(saved.network, without_text_from_files(saved.card, keeps_patterns=out.suffix == ".keras"))
         if is_package and licence:
             from cyclegan_runner._internal.results.bioimage.package import Credit, write_package
@@ -80,7 +93,19 @@ def export_model(
             difference = write_package(saved, run_of(source.path), Credit(out.stem, authors, licence), partial)
         else:
             difference = write_checked(saved, partial)
-    log.info("Wrote %s: %s of %s. Its outputs are within %.1e of the source's.", out, name, source, difference)
+    what = f"the simple method for {name}" if simple else name
+    log.info("Wrote %s: %s of %s. Its outputs are within %.1e of the source's.", out, what, source, difference)
+
+
+def _simple_method(model: str, source: Source, name: str, connect: Callable[[], object]) -> "Saved":
+    from cyclegan_runner._internal.results.evaluation.saved_models import Evaluation
+    from cyclegan_runner._internal.results.evaluation.scored_set import ScoredSet
+    from cyclegan_runner._internal.results.evaluation.simple_model import simple_model
+
+    scores, scored = Evaluation(connect).stored_or_new(model)[name], ScoredSet(source, name, {}, model)
+    sample = scored.training_sample(scored.columns(connect)[1])
+    is_of_scans = scored.dataset.has("train") and scored.dataset.profile(name[0]).is_scans
+    return simple_model(Card.parse(source.card_document(name)), scores, sample, is_of_scans)
 
 
 def _check_form(out: Path, authors: list[str], licence: str | None) -> bool:

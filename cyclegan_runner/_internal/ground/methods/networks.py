@@ -59,6 +59,12 @@ GENERATORS = {
         lambda g: 2**g.blocks,
         has_3d_form=True,
     ),
+    "pretrained_unet": NetworkKind(
+        "models._projected_networks:pretrained_unet",
+        defaults=lambda _: {"filters": 16},
+        multiple=lambda _: 16,
+        uses_frozen_features=True,
+    ),
     "projected": NetworkKind(
         "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
     ),

@@ -6,6 +6,7 @@ Arrays are (planes, rows, columns, channels), and regions (planes, rows, columns
 import functools
 import itertools
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,9 @@ _MOST_PIXELS = 2**18
 _THUMBNAIL, _FEWEST_FOR_A_MEAN = (16, 128, 128), 4
 _FILTER_SIDE, _MOST_FILTERED_CHANNELS = 5, 4
 # Reinhard et al. (2001): from RGB to the eye's three cones, and from their logarithms to axes that hardly correlate.
-_TO_CONES = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]], np.float32).T
-_TO_AXES = (np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]])).T.astype(np.float32)
-_DARKEST = 1 / 255  # Keeps the logarithm of black finite.
+TO_CONES = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]], np.float32).T
+TO_AXES = (np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]])).T.astype(np.float32)
+DARKEST = 1 / 255  # Keeps the logarithm of black finite.
 
 
 class TrainingCase(NamedTuple):
@@ -59,26 +60,30 @@ class Baselines:
 
     def of(self, direction: str, source: Intensity, target: Intensity, enlarges: bool = False) -> dict[str, Guess]:
         """Returns each baseline by its name in `BASELINES`. Results are in the target's units and pixel type."""
+        # The input may be in other units, which the target's pixel type could not hold.
+        return {
+            name: guess if name == "input" else functools.partial(_stored, guess, target)
+            for name, guess in self.methods(direction, source, target, enlarges).items()
+        }
+
+    def methods(self, direction: str, source: Intensity, target: Intensity, enlarges: bool = False) -> dict[str, Guess]:
+        """Returns the baselines as they are fitted, before their results are rounded."""
         first, second = direction.split("2")
         guesses: dict[str, Guess] = {"bicubic" if enlarges else "input": functools.partial(_as_it_is, source, target)}
         if self._pixels[first] and self._pixels[second]:
             given, wanted = (np.concatenate(self._pixels[domain]) for domain in (first, second))
             levels, median = _quantiles(wanted), np.median(wanted, axis=0)
-            guesses["histogram"] = functools.partial(_matched, _quantiles(_in_channels(given, target.channels)), levels)
+            guesses["histogram"] = Matching(_quantiles(_in_channels(given, target.channels)), levels)
             if source.own_range:
-                guesses["histogram_by_file"] = functools.partial(_matched, None, levels)
-            guesses["reinhard"] = _Reinhard(self._pixels[second], source, target)
+                guesses["histogram_by_file"] = Matching(None, levels)
+            guesses["reinhard"] = Reinhard(self._pixels[second], source, target)
             if self._surroundings[first]:
-                guesses["linear"] = _LinearFilter(np.concatenate(self._surroundings[first]), wanted)
+                guesses["linear"] = LinearFilter(np.concatenate(self._surroundings[first]), wanted)
             guesses["constant"] = lambda _, region: np.broadcast_to(median, (*region.shape, len(median)))
         if len(self._thumbnails[second]) >= _FEWEST_FOR_A_MEAN:
             mean = np.mean(self._thumbnails[second], axis=0)
             guesses["mean_picture"] = lambda _, region: _resized(mean, region.shape)
-        # The input may be in other units, which the target's pixel type could not hold.
-        return {
-            name: guess if name == "input" else functools.partial(_stored, guess, target)
-            for name, guess in guesses.items()
-        }
+        return guesses
 
 
 def _stored(guess: Guess, target: Intensity, given: np.ndarray, region: np.ndarray) -> np.ndarray:
@@ -92,43 +97,49 @@ def _as_it_is(source: Intensity, target: Intensity, given: np.ndarray, _: np.nda
     return _in_channels(given, target.channels)
 
 
-def _matched(known: np.ndarray | None, wanted: np.ndarray, given: np.ndarray, region: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class Matching:
     """Maps each channel's quantiles to the targets': the training inputs' if they are `known`, and else its own."""
-    given = _in_channels(given, wanted.shape[1])
-    known = _quantiles(values_in(given, region)) if known is None else known
-    curves = enumerate(zip(known.T, wanted.T, strict=True))
-    return np.stack([np.interp(given[..., number], *curve).astype(np.float32) for number, curve in curves], axis=-1)
+
+    known: np.ndarray | None
+    wanted: np.ndarray
+
+    def __call__(self, given: np.ndarray, region: np.ndarray) -> np.ndarray:
+        given = _in_channels(given, self.wanted.shape[1])
+        known = _quantiles(values_in(given, region)) if self.known is None else self.known
+        curves = enumerate(zip(known.T, self.wanted.T, strict=True))
+        return np.stack([np.interp(given[..., number], *curve).astype(np.float32) for number, curve in curves], axis=-1)
 
 
-class _Reinhard:
+class Reinhard:
     """Gives each picture a typical target's mean and standard deviation: in lαβ for colours, and else by channel."""
 
     def __init__(self, targets: list[np.ndarray], source: Intensity, target: Intensity) -> None:
         self._source, self._target = source, target
-        self._are_colours = all(
+        self.are_colours = all(
             each.channels == 3 and not (each.data_channels or each.own_range) for each in (source, target)
         )
         moments = [_moments(self._forth(pixels, target)) for pixels in targets]
-        self._mean, self._deviation = np.array(moments).mean(axis=0)
+        self.mean, self.deviation = np.array(moments).mean(axis=0)
 
     def __call__(self, given: np.ndarray, region: np.ndarray) -> np.ndarray:
         values = self._forth(_in_channels(given, self._target.channels).astype(np.float32), self._source)
         mean, deviation = _moments(values_in(values, region))
-        values = (values - mean) * (self._deviation / np.where(deviation > 1e-6, deviation, np.inf)) + self._mean
-        if not self._are_colours:
+        values = (values - mean) * (self.deviation / np.where(deviation > 1e-6, deviation, np.inf)) + self.mean
+        if not self.are_colours:
             return np.asarray(values)
-        cones = np.exp(np.minimum(values @ _TO_AXES.T, 1)) - _DARKEST
+        cones = np.exp(np.minimum(values @ TO_AXES.T, 1)) - DARKEST
         low, high = self._target.limits
-        return np.asarray(low + (high - low) * np.clip(cones @ np.linalg.inv(_TO_CONES), 0, 1))
+        return np.asarray(low + (high - low) * np.clip(cones @ np.linalg.inv(TO_CONES), 0, 1))
 
     def _forth(self, values: np.ndarray, intensity: Intensity) -> np.ndarray:
-        if not self._are_colours:
+        if not self.are_colours:
             return values
         low, high = intensity.limits
-        return np.asarray(np.log(np.clip((values - low) / (high - low), 0, 1) @ _TO_CONES + _DARKEST) @ _TO_AXES)
+        return np.asarray(np.log(np.clip((values - low) / (high - low), 0, 1) @ TO_CONES + DARKEST) @ TO_AXES)
 
 
-class _LinearFilter:
+class LinearFilter:
     """The least-squares filter from a pixel's surroundings to its true values. It can smooth, sharpen and recolour."""
 
     def __init__(self, surroundings: np.ndarray, wanted: np.ndarray) -> None:
@@ -136,11 +147,11 @@ class _LinearFilter:
         means = x.mean(axis=0), y.mean(axis=0)
         x -= means[0]
         weights = np.linalg.lstsq(x.T @ x, x.T @ (y - means[1]), rcond=1e-9)[0]
-        self._weights, self._offset = weights.astype(np.float32), (means[1] - means[0] @ weights).astype(np.float32)
+        self.weights, self.offset = weights.astype(np.float32), (means[1] - means[0] @ weights).astype(np.float32)
 
     def __call__(self, given: np.ndarray, _: np.ndarray) -> np.ndarray:
-        result = np.zeros((*given.shape[:3], len(self._offset)), np.float32) + self._offset
-        weights = self._weights.reshape(-1, given.shape[3], len(self._offset))
+        result = np.zeros((*given.shape[:3], len(self.offset)), np.float32) + self.offset
+        weights = self.weights.reshape(-1, given.shape[3], len(self.offset))
         for neighbour, mixing in zip(_shifted(given.astype(np.float32)), weights, strict=True):
             result += neighbour * mixing[0] if len(mixing) == 1 else neighbour @ mixing
         return result

@@ -132,6 +132,8 @@ def _advice(outcome: str, scores: Row, score: str, rival: str, subject: Subject)
         notes.append(_what_to_try(scores, score, rival, subject))
     elif "mae" not in scores and subject.target.value_range:
         notes.append("That does not show that its values are right: for that, put true pairs in testA and testB.")
+    if outcome == "worse" and "mae" in scores and BASELINES[rival].families == ("simple",):
+        notes.append("Or use the simple method: `export --simple` saves it as a model.")
     return " ".join(notes)
 
 
@@ -152,6 +154,5 @@ def _what_to_try(scores: Row, score: str, rival: str, subject: Subject) -> str:
         more = "." if "folds" in scores else ", or --folds 5, which tests on every training case."
         return f"It is ahead in {wins} of {len(cases)}. Try more test cases{more}"
     if not subject.has_seen_pairs and (("mae" in scores and not is_ahead) or _invention_in(scores, subject)):
-        instead = f"use {BASELINES[rival].label}" if "simple" in BASELINES[rival].families else _LONGER
-        return f"Try training on pairs, or {instead}."
+        return f"Try training on pairs, or {_LONGER}."
     return f"Try more training data, or {_LONGER}."

@@ -15,10 +15,14 @@ from cyclegan_runner._internal.services.dataset.masks import Regions
 from cyclegan_runner._internal.services.dataset.splits import Split
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.holes import filled
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
+from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.base.base_data_loader import Columns
+from cyclegan_runner.utils.errors import UsageError
 
 _MOST_CASES, _FEWEST_CASES, _PIXELS = 100, 8, 5e7
 _MOST_CROPS = 64
+ValuesOf = Callable[[str, Picture], np.ndarray]  # Takes a domain and one of its pictures.
 
 
 class TrainingSample:
@@ -45,13 +49,22 @@ class TrainingSample:
 
     @functools.cached_property
     def of_files(self) -> Baselines:
-        chosen = list(map(some_of_the_cases, self._cases.values()))
-        examples = (each for cases in chosen for each in _examples_of(cases, self._has_inputs))
-        return Baselines(examples, max(map(len, chosen), default=1), self._are_scored)
+        return self._fitted(lambda _, picture: picture.values)
+
+    def as_networks_see_it(self, intensities: dict[str, Intensity]) -> Baselines:
+        """Fits the baselines to whole files whose values are in −1…1. Refuses if the training data is gone."""
+        if self._are_scored or not self._cases:
+            raise UsageError("a simple method is fitted to the run's training files, which are not there.")
+        return self._fitted(lambda domain, picture: intensities[domain].fitted_to(picture).to_network(picture.values))
 
     @functools.cached_property
     def of_crops(self) -> Baselines:
         return Baselines(self._examples_of_crops(), _MOST_CROPS, self._are_scored)
+
+    def _fitted(self, values_of: ValuesOf) -> Baselines:
+        chosen = list(map(some_of_the_cases, self._cases.values()))
+        examples = (each for cases in chosen for each in _examples_of(cases, self._has_inputs, values_of))
+        return Baselines(examples, max(map(len, chosen), default=1), self._are_scored)
 
     def _examples_of_crops(self) -> Iterator[TrainingCase]:
         columns = self._crops()
@@ -75,7 +88,7 @@ def some_of_the_cases(cases: Cases) -> Cases:
     return cases.subset(spread_over(range(len(cases)), most))
 
 
-def _examples_of(cases: Cases, has_inputs: bool) -> Iterator[TrainingCase]:
+def _examples_of(cases: Cases, has_inputs: bool, values_of: ValuesOf) -> Iterator[TrainingCase]:
     regions = Regions(cases.settings)
     for case in cases.at_full_size():
         with contextlib.suppress(ImageError):
@@ -84,5 +97,6 @@ def _examples_of(cases: Cases, has_inputs: bool) -> Iterator[TrainingCase]:
             if "b" in cases.domains:
                 planes = [plane | {"b": filled(plane["b"], cases.settings.no_data)} for plane in planes]
             yield TrainingCase(
-                {domain: np.stack([plane[domain].values for plane in planes]) for domain in cases.domains}, region
+                {domain: np.stack([values_of(domain, plane[domain]) for plane in planes]) for domain in cases.domains},
+                region,
             )

@@ -66,7 +66,8 @@ def write_figure(plate: Plate, file: Path, suffix: str) -> None:
 
 def _inputs(plate: Plate) -> _Columns:
     if plate.source.own_range:
-        pictures = [as_rgb8(Window(*zip(percentile_range(each))).shown(each)) for each in plate.inputs]
+        windows = [Window((low,), (high,)) for low, high in map(percentile_range, plate.inputs)]
+        pictures = [as_rgb8(window.shown(each)) for window, each in zip(windows, plate.inputs, strict=True)]
         return _Columns({"Input": pictures}, "Each in its own window:\n0.5th to 99.5th percentile")
     return _in_a_window({"Input": plate.inputs}, plate.input_window)
 

@@ -21,6 +21,8 @@ from cyclegan_runner._internal.training.frozen_weights import fill, frozen_in
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer
+from cyclegan_runner.models.faithful import Faithful
+from cyclegan_runner.models.neighbours import Neighbours
 from cyclegan_runner.models.plain_unet import start_at
 from cyclegan_runner.models.regression import Regression
 from cyclegan_runner.utils.errors import UsageError
@@ -29,12 +31,16 @@ from cyclegan_runner.utils.errors import UsageError
 def first_weights(trainer: BaseTrainer) -> None:
     """Sets a fresh run's starting weights on the master, and copies them to every rank. All ranks call it together."""
     model, cluster = trainer.model, trainer.cluster
-    if cluster.is_master and model.config.model.pretrained:
-        _load_pretrained(model, model.config.model.pretrained)
+    if cluster.is_master and isinstance(model, Faithful):
+        model.start_from(*_many_crops(trainer.data_loader))
     elif cluster.is_master and model.config.model.generator.model == "plain_unet":
         _start_at_medians(model, trainer.data_loader)
+    if cluster.is_master and model.config.model.pretrained:
+        _load_pretrained(model, model.config.model.pretrained)
     if cluster.is_master and (frozen := frozen_in(model.networks.values())):
         fill(frozen, lambda: RESNET18.find(model.config.model.features), _some_images(trainer.data_loader))
+    if cluster.is_master and isinstance(model, Neighbours):  # It needs the frozen network.
+        model.start_from(*_many_crops(trainer.data_loader))
     if cluster.size > 1:
         for network in model.networks.values():
             network.set_weights(cluster.broadcast(network.get_weights() if cluster.is_master else None))
@@ -48,6 +54,13 @@ def _start_at_medians(model: BaseModel, loader: BaseDataLoader) -> None:
             targets -= np.stack([sample[name[0]] for sample in samples])
         network, medians = model.exports[name], np.median(targets.reshape(-1, targets.shape[-1]), axis=0)
         start_at(network, np.append(medians, 0 * medians) if predicts_its_error(network) else medians)
+
+
+def _many_crops(loader: BaseDataLoader) -> tuple[np.ndarray, np.ndarray]:
+    """Returns enough training crops of both domains to measure their values."""
+    count = np.clip(2**21 // math.prod(loader.config.dataset.patch), 16, 1024)
+    samples = [loader.sample(index) for index in range(count)]
+    return np.stack([sample["a"] for sample in samples]), np.stack([sample["b"] for sample in samples])
 
 
 def _some_images(loader: BaseDataLoader) -> Iterator[np.ndarray]:

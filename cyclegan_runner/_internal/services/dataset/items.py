@@ -162,7 +162,8 @@ class Items:
         for plane, pictures in zip(planes, self._planes(case, planes), strict=True):
             is_needed = self.settings.depth or not _is_empty(pictures)
             is_large = any(math.prod(each.grid.shape) > LARGE_PIXELS for each in pictures.values())
-            if is_large or case.holds_many or self.settings.crops_per_image > 1:
+            has_many_crops = self.settings.crops_per_image > 1 or not self.settings.data_loader.fit_resize
+            if is_large or case.holds_many or has_many_crops:
                 pictures = {role: self._for_the_cache(picture, role) for role, picture in pictures.items()}
                 if is_needed:
                     key = self._cache_key, case.key, plane

@@ -105,6 +105,12 @@ class Profile:
         return [sample for sample in self.samples if sample.reader.is_scene or sample.values.dtype == types[0][0]]
 
     @property
+    def is_grey(self) -> bool:
+        """Whether the pictures have no colour, however many channels they are stored in."""
+        colours = [each.values.std(axis=1).mean() / (each.values.std() + 1e-30) for each in self.usual_samples]
+        return bool(np.median(colours or [0]) < 0.02)
+
+    @property
     def is_photos(self) -> bool:
         """Whether most files are pictures made for the eye: photos, drawings and video."""
         return self.most(reader.format.is_video or _is_photo(reader) for reader in self.readers)

@@ -6,7 +6,7 @@ from scipy import ndimage
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
 
-_TISSUE = -0.8  # A tenth of the way up the range. In CT that is about −600 HU.
+TISSUE = -0.8  # A tenth of the way up the range. In CT that is about −600 HU.
 _SAME_BODY = 0.7  # The least Dice coefficient at which two body masks count as the same.
 CT_WINDOW = (-1024, 3071)  # All that a scanner's twelve bits hold.
 
@@ -23,7 +23,7 @@ def body_of(picture: Picture, intensity: Intensity) -> np.ndarray:
 
 def body_in(image: np.ndarray) -> np.ndarray:
     """Returns the body mask of an image in −1…1."""
-    return np.asarray(ndimage.binary_fill_holes(image.max(axis=2) > _TISSUE))
+    return np.asarray(ndimage.binary_fill_holes(image.max(axis=2) > TISSUE))
 
 
 def are_the_same_body(one: np.ndarray, other: np.ndarray) -> bool:

@@ -100,7 +100,7 @@ class Examples:
         return show_the_same_picture([each.given for each in self.patches], [each.wanted for each in self.patches])
 
     def _read(self, one: Reader, other: Reader, patches: int) -> Example:
-        a, b, has_holes = _pictures(one), _pictures(other), False
+        a, b, has_holes = some_pictures(one), some_pictures(other), False
         if len(a) != len(b):
             return Example(Glimpse(a), Glimpse(b), [], has_holes)
         a = [resized(each, partner.stored_shape) for each, partner in zip(a, b, strict=True)]
@@ -118,7 +118,7 @@ class Examples:
         return Example(first, second, found, has_holes)
 
 
-def _pictures(reader: Reader) -> list[Picture]:
+def some_pictures(reader: Reader) -> list[Picture]:
     """Reads a few planes, or the middle of a scene."""
     if not reader.is_scene:
         return list(reader.pictures(planes_to_glimpse(reader)))
