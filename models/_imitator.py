@@ -17,9 +17,10 @@ _CELL = 8  # In pixels. The shading has one value for each square of this side, 
 _CHANCES = 2  # How many random numbers the shading gets for each cell, and for the whole picture.
 _MOST_MIXED = 4  # With more channels, the curve has no products of different ones.
 _NOISE_SHAPES = 5
+_NOISIER = 1.3  # A's finest detail may be so many times B's, and still be no noise.
 _LEAST_VARIANCE, _LEAST_NOISE = 1e-3, 0.005
-# How far one update moves these parts, beside the blur and the noise.
-_CURVE_PACE, _SHADING_PACE = 2, 0.3
+# How far one update moves these parts, beside the noise.
+_CURVE_PACE, _SHADING_PACE, _BLUR_PACE = 2, 0.3, 0.5
 
 
 def mixture(inputs: int, outputs: int) -> np.ndarray:
@@ -82,14 +83,14 @@ class Imitator(keras.Model):
     def measure(self, a: np.ndarray, b: np.ndarray) -> None:
         """Starts at A's means, deviations and noise."""
         of_a, of_b = self.a.measure(a), self.b.measure(b) @ np.abs(self.start)
-        self.noise_level.assign(np.sqrt(np.maximum(of_a**2 - of_b**2, _LEAST_NOISE**2)))
+        self.noise_level.assign(np.sqrt(np.maximum(of_a**2 - (_NOISIER * of_b) ** 2, _LEAST_NOISE**2)))
 
     def imitation(self, b: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
         """Returns the imitation of a batch of B, and the shading in it."""
         standard = self.b.standard(b)
         white, x = mixed(standard, self.b.whitening), mixed(standard, self.start)
         once = blurred(x)
-        x += self.blur[0] * (once - x) + self.blur[1] * (blurred(once) - x)
+        x += _BLUR_PACE * (self.blur[0] * (once - x) + self.blur[1] * (blurred(once) - x))
         change, loudness = ops.split(_CURVE_PACE * mixed(self._terms(white), self.curve), 2, axis=-1)
         offset, gain = ops.split(_SHADING_PACE * self._shading(white, rng), 2, axis=-1)
         shading = offset + gain * ops.tanh(mixed(mixed(standard, self.start), self.a.whitening))

@@ -17,11 +17,11 @@ _SMALLEST_RADIUS, _LARGEST_RADIUS = 1.5, 9  # In pixels.
 
 
 def jittered(x: Tensor, rng: Rng) -> Tensor:
-    """Varies each picture's level and contrast, as a whole and smoothly across it. Most change little."""
+    """Varies each picture's level and contrast, as a whole and smoothly across it. Half are spared each."""
     channels = x.shape[-1]
     normal = rng.normal((4, 3, 2, 1 + channels))
     whole, varying, strengths = _tinted(normal[:, 3:, :1]), _tinted(normal[:, :3]), normal[:, 3:, 1:, :1, :1]
-    strengths = ops.square(ops.tanh(0.8 * strengths))
+    strengths = ops.relu(ops.tanh(strengths))
     coarse = strengths[:, :, :1] * whole + _VARYING_SHARE * strengths[:, :, 1:] * varying
     offset, gain = ops.split(smooth_field(ops.reshape(coarse, (-1, 3, 3, 2 * channels)), x.shape), 2, axis=-1)
     return x + _JITTER * (offset + _GAIN_SHARE * gain * x)

@@ -23,7 +23,7 @@ __all__ = ["Faithful"]
 
 _IMITATOR, _DISCRIMINATOR = (OptimizerConfig(lr=lr, beta1=0, beta2=0.99) for lr in (0.0005, 0.004))
 _FAR_WEIGHT = 0.3  # The discriminator's wider view sees shading, but also what the pictures happen to show.
-_VALUE_GAIN, _DETAIL_GAIN = 2, 8  # Its spectral norm makes the discriminator blind to small differences.
+_VALUE_GAIN, _DETAIL_GAIN = 5, 10  # Its spectral norm makes the discriminator blind to small differences.
 _SPOT_WEIGHT = 3  # A planted spot's pixels count so much more, since they are few.
 _INTO, _OUT_OF = "standard_input", "target_units"
 
@@ -53,10 +53,10 @@ class Faithful(Translator):
         start_at(network, np.zeros(1), exactly=True)
 
     def imitator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
-        """Returns the losses `adversarial` and `shading`, and the `imitation` of `b` in A's standard scores."""
+        """Returns the losses `adversarial` and `shading`, and the `imitation` of `b` and its `shading`."""
         imitation, shading = self.imitator.imitation(batch["b"], rng)
         losses = {"adversarial": self._disbelief(imitation, 1), "shading": ops.mean(ops.square(shading))}
-        return losses, {"imitation": imitation}
+        return losses, {"imitation": imitation, "shading": mixed(shading, self.imitator.a.colouring)}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """Returns the discriminator's loss, on a batch that also has the `imitation`."""
@@ -70,7 +70,9 @@ class Faithful(Translator):
         """
         of_a, of_b = self.imitator.a, self.imitator.b
         planted = spots(batch["b"].shape, rng)
-        given = jittered(batch["imitation"] + mixed(planted, self.imitator.start), rng)
+        # The shading may be real, or only make up for what B happens to show. The generator is ready for either.
+        doubt = ops.clip(rng.uniform((1,) * (len(planted.shape) - 1), -0.5, 2), 0, 1)
+        given = jittered(batch["imitation"] - doubt * batch["shading"] + mixed(planted, self.imitator.start), rng)
         error = (self.a2b(given * of_a.deviation + of_a.mean) - batch["b"]) / of_b.deviation - planted
         fake_b = self.a2b(batch["a"])  # It is computed only if the user's masks or losses need it.
         losses = {"l1": ops.mean(ops.abs(error) * (1 + _SPOT_WEIGHT * ops.tanh(10 * ops.abs(planted))))}
