@@ -33,7 +33,7 @@ def first_weights(trainer: BaseTrainer) -> None:
     model, cluster = trainer.model, trainer.cluster
     if cluster.is_master and isinstance(model, Faithful):
         model.start_from(*_many_crops(trainer.data_loader))
-    elif cluster.is_master and model.config.model.generator.model == "plain_unet":
+    elif cluster.is_master and model.config.model.generator.model == "plain_unet" and not model.config.model.pretrained:
         _start_at_medians(model, trainer.data_loader)
     if cluster.is_master and model.config.model.pretrained:
         _load_pretrained(model, model.config.model.pretrained)

@@ -11,7 +11,7 @@ from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
-from cyclegan_runner._internal.training.survey.auto import choose_length, choose_method, choose_recipe
+from cyclegan_runner._internal.training.survey.auto import choose_length, choose_recipe
 from cyclegan_runner._internal.training.survey.budget import choose_budget
 from cyclegan_runner._internal.training.survey.channels import choose_channels, choose_labels
 from cyclegan_runner._internal.training.survey.choices import Choice, Choices
@@ -19,6 +19,7 @@ from cyclegan_runner._internal.training.survey.examples import Examples
 from cyclegan_runner._internal.training.survey.geometry import choose_flips, choose_resolution
 from cyclegan_runner._internal.training.survey.layout import find_domains, find_pairs, refuse_single_images
 from cyclegan_runner._internal.training.survey.leftovers import choose_regions, ignore_masks, name_unused
+from cyclegan_runner._internal.training.survey.method_choice import choose_method
 from cyclegan_runner._internal.training.survey.offsets import ask_about_offsets
 from cyclegan_runner._internal.training.survey.pairing import choose_pairing
 from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
