@@ -135,7 +135,7 @@ def test_print_model():
         (["--config", TINY, "--chkpt", "latest"], 2, "has no whole checkpoint"),
         (["--config", "horse2zebra"], 2, "download horse2zebra"),
         (["dataset.path=elsewhere"], 2, "toy settings"),
-        (["model.structure=stargan"], 2, "cut, fastcut, cyclegan, pix2pix"),
+        (["model.structure=stargan"], 2, "cut, fastcut, cyclegan, faithful"),
         (["translate", "nothing", "x", "--out", "y"], 2, "not a run folder"),
     ],
 )

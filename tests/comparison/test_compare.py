@@ -197,7 +197,8 @@ def test_timed_seeds_are_averaged_a_label_names_a_run_and_a_collapsed_run_comes_
             [50.0 + seed],
             {"exp.seed": seed, "trainer.minutes": 3, "trainer.steps_per_epoch": 90 + seed},
         )
-    made_up_run("runs/x", [9.0], {"exp.label": "Painter", WEIGHT: 1}, more_scores={"stamp": 0.27, "real_stamp": 0.01})
+    stamps = {"stamp": 0.27, "real_stamp": 0.01, "follows": 1}
+    made_up_run("runs/x", [9.0], {"exp.label": "Painter", WEIGHT: 1}, more_scores=stamps)
     rows = compare(capsys, "runs", "--json")[0]
     assert [row["run"] for row in rows] == ["0", "1", "Painter"] and "it stamps" in rows[2]["error"]
     assert rows[0]["seeds"]["mean"]["a2b/kid_dinov2"] == 50.5

@@ -60,6 +60,8 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "feature_weight": 1,
             "texture_weight": 0.3,
             "gate_weight": 0.05,
+            "inverts": False,
+            "bone_weight": 0,
             "brush": "soft",
             "stages": 3,
             "keep_weight": 0,

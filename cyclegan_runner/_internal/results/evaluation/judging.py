@@ -133,7 +133,7 @@ def _advice(outcome: str, scores: Row, score: str, rival: str, subject: Subject)
     elif "mae" not in scores and subject.target.value_range:
         notes.append("That does not show that its values are right: for that, put true pairs in testA and testB.")
     if outcome == "worse" and "mae" in scores and BASELINES[rival].families == ("simple",):
-        notes.append("Or use the simple method: `export --simple` saves it as a model.")
+        notes.append("Or take the simple method, with export --simple.")
     return " ".join(notes)
 
 
