@@ -14,8 +14,10 @@ from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.held_out import crops_of
 from cyclegan_runner._internal.services.dataset.items import Items
+from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.dataset.splits import SplitRecord
 from cyclegan_runner._internal.services.pictures.detail import are_both_pictures
+from cyclegan_runner._internal.services.pictures.enlarged import for_each_axis
 from cyclegan_runner._internal.services.runs.model_card import Cutting, Layout, card_entries
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner.base.base_data_loader import BaseDataLoader, Columns, Sample
@@ -112,6 +114,7 @@ class ImageLoader(BaseDataLoader):
             keeps_detail=self._detail.is_shared,
             sharpens=self._detail.is_finer,
             enlarge=settings.enlarge,
+            target_spacing=self._finer_spacing(self._profiles[target]),
             averages_flips=bool(self.paired and self._method.predicts_values and has_seen_flips),
             familiar=self._input_statistics(source),
             no_data=settings.no_data,
@@ -156,6 +159,13 @@ class ImageLoader(BaseDataLoader):
         are_pictures = are_both_pictures(*self._intensities.values()) and not self.config.dataset.depth
         found = detail_of_pairs(self._samplers["ab"], self._intensities) if self.paired else Detail(True, False)
         return found._replace(is_shared=found.is_shared and are_pictures)
+
+    def _finer_spacing(self, target: Profile) -> list[float | None] | None:
+        """Returns the targets' spacing along the axes on which they show more than their inputs, if there are any."""
+        is_finer = for_each_axis(self.config.dataset.enlarge, 3) != 1
+        is_finer[1:] |= self._detail.is_finer and not target.is_scans  # The user may have enlarged the inputs.
+        sizes = [size if wanted else None for size, wanted in zip(target.shared_spacing, is_finer, strict=True)]
+        return sizes if any(sizes) else None
 
     def _warn_of_unsuited_keys(self) -> None:
         warnings = [] if self.paired else unequal_margins(self._profiles)

@@ -211,8 +211,8 @@ class DatasetConfig(Section):
     """The distance in mm between the slices that 2.5-D and 3-D networks see. Surveyed; `null` is each file's."""
     pixel_size: Positive | None = None
     """The pixel size of slides' tiles in µm, or of scenes' windows in metres. Surveyed; `null` is each file's."""
-    enlarge: Positive = 1
-    """How many times as wide as their inputs the targets are, and so the results. Surveyed."""
+    enlarge: Positive | tuple[Positive, Positive, Positive] = 1
+    """How many times as wide as their inputs the targets and results are, or `[slices, rows, columns]`. Surveyed."""
     crops_per_image: Count = 1
     """How many crops of each image make an epoch. Above 1, held-out images are scored in tiles. Surveyed."""
     calibrate: bool = True

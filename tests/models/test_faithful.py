@@ -77,7 +77,7 @@ def test_it_trains_on_slabs_and_under_xla(keys):
 @slow
 @pytest.mark.parametrize("method", ["faithful", "neighbours"])
 def test_ranks_and_devices_train_as_one_does(method, resnet18):
-    keys = [f"model.structure={method}", "model.generator.optimizer=sgd"]
+    keys = [f"model.structure={method}", "model.generator={optimizer: sgd, beta1: 0, beta2: null}"]
     alone = train(*keys, "trainer.batch_size=4", config=CONFIG).rows[-1]["loss/l1"]
     for name, options, flags in (("ranks", {"ranks": 2}, []), ("devices", {}, ["--gpus", "2", "--cpu"])):
         main("--config", CONFIG, *flags, *keys, f"exp.name={name}", **options)
@@ -89,7 +89,7 @@ def test_it_beats_its_input_and_neither_loses_nor_invents_a_lesion():
     keys = "model.generator={filters: 16, blocks: 2, lr: 0.002}", "trainer.batch_size=8", "trainer.steps_per_epoch=400"
     run = train(*keys, config=CONFIG)
     scores = cr.evaluate(run.path)["a2b"]
-    assert scores["mae"] < scores["simple_mae"] and scores["body_moved"] < 1.5
+    assert scores["mae"] < scores["input_mae"] / 4 and scores["body_moved"] < 1.5
     muscle = np.full((64, 64), 40, np.int16)
     lesion = np.hypot(*(np.indices(muscle.shape) - 32)) < 6
     muscle[:12], muscle[-12:] = -1000, -100

@@ -5,14 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tifffile
-from PIL import Image
-from scipy.ndimage import gaussian_filter
 from support.files import at, negating_model, noise, translate, write_nifti
 from support.launch import command
 from support.surveys import answers, auto, files_of, hazy, hills, save, scans, scene, to_bytes
 
-import cyclegan_runner as cr
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 
 SHORT = {"trainer.num_epochs": 1, "trainer.steps_per_epoch": 1, "model.generator.filters": 4}
@@ -138,25 +134,6 @@ def test_restoration_sees_native_pixels_and_gets_no_detail_of_its_input():
     for made in (auto(), auto("model.structure=pix2pix")):
         assert not made.config.dataset.data_loader.fit_resize
     assert not auto("dataset.data_loader.fit_resize=true").model_card("a2b")["keeps_detail"]
-
-
-def test_results_have_the_target_s_resolution():
-    def write(path, pixels, microns):
-        options = {"imagej": True, "resolution": (1 / microns,) * 2, "metadata": {"unit": "um"}}
-        tifffile.imwrite(at(path), np.uint16(8.0 * pixels), **options)
-
-    for number in range(5):
-        write(f"data/trainA/{number}.tif", gaussian_filter(scene(number, 64), 1)[::2, ::2], 1)
-        write(f"data/trainB/{number}.tif", scene(number, 64), 0.5)
-    run = cr.train(data="data", overrides=SHORT, cpu=True)
-    write("in/coarser.tif", scene(9, 16), 2)
-    Image.fromarray(np.uint16(8.0 * scene(9, 24))).save("in/unmeasured.png")
-    assert command("translate", run.path, "in", "--out", "out") == 0
-    with tifffile.TiffFile("out/coarser.tif") as result:
-        assert (result.series[0].shape, result.pages[0].get_resolution()) == ((64, 64), (2, 2))
-    assert Image.open("out/unmeasured.png").size == (48, 48)
-    assert cr.load(run)(np.uint16(8.0 * scene(9, 20))).shape == (40, 40, 1)
-    assert cr.evaluate(run)["a2b"]["mae"] < 150  # One step from the enlarged input.
 
 
 @pytest.mark.parametrize("fault", ["strangers", "swapped", "shifted"])

@@ -4,8 +4,14 @@ import math
 
 from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, can_be_enlarged, times
-from cyclegan_runner._internal.services.pictures.grid import Grid, size_text
+from cyclegan_runner._internal.services.pictures.enlarged import (
+    HOLD_FINER_RESULTS,
+    can_be_enlarged,
+    enlarged,
+    for_each_axis,
+    times,
+)
+from cyclegan_runner._internal.services.pictures.grid import IN_MM, Grid, size_text
 from cyclegan_runner._internal.services.pictures.reader import Readable, Reader
 from cyclegan_runner._internal.services.pictures.view import View, mm_between_slices
 from cyclegan_runner._internal.services.runs.model_card import Card
@@ -41,13 +47,16 @@ def size_problem(source: Readable, view: View) -> ImageError | None:
 
 def as_fine_as_targets(reader: Reader, card: Card) -> Reader | ImageError:
     """Enlarges an input as the training inputs were, or to the targets' pixel size if both state one."""
-    spacing = card.view.spacing_for(reader.grid) if card.sharpens or card.enlarge != 1 else None
-    factor = reader.grid.spacing[-1] / spacing if spacing else card.enlarge
-    if factor == 1 or (spacing and not (1.01 < factor <= _MOST_ENLARGED and can_be_enlarged(reader))):
-        return reader
-    if not can_be_enlarged(reader):
-        return ImageError("cannot hold this model's results, which have other pixels. Give it photos, TIFFs or arrays")
-    return Enlarged(reader, times(reader.plane_shape, factor))
+    grid, axes = reader.grid, len(reader.grid.shape)
+    factors = for_each_axis(card.enlarge, axes).tolist()
+    for axis, wanted in enumerate(card.target_spacing[-axes:]):
+        if wanted and grid.unit in IN_MM:
+            factor = grid.spacing[axis] * IN_MM[grid.unit] / wanted
+            factors[axis] = factor if 1.01 < factor <= _MOST_ENLARGED else 1
+    if (shape := times(grid.shape, factors)) == grid.shape or can_be_enlarged(reader):
+        return enlarged(reader, shape)
+    refusal = ImageError(f"cannot hold this model's results, which have other pixels. Give it {HOLD_FINER_RESULTS}")
+    return reader if card.enlarge == 1 else refusal
 
 
 def _is_absurd(source: Readable, factors: list[float], seen: tuple[int, ...]) -> bool:

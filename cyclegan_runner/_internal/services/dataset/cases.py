@@ -18,7 +18,7 @@ from cyclegan_runner._internal.services.dataset.glimpse import planes_to_glimpse
 from cyclegan_runner._internal.services.dataset.masks import marked
 from cyclegan_runner._internal.services.dataset.partners import find_partners
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast
-from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, fits
+from cyclegan_runner._internal.services.pictures.enlarged import as_fine_as
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
 from cyclegan_runner._internal.services.pictures.grid import Grid, size_text
 from cyclegan_runner._internal.services.pictures.halves import Half
@@ -90,9 +90,7 @@ class Case:
         }
         if (factor := cases.settings.enlarge) == 1 or "b" not in readers:
             return readers
-        plane = readers["b"].plane_shape
-        coarse = (role for role, each in readers.items() if role != "b" and fits(each.plane_shape, plane, factor))
-        return readers | {role: Enlarged(readers[role], plane) for role in coarse}
+        return {role: as_fine_as(readers["b"], each, factor) for role, each in readers.items()}
 
     @property
     def lead(self) -> Reader:

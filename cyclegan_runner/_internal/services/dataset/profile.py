@@ -15,9 +15,9 @@ from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.services.dataset.crops import choose_window, count_windows
 from cyclegan_runner._internal.services.dataset.files import Files
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
-from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, times
+from cyclegan_runner._internal.services.pictures.enlarged import Enlarged, Factors, enlarged, times
 from cyclegan_runner._internal.services.pictures.formats.canvas import Canvas
-from cyclegan_runner._internal.services.pictures.grid import Grid
+from cyclegan_runner._internal.services.pictures.grid import IN_MM, Grid
 from cyclegan_runner._internal.services.pictures.halves import Half
 from cyclegan_runner._internal.services.pictures.intensity import SPIKE, brightest_neighbour, foreground_range
 from cyclegan_runner._internal.services.pictures.reader import Picture, Reader
@@ -32,7 +32,7 @@ _SCANNED_PIXELS = 2**21  # How many of a volume's pixels are searched for its ex
 _MOST_CLASSES, _WINDOWS_FOR_CLASSES = 256, 256
 _SMALL_PHOTO = (256, 256)  # A large photo is sampled at a resolution that just covers this.
 _MEASURING = ("CT", "MR", "PT")  # Their files are no label maps, however flat a phantom is.
-IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
+_SAME_SPACING = 1.02
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Profile:
     It does not depend on the crop, the channels or the range in the config, since those are chosen from it.
     """
 
-    def __init__(self, letter: str, files: Files, is_right_half: bool | None = None, enlarge: float = 1) -> None:
+    def __init__(self, letter: str, files: Files, is_right_half: bool | None = None, enlarge: Factors = 1) -> None:
         """Takes the files of domain "a" or "b".
 
         `is_right_half` is for pairs side by side, and None for whole pictures. `enlarge` is the key's, for inputs.
@@ -86,7 +86,7 @@ class Profile:
         """Opens the domain's part of a file. Raises an ImageError for a bad one."""
         reader = self.files.reader(number)
         if self._enlarge != 1:
-            return Enlarged(reader, times(reader.plane_shape, self._enlarge))
+            return enlarged(reader, times(reader.grid.shape, self._enlarge))
         return reader if self._is_right_half is None else Half(reader, self._is_right_half)
 
     @functools.cached_property
@@ -184,6 +184,14 @@ class Profile:
         )
 
     @property
+    def shared_spacing(self) -> list[float | None]:
+        """The size in mm of slices, rows and columns: None for each that the files do not all state alike."""
+        grids = self.measured_grids
+        sizes = np.array([[math.nan, *grid.spacing][-3:] for grid in grids] or [[math.nan] * 3])
+        sizes *= [[IN_MM[grid.unit]] for grid in grids] or 1
+        return [float(np.median(each)) if each.max() < _SAME_SPACING * each.min() else None for each in sizes.T]
+
+    @property
     def margin(self) -> float:
         """The share of a typical picture's area that is a plain margin."""
         return float(np.median([sample.margin for sample in self.samples] or [0]))
@@ -207,7 +215,7 @@ class Profile:
 
     def facts(self) -> dict[str, Any]:
         """Returns the commonest values of each property, for `survey.json` and the log."""
-        readers, samples = self.readers, self.samples
+        readers, samples = [each.source if isinstance(each, Enlarged) else each for each in self.readers], self.samples
         found = {
             "kinds": (reader.label for reader in readers),
             "sizes": (_times([*r.plane_shape[::-1], *(n for _, n in r.stack[::-1] if n > 1)]) for r in readers),

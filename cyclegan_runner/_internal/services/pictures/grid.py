@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Shape = tuple[int, ...]
+IN_MM = {"m": 1000, "mm": 1, "µm": 1e-3}
 _ROUNDING = 1e-6  # In pixels. A position this close to a pixel's edge is on that edge.
 
 

@@ -171,8 +171,8 @@ class Reader(ABC):
         """What the file's NaNs are read as, if it has any: its lowest value, or each channel's."""
         return None
 
-    def for_results_of(self, plane: Shape) -> Self:
-        """Returns a reader that writes results whose planes have this shape, and states their pixels' size."""
+    def for_results_of(self, shape: Shape) -> Self:
+        """Returns a reader that writes results whose grid has this shape, and states their pixels' size."""
         return self
 
     @property
@@ -306,9 +306,9 @@ class Derived(Reader):
     def in_place_of_nan(self) -> np.ndarray | float | None:
         return self.source.in_place_of_nan
 
-    def for_results_of(self, plane: Shape) -> Self:
+    def for_results_of(self, shape: Shape) -> Self:
         other = copy.copy(self)
-        other.source = self.source.for_results_of(plane)
+        other.source = self.source.for_results_of(shape)
         return other
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:

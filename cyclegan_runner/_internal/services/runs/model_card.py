@@ -65,8 +65,10 @@ class Card(CardSummary):
     """Whether an input's fine detail belongs in its result."""
     averages_flips: bool = False
     familiar: Familiar | None = None
-    enlarge: float = 1
-    """How many times as wide as their inputs the results are. The network sees the inputs enlarged."""
+    enlarge: float | Sequence[float] = 1
+    """How many times their inputs' pixels the results have, as in `dataset.enlarge`. The inputs are enlarged so."""
+    target_spacing: Sequence[float | None] = (None, None, None)
+    """The size in mm of the slices, rows and columns to which inputs are enlarged, if all its targets had one."""
     sharpens: bool = False
     """Whether its targets had finer detail than its inputs. Its results then keep the network's pixel size."""
     no_data: float | str | None = None
@@ -150,7 +152,7 @@ _OF_THE_RUN = ("version", "epoch", "step", "metric", "score", "uncertainty_scale
 _ENTRIES = {"cutting": "reading", "patterns": "match", "layout": "data_layout"} | {
     name: name
     for name in "direction source target keeps_detail averages_flips familiar".split()
-    + "enlarge sharpens no_data trained_with".split()
+    + "enlarge target_spacing sharpens no_data trained_with".split()
 }
 _RECORDS: dict[str, type] = {
     "source": Intensity,

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from cyclegan_runner._internal.services.dataset.partners import find_partners
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import show_the_same_picture
-from cyclegan_runner._internal.services.pictures.enlarged import resized
+from cyclegan_runner._internal.services.pictures.enlarged import enlarged, resized
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.holes import filled, holes_in, lone_value
 from cyclegan_runner._internal.services.pictures.intensity import foreground_range
@@ -47,19 +48,18 @@ class Examples:
         self._a, self._b = a, b
         self.partners = find_partners(*(list(map(each.files.stem, each.files.names)) for each in (a, b)))
 
-    def readers(self, most: int) -> list[tuple[Reader, Reader]]:
-        """Opens some pairs, of which several are neighbours. Both are on one grid, if they say where they lie."""
+    def as_stored(self, most: int) -> list[tuple[Reader, Reader]]:
+        """Opens some pairs, of which several are neighbours."""
         found, pairs = [], sorted(self.partners.pairs)
         for first, second in (pairs[number] for number in some_in_runs(len(pairs), most)):
             with contextlib.suppress(ImageError):  # Training names bad files.
-                one, other = (
-                    each.with_channels(each.own_channels) for each in (self._a.reader(first), self._b.reader(second))
-                )
-                is_apart = can_be_regridded(one, other) and not one.grid.matches(other.grid)
-                if is_apart and (grid := overlap(one.grid, other.grid)):
-                    one, other = regridded(one, grid, other.grid), regridded(other, grid)
-                found.append((one, other))
+                one, other = self._a.reader(first), self._b.reader(second)
+                found.append((one.with_channels(one.own_channels), other.with_channels(other.own_channels)))
         return found
+
+    def readers(self, most: int) -> list[tuple[Reader, Reader]]:
+        """Opens some pairs. Both are on one grid, if they say where they lie or are stacks of another depth."""
+        return list(itertools.starmap(_on_one_grid, self.as_stored(most)))
 
     @functools.cached_property
     def all(self) -> list[Example]:
@@ -116,6 +116,15 @@ class Examples:
             part = Region.of((_PATCH, _PATCH), (rng.integers(room + 1) if number else room // 2).tolist()).slices
             found.append(Patch(a[plane].values[part].copy(), b[plane].values[part].copy(), ranges))
         return Example(first, second, found, has_holes)
+
+
+def _on_one_grid(one: Reader, other: Reader) -> tuple[Reader, Reader]:
+    if can_be_regridded(one, other):
+        if not one.grid.matches(other.grid) and (grid := overlap(one.grid, other.grid)):
+            return regridded(one, grid, other.grid), regridded(other, grid)
+    elif len(one.grid.shape) == len(other.grid.shape) == 3 and one.plane_count < other.plane_count:
+        return enlarged(one, other.grid.shape), other
+    return one, other
 
 
 def some_pictures(reader: Reader) -> list[Picture]:

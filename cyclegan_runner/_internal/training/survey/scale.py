@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from cyclegan_runner._internal.services.dataset.profile import IN_MM, Profile
+from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.formats.table import FORMATS
+from cyclegan_runner._internal.services.pictures.grid import IN_MM
 from cyclegan_runner._internal.services.pictures.view import View
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
 from cyclegan_runner.utils.schema import DatasetConfig

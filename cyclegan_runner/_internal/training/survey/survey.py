@@ -98,6 +98,7 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     choose_resolution(choices, examples)
     choose_regions(choices, a)
     a, b = _profiles(choices.dataset)  # The inputs may now be enlarged.
+    examples = examples if choices.config.dataset.enlarge == 1 else Examples(a, b)
     budget = None
     if config.exp.auto:
         choose_method(choices, a, b, examples)

@@ -11,9 +11,10 @@ from numpy.lib import format as npy
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.services.pictures.decoded import ChannelError, Decoded, ImageError
-from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, Picture, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.resampling import resample
 
 _FEW = 4  # An axis this short is never a picture's side, if a longer one could be.
 _OR_SKIP = "if such files are no images, dataset.skip_formats: [numpy] leaves them out"
@@ -90,11 +91,11 @@ class Array(Reader):
         height, width = self.plane_shape
         self.reading.check_size(self.plane_count * height, width, target.channels)  # The result is held whole.
         values, stored = np.stack(list(slabs), dtype=target.dtype), self._mapped()
-        if stored.dtype.kind == "f" and stored.shape[:3] == values.shape[:3]:
+        if stored.dtype.kind == "f":
             no_data = np.array([~np.isfinite(plane).all(axis=2) for plane in stored])
             if no_data.any():
                 values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-                values[no_data] = np.nan
+                values[resample(no_data, Region.of(no_data.shape), values.shape[:3], nearest=True)] = np.nan
         letters = self._letters
         if target.channels > 1 and not set(letters) & set("CSQ"):
             letters = "C".join(letters.rsplit("1", 1)) if "1" in letters else letters + "C"

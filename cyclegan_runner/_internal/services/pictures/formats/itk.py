@@ -104,8 +104,9 @@ class _ItkVolume(Volume):
         array = voxels.transpose(3, 2, 1, 0, 4)[(0,) * (4 - axes)]
         image = self._itk.GetImageFromArray(array if is_vector else array[..., 0], isVector=is_vector)
         image.SetDirection(self._direction[:axes, :axes].ravel().tolist())
-        image.SetSpacing(self._spacing[:axes].tolist())
-        image.SetOrigin(self._origin[:axes].tolist())
+        first = np.append(self._result_to_stored[:3, 3], 0)
+        image.SetSpacing((self._spacing * self._result_to_stored.diagonal())[:axes].tolist())
+        image.SetOrigin((self._origin + self._direction @ (self._spacing * first))[:axes].tolist())
         image.SetMetaData("ITK_FileNotes", description)
         single = path.with_suffix(self._suffix)
         try:

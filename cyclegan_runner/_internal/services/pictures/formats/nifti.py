@@ -48,8 +48,12 @@ class Nifti(Volume):
         if self.reading.pages == "channels":
             voxels = voxels.reshape(*voxels.shape[:3], *(voxels.shape[4:] if voxels.shape[4] > 1 else ()))
         elif voxels.shape[4] == 1:
-            voxels = voxels.reshape(self._image.shape[:4])
+            voxels = voxels.reshape(voxels.shape[: min(4, self._image.ndim)])
         result = type(self._image)(voxels, self._image.affine, self._image.header, dtype=voxels.dtype)
+        if (self._result_to_stored != np.eye(4)).any():
+            header = self._image.header
+            result.set_qform(header.get_qform() @ self._result_to_stored, int(header["qform_code"]))
+            result.set_sform(header.get_sform() @ self._result_to_stored, int(header["sform_code"]))
         # The input's display range, intent and extensions tell of its own values, and would be wrong here.
         result.header["cal_min"] = result.header["cal_max"] = 0
         result.header.set_intent("vector" if voxels.ndim == 5 else "none")

@@ -130,9 +130,10 @@ class Tiff(Reader):
     def result_suffix(self, target: Intensity) -> str:
         return ".tif"
 
-    def for_results_of(self, plane: Shape) -> Self:
-        other = copy.copy(self)
-        other._scales = self._scales.finer(plane[1] / self.plane_shape[1])  # noqa: SLF001
+    def for_results_of(self, shape: Shape) -> Self:
+        other, factors = copy.copy(self), np.divide(shape, self.grid.shape).tolist()
+        other.stack = [(name, shape[0] if name == SLICE else length) for name, length in self.stack]
+        other._scales = self._scales.finer(*[1, *factors][-3:])  # noqa: SLF001
         return other
 
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
@@ -150,7 +151,7 @@ class Tiff(Reader):
         arranged = (np.ascontiguousarray(np.moveaxis(plane, 2, 0) if as_pages else plane, dtype) for plane in slabs)
         first = next(arranged)
         axes = self._sliced_axes + ("CYX" if as_pages else "YXS")
-        shape = (*(self._shape[position] for position in self._cut), *first.shape)
+        shape = (*(length for _, length in self.stack), *first.shape)
         images = len(self._twins) if is_ome else 1
         if images > 1:
             axes, shape = axes[1:], shape[1:]

@@ -102,16 +102,17 @@ class Scales:
             microns = [abs(size) * _MICRONS.get(unit, 0) for size, unit in sizes]
         return cls(tags, metadata, microns)
 
-    def finer(self, factor: float) -> "Scales":
-        """Returns the scales of the same picture with `factor` times the pixels along its rows and columns."""
-        sizes = {
-            key: float(size) / factor for key, size in self.metadata.items() if re.fullmatch("PhysicalSize[XY]", key)
-        }
-        origins = {key: float(at) * factor for key, at in self.metadata.items() if key in ("xorigin", "yorigin")}
-        stated = self.tags.get("resolution", ())
-        tags = {"resolution": tuple(factor * count / length for count, length in stated)} if stated else {}
-        depth, *sides = self.microns
-        return Scales(self.tags | tags, self.metadata | sizes | origins, [depth, *(side / factor for side in sides)])
+    def finer(self, z: float, y: float, x: float) -> "Scales":
+        """Returns the scales of the same picture with so many times the slices, rows and columns."""
+        sizes = {"PhysicalSizeZ": z, "PhysicalSizeY": y, "PhysicalSizeX": x, "spacing": z}
+        changes = {key: 1 / factor for key, factor in sizes.items()} | {"zorigin": z, "yorigin": y, "xorigin": x}
+        metadata = {key: float(value) * changes[key] for key, value in self.metadata.items() if key in changes}
+        if "unit" in self.metadata and z != 1:  # ImageJ takes slices to be one unit apart, unless it is told.
+            metadata.setdefault("spacing", 1 / z)
+        stated = zip(self.tags.get("resolution", ()), (x, y), strict=False)
+        resolution = tuple(factor * count / length for (count, length), factor in stated)
+        microns = [size / factor for size, factor in zip(self.microns, (z, y, x), strict=True)]
+        return Scales(self.tags | ({"resolution": resolution} if resolution else {}), self.metadata | metadata, microns)
 
     def grid(self, shape: Shape) -> Grid:
         return grid_in_microns(shape, self.microns[-len(shape) :])

@@ -1,11 +1,12 @@
 """What NIfTI, MetaImage and NRRD share: one array of voxels, and an affine that places it in the body."""
 
+import copy
 import functools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.extras import need
 from cyclegan_runner._internal.services.pictures.decoded import Decoded, ImageError
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
-from cyclegan_runner._internal.services.pictures.grid import Grid, Shape
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import SLICE, Reader, Reading, Slabs
+from cyclegan_runner._internal.services.pictures.resampling import resample
 
 # For each cut: the directions in which slices, rows and columns count up (Left, Posterior, Superior, Inferior).
 # They make a slice look as it does in DICOM.
@@ -31,6 +33,7 @@ class Volume(Reader):
     """
 
     _is_float: bool  # As stored.
+    _result_to_stored = np.eye(4)  # From a result's voxel numbers to the file's own. A result may be finer.
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
@@ -107,13 +110,19 @@ class Volume(Reader):
     def result_suffix(self, target: Intensity) -> str:
         return split_suffix(self.path.name)[1]
 
+    def for_results_of(self, shape: Shape) -> Self:
+        other, steps = copy.copy(self), np.divide(self.grid.shape, shape)[self._turn[:, 0].astype(int)]
+        other.grid = self.grid.resized(shape)
+        other._result_to_stored = self._nibabel.affines.from_matvec(np.diag(steps), (steps - 1) / 2)  # noqa: SLF001
+        return other
+
     def write(self, paths: list[Path], slabs: Slabs, target: Intensity) -> None:
         volume = np.empty((*self.grid.shape, self._times, target.channels), target.dtype)
         for number, plane in enumerate(slabs):
-            volume[number % self._depth, :, :, number // self._depth] = plane
+            volume[number % len(volume), :, :, number // len(volume)] = plane
         if self._is_float and (no_data := ~np.isfinite(self._turned()).all(axis=4)).any():
             volume = volume.astype(np.promote_types(volume.dtype, np.float32), copy=False)
-            volume[no_data] = np.nan
+            volume[resample(no_data, Region.of(no_data.shape[:3]), self.grid.shape, nearest=True)] = np.nan
         orientations = self._nibabel.orientations
         voxels = orientations.apply_orientation(volume, orientations.ornt_transform(self._shown, self._stored))
         description = f"{target.origin} {target.meaning.get('modality', 'image')} (cyclegan-runner). Not for diagnosis."
