@@ -102,7 +102,9 @@ class ImageLoader(BaseDataLoader):
             return {}
         (source, target), settings = export.split("2"), self.config.dataset
         patterns, side_by_side = self._profiles[source].files.patterns, bool(self._sampler_of(source).cases.halves)
-        has_seen_flips = settings.depth and settings.data_loader.random_flip and settings.data_loader.random_turn
+        has_seen_flips = settings.data_loader.random_flip and settings.data_loader.random_turn
+        # Four passes gain little in restoring a picture, and photos and videos should be quick.
+        gains_by_flips = has_seen_flips and (settings.depth or not self.config.model.generator.adds_input)
         return card_entries(
             view_for(self._profiles[source], settings),
             self._intensities[source],
@@ -115,7 +117,7 @@ class ImageLoader(BaseDataLoader):
             sharpens=self._detail.is_finer,
             enlarge=settings.enlarge,
             target_spacing=self._finer_spacing(self._profiles[target]),
-            averages_flips=bool(self.paired and self._method.predicts_values and has_seen_flips),
+            averages_flips=bool(self.paired and self._method.predicts_values and gains_by_flips),
             familiar=self._input_statistics(source),
             no_data=settings.no_data,
             trained_with=for_a_card(self.config.model_dump(mode="json")),

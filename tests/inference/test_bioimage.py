@@ -90,10 +90,11 @@ def test_a_picture_of_any_size_gives_what_translate_gives(source, target):
     ("shape", "card"),
     [
         ((None, None), {"pixel_size": (1, "mm")}),
+        ((None, None), {"pixel_size": (1, "mm"), "averages_flips": True}),
         ((3, None, None), {"crop": (8, 8), "slab": {"depth": 3}}),
         ((None, None, None), {"crop": (8, 12), "slab": {"depth": 4}, "averages_flips": True}),
     ],
-    ids=["2-D", "2.5-D", "3-D"],
+    ids=["2-D", "2-D with flips", "2.5-D", "3-D"],
 )
 def test_a_volume_of_any_size_gives_what_translate_gives(shape, card):
     mr = Intensity(1, "int16", (0, 900), own_range=True, per_channel=True)

@@ -114,3 +114,14 @@ def test_a_model_that_has_seen_flips_gives_a_flipped_volume_the_flipped_result()
         save_model(lopsided, Card.parse(card), Path("model.keras"))
         given, flipped = map(cr.load("model.keras"), ("given.nii", "flipped.nii"))
         assert (np.abs(given - flipped[:, ::-1, ::-1]).max() <= 1) == averages
+
+
+def test_a_flat_model_that_has_seen_flips_averages_them_in_tiles_too():
+    image = keras.Input((None, None, 1))
+    halved = keras.layers.Conv2D(1, 3, 2, padding="same")(image)
+    lopsided = keras.Model(image, keras.layers.Conv2DTranspose(1, 2, 2)(halved))
+    save_model(lopsided, Card.parse({"source": CT, "target": CT, "averages_flips": True}), Path("model.keras"))
+    translate, given = cr.load("model.keras"), noise((150, 170), "int16", -900, 900)
+    whole = translate(given)
+    np.testing.assert_allclose(translate(given[::-1])[::-1], whole, atol=1)
+    np.testing.assert_allclose(translate(given, tile=48), whole, atol=1)

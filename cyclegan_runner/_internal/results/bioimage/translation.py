@@ -11,7 +11,7 @@ import numpy as np
 from cyclegan_runner._internal.results.bioimage.graph import DOUBLE, FLOAT, INT, Graph, Value
 from cyclegan_runner._internal.results.bioimage.ranges import own_range
 from cyclegan_runner._internal.results.inference.export import to_onnx
-from cyclegan_runner._internal.results.inference.passes import SLAB_FLIPS
+from cyclegan_runner._internal.results.inference.passes import FLIPS
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.tiling import Geometry, padded
 from cyclegan_runner._internal.results.inference.windows import fade_of
@@ -34,8 +34,8 @@ def translation_graph(saved: Saved) -> bytes:
     card, axes = saved.card, axes_of(saved.card)
     graph = Graph(to_onnx(saved.network, "scaled", "translated"))
     run: Run = graph.network
+    run = functools.partial(_averaged_over_flips, run, 3 if card.view.depth else 2) if card.averages_flips else run
     if card.view.depth and card.view.patch:
-        run = functools.partial(_averaged_over_flips, run) if card.averages_flips else run
         for axis, size in reversed(list(enumerate((card.view.depth, *card.view.patch), 1))):
             step = 1 if saved.network.input_shape[axis] and axis == 1 else size / 2  # As in `SlidingWindows`.
             run = functools.partial(_in_windows, run, axis, size, max(1, step))
@@ -126,14 +126,14 @@ def _in_windows(run: Run, axis: int, size: int, step: float, volume: Value) -> V
     return (total / weights).take(length.indices(), axis)
 
 
-def _averaged_over_flips(run: Run, slab: Value) -> Value:
-    is_flipped = [[axis in axes for axis in range(4)] for axes in SLAB_FLIPS]
+def _averaged_over_flips(run: Run, sides: int, batch: Value) -> Value:
+    is_flipped = [[axis in axes for axis in range(4)] for axes in FLIPS[sides]]
 
     def flipped(values: Value, number: Value) -> Value:
-        for axis in (1, 2, 3):
-            places, flips = values.length(axis).indices(), slab.graph.op("Gather", is_flipped, number).take(axis, 0)
+        for axis in range(1, sides + 1):
+            places, flips = values.length(axis).indices(), batch.graph.op("Gather", is_flipped, number).take(axis, 0)
             values = values.take(flips.where(values.length(axis) - 1 - places, places), axis)
         return values
 
-    [total] = slab.graph.sums(len(is_flipped), lambda number: [flipped(run(flipped(slab, number)), number)])
+    [total] = batch.graph.sums(len(is_flipped), lambda number: [flipped(run(flipped(batch, number)), number)])
     return total / float(len(is_flipped))

@@ -14,7 +14,7 @@ from cyclegan_runner._internal.ground.log.console import log
 
 Run = Callable[[np.ndarray], np.ndarray]
 
-SLAB_FLIPS = ((), (1, 2), (1, 3), (2, 3))
+FLIPS = {2: ((), (1,), (2,), (1, 2)), 3: ((), (1, 2), (1, 3), (2, 3))}  # Of a batch of pictures, or of slabs.
 # Each variant of an input: whether it is mirrored, and by how many pixels it is shifted.
 # None is upside down, since a model may never have seen such pictures.
 _VARIANTS = ((True, 0), (False, 1), (True, 1), (False, 2), (True, 3))
@@ -29,13 +29,13 @@ _tracing = threading.Lock()
 
 
 def averaged_over_flips(run: Run) -> Run:
-    """Wraps `run` so that it averages its results over flips of each slab.
+    """Wraps `run` so that it averages its results over flips of each picture or slab.
 
-    This is for a network that was trained on flipped slabs. Its errors differ from flip to flip, and partly cancel.
+    This is for a network that was trained on flips. Its errors differ from flip to flip, and partly cancel.
     """
 
-    def averaged(slabs: np.ndarray) -> np.ndarray:
-        return np.asarray(np.mean([np.flip(run(np.flip(slabs, axes)), axes) for axes in SLAB_FLIPS], axis=0))
+    def averaged(batch: np.ndarray) -> np.ndarray:
+        return np.asarray(np.mean([np.flip(run(np.flip(batch, axes)), axes) for axes in FLIPS[batch.ndim - 2]], axis=0))
 
     return averaged
 
