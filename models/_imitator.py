@@ -44,9 +44,9 @@ class Domain(keras.Layer):
         self.whitening, self.colouring = (self.add_weight((channels,) * 2, "identity", trainable=False) for _ in "ab")
         self.built = True
 
-    def measure(self, images: np.ndarray) -> np.ndarray:
-        """Sets the weights from these images, and returns how strong the noise in each standardised channel is."""
-        mean, deviation = moments(images)
+    def measure(self, images: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """Takes the `typical` images' mean and deviation. Returns how strong each standardised channel's noise is."""
+        mean, deviation = moments(typical)
         standard = (images - mean) / deviation
         pixels = standard.reshape(-1, len(mean))
         variances, axes = np.linalg.eigh(pixels.T @ pixels / len(pixels))
@@ -66,8 +66,9 @@ class Imitator(keras.Model):
     common ones beside it. It and the shading work on uncorrelated channels, in which colours are learnt sooner.
     """
 
-    def __init__(self, channels_a: int, channels_b: int, inverts: bool) -> None:
+    def __init__(self, channels_a: int, channels_b: int, inverts: bool, keeps_levels: bool) -> None:
         super().__init__()
+        self.freedom = float(not keeps_levels)
         self.a, self.b = Domain(channels_a), Domain(channels_b)
         self.start = mixture(channels_b, channels_a) * (-1 if inverts else 1)
         pairs = itertools.combinations_with_replacement(range(channels_b), 2)
@@ -77,12 +78,12 @@ class Imitator(keras.Model):
         self.curve = self.add_weight((1 + 2 * channels_b + len(products), 2 * channels_a), "zeros")
         self.noise_shape = self.add_weight((_NOISE_SHAPES * channels_a, channels_a), "identity")
         self.noise_level = self.add_weight((channels_a,), "zeros", trainable=False)
-        self.shading = _shading_network(channels_b + 2 * _CHANCES, 2 * channels_a)
+        self.shading = _shading_network(channels_b + 2 * _CHANCES, 2)
         self.built = True
 
-    def measure(self, a: np.ndarray, b: np.ndarray) -> None:
-        """Starts at A's means, deviations and noise."""
-        of_a, of_b = self.a.measure(a), self.b.measure(b) @ np.abs(self.start)
+    def measure(self, a: np.ndarray, b: np.ndarray, like_a: np.ndarray) -> None:
+        """Starts at A's noise, and at the means and deviations of `like_a`."""
+        of_a, of_b = self.a.measure(a, like_a), self.b.measure(b, b) @ np.abs(self.start)
         self.noise_level.assign(np.sqrt(np.maximum(of_a**2 - (_NOISIER * of_b) ** 2, _LEAST_NOISE**2)))
 
     def imitation(self, b: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
@@ -92,10 +93,10 @@ class Imitator(keras.Model):
         once = blurred(x)
         x += _BLUR_PACE * (self.blur[0] * (once - x) + self.blur[1] * (blurred(once) - x))
         change, loudness = ops.split(_CURVE_PACE * mixed(self._terms(white), self.curve), 2, axis=-1)
-        offset, gain = ops.split(_SHADING_PACE * self._shading(white, rng), 2, axis=-1)
-        shading = offset + gain * ops.tanh(mixed(mixed(standard, self.start), self.a.whitening))
+        offset, gain = ops.split(self.freedom * _SHADING_PACE * self._shading(white, rng), 2, axis=-1)
+        shading = offset + gain * ops.tanh(mixed(standard, self.start))
         noise = self.noise_level * ops.exp(_bounded(loudness)) * self._noise(x.shape[1:], rng)
-        return x + mixed(change + shading, self.a.colouring) + noise, shading
+        return x + self.freedom * mixed(change, self.a.colouring) + shading + noise, shading
 
     def _terms(self, white: Tensor) -> Tensor:
         """Returns the polynomial's terms. All but the linear ones are bounded, so that bright spots stay in scale."""

@@ -40,14 +40,17 @@ class Faithful(Translator):
         self.add_group("imitator", _IMITATOR)
         self.add_group("discriminator", _DISCRIMINATOR)
         self.a2b = self.add_generator("a2b")
-        self.imitator = Imitator(channels_a, config.dataset.channels_of("b"), inverts)
+        self.imitator = Imitator(
+            channels_a, config.dataset.channels_of("b"), inverts, config.model.generator.keeps_levels
+        )
         self.add_network("imitator", self.imitator, "imitator")
         self.discriminator = self.add_network("judge", local_discriminator(channels_a), "discriminator")
 
     def start_from(self, a: np.ndarray, b: np.ndarray) -> None:
-        """Starts both networks as the simple method that matches each channel's mean and deviation."""
-        self.imitator.measure(a, b)
-        (mean_a, deviation_a), (mean_b, deviation_b), network = moments(a), moments(b), self.networks["a2b"]
+        """Starts both networks as the simple method that matches each channel's mean and deviation, or keeps them."""
+        like_a = self._in_units_of_a(b) if self.config.model.generator.keeps_levels else a
+        self.imitator.measure(a, b, like_a)
+        (mean_a, deviation_a), (mean_b, deviation_b), network = moments(like_a), moments(b), self.networks["a2b"]
         network.get_layer(_INTO).set_weights([mean_a, deviation_a**2])
         network.get_layer(_OUT_OF).set_weights([-mean_b / deviation_b, deviation_b**-2])
         start_at(network, np.zeros(1), exactly=True)
@@ -56,7 +59,7 @@ class Faithful(Translator):
         """Returns the losses `adversarial` and `shading`, and the `imitation` of `b` and its `shading`."""
         imitation, shading = self.imitator.imitation(batch["b"], rng)
         losses = {"adversarial": self._disbelief(imitation, 1), "shading": ops.mean(ops.square(shading))}
-        return losses, {"imitation": imitation, "shading": mixed(shading, self.imitator.a.colouring)}
+        return losses, {"imitation": imitation, "shading": shading}
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """Returns the discriminator's loss, on a batch that also has the `imitation`."""
@@ -72,7 +75,8 @@ class Faithful(Translator):
         planted = spots(batch["b"].shape, rng)
         # The shading may be real, or only make up for what B happens to show. The generator is ready for either.
         doubt = ops.clip(rng.uniform((1,) * (len(planted.shape) - 1), -0.5, 2), 0, 1)
-        given = jittered(batch["imitation"] - doubt * batch["shading"] + mixed(planted, self.imitator.start), rng)
+        given = batch["imitation"] - doubt * batch["shading"] + mixed(planted, self.imitator.start)
+        given = given if self.config.model.generator.keeps_levels else jittered(given, rng)
         error = (self.a2b(given * of_a.deviation + of_a.mean) - batch["b"]) / of_b.deviation - planted
         fake_b = self.a2b(batch["a"])  # It is computed only if the user's masks or losses need it.
         losses = {"l1": ops.mean(ops.abs(error) * (1 + _SPOT_WEIGHT * ops.tanh(10 * ops.abs(planted))))}
@@ -83,6 +87,14 @@ class Faithful(Translator):
         imitation, _ = self.imitator.imitation(batch["b"], Rng(np.zeros((batch["b"].shape[0], 2), np.int32)))
         imitation = imitation * self.imitator.a.deviation + self.imitator.a.mean
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"], "imitated A": imitation}
+
+    def _in_units_of_a(self, b: np.ndarray) -> np.ndarray:
+        """Returns B's true values as the network would get them from a file of A, whose range may be another."""
+        ranges = [self.config.dataset.range_of(domain) for domain in "ab"]
+        if not all(ranges):
+            return b
+        (low_a, high_a), (low_b, high_b) = (np.array(each, "float32").T for each in ranges)
+        return np.asarray((2 * (low_b - low_a) + (b + 1) * (high_b - low_b)) / (high_a - low_a) - 1)
 
     def _disbelief(self, images: Tensor, sign: int) -> Tensor:
         """Returns the discriminator's cross-entropy, if the images are called real (`sign` 1) or imitated (−1)."""

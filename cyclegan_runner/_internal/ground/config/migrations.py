@@ -61,6 +61,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "texture_weight": 0.3,
             "gate_weight": 0.05,
             "inverts": False,
+            "keeps_levels": False,
             "bone_weight": 0,
             "brush": "soft",
             "stages": 3,

@@ -16,15 +16,20 @@ _SMALLEST_SIDE = 24  # What its discriminator needs.
 
 
 class FaithfulKeys(MethodKeys):
-    """How the faithful method starts."""
+    """What the faithful method may change."""
 
     inverts: bool = False
     """What is bright in A is dark in B. `auto` measures that."""
+    keeps_levels: bool = False
+    """A and B are in the same units, and only noise and blur are corrected. `auto` measures that."""
 
 
 def _check(config: "Config") -> None:
     if min(config.dataset.crop) < _SMALLEST_SIDE:
         raise UsageError(f"faithful needs a dataset.image_size of {_SMALLEST_SIDE} or more.")
+    settings, generator = config.dataset, config.model.generator
+    if generator.keeps_levels and (generator.inverts or settings.channels_of("a") != settings.channels_of("b")):
+        raise UsageError("model.generator.keeps_levels needs domains with the same channels, and no `inverts`.")
 
 
 def _crop(situation: Situation) -> tuple[str, Keys]:

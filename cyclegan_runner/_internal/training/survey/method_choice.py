@@ -26,16 +26,25 @@ _SAME_SPREAD = 0.25  # In standard deviations: how far the quantiles of scans of
 
 def choose_method(choices: Choices, a: Profile, b: Profile, examples: Examples) -> None:
     """Chooses `model.structure`, by whether the files are paired and whether they are photos or measurements."""
+    relation = Unpaired(a, b)
     if not choices.is_open("model.structure"):
-        return
-    if choices.dataset.paired:
+        pass
+    elif choices.dataset.paired:
         _choose_for_pairs(choices, a, b, examples)
     elif choices.config.dataset.pairs_a:
         choices.note("Only some files are paired, so the method is cyclegan")
     elif choices.config.dataset.labels:
         choices.note("One domain has label maps, so the method is cyclegan")
     else:
-        _choose_without_pairs(choices, a, b)
+        _choose_without_pairs(choices, a, b, relation)
+    model, has_own_range = choices.config.model, any(map(choices.config.dataset.has_auto_range, "ab"))
+    if (
+        model.structure == "faithful"
+        and not (model.generator.inverts or has_own_range)
+        and relation.have_the_same_levels
+    ):
+        why = "The domains' levels differ no more than their files do, so only noise and blur are corrected"
+        choices.choose(why, {"model.generator.keeps_levels": True})
 
 
 def _choose_for_pairs(choices: Choices, a: Profile, b: Profile, examples: Examples) -> None:
@@ -62,8 +71,8 @@ def _are_drawings(domain: Profile) -> bool:
     return bool(np.median(blank) > 0.5)
 
 
-def _choose_without_pairs(choices: Choices, a: Profile, b: Profile) -> None:
-    settings, relation = choices.config.dataset, Unpaired(a, b)
+def _choose_without_pairs(choices: Choices, a: Profile, b: Profile, relation: Unpaired) -> None:
+    settings = choices.config.dataset
     are_colours = a.is_photos and b.is_photos and settings.channels == 3
     if are_colours and relation.are_scenes_of_the_world and not (relation.is_one_faded or _has_a_truth(choices)):
         get_weights(RESNET18, choices.config.model.features, {"model.structure": "cyclegan"})

@@ -20,6 +20,7 @@ _LEAST_FIT = 0.15  # Below this correlation, a domain's structure says nothing a
 # Measured: tiles of tissue have a composition of 0.03 and a variety of hues of 0.16; sets of photos, 0.14 and 0.23
 # or more.
 _COMPOSED, _VARIED = 0.08, 0.19
+_ERRORS_APART, _SLIGHT = 3, 0.05  # Levels differ from so many standard errors, and this share of a picture's spread.
 _FADED = 0.6  # Haze and darkness leave less than this share of the other domain's tones.
 
 
@@ -30,8 +31,23 @@ class Unpaired:
         self._domains = a, b
 
     @functools.cached_property
-    def _pictures(self) -> list[list[np.ndarray]]:
+    def _by_file(self) -> list[list[list[np.ndarray]]]:
         return [_small_pictures(domain) for domain in self._domains]
+
+    @property
+    def _pictures(self) -> list[list[np.ndarray]]:
+        return [[picture for file in files for picture in file] for files in self._by_file]
+
+    @property
+    def have_the_same_levels(self) -> bool:
+        """Whether the domains' values, without their noise, differ no more than their files do among themselves."""
+        pictures = [picture for domain in self._pictures for picture in domain]
+        if min(map(len, self._by_file)) < 2 or len({picture.shape[2] for picture in pictures}) > 1:
+            return False
+        a, b = (np.array(list(map(_levels, files))) for files in self._by_file)
+        error = np.sqrt(a.var(axis=0, ddof=1) / len(a) + b.var(axis=0, ddof=1) / len(b))
+        slight = _SLIGHT * np.mean([picture.std() for picture in pictures])
+        return bool((np.abs(a.mean(axis=0) - b.mean(axis=0)) <= np.maximum(_ERRORS_APART * error, slight)).all())
 
     @functools.cached_property
     def agreement(self) -> float | None:
@@ -65,17 +81,25 @@ class Unpaired:
         return bool(min(spans) < _FADED * max(spans))
 
 
-def _small_pictures(domain: Profile) -> list[np.ndarray]:
-    """Returns some planes of some files, shrunk to about one size."""
-    found, readers = [], spread_over(domain.readers, _PICTURES)
+def _levels(planes: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns some quantiles of a file's smoothed channels, and of the differences between them."""
+    pixels = np.concatenate([ndimage.gaussian_filter(each, (3, 3, 0)).reshape(-1, each.shape[2]) for each in planes])
+    return np.quantile(np.hstack([pixels, np.diff(pixels)])[::5], [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+
+
+def _small_pictures(domain: Profile) -> list[list[np.ndarray]]:
+    """Returns some planes of each of some files, shrunk to about one size."""
+    files, readers = [], spread_over(domain.readers, _PICTURES)
     for reader in readers:
         with contextlib.suppress(ImageError):
             planes, count = some_pictures(reader.with_channels(reader.own_channels)), _PICTURES // len(readers)
+            found = []
             for number in np.unique((np.arange(count) + 0.5) * len(planes) // count).astype(int):
                 values = planes[number].values[..., : None if reader.has_data_channels else 3].astype(np.float32)
                 shape = np.ceil(np.multiply(values.shape[:2], min(1, _SIDE / min(values.shape[:2])))).astype(int)
                 found.append(resample(values, Region.of(values.shape[:2]), shape.tolist())[: 4 * _SIDE, : 4 * _SIDE])
-    return found
+            files.append(found)
+    return files
 
 
 def _structure_and_brightness(pictures: Sequence[np.ndarray], is_scans: bool) -> tuple[np.ndarray, np.ndarray]:
