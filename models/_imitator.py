@@ -63,12 +63,13 @@ class Imitator(keras.Model):
     """Gives a picture of B what another scanner, lab or light would: a blur, a curve, smooth shading, and noise.
 
     Its output is in A's standard scores. The curve is a polynomial, so that it treats a rare value as it does the
-    common ones beside it. It and the shading work on uncorrelated channels, in which colours are learnt sooner.
+    common ones beside it. It works on uncorrelated channels, in which colours are learnt sooner. The shading is the
+    same in all channels: with a colour, it would turn rare colours into common ones.
     """
 
     def __init__(self, channels_a: int, channels_b: int, inverts: bool, keeps_levels: bool) -> None:
         super().__init__()
-        self.freedom = float(not keeps_levels)
+        self.level_pace = float(not keeps_levels)  # At 0 the curve and the shading do nothing.
         self.a, self.b = Domain(channels_a), Domain(channels_b)
         self.start = mixture(channels_b, channels_a) * (-1 if inverts else 1)
         pairs = itertools.combinations_with_replacement(range(channels_b), 2)
@@ -93,10 +94,10 @@ class Imitator(keras.Model):
         once = blurred(x)
         x += _BLUR_PACE * (self.blur[0] * (once - x) + self.blur[1] * (blurred(once) - x))
         change, loudness = ops.split(_CURVE_PACE * mixed(self._terms(white), self.curve), 2, axis=-1)
-        offset, gain = ops.split(self.freedom * _SHADING_PACE * self._shading(white, rng), 2, axis=-1)
+        offset, gain = ops.split(self.level_pace * _SHADING_PACE * self._shading(white, rng), 2, axis=-1)
         shading = offset + gain * ops.tanh(mixed(standard, self.start))
         noise = self.noise_level * ops.exp(_bounded(loudness)) * self._noise(x.shape[1:], rng)
-        return x + self.freedom * mixed(change, self.a.colouring) + shading + noise, shading
+        return x + self.level_pace * mixed(change, self.a.colouring) + shading + noise, shading
 
     def _terms(self, white: Tensor) -> Tensor:
         """Returns the polynomial's terms. All but the linear ones are bounded, so that bright spots stay in scale."""

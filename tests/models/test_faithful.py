@@ -59,6 +59,13 @@ def test_it_starts_by_matching_means_deviations_and_noise(sign):
     assert 15 < in_hu < 45  # It is 25, and the tissues' edges add to the estimate.
 
 
+def test_with_keeps_levels_it_learns_no_gain_whatever_the_ranges_are():
+    keys = "model.generator.keeps_levels=true", "dataset.value_range=[[-1100, 1000], [-1024, 3071]]"
+    run, flat = train(*keys, "trainer.steps_per_epoch=20", config=CONFIG), np.ones((32, 32), np.int16)
+    for level in (-900, -100, 500):  # Without the key, the darker A would be raised by over 100 in soft tissue.
+        assert np.median(cr.load(run.path)(level * flat)) == pytest.approx(level, abs=30)
+
+
 def test_it_resumes_exactly_and_tiles_and_exports():
     unbroken = train(config=CONFIG).arrays("epoch-0002")
     assert_identical(train(config=CONFIG, checkpoint=1).arrays("epoch-0002"), unbroken)
@@ -93,7 +100,7 @@ def test_it_beats_its_input_and_neither_loses_nor_invents_a_lesion():
     muscle = np.full((64, 64), 40, np.int16)
     lesion = np.hypot(*(np.indices(muscle.shape) - 32)) < 6
     muscle[:12], muscle[-12:] = -1000, -100
-    plain, marked = (cr.load(run)(spoiled(muscle + 300 * each, 0))[..., 0] for each in (0, lesion))
+    plain, marked = (cr.load(run.path)(spoiled(muscle + 300 * each, 0))[..., 0] for each in (0, lesion))
     change = marked.astype(float) - plain
     assert change[lesion].mean() == pytest.approx(300, rel=0.35)
     assert np.sum((change > change[lesion].mean() / 2) != lesion) < 0.15 * lesion.sum()

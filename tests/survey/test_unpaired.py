@@ -62,7 +62,17 @@ def write_unpaired(picture, to_a, to_b=lambda values: values):
 def test_only_a_look_is_painted(resnet18, picture, to_a, method, inverts):
     write_unpaired(picture, to_a)
     model = model_for()
-    assert (model.structure, model.generator.inverts) == (method, inverts)
+    assert (model.structure, model.generator.inverts, model.generator.keeps_levels) == (method, inverts, False)
+
+
+@pytest.mark.parametrize(("offset", "keeps_levels"), [(0, True), (300, False)])
+def test_fields_of_many_gains_keep_their_levels_unless_the_domains_differ_by_more(offset, keeps_levels):
+    rng = np.random.default_rng(0)
+    for seed in range(12):
+        field = 100 + 2 ** rng.uniform(-1.5, 1.5) * (255 - tissue(seed)[..., 1])
+        values = field if seed % 2 else offset + 4 * rng.poisson(field / 4)
+        Image.fromarray(np.uint16(values)).save(at(f"data/train{'AB'[seed % 2]}/{'xy'[seed % 2]}{seed}.tif"))
+    assert model_for().generator.keeps_levels == keeps_levels
 
 
 def test_photos_with_a_true_answer_are_not_painted():
