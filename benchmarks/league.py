@@ -1,7 +1,7 @@
 """Trains on each data set for the same time, and prints each test score beside its baselines.
 
     python benchmarks/league.py path/to/cbct path/to/stain --minutes 3 --seeds 2
-    python benchmarks/league.py datasets/demo --configs benchmarks/recipes/*.yml dataset.image_size=64
+    python benchmarks/league.py datasets/demo dataset.image_size=64 --configs benchmarks/recipes/*.yml
 
 Each run has one core, and gets only `--data` and `--minutes`, and any `key=value` that you add. Finished runs are
 kept, and not repeated. Each data set also gets a figure of its runs' results.
@@ -22,7 +22,7 @@ from typing import Any
 MAIN = Path(__file__).resolve().parents[1] / "main.py"
 Scores = dict[str, Any]
 FAMILIES = ("input", "simple", "constant")
-BESIDE = ("bone_dice", "body_moved", "content", "stamp")  # Shown for the tasks that have them.
+BESIDE = ("correlation", "bone_dice", "body_moved", "content", "stamp")  # Shown for the tasks that have them.
 FREE_CORES: queue.Queue[int] = queue.Queue()
 
 
