@@ -36,7 +36,8 @@ class Network:
     @functools.cached_property
     def joins_passes(self) -> bool:
         """Whether `run_together` should send several inputs through this network as one batch."""
-        return batches_passes(self._settings) and takes_any_batch(self.model, training=True)
+        is_wanted = batches_passes(self._settings) and takes_any_batch(self.model, training=True)
+        return is_wanted and len(self.model.inputs) == 1
 
     @functools.cached_property
     def _rewritten(self) -> Rewritten:

@@ -3,6 +3,8 @@
 It is built empty. A fresh run fills it, and a resume takes it from the checkpoint, and so needs no download.
 """
 
+from collections.abc import Iterable
+
 import keras
 import numpy as np
 from keras import layers
@@ -34,6 +36,14 @@ class Features:
         feature_maps: list[Tensor] = recall(self, images) or self._run(as_rgb(images))
         remember(self, images, feature_maps)
         return feature_maps
+
+
+def with_shared_features(network: keras.Model, others: Iterable[keras.Model]) -> keras.Model:
+    """Swaps the network's frozen part for that of the others, if both have one, so that all see the same features."""
+    shared = frozen_in(others)
+    if shared is None or not any(layer.name == NAME for layer in network.layers):
+        return network
+    return keras.models.clone_model(network, network.input, lambda layer: shared if layer.name == NAME else layer)
 
 
 def new_feature_maps(image: Tensor, stages: int = 3) -> list[Tensor]:

@@ -10,7 +10,7 @@ from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered
 from cyclegan_runner.models._layers import clipped, range_loss
-from cyclegan_runner.models._projected_networks import GATE, gate_opening
+from cyclegan_runner.models._projected_networks import DECODER, GATE, gate_opening
 from cyclegan_runner.models.projected import Projected
 from cyclegan_runner.models.translator import Parts, l1
 from cyclegan_runner.utils.schema import Config, GeneratorConfig
@@ -36,6 +36,7 @@ class Painter(Projected):
 
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
+        self._decode = self.runnable(self.networks["a2b"].get_layer(DECODER))
         self._gate = self.runnable(self.networks["a2b"].get_layer(GATE))
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
@@ -47,16 +48,16 @@ class Painter(Projected):
             rng: The update's random numbers.
 
         Returns:
-            The losses, and `fake_b`, `fake_features` and `real_features` for the discriminator.
+            The losses, and `fake_b` with the feature maps of it and of `b`, for the discriminator.
         """
         a, settings = batch["a"], self.config.model.generator
         feature_maps = self._features(a)
-        painting, logits = self._unclipped(a), self._logits(feature_maps, batch)
+        painting, logits = self._decode([a, *feature_maps]), self._logits(feature_maps, batch)
         opening = _leaky_opening(ops.sigmoid(logits), settings)
         fake_b = a + opening * (clipped(painting) - a)
         self.log_stat("gate", opening)
         shown = jittered(fake_b, rng)
-        fake_features, real_features = self._features(shown), self._features(batch["b"])
+        real_features = self._features(batch["b"])
         penalties = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
             "texture": settings.texture_weight * _new_texture(a, fake_b),
@@ -74,7 +75,7 @@ class Painter(Projected):
                 self._features(fake_b)[-1], feature_maps[-1]
             )
         losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
-        return losses, {"fake_b": shown, "fake_features": fake_features, "real_features": real_features}
+        return losses, {"fake_b": shown} | self._features_to_hand_on(fake_b=shown, b=batch["b"])
 
     def _logits(self, feature_maps: list[Tensor], batch: Batch) -> Tensor:
         """Returns the gate's logits, which pass on the batch's `gate_share` of their gradient."""

@@ -6,11 +6,8 @@ and φ is the deepest.
 
 from keras import ops
 
-from cyclegan_runner._internal.services.step.update import remember
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._layers import clipped, range_loss
-from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.models.translator import Parts, Translator
 from cyclegan_runner.utils.schema import Config
 
@@ -28,43 +25,34 @@ class Projected(Translator):
         self.a2b = self.add_generator("a2b")
         self.discriminator = self.add_discriminator("judge", config.dataset.channels_of("b"))
         self._features = self._frozen_features()
-        decoders = [layer for layer in self.networks["a2b"].layers if layer.name == DECODER]
-        self._decode = self.runnable(decoders[0]) if decoders else None
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """Computes the adversarial loss, and the distances to the input.
 
         Returns:
             The losses `adversarial`, `features`, `range` and, if both domains have the same channels, `pixels`. And
-            `fake_b` with its feature maps as `fake_features`, for the discriminator.
+            `fake_b` with its feature maps, for the discriminator.
         """
         a, weights = batch["a"], self.config.model.generator
-        unclipped = self._unclipped(a)
-        fake_b = clipped(unclipped)
+        fake_b = self.a2b(a)
         losses = {
             "adversarial": self.fooling_loss(self.discriminator, fake_b, rng),
             # ‖φ(G(x)) − φ(x)‖²
             "features": weights.feature_weight * _mean_square(self._features(fake_b)[-1] - self._features(a)[-1]),
-            "range": range_loss(unclipped),
         }
         if fake_b.shape == a.shape:  # ‖G(x) − x‖²
             losses["pixels"] = weights.pixel_weight * _mean_square(fake_b - a)
         losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
-        return losses, {"fake_b": fake_b, "fake_features": self._features(fake_b)}
+        return losses, {"fake_b": fake_b} | self._features_to_hand_on(fake_b=fake_b)
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        """Returns the discriminator's loss. The batch also has `fake_b`, `fake_features` and maybe `real_features`."""
-        remember(self._features, batch["fake_b"], batch["fake_features"])
-        remember(self._features, batch["b"], batch.get("real_features"))
+        """Returns the discriminator's loss. The batch also has the outputs of `generator_losses`."""
+        self._take_over_features(batch)
         return {"discriminator": self.judging_loss(self.discriminator, batch["b"], batch["fake_b"], rng)}, None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """Returns an image of A, its translation, and an image of B."""
         return {"A": batch["a"], "A to B": self.a2b(batch["a"]), "B": batch["b"]}
-
-    def _unclipped(self, a: Tensor) -> Tensor:
-        """Translates without the final clip. It calls the decoder directly, to reuse the frozen features of `a`."""
-        return self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
 
 
 def _mean_square(x: Tensor) -> Tensor:

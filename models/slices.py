@@ -26,7 +26,9 @@ def over_slices(build: Callable[..., keras.Model], depth: int, channels: int, *o
     """
     flat = build(depth * channels, *(depth * count for count in out_channels))
     slab = keras.Input((depth, None, None, channels))
-    output = flat(layers.Concatenate()(ops.unstack(slab, depth, axis=1)))
+    others = [keras.Input(each.shape[1:], name=each.name) for each in (getattr(flat, "inputs", None) or [])[1:]]
+    stack = layers.Concatenate()(ops.unstack(slab, depth, axis=1))
+    output = flat([stack, *others] if others else stack)
     if out_channels:
         output = ops.stack(ops.split(output, depth, axis=3), axis=1)
-    return keras.Model(slab, output, name=f"{flat.name}_over_slices")
+    return keras.Model([slab, *others] if others else slab, output, name=f"{flat.name}_over_slices")

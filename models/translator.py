@@ -8,18 +8,21 @@ import keras
 from keras import ops
 
 from cyclegan_runner._internal.ground.methods.networks import GENERATORS
-from cyclegan_runner._internal.services.step.update import note_stat, run_together
+from cyclegan_runner._internal.services.step.update import note_stat, remember, run_together
+from cyclegan_runner._internal.training.second_input import SecondInput, closed_at_first
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import diffaugment
-from cyclegan_runner.models._frozen import Features
+from cyclegan_runner.models._frozen import Features, with_shared_features
+from cyclegan_runner.models._generator import Generator, before_the_clip
+from cyclegan_runner.models._layers import range_loss
 from cyclegan_runner.models._projected_networks import HEADS, ProjectedDiscriminator
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
 __all__ = ["Parts", "Translator", "l1", "paired_l1"]
 
-Net = Callable[[Tensor], Tensor]
+Net = Callable[..., Tensor]
 REAL, FAKE = 1.0, 0.0
 
 
@@ -123,13 +126,15 @@ class Translator(BaseModel):
 
         Returns:
             The function that translates a batch of images. The output has the input's size and the target's channels.
+            If the generator has a second input, that is the second argument. Noise is drawn for you if it is left out.
 
         Raises:
             UsageError: The generator does not keep the size of the training crop.
         """
         source, target = (self.config.dataset.channels_of(domain) for domain in direction.split("2"))
-        network = self._parts.generator(source, target)
         crop = self.config.dataset.patch
+        network = with_shared_features(self._parts.generator(source, target), self.networks.values())
+        network = closed_at_first(network, self.config.dataset.crop)
         if (found := _output_shape(network, (*crop, source))) != (*crop, target):
             settings = self.config.model.generator
             multiple = row.multiple(settings) if (row := GENERATORS.get(settings.model)) else "its total stride"
@@ -137,8 +142,12 @@ class Translator(BaseModel):
                 f"the generator turns {(*crop, source)} into {found or 'an error'}, but should give {(*crop, target)}. "
                 f"For {settings.model}, dataset.image_size must be a multiple of {multiple}, and at least 8."
             )
-        self.generators[direction] = self.add_network(direction, network, "generator", export=True)
-        return self.generators[direction]
+        run = self.add_network(direction, network, "generator", export=True)
+        decodes_features = self.config.model.generator.model in ("pretrained", "projected")
+        if decodes_features or SecondInput.of(network):
+            run = Generator(self, network, self._frozen_features() if decodes_features else None)
+        self.generators[direction] = run
+        return run
 
     def add_discriminator(self, name: str, channels: int) -> Net:
         """Builds the config's discriminator, and registers it to be trained.
@@ -239,9 +248,11 @@ class Translator(BaseModel):
             *translations: An (input, translation) pair of batches for each direction, such as `(a, fake_b)`.
 
         Returns:
-            Each loss by name, weighted, and summed over the pairs.
+            Each loss by name, weighted, and summed over the pairs. A built-in generator whose output is clipped adds
+            `range`, the loss on values outside −1…1.
         """
-        return {
+        unclipped = [raw for _, fake in translations if (raw := before_the_clip(fake)) is not None]
+        return ({"range": sum(map(range_loss, unclipped))} if unclipped else {}) | {
             name: self.config.model.losses[name].weight * sum(ops.mean(loss(*pair)) for pair in translations)
             for name, loss in self._parts.losses.items()
         }
@@ -267,6 +278,18 @@ class Translator(BaseModel):
             keys = " or ".join(f"dataset.masks_{name}" for name in fakes)
             raise UsageError(f"model.generator.keep_weight needs masks, and the samples have none. Set {keys}.")
         return {"keep": weight * sum(_masked_l1(fakes[name], batch[name], mask) for name, mask in masks.items())}
+
+    def _features_to_hand_on(self, **images: Tensor) -> Batch:
+        """Returns these images' frozen features as outputs of an update, if the discriminators will need them."""
+        if not any(network.name == HEADS for network in self.networks.values()):
+            return {}
+        return {f"{name}_features": self._frozen_features()(each) for name, each in images.items()}
+
+    def _take_over_features(self, batch: Batch) -> None:
+        """Spares this update the frozen passes whose results `_features_to_hand_on` has put in the batch."""
+        for name in batch:
+            if f"{name}_features" in batch:
+                remember(self._frozen_features(), batch[name], batch[f"{name}_features"])
 
     def _frozen_features(self) -> Features:
         self._frozen = self._frozen or Features(self)

@@ -8,6 +8,8 @@ Graph = dict[str, Any]  # A layer or a model, as Keras writes it to JSON.
 
 def generator_keys(graph: Graph) -> dict[str, Any]:
     """Returns the keys of `model.generator` that build this graph. It is empty for any other network."""
+    if any(layer.get("name") == "second_input_holder" for layer in _layers(graph)):
+        graph = _models(graph)[-1]
     name, outer = graph["config"].get("name", ""), _layers(graph)
     is_wrapped, name = name.endswith("_over_slices"), name.removesuffix("_over_slices")
     if name not in _READERS:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
@@ -30,6 +30,9 @@ def export(
     author: str | Sequence[str] = (),
     licence: str | None = None,
     simple: bool = False,
+    seed: int | None = None,
+    domain: int | None = None,
+    reference: Any = None,
 ) -> Path:
     """Writes a generator as `.keras`, `.onnx` or a BioImage.IO package, if that gives the source model's outputs.
 
@@ -41,6 +44,9 @@ def export(
         author: For a package: a name, or a list of names.
         licence: For a package: an SPDX identifier, such as "CC-BY-4.0".
         simple: Write the simple method that did best in the run's verdict, in place of its network.
+        seed: For a generator that takes noise: the variant that the file gives.
+        domain: For a generator that takes a domain: the number of the one that the file gives.
+        reference: For a generator that takes a reference picture: the one that the file holds.
 
     Returns:
         The file's path.
@@ -54,7 +60,9 @@ def export(
     """
     file, authors = Path(out).expanduser(), [author] if isinstance(author, str) else list(author)
     with worded_for_python():
-        export_model(os.fspath(model), direction, file, authors, licence, connect_if_free, simple)
+        export_model(
+            os.fspath(model), direction, file, authors, licence, connect_if_free, simple, (seed, domain, reference)
+        )
     return file
 
 
@@ -65,7 +73,8 @@ def export_model(
     authors: list[str],
     licence: str | None,
     connect: Callable[[], object],
-    simple: bool = False,
+    simple: bool,
+    variant: tuple[int | None, int | None, Any],
 ) -> None:
     """Does the work of `export`. `connect` sets up the device, once the arguments have been checked."""
     is_package = _check_form(out, authors, licence)
@@ -82,10 +91,12 @@ def export_model(
 
     from cyclegan_runner._internal.results.inference.export import without_text_from_files, write_checked
     from cyclegan_runner._internal.results.inference.saved import Saved, load_model
+    from cyclegan_runner._internal.results.inference.variants import Variant
 
     # On the CPU, since a GPU's rounding would blur the comparison of outputs.
     with superseding(out, made_from=[source.path]) as partial, tf.device("CPU"):
         saved = _simple_method(model, source, name, connect) if simple else load_model(source, name)
+        saved = Variant(*variant).to_hand_on(saved)
         saved = Saved(saved.network, without_text_from_files(saved.card, keeps_patterns=out.suffix == ".keras"))
         if is_package and licence:
             from cyclegan_runner._internal.results.bioimage.package import Credit, write_package

@@ -43,6 +43,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--direction", choices=["a2b", "b2a"], help="default: a2b, or the only model there is")
 
 
+def add_variant_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seed", type=whole, metavar="N", help="which variant, for a generator that takes noise (default: 1)")
+    add("--domain", type=whole, metavar="N", help="for a generator that takes a domain: its number, from 0")
+    add("--reference", type=path, metavar="FILE", help="for a generator that takes a reference picture")
+
+
 def add_config_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--config", metavar="FILE", help=f"YAML or JSON, or a name in configs/ (default: {default})")
     parser.add_argument("rest", nargs="*", metavar="key=value", help="override a config key: trainer.batch_size=4")

@@ -5,8 +5,14 @@ import contextlib
 import dataclasses
 import math
 import os
+from typing import TYPE_CHECKING
 
-from cyclegan_runner._internal.entry.commands.arguments import add_model_arguments, path, positive
+from cyclegan_runner._internal.entry.commands.arguments import (
+    add_model_arguments,
+    add_variant_arguments,
+    path,
+    positive,
+)
 from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
@@ -15,6 +21,10 @@ from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFF
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
+
+if TYPE_CHECKING:
+    from cyclegan_runner._internal.results.inference.jobs import Job
+    from cyclegan_runner._internal.results.inference.outputs import OutputFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="full (default): the model's change on the input's detail; trained: without that detail; "
         "native: the network sees every pixel; 0.25: it sees the picture at that share of its size",
     )
+    add("--variants", type=positive, metavar="N", help="write N different results, <stem>_1 to <stem>_N")
+    add_variant_arguments(parser)
     add("--format", choices=list(PHOTO_SUFFIXES), help="the format of photos' results (default: each input's own)")
     add("--keep-metadata", action="store_true", help="keep photos' and videos' positions, names and serial numbers")
     add("--seconds", nargs=2, type=float, metavar=("FROM", "TO"), help="of each video, translate only this part")
@@ -80,37 +92,48 @@ def run(flags: argparse.Namespace) -> int:
     from cyclegan_runner._internal.results.inference.job_runner import JobRunner
     from cyclegan_runner._internal.results.inference.outputs import OutputFolder, options_of
     from cyclegan_runner._internal.results.inference.translator import ImageTranslator
+    from cyclegan_runner._internal.results.inference.variants import Variant
 
     translator = ImageTranslator.of(source, direction, half=flags.half)
-    chain = {"": translator}  # By the tag that each one's results get in their names.
-    if way_back:
-        chain["_cycle"] = ImageTranslator.of(way_back, direction[::-1], half=flags.half)
-    digest = "+".join(each.saved.sha256() for each in chain.values())
-    if flags.uncertainty:
-        chain["_uncertainty"] = translator.for_errors()
-    for each in chain.values():
+    variants = Variant(flags.seed, flags.domain, flags.reference).several(flags.variants, translator.saved)
+    back = {"_cycle": ImageTranslator.of(way_back, direction[::-1], half=flags.half)} if way_back else {}
+    errors = {"_uncertainty": translator.for_errors()} if flags.uncertainty else {}
+    chains = [  # For each variant: its translators, by the tags that their results get in their names.
+        {tag: translator.given(variant)}
+        | {tag + ending: each for ending, each in back.items()}
+        | {tag + ending: each.given(variant) for ending, each in errors.items()}
+        for tag, variant in variants.items()
+    ]
+    for each in chains[0].values():
         each.check_tile(flags.tile)
     if translator.patterns:
         inputs = fitting(inputs, flags.inputs, translator.patterns, translator.card)
     reading = translator.reading(flags.max_megapixels, flags.pages)
     reading = dataclasses.replace(reading, seconds=seconds, keep_metadata=flags.keep_metadata)
     options = options_of(direction, flags.scale, flags.tile, flags.half, reading)
-    with OutputFolder(record, Audience(inputs, flags.out), os.path.abspath(source.path), digest, options) as out:
-        targets = {tag: each.target for tag, each in chain.items()}
-        cases = translator.open_files(inputs, reading)
-        jobs = plan_jobs(inputs, cases, record, targets, PHOTO_SUFFIXES.get(flags.format))
-        if not jobs:
-            raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
-        if flags.skip_existing:
-            before, jobs = len(jobs), [job for job in with_progress(jobs, len(jobs), "Checking") if not out.has(job)]
-            log.info("Skipping %d that are there already.", before - len(jobs))
-        translator.warn_of_shrinking([job.reader for job in jobs if job.reader], flags.scale)
-        log.info("Translating %d image(s) with %s of %s", len(jobs), direction, source)
-        single = [job for job in jobs if job.reader is None or job.reader.is_plain]
-        files = JobRunner(list(chain.values()), flags.scale, flags.tile, out)
-        with contextlib.closing(files.pictures(single)) as results:
-            done = sum(with_progress(results, len(single), "Translating"))
-        done += sum(files.in_parts(job) for job in jobs if job.reader and not job.reader.is_plain)
-    log.info("Wrote %d of %d to %s", done, len(jobs) + unsupported, flags.out)
+    cases, suffix = translator.open_files(inputs, reading), PHOTO_SUFFIXES.get(flags.format)
+    if not cases:
+        raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
+    plans = [
+        plan_jobs(inputs, cases, record, {tag: each.target for tag, each in chain.items()}, suffix) for chain in chains
+    ]
+    done, wanted, audience = 0, unsupported, Audience(inputs, flags.out)
+    for chain, jobs in zip(chains, plans, strict=True):
+        digest = "+".join(each.sha256() for each in chain.values() if not each.maps_errors)
+        with OutputFolder(record, audience, os.path.abspath(source.path), digest, options) as out:
+            todo = _not_yet_done(jobs, out) if flags.skip_existing else jobs
+            if chain is chains[0]:
+                translator.warn_of_shrinking([job.reader for job in todo if job.reader], flags.scale)
+                times = f", in {len(chains)} variants" if len(chains) > 1 else ""
+                log.info("Translating %d image(s) with %s of %s%s", len(todo), direction, source, times)
+            done += JobRunner(list(chain.values()), flags.scale, flags.tile, out).run(todo)
+            wanted += len(todo)
+    log.info("Wrote %d of %d to %s", done, wanted, flags.out)
     translator.warn_if_worse()
-    return int(done < len(jobs) + unsupported)
+    return int(done < wanted)
+
+
+def _not_yet_done(jobs: list["Job"], out: "OutputFolder") -> list["Job"]:
+    left = [job for job in with_progress(jobs, len(jobs), "Checking") if not out.has(job)]
+    log.info("Skipping %d that are there already.", len(jobs) - len(left))
+    return left

@@ -4,6 +4,7 @@ Each translation is one request, whose answer has the pictures, caption and down
 """
 
 import asyncio
+import dataclasses
 import itertools
 import json
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 import jinja2
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
@@ -23,6 +25,7 @@ from cyclegan_runner._internal.entry.serve.examples import Example
 from cyclegan_runner._internal.entry.serve.models import Models
 from cyclegan_runner._internal.entry.serve.previews import as_png
 from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, translate
+from cyclegan_runner._internal.results.inference.variants import Variant
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
 from cyclegan_runner._internal.services.runs.damage import printable
@@ -30,6 +33,7 @@ from cyclegan_runner.utils.errors import UsageError
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 _HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
+Upload = tuple[str, bytearray]  # A file's name and content.
 _NAME_BYTES, _MOST_FILES = 120, 64
 _ENDING = re.compile(r"(?i)(\.ome|\.nii)?(\.[a-z]\w*)?$")  # A DICOM file's name may have none, or end in a number.
 
@@ -41,9 +45,14 @@ def login_page(message: str, has_password: bool) -> str:
 class Page:
     """The web application: the page, its choices and examples, and the route that translates."""
 
-    def __init__(self, models: Models, examples: dict[str, list[Example]], scratch: Path) -> None:
-        """`examples` are by direction. A file is in `scratch` only while it is being translated."""
-        self._models, self._examples, self._scratch = models, examples, scratch
+    def __init__(
+        self, models: Models, examples: dict[str, list[Example]], takes: dict[str, str], scratch: Path
+    ) -> None:
+        """`examples` are by direction, as is `takes`, the kind of second input that a generator has.
+
+        A file is in `scratch` only while it is being translated.
+        """
+        self._models, self._examples, self._takes, self._scratch = models, examples, takes, scratch
         self._one_at_a_time = asyncio.Lock()
         self.app = Starlette(
             routes=[
@@ -55,14 +64,18 @@ class Page:
         )
 
     def _index(self, _: Request) -> Response:
-        page = _TEMPLATES.get_template("page.html").render(name=printable(self._models.name), megabytes=MAX_MEGABYTES)
+        page = _TEMPLATES.get_template("page.html").render(
+            name=printable(self._models.name), megabytes=MAX_MEGABYTES, takes=self._takes.values()
+        )
         return HTMLResponse(page, headers=_HEADERS)
 
     def _choices(self, _: Request) -> Response:
         examples = {name: [printable(each.file.name) for each in found] for name, found in self._examples.items()}
         choices = {"directions": self._models.directions, "checkpoints": list(self._models.places())}
         verdicts = {name: [each.verdict, str(each)] for name, each in self._models.verdicts().items()}
-        return JSONResponse(choices | {"examples": examples, "verdicts": verdicts}, headers=_HEADERS)
+        return JSONResponse(
+            choices | {"examples": examples, "verdicts": verdicts, "takes": self._takes}, headers=_HEADERS
+        )
 
     def _example(self, request: Request) -> Response:
         try:
@@ -79,6 +92,7 @@ class Page:
         """Translates the uploaded files of one case.
 
         The body holds the files one after another. The query has each one's `name`, and its `size` in bytes.
+        With `reference`, the last one is the reference picture. A `seed` or a `domain` may be given too.
         """
         query = request.query_params
         names, name = query.getlist("name") or [""], ", ".join(query.getlist("name"))
@@ -94,9 +108,19 @@ class Page:
             if await request.is_disconnected():  # The visitor has chosen something else meanwhile.
                 return Response(status_code=400)
             chosen = query.get("direction", ""), query.get("checkpoint", ""), query.get("uncertainty") == "true"
-            return await run_in_threadpool(self._translate, _files_in(content, names, query.getlist("size")), *chosen)
+            files, variant = _files_in(content, names, query.getlist("size")), _variant_in(query)
+            reference = files.pop() if "reference" in query and len(files) > 1 else None
+            return await run_in_threadpool(self._translate, dict(files), *chosen, variant, reference)
 
-    def _translate(self, files: dict[str, bytearray], direction: str, checkpoint: str, uncertainty: bool) -> Response:
+    def _translate(
+        self,
+        files: dict[str, bytearray],
+        direction: str,
+        checkpoint: str,
+        uncertainty: bool,
+        variant: Variant,
+        reference: Upload | None,
+    ) -> Response:
         try:
             model = self._models.choose(checkpoint, direction)
         except UsageError as error:
@@ -107,14 +131,21 @@ class Page:
                 (case := Path(folder, "case")).mkdir()
                 for name, content in files.items():
                     (case / name).write_bytes(content)
-                result = translate([case / name for name in files], model.saved, Path(folder, "out"), uncertainty)
+                if reference:
+                    (file := Path(folder, f"reference {reference[0]}")).write_bytes(reference[1])
+                    variant = dataclasses.replace(variant, reference=file)
+                result = translate(
+                    [case / name for name in files], model.saved, Path(folder, "out"), uncertainty, variant
+                )
                 download = result.file.read_bytes()
             except (ImageError, OSError, ValueError, MemoryError) as error:
                 cause = _without_folders(error.clause if isinstance(error, ImageError) else str(error), folder)
                 raise HTTPException(422, f"Cannot use {', '.join(files)}: {cause.rstrip('.')}.") from None
-        label = f"_{direction}_{'-'.join(model.words)}{'_uncertainty' * uncertainty}"
+        numbers = {"seed": variant.seed, "domain": variant.domain}
+        words = [*model.words, *(f"{name}-{number}" for name, number in numbers.items() if number is not None)]
+        label = f"_{direction}_{'-'.join(words)}{'_uncertainty' * uncertainty}"
         about = {
-            "model": ", ".join(model.words),
+            "model": ", ".join(words),
             "shown": result.shown,
             "verdict": model.saved.card.verdict and [model.saved.card.verdict.verdict, str(model.saved.card.verdict)],
             "windows": [result.before.about(), result.after.about()],
@@ -130,13 +161,21 @@ class Page:
         return Response(body, media_type=kind, headers=_HEADERS)
 
 
-def _files_in(content: bytearray, names: list[str], sizes: list[str]) -> dict[str, bytearray]:
-    """Cuts a request's body into its files, by their safe names. A single file needs no size."""
+def _files_in(content: bytearray, names: list[str], sizes: list[str]) -> list[Upload]:
+    """Cuts a request's body into its files, with safe names. A single file needs no size."""
     ends = list(itertools.accumulate(int(size) for size in sizes if re.fullmatch("[0-9]{1,9}", size))) or [len(content)]
     if len(ends) != len(names) or ends[-1] != len(content) or len(names) > _MOST_FILES:
         raise HTTPException(400, f"Send up to {_MOST_FILES} files, each with its name and its size.")
     spans = itertools.pairwise([0, *ends])
-    return {_safe_name(name): content[start:end] for name, (start, end) in zip(names, spans, strict=True)}
+    return [(_safe_name(name), content[start:end]) for name, (start, end) in zip(names, spans, strict=True)]
+
+
+def _variant_in(query: QueryParams) -> Variant:
+    numbers = {name: query[name] for name in ("seed", "domain") if name in query}
+    for name, text in numbers.items():
+        if not re.fullmatch("[0-9]{1,10}", text):
+            raise HTTPException(400, f"The {name} should be a whole number of 0 or more.")
+    return Variant(**{name: int(text) for name, text in numbers.items()})
 
 
 def _without_folders(message: str, scratch: str) -> str:

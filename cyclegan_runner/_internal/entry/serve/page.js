@@ -1,11 +1,11 @@
-// Any change of image, direction or checkpoint goes through update(). That empties the result first, and drops
+// Any change of image, direction, checkpoint or variant goes through update(). That empties the result first, and drops
 // the answer to an earlier request, so what is marked, shown and downloaded always agree.
 const byId = (id) => document.getElementById(id);
 const [upload, examples, checkpoint, note, download] = ["upload", "examples", "checkpoint", "note", "download"].map(byId);
 const invitation = byId("file").textContent;
 const CHOICES_SECONDS = 5;
 
-let choices = { directions: [], checkpoints: [], examples: {}, verdicts: {} };
+let choices = { directions: [], checkpoints: [], examples: {}, verdicts: {}, takes: {} };
 let direction;
 let source; // Either {name, files} for the visitor's own, or {name, url} for a test image.
 let request = new AbortController();
@@ -70,8 +70,13 @@ function markSource() {
   for (const button of examples.children) button.ariaPressed = String(button.value === source?.url);
 }
 
-async function contentOf({ name, files, url }, signal) {
-  if (url) return (await ask(url, { signal })).blob();
+// Shows the field for the generator's second input, if it has one, and returns it.
+function showSecondInput() {
+  for (const field of document.querySelectorAll("[data-takes]")) field.hidden = field.dataset.takes !== choices.takes[direction];
+  return document.querySelector("[data-takes]:not([hidden]) input");
+}
+
+async function contentOf(name, files) {
   const { megabytes } = upload.dataset;
   const together = new Blob(files);
   if (together.size > megabytes * 1e6) throw new Error(`Cannot use ${name}: it is over ${megabytes} MB. Use the translate command.`);
@@ -85,14 +90,17 @@ async function update() {
   const { signal } = (request = new AbortController());
   emptyResult();
   markSource();
+  const second = showSecondInput();
   if (!source) return say(examples.children.length ? "Drop an image, or pick one." : "Drop an image.");
   const { name, files } = source;
   const query = new URLSearchParams({ direction, checkpoint: checkpoint.value, uncertainty: byId("uncertainty").checked });
-  for (const each of files ?? [source]) query.append("name", each.name);
-  for (const { size } of files ?? []) query.append("size", size);
+  if (second?.value) query.append(second.id, second.value);
   say(`Translating ${name}…`);
   try {
-    const body = await contentOf(source, signal);
+    const parts = [...(files ?? [new File([await (await ask(source.url, { signal })).blob()], name)]), ...(second?.files ?? [])];
+    for (const part of parts) query.append("name", part.name);
+    for (const part of parts) query.append("size", part.size);
+    const body = await contentOf(name, parts);
     const answer = await (await ask(`translation?${query}`, { method: "PUT", body, signal })).formData();
     const urls = ["before", "after", "result"].map((part) => URL.createObjectURL(answer.get(part)));
     if (signal.aborted) return urls.forEach(URL.revokeObjectURL);
@@ -160,7 +168,7 @@ upload.querySelector("input").onchange = ({ target }) => {
   target.value = ""; // Or choosing the same file again would be no change.
 };
 byId("clear").onclick = () => choose(undefined);
-checkpoint.onchange = byId("uncertainty").onchange = update;
+for (const field of document.querySelectorAll("#checkpoint, #uncertainty, [data-takes] input")) field.onchange = update;
 byId("pictures").querySelector("input").oninput = ({ target }) => byId("slider").style.setProperty("--at", `${target.value}%`);
 
 addEventListener("dragstart", (event) => event.preventDefault()); // A click that slips is no drop.

@@ -14,6 +14,7 @@ from cyclegan_runner._internal.results.inference.names import name_results
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.translator import ImageTranslator
+from cyclegan_runner._internal.results.inference.variants import Variant
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, UnknownFormatError, decoding
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
 from cyclegan_runner._internal.services.pictures.formats.photo import in_the_form_of
@@ -44,7 +45,7 @@ class Translation:
     warnings: list[str]
 
 
-def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = False) -> Translation:
+def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool, variant: Variant) -> Translation:
     """Translates the files of one case into the folder `out`: the result, or its uncertainty."""
     # Warnings go to the visitor, and not to the terminal.
     log, lines = logging.Logger("page", logging.WARNING), logging.handlers.BufferingHandler(_MOST_WARNINGS)
@@ -52,6 +53,9 @@ def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool = Fa
     # A new translator each time: after many images a translator switches kernels, and rounds differently.
     translator = ImageTranslator(saved, log=log)
     translator = translator.for_errors(quiet=True) if uncertainty else translator
+    if variant.reference:
+        _refuse_if_not_for_the_page(variant.reference)
+    translator = translator.given(variant)
     reader = open_upload(files, translator)
     before = preview(reader, translator)
     translator.warn_of_shrinking([reader], "full")

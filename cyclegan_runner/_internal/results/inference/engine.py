@@ -1,5 +1,6 @@
 """Takes pictures of any size to a generator's scale and range, through it, and back. It serves `ImageTranslator`."""
 
+import copy
 import functools
 import itertools
 import math
@@ -36,7 +37,7 @@ from cyclegan_runner._internal.services.pictures.view import network_input
 from cyclegan_runner._internal.services.rewrites import fast
 from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
 from cyclegan_runner._internal.services.rewrites.precision import in_half_precision
-from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
+from cyclegan_runner._internal.training.second_input import OpenNetwork, held, opened
 from cyclegan_runner.utils.errors import UsageError
 
 Scale = Literal["full", "trained", "native"] | float  # A number is the share of its size at which a picture is seen.
@@ -70,21 +71,30 @@ class Engine:
         self._geometry = Geometry.of(network)
         xla = wants_xla()
         rules = [in_half_precision("float16")] if half else [] if xla else fast.RULES
-        self._any_size = Compiled(
-            Rewritten(network, rules), False, [tf.TensorSpec((1, None, None, self.source.channels))]
+        self._second = held(network)
+        signature = (
+            tf.TensorSpec((1, None, None, self.source.channels)),
+            tuple(tf.TensorSpec(value.shape) for value in self._second),
         )
-        self._one_size = Compiled(Rewritten(network, rules), xla)
+        self._any_size = Compiled(OpenNetwork(network, rules), False, list(signature))
+        self._one_size = Compiled(OpenNetwork(network, rules), xla)
         self._tiler = Tiler(network, self._geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
-        self.batch_size = MAX_BATCH if xla and takes_any_batch(network, training=False) else 1
+        self.batch_size = MAX_BATCH if xla and takes_any_batch(opened(network), training=False) else 1
         """How many pictures can go through the network together."""
         self._windows = None
         if view.depth and view.patch:
-            is_batched = takes_any_batch(network, training=False)
-            self._windows = SlidingWindows(network, self._passes(self._one_size), (view.depth, *view.patch), is_batched)
+            is_batched = takes_any_batch(opened(network), training=False)
+            self._windows = SlidingWindows(network, (view.depth, *view.patch), is_batched)
         self._half, self._most_fast_sizes = half, 0 if repeatable else _MAX_FAST_SIZES
         self._pixels_by_size: Counter[Shape] = Counter()
         self._fast_sizes: set[Shape] = set()
         self._lock = threading.Lock()
+
+    def given(self, second: np.ndarray) -> "Engine":
+        """Returns an engine whose network gets this second input. It shares all that has been compiled."""
+        engine = copy.copy(self)
+        engine._second = (second,)  # noqa: SLF001
+        return engine
 
     def refuse_tiles_if_unsuited(self) -> None:
         if self._windows:
@@ -153,6 +163,9 @@ class Engine:
         """Wraps `run`, a single pass of the network, in any further passes that a result needs, such as flips."""
         return averaged_over_flips(run) if self.card.averages_flips else run
 
+    def _passes_through(self, network: Compiled) -> Run:
+        return self._passes(lambda images: network(images, self._second))
+
     def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
         """Translates each plane of a file on its own.
 
@@ -181,7 +194,8 @@ class Engine:
         for numbers in reader.plane_numbers.tolist():
             pictures = reader.pictures(numbers)
             slices = (network_input(each, plane.shape, region, self.source) for each in pictures)
-            for number, output in zip(numbers, self._windows(slices, len(numbers), span), strict=True):
+            outputs = self._windows(self._passes_through(self._one_size), slices, len(numbers), span)
+            for number, output in zip(numbers, outputs, strict=True):
                 waiting[number] = self._from_network(output, output, plane, own, None)
                 while due in waiting:
                     yield waiting.pop(due)
@@ -204,8 +218,8 @@ class Engine:
             """Whether a patch counts for instance norm. As in training, background and a map's no-data do not."""
             return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
-        statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground)
-        run = self._passes(functools.partial(self._tiler.apply, statistics=statistics))
+        statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground, self._second)
+        run = self._passes(functools.partial(self._tiler.apply, statistics=statistics, second=self._second))
         factor = max(np.divide(grid.shape, own.shape))
         # The rim covers what resampling reads beyond a tile's kept part, and a pixel for the rounding of its edge.
         rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
@@ -252,7 +266,7 @@ class Engine:
                 self._fast_sizes.add(size)
             network = self._one_size if size in self._fast_sizes else self._any_size
             is_batched = network is self._one_size and self.batch_size > 1
-            run = functools.partial(in_batches, self._passes(network), alike, is_batched)
+            run = functools.partial(in_batches, self._passes_through(network), alike, is_batched)
             if math.prod(size) > _MAX_UNTILED_PIXELS / 4:  # Large images run under the lock, one at a time, for memory.
                 return run()
         return run()

@@ -3,6 +3,7 @@
 import keras
 
 from cyclegan_runner._internal.training.expected_error import hiding_second_half, predicts_its_error, with_both_halves
+from cyclegan_runner._internal.training.second_input import SecondInput, closed, held, opened
 
 
 def ensemble_of(networks: list[keras.Model], are_labels: bool) -> keras.Model:
@@ -10,14 +11,18 @@ def ensemble_of(networks: list[keras.Model], are_labels: bool) -> keras.Model:
     if not are_labels and all(map(predicts_its_error, networks)):  # The expected errors are averaged too.
         return hiding_second_half(ensemble_of(list(map(with_both_halves, networks)), are_labels))
     image = keras.Input(networks[0].input_shape[1:])
-    for number, network in enumerate(networks, start=1):
+    second = SecondInput.of(networks[0])
+    inputs = [image, keras.Input(second.shape, name=second.kind)] if second else image
+    members = list(map(opened, networks))
+    for number, network in enumerate(members, start=1):
         _rename(network, f"fold{number}_")
-    results = [network(image) for network in networks]
+    results = [network(inputs) for network in members]
     if are_labels:  # The mean of two classes may be a third.
         result = keras.ops.sort(keras.ops.stack(results, axis=-1), axis=-1)[..., len(results) // 2]
     else:
         result = keras.layers.Average()(results)
-    return keras.Model(image, result, name="ensemble")
+    ensemble = keras.Model(inputs, result, name="ensemble")
+    return closed(ensemble, *held(networks[0])) if second else ensemble
 
 
 def _rename(operation: keras.Operation, prefix: str) -> None:

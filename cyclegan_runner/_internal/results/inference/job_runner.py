@@ -1,10 +1,11 @@
 """Reads, translates and writes files. A bad file is reported, and stops no other."""
 
+import contextlib
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.results.inference.advice import for_translating
 from cyclegan_runner._internal.results.inference.engine import Scale
 from cyclegan_runner._internal.results.inference.jobs import Job
@@ -30,7 +31,14 @@ class JobRunner:
         """
         self._chain, self._scale, self._tile, self._out = chain, scale, tile, out
 
-    def pictures(self, jobs: list[Job]) -> Generator[bool, None, None]:
+    def run(self, jobs: list[Job]) -> int:
+        """Runs the jobs, and returns how many have succeeded."""
+        single = [job for job in jobs if job.reader is None or job.reader.is_plain]
+        with contextlib.closing(self._pictures(single)) as results:
+            done = sum(with_progress(results, len(single), "Translating"))
+        return done + sum(self._in_parts(job) for job in jobs if job.reader and not job.reader.is_plain)
+
+    def _pictures(self, jobs: list[Job]) -> Generator[bool, None, None]:
         """Translates single pictures, several at a time. Yields a success or a failure for each job, in any order."""
         size = self._chain[0].batch_size
         threads = ThreadPoolExecutor(_THREADS)
@@ -40,7 +48,7 @@ class JobRunner:
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def in_parts(self, job: Job) -> bool:
+    def _in_parts(self, job: Job) -> bool:
         """Translates a volume, video, scene or slide, and writes each part as it is made."""
         try:
             reader = job.opened()

@@ -139,6 +139,7 @@ def plan_jobs(
         cases: What the translator has made of those files.
         record: What the output folder holds already.
         results: Each result's `Intensity`, by the tag that is added to its name: "", "_cycle" and so on.
+            The first is the main result.
         suffix: The format that single pictures get, in place of their own.
     """
     readers = readers_among(cases)
@@ -151,7 +152,7 @@ def plan_jobs(
     if suffix:
         readers = _converted(readers, suffix, results.values())
     else:
-        readers = {path: in_the_form_of(results[""], reader) for path, reader in readers.items()}
+        readers = {path: in_the_form_of(next(iter(results.values())), reader) for path, reader in readers.items()}
     outputs = name_results(readers, inputs, results, record)
     sources, out = set(map(os.path.realpath, inputs)), record.file.parent
     jobs = [Job(source, readers.get(source, found), outputs.get(source, [])) for source, found in cases.items()]

@@ -26,6 +26,7 @@ def name_results(
     `inputs` has each file's path relative to its argument.
     """
     stems_in = functools.cache(functools.partial(_image_stems, record=record))
+    main = next(iter(results.values()))
 
     def choices(source: Path, keeps_extension: bool) -> Iterator[Outputs]:
         return _choices(readers[source], inputs, results, keeps_extension)
@@ -33,7 +34,7 @@ def name_results(
     def has_a_twin(source: Path) -> bool:
         """Whether its result gets another suffix, and any other image in its folder, input or not, has its stem."""
         stem, suffix = split_suffix(source.name)
-        return stems_in(source.parent)[stem.casefold()] > 1 and readers[source].result_suffix(results[""]) != suffix
+        return stems_in(source.parent)[stem.casefold()] > 1 and readers[source].result_suffix(main) != suffix
 
     named: dict[Path, Outputs] = {}
     taken: set[str] = set()
@@ -71,7 +72,7 @@ def _choices(
     """Yields names to try: the input's relative path, then with ever more parent folders, and last with a digest."""
     suffixes = {tag: reader.result_suffix(intensity) for tag, intensity in results.items()}
     relative, absolute = inputs[reader.path], Path(os.path.abspath(reader.path))
-    if suffixes[""] is None:
+    if next(iter(suffixes.values())) is None:
         names = [_around_tag(str(inputs[file]), ".dcm") for file in reader.files]
     else:
         names = [_around_tag(str(relative) if keeps_extension else split_suffix(str(relative))[0], ".ome")]
@@ -104,7 +105,7 @@ def _image_stems(folder: Path, record: Record) -> Counter[str]:
 def _apart(name: str, tag: str) -> str:
     """Gives a DICOM file's uncertainty a folder of its own, so that importing the result's folder brings no map."""
     folder, file = os.path.split(name)
-    return os.path.join(folder + tag if folder else tag[1:], file) if tag == "_uncertainty" else name
+    return os.path.join(folder + tag if folder else tag[1:], file) if tag.endswith("_uncertainty") else name
 
 
 def _around_tag(name: str, ending: str) -> tuple[str, str]:

@@ -69,7 +69,7 @@ def wants_xla(jit: bool | Literal["auto"] = "auto") -> bool:
 class Compiled:
     """A `tf.function` that several threads may call. With `xla` it is compiled, unless XLA refuses it."""
 
-    def __init__(self, function: Callable[..., Any], xla: bool, signature: list[tf.TensorSpec] | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], xla: bool, signature: list[Any] | None = None) -> None:
         self._plain = tf.function(function, signature, autograph=False)
         self._function = tf.function(function, signature, autograph=False, jit_compile=True) if xla else self._plain
 

@@ -19,7 +19,8 @@ from keras import layers
 from cyclegan_runner._internal.results.inference.passes import Compiled
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
 from cyclegan_runner._internal.services.rewrites.patterns import is_instance_norm
-from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Rule, Swap, all_layers, trace
+from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap, all_layers, trace
+from cyclegan_runner._internal.training.second_input import OpenNetwork, held
 from cyclegan_runner.utils.errors import UsageError
 
 _ATTENTION = (keras.layers.Attention, keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
@@ -29,6 +30,7 @@ _SAMPLE_PIXELS = (640 * 640, 1024 * 1024)  # The fewest and the most pixels that
 
 Read = Callable[[Region], np.ndarray]  # Gives a region of the image, as the network takes it.
 Statistics = list[tuple[tf.Tensor, tf.Tensor]]  # Each norm's mean and variance, in the order of the calls.
+Second = Sequence[np.ndarray]  # The network's second input, or nothing.
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,14 @@ class Tiler:
 
     def __init__(self, network: keras.Model, geometry: Geometry, rules: Sequence[Rule], xla: bool) -> None:
         self._model, self._geometry = network, geometry
-        fast = Rewritten(network, [self._norm_rule, *rules])
+        fast = OpenNetwork(network, [self._norm_rule, *rules])
         self._moments: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]  # Set for each trace.
         self._measure = tf.function(functools.partial(self._measured, network=fast), autograph=False)
         self._apply = Compiled(functools.partial(self._with_statistics, network=fast), xla)
 
-    def statistics(self, shape: Shape, read: Read, tile: int, is_usable: Callable[[Region], bool]) -> Statistics:
+    def statistics(
+        self, shape: Shape, read: Read, tile: int, is_usable: Callable[[Region], bool], second: Second
+    ) -> Statistics:
         """Estimates the norms' statistics for an image of this shape, from patches that pass `is_usable`."""
         self.refuse_if_unsuited()
         shape, budget = padded(shape, self._geometry.multiple), int(np.clip(4 * tile * tile, *_SAMPLE_PIXELS))
@@ -117,11 +121,11 @@ class Tiler:
         else:
             places = _patch_places(shape, round_up(_PATCH, self._geometry.multiple))
             patches, shares = _typical_patches(read, list(filter(is_usable, places)) or places, budget)
-        measured: Statistics = self._measure(patches, shares)
+        measured: Statistics = self._measure(patches, shares, second)
         return measured
 
-    def apply(self, windows: np.ndarray, statistics: Statistics) -> np.ndarray:
-        return np.asarray(self._apply(windows, statistics))
+    def apply(self, windows: np.ndarray, statistics: Statistics, second: Second) -> np.ndarray:
+        return np.asarray(self._apply(windows, statistics, second))
 
     def refuse_if_unsuited(self) -> None:
         """Refuses a network whose output at a pixel depends on the whole image, so that tiles would not match."""
@@ -148,12 +152,14 @@ class Tiler:
         whole = np.ones((1, *[side + round_up(side / 4, multiple)] * 2, self._model.input_shape[-1]), np.float32)
         corner = whole[:, :side, :side]
         corner[...] = np.random.default_rng(0).uniform(-1, 0.5, corner.shape)
-        plain = Rewritten(self._model, [self._norm_rule])
-        statistics = self._measured(whole, np.ones(1, np.float32), plain)
-        alone, within = (self._with_statistics(image, statistics, plain)[:, :kept, :kept] for image in (corner, whole))
+        plain, second = OpenNetwork(self._model, [self._norm_rule]), held(self._model)
+        statistics = self._measured(whole, np.ones(1, np.float32), second, plain)
+        alone, within = (
+            self._with_statistics(image, statistics, second, plain)[:, :kept, :kept] for image in (corner, whole)
+        )
         return bool(np.abs(alone - within).max() <= _TOLERANCE)
 
-    def _measured(self, patches: tf.Tensor, shares: tf.Tensor, network: Rewritten) -> Statistics:
+    def _measured(self, patches: tf.Tensor, shares: tf.Tensor, second: Second, network: OpenNetwork) -> Statistics:
         statistics: Statistics = []
 
         def pooled(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -166,13 +172,15 @@ class Tiler:
             return statistics[-1]
 
         self._moments = pooled
-        network(patches)
+        network(patches, second)
         return statistics
 
-    def _with_statistics(self, window: tf.Tensor, statistics: Statistics, network: Rewritten) -> tf.Tensor:
+    def _with_statistics(
+        self, window: tf.Tensor, statistics: Statistics, second: Second, network: OpenNetwork
+    ) -> tf.Tensor:
         remaining = iter(statistics)
         self._moments = lambda _: next(remaining)
-        return network(window)
+        return network(window, second)
 
     def _norm_rule(self, node: Node) -> Swap | None:
         layer = node.op

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ from cyclegan_runner._internal.results.inference.saved import Saved, copier, loa
 from cyclegan_runner._internal.results.inference.sizes import MAX_SCALE, as_fine_as_targets
 from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.results.inference.unchanged import UnchangedWatch
+from cyclegan_runner._internal.results.inference.variants import Variant
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, open_inputs, readers_among
 from cyclegan_runner._internal.services.dataset.of_run import folders_of_pairs
 from cyclegan_runner._internal.services.dataset.patterns import NamePatterns
@@ -88,6 +90,7 @@ class ImageTranslator:
 
     _stand_in: StandIn | None = None
     _model_path = ""
+    _second: np.ndarray | None = None  # In place of the model's own second input.
 
     def __init__(
         self,
@@ -174,6 +177,9 @@ class ImageTranslator:
         scale: Scale = "full",
         tile: int | None = None,
         *,
+        seed: int | None = None,
+        domain: int | None = None,
+        reference: AnyImage | None = None,
         pages: Pages | None = None,
         max_megapixels: float = MAX_MEGAPIXELS,
     ) -> np.ndarray:
@@ -187,6 +193,9 @@ class ImageTranslator:
                 "full" adds the image's fine detail to that, if it belongs there. With "native" it sees every pixel.
                 With a number such as 0.25 it sees the image at that share of its size, and the detail is added.
             tile: Work in tiles of this many pixels. Large images are tiled anyway.
+            seed: For a generator that takes noise: which variant to give. The default is 1.
+            domain: For a generator that takes a domain: its number, from 0.
+            reference: For a generator that takes a reference picture: a path, a PIL image or an array.
             pages: What a TIFF's pages are, if not as in training: "channels" or "slices".
             max_megapixels: The most to decode at once.
 
@@ -204,7 +213,7 @@ class ImageTranslator:
             if isinstance(source, Picture) and not paths and self.card.enlarge != 1:
                 source = resized(source, times(source.grid.shape, self.card.enlarge))
             self.check(source, scale)
-            parts = list(self.run(source, scale, tile))
+            parts = list(self.given(Variant(seed, domain, reference)).run(source, scale, tile))
             if isinstance(source, Picture):
                 self.check_result(source, parts[0], scale)
         if isinstance(source, Picture):
@@ -215,7 +224,7 @@ class ImageTranslator:
 
     @_public
     def uncertainty(
-        self, pixels: AnyImage, scale: Scale = "full", tile: int | None = None, **reading: Any
+        self, pixels: AnyImage, scale: Scale = "full", tile: int | None = None, **options: Any
     ) -> np.ndarray:
         """Estimates the absolute error of each value in an image's translation.
 
@@ -226,7 +235,7 @@ class ImageTranslator:
             pixels: The image or case, in any form that a call takes.
             scale: "full", "trained", "native" or a number, as in a call.
             tile: Work in tiles of this many pixels. Large images are tiled anyway.
-            **reading: `pages` and `max_megapixels`, as in a call.
+            **options: `seed`, `pages` and the others, as in a call.
 
         Returns:
             An array with the shape, pixel type and units of the translation. 0 means that no error is expected.
@@ -237,7 +246,7 @@ class ImageTranslator:
         Example:
             result, error = translate("scan.nii.gz"), translate.uncertainty("scan.nii.gz")
         """
-        return self._errors(pixels, scale, tile, **reading)
+        return self._errors(pixels, scale, tile, **options)
 
     @_public
     def save(
@@ -247,6 +256,10 @@ class ImageTranslator:
         scale: Scale = "full",
         tile: int | None = None,
         *,
+        variants: int | None = None,
+        seed: int | None = None,
+        domain: int | None = None,
+        reference: AnyImage | None = None,
         keep_metadata: bool = False,
         format: str | None = None,
         seconds: tuple[float, float] | None = None,
@@ -260,6 +273,10 @@ class ImageTranslator:
             out: The folder for the result.
             scale: As in a call.
             tile: As in a call.
+            variants: For a generator that takes noise: write this many results, `<stem>_1` and so on, from `seed` up.
+            seed: As in a call.
+            domain: As in a call.
+            reference: As in a call.
             keep_metadata: Keep a photo's or video's position, names and serial numbers.
             format: The format of a single picture's result, such as "png". By default the input's own.
             seconds: Of a video, translate only from the first time to the second.
@@ -267,7 +284,7 @@ class ImageTranslator:
             max_megapixels: As in a call.
 
         Returns:
-            The files that were written. Only a DICOM series has several.
+            The files that were written. Only variants and a DICOM series have several.
 
         Raises:
             UsageError: The input is refused as in a call, or the result would replace it.
@@ -285,17 +302,30 @@ class ImageTranslator:
         reading = replace(self.reading(max_megapixels, pages), seconds=seconds, keep_metadata=keep_metadata)
         record, inputs = Record(folder := Path(out).expanduser()), {path: Path(path.name) for path in paths}
         options = options_of(self.card.direction, scale, tile, self._half, reading)
+        wanted, written = Variant(seed, domain, reference).several(variants, self.saved), []
         with _refusing(paths):
             reader = self.open_case(paths, reading)
             if seconds and not reader.format.is_video:
                 raise ImageError("is no video, so it has no seconds")
-            [job] = plan_jobs(
-                inputs, {reader.path: reader}, record, {"": self.target}, PHOTO_SUFFIXES.get(format or "")
-            )
-            results = OutputFolder(record, Audience(paths, folder), self._model_path, self.saved.sha256(), options)
-            with results, results.making(job) as [places]:
-                self.translate_into(places, job.opened(), scale, tile)
-        return [folder / name for name in job.files]
+            for tag, variant in wanted.items():
+                one, suffix = self.given(variant), PHOTO_SUFFIXES.get(format or "")
+                [job] = plan_jobs(inputs, {reader.path: reader}, record, {tag: self.target}, suffix)
+                results = OutputFolder(record, Audience(paths, folder), self._model_path, one.sha256(), options)
+                with results, results.making(job) as [places]:
+                    one.translate_into(places, job.opened(), scale, tile)
+                written += [folder / name for name in job.files]
+        return written
+
+    def given(self, variant: Variant) -> "ImageTranslator":
+        """Returns a translator whose results are that variant. Raises a UsageError if the model has no such."""
+        if (second := variant.value_for(self.saved)) is None:
+            return self
+        return self._changed(_engine=self._engine.given(second), _second=second)
+
+    def sha256(self) -> str:
+        """Returns a digest of all in the model and its second input that decides the results."""
+        second = "" if self._second is None else f":{hashlib.sha256(self._second.tobytes()).hexdigest()}"
+        return self.saved.sha256() + second
 
     def translate_into(self, paths: list[Path], reader: Reader, scale: Scale = "full", tile: int | None = None) -> None:
         """Checks, translates and writes one case, and shows no progress."""
@@ -316,10 +346,9 @@ class ImageTranslator:
         is_photo = reader.format.is_photo and not (reader.has_data_channels or reader.is_microscopy)
         if not is_photo or not all(map(_is_eight_bit_picture, (self.source, self.target))):
             return self
-        deep = object.__new__(ImageTranslator)
-        vars(deep).update(vars(self), _engine=copy.copy(self._engine))  # It shares the compiled networks.
-        deep.target = deep._engine.target = replace(self.target, dtype=source.dtype.name)
-        return deep
+        engine = copy.copy(self._engine)  # It shares the compiled networks.
+        engine.target = replace(self.target, dtype=source.dtype.name)
+        return self._changed(_engine=engine, target=engine.target)
 
     def for_errors(self, quiet: bool = False) -> "ImageTranslator":
         """Returns a translator whose results are this one's expected errors. Unless `quiet`, it says what they show."""
@@ -418,6 +447,11 @@ class ImageTranslator:
             like.write(paths, slabs, self.target)
             if like.is_plain and paths[0].suffix == ".tif":
                 add_tiff_metadata(paths[0], Original.of(like))
+
+    def _changed(self, **attributes: object) -> "ImageTranslator":
+        twin = object.__new__(ImageTranslator)
+        vars(twin).update(vars(self), **attributes)
+        return twin
 
     def _open(self, paths: Iterable[Path], reading: Reading | None, patterns: NamePatterns | None) -> Inputs:
         layout = self.card.layout

@@ -7,11 +7,12 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import keras
 import numpy as np
 
+from cyclegan_runner._internal.results.inference.passes import Run
 from cyclegan_runner._internal.services.pictures.grid import Region, Shape
 from cyclegan_runner._internal.services.pictures.resampling import resample
 
@@ -21,18 +22,16 @@ _BATCH_VOXELS, _MOST_WINDOWS = 2**18, 16
 class SlidingWindows:
     """Translates a volume's slices in overlapping windows, and blends the results."""
 
-    def __init__(
-        self, network: keras.Model, run: Callable[[np.ndarray], np.ndarray], patch: Shape, batched: bool
-    ) -> None:
-        """Takes `run`, which calls the network on a batch of patches. It always gets one size, so it compiles once."""
-        self._run, self._patch, self._channels = run, patch, network.output_shape[-1]
+    def __init__(self, network: keras.Model, patch: Shape, batched: bool) -> None:
+        self._patch, self._channels = patch, network.output_shape[-1]
         self._batch = int(np.clip(_BATCH_VOXELS // math.prod(patch), 1, _MOST_WINDOWS)) if batched else 1
         # In 2.5-D a slice's result depends much on its place in the window, so longer steps would leave stripes.
         self._steps_by_one = network.input_shape[1] is not None
 
-    def __call__(self, slices: Iterator[np.ndarray], count: int, span: int) -> Iterator[np.ndarray]:
+    def __call__(self, run: Run, slices: Iterator[np.ndarray], count: int, span: int) -> Iterator[np.ndarray]:
         """Yields the result of each of `count` slices.
 
+        `run` calls the network on a batch of patches. It always gets one size, so it compiles once.
         Each slice is at least as large as the patch, and `span` of them make one window.
         """
         held, depth = min(span, count), self._patch[0]
@@ -44,13 +43,13 @@ class SlidingWindows:
         for before, start, after in zip([-held, *starts], starts, [*starts[1:], count], strict=False):
             inputs.extend(itertools.islice(slices, start - before))
             slab = np.pad(_with_depth(np.stack(inputs), seen), [(0, depth - seen), *[(0, 0)] * 3], mode="symmetric")
-            output = _with_depth(self._across(slab)[:seen], held)
+            output = _with_depth(self._across(run, slab)[:seen], held)
             sums.extend(np.zeros_like(output[0]) for _ in range(held - len(sums)))
             for total, plane, weight in zip(sums, output, fade_of(held), strict=True):
                 total += weight * plane
             yield from (sums.popleft() / totals[z] for z in range(start, after))
 
-    def _across(self, slab: np.ndarray) -> np.ndarray:
+    def _across(self, run: Run, slab: np.ndarray) -> np.ndarray:
         """Blends the windows that cover one slab."""
         sides, crop = slab.shape[1:3], self._patch[1:]
         starts = [_starts(side, size, size / 2) for side, size in zip(sides, crop, strict=True)]
@@ -60,7 +59,7 @@ class SlidingWindows:
             batch = np.zeros((self._batch, *self._patch, slab.shape[3]), np.float32)
             some = places[first : first + self._batch]
             batch[: len(some)] = [slab[place] for place in some]
-            for place, output in zip(some, np.asarray(self._run(batch)), strict=False):
+            for place, output in zip(some, np.asarray(run(batch)), strict=False):
                 blended[place] += output * weight[..., None]
         blended /= np.outer(*map(_total_weights, sides, crop, starts))[..., None]
         return blended

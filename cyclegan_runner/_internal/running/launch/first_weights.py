@@ -13,11 +13,15 @@ from cyclegan_runner._internal.results.inference.saved import load_model
 from cyclegan_runner._internal.results.inference.torch_import import import_generator
 from cyclegan_runner._internal.running.launch.pretrained import TORCH_SUFFIXES, checkpoint_in
 from cyclegan_runner._internal.services.downloads.hub import RESNET18
+from cyclegan_runner._internal.services.pictures.grid import Region
+from cyclegan_runner._internal.services.pictures.resampling import resample
+from cyclegan_runner._internal.services.pictures.view import middle_slice
 from cyclegan_runner._internal.services.runs import state as named
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_models
 from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner._internal.training.frozen_weights import fill, frozen_in
+from cyclegan_runner._internal.training.second_input import SecondInput, hold
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer
@@ -35,6 +39,8 @@ def first_weights(trainer: BaseTrainer) -> None:
         model.start_from(*_many_crops(trainer.data_loader))
     elif cluster.is_master and model.config.model.generator.model == "plain_unet" and not model.config.model.pretrained:
         _start_at_medians(model, trainer.data_loader)
+    if cluster.is_master:
+        _hold_references(model, trainer.data_loader)
     if cluster.is_master and model.config.model.pretrained:
         _load_pretrained(model, model.config.model.pretrained)
     if cluster.is_master and (frozen := frozen_in(model.networks.values())):
@@ -44,6 +50,14 @@ def first_weights(trainer: BaseTrainer) -> None:
     if cluster.size > 1:
         for network in model.networks.values():
             network.set_weights(cluster.broadcast(network.get_weights() if cluster.is_master else None))
+
+
+def _hold_references(model: BaseModel, loader: BaseDataLoader) -> None:
+    """Gives each generator that takes a reference picture a training picture of its target domain, as its default."""
+    for name in model.exports.keys() & {"a2b", "b2a"}:
+        if (second := SecondInput.of(model.exports[name])) and second.kind == "reference":
+            picture = middle_slice(loader.sample(0)[name[-1]])
+            hold(model.exports[name], resample(picture, Region.of(picture.shape[:2]), second.shape[:2]))
 
 
 def _start_at_medians(model: BaseModel, loader: BaseDataLoader) -> None:

@@ -78,10 +78,10 @@ def is_per_sample(node: Node) -> bool:
 def takes_any_batch(model: keras.Model, training: bool) -> bool:
     """Whether a sample's result is known not to depend on the batch that it comes in."""
     model = as_functional(model)
-    if not isinstance(model, keras.Function) or len(model.inputs) > 1 or model.inputs[0].shape[0] is not None:
+    if not isinstance(model, keras.Function) or any(each.shape[0] is not None for each in model.inputs):
         return False
     with tf.init_scope():
-        _, nodes = trace(model, ((model.inputs[0].shape, model.inputs[0].dtype),))
+        _, nodes = trace(model, tuple((each.shape, each.dtype) for each in model.inputs))
     return all(is_per_sample(node) or (not training and _acts_only_in_training(node)) for node in nodes)
 
 

@@ -1,0 +1,49 @@
+"""A generator as a method calls it, if it has a second input or shares the frozen network's features."""
+
+import keras
+
+from cyclegan_runner._internal.services.step.update import recall, remember, update
+from cyclegan_runner._internal.training.second_input import HOLDER, SecondInput, opened
+from cyclegan_runner.base.base_model import BaseModel, Tensor
+from cyclegan_runner.models._frozen import Features
+from cyclegan_runner.models._layers import clipped
+from cyclegan_runner.models._projected_networks import DECODER
+from cyclegan_runner.utils.errors import UsageError
+
+
+class Generator:
+    """Translates a batch of images. In training, noise is drawn for each call; elsewhere the model's own is used."""
+
+    def __init__(self, model: BaseModel, network: keras.Model, features: Features | None) -> None:
+        """With `features`, only the network's decoder runs, so that an update finds each image's features once."""
+        self.second, self._features = SecondInput.of(network), features
+        self._own_second = model.runnable(network.get_layer(HOLDER)) if self.second else None
+        self._run = model.runnable(opened(network).get_layer(DECODER) if features else opened(network))
+
+    def __call__(self, images: Tensor, second: Tensor | None = None) -> Tensor:
+        inputs = [images]
+        if self.second or second is not None:
+            inputs.append(self._second_for(images) if second is None else second)
+        if not self._features:
+            return self._run(inputs)
+        raw = self._run([*inputs, *self._features(images)])
+        output = clipped(raw)
+        remember(clipped, output, raw)
+        return output
+
+    def _second_for(self, images: Tensor) -> Tensor:
+        assert self.second
+        assert self._own_second
+        if update.rng is None:
+            return self._own_second(images)
+        if self.second.kind != "noise":
+            raise UsageError(
+                f'the generator takes a second input, "{self.second.kind}", and the method gives it none. '
+                f"Use a method of your own that does, as in self.a2b(a, {self.second.kind})."
+            )
+        return update.rng.normal(self.second.shape)
+
+
+def before_the_clip(translation: Tensor) -> Tensor | None:
+    """Returns the values from which a `Generator` has clipped this translation in this update, if it has."""
+    return recall(clipped, translation)
