@@ -21,7 +21,7 @@ def random_crops(
     zoom, top, left, flip, brightness, contrast, *turns = rng.random(9).tolist()
     options, lead = settings.data_loader, next(iter(pictures.values()))
     zoom = 1 + (most_zoom(settings, lead) - 1) * (zoom if options.random_fit else 1)
-    shape, region = place_crop(lead, settings, zoom, (top, left))
+    shape, region = place_crop(lead, settings, settings.training_patch, zoom, (top, left))
     flips, turns = options.random_flip and flip < 0.5, [options.random_turn and each < 0.5 for each in turns]
     contrast = 0.9 + 0.2 * contrast if options.random_contrast else None
     brightness = 0.2 * brightness if options.random_brightness else None

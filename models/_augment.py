@@ -1,4 +1,4 @@
-"""Differentiable changes to what a discriminator sees: DiffAugment (Zhao et al. 2020), and the painter's jitter."""
+"""Differentiable changes to what a discriminator sees: DiffAugment (Zhao et al. 2020), and a jitter."""
 
 from collections.abc import Sequence
 
@@ -60,6 +60,12 @@ def jittered(images: Tensor, rng: Rng) -> Tensor:
     rows, columns = (_window(side, rng) for side in images.shape[1:3])
     columns = ops.where(rng.uniform((1, 1)) < 0.5, ops.flip(columns, axis=1), columns)
     return ops.einsum("bjw,biwc->bijc", columns, ops.einsum("bih,bhwc->biwc", rows, padded))
+
+
+def jittered_alike(source: Tensor, translation: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
+    """Moves each image and its translation as `jittered` does, and both in the same way."""
+    both = jittered(ops.concatenate([source, translation], axis=-1), rng)
+    return both[..., : source.shape[-1]], both[..., source.shape[-1] :]
 
 
 def _window(side: int, rng: Rng) -> Tensor:

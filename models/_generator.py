@@ -1,6 +1,7 @@
 """A generator as a method calls it, if it has a second input or shares the frozen network's features."""
 
 import keras
+from keras import ops
 
 from cyclegan_runner._internal.services.step.update import recall, remember, update
 from cyclegan_runner._internal.training.second_input import HOLDER, SecondInput, opened
@@ -9,6 +10,8 @@ from cyclegan_runner.models._frozen import Features
 from cyclegan_runner.models._layers import clipped
 from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.utils.errors import UsageError
+
+_VARIETY = 0.5  # How far two variants should lie apart, as a share of how far each lies from its input.
 
 
 class Generator:
@@ -47,3 +50,14 @@ class Generator:
 def before_the_clip(translation: Tensor) -> Tensor | None:
     """Returns the values from which a `Generator` has clipped this translation in this update, if it has."""
     return recall(clipped, translation)
+
+
+def sameness(source: Tensor, variant: Tensor, other: Tensor) -> Tensor:
+    """Returns by how much two translations of the same images are too alike. A generator ignores noise without this.
+
+    The aim is a share of the change itself, so where little has to change, little has to vary.
+    """
+    start = source if source.shape == variant.shape else ops.mean(source, axis=-1, keepdims=True)
+    image = tuple(range(1, len(variant.shape)))
+    change, apart = (ops.mean(ops.abs(variant - each), axis=image) for each in (start, other))
+    return ops.mean(ops.relu(_VARIETY * ops.stop_gradient(change) - apart))

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
+from cyclegan_runner._internal.services.step.update import recall, remember
 from cyclegan_runner._internal.training.frozen_weights import rgb_mixture
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.models._frozen import FEATURE_WIDTHS, Features, new_feature_maps
@@ -15,6 +16,24 @@ from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 DECODER, GATE, HEADS = "projected_decoder", "painter_gate", "projected_heads"
 _GATE_MARGIN = 0.1
+_GAIN_SPEED = 4  # How much faster than the change itself its gain learns. A quick gain keeps backgrounds calm.
+
+
+def pretrained(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
+    """Builds a generator that starts as the identity, and learns to recolour its input and to paint on it.
+
+    With `settings.noise` it has a second input, which scales the decoder's channels, and so picks one of many results.
+    """
+    image, feature_maps = keras.Input((None, None, in_channels)), _feature_inputs(settings.stages)
+    noise = [keras.Input((settings.noise,), name="noise")] if settings.noise else []
+    x = _climbed(settings, feature_maps, *noise)
+    change = layers.Add()([_recolouring(image, x, out_channels), _paint(x, out_channels)])
+    change = layers.Multiply()([change, _gain(x)])
+    output = layers.Add()([image, change]) if in_channels == out_channels else change
+    decoder = keras.Model([image, *noise, *feature_maps], output, name=DECODER)
+    inputs = [keras.Input(each.shape[1:], name=each.name) for each in (image, *noise)]
+    output = _clipped(decoder([*inputs, *new_feature_maps(inputs[0], settings.stages)]))
+    return keras.Model(inputs if noise else inputs[0], output, name="pretrained")
 
 
 def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
@@ -71,22 +90,30 @@ def gate_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
 
 def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
     """Builds a small discriminator for each feature map, and one for the pixels if there are over three channels."""
-    return _heads(settings, channels, shapes=[(1, 2)] * 4)
+    return _heads(settings, channels, [(1, 2)] * 4, SpectralConv2D)
 
 
 def painter_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
+    """Builds `pretrained_heads`, always with spectral normalisation."""
+    return pretrained_heads(settings.model_copy(update={"spectral_norm": True}), channels)
+
+
+def pretrained_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
     """Builds heads as `heads` does, but wider and finer on the deep feature maps, whose few pixels make that cheap."""
-    return _heads(settings, channels, shapes=[(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)])
+    kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
+    return _heads(settings, channels, [(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)], kind)
 
 
-def _heads(settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]]) -> keras.Model:
+def _heads(
+    settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]], kind: type[layers.Conv2D]
+) -> keras.Model:
     """Builds the heads as one model. For each feature map, `shapes` has a multiple of the filters, and a stride."""
     inputs = [*_feature_inputs(len(shapes) - 1), *([keras.Input((None, None, channels))] if channels > 3 else [])]
     scores = []
     for x, (factor, stride) in zip(inputs, [*shapes, shapes[0]], strict=False):
-        x = _leaky(_conv(x, factor * settings.filters, 1, SpectralConv2D))
-        x = _leaky(_conv(x, max(2, factor) * settings.filters, 3, SpectralConv2D, stride))
-        scores.append(_conv(x, 1, 1, SpectralConv2D))
+        x = _leaky(_conv(x, factor * settings.filters, 1, kind))
+        x = _leaky(_conv(x, max(2, factor) * settings.filters, 3, kind, stride))
+        scores.append(_conv(x, 1, 1, kind))
     return keras.Model(inputs, scores, name=HEADS)
 
 
@@ -103,9 +130,17 @@ class ProjectedDiscriminator:
         self.model, self._run, self._features, self._shown = model, run, features, shown
 
     def __call__(self, images: Tensor) -> Tensor:
-        feature_maps = self._features(images if images.shape[-1] == self._shown else images[..., -self._shown :])
+        shown = images if images.shape[-1] == self._shown else recall(stacked, images)
+        feature_maps = self._features(images[..., -self._shown :] if shown is None else shown)
         pixels = [images] if images.shape[-1] > 3 else []
         return self._run([*feature_maps[: len(self.model.inputs) - len(pixels)], *pixels])
+
+
+def stacked(source: Tensor, target: Tensor) -> Tensor:
+    """Stacks an input and its output along the channels. A `ProjectedDiscriminator` reuses the output's features."""
+    both = ops.concatenate([source, target], axis=-1)
+    remember(stacked, both, target)
+    return both
 
 
 def _feature_inputs(stages: int) -> list[Tensor]:
@@ -113,29 +148,52 @@ def _feature_inputs(stages: int) -> list[Tensor]:
 
 
 def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, paints: bool) -> keras.Model:
-    """Builds the network from an image and its feature maps to its translation.
-
-    It climbs from the deepest feature map to the finest, with no norm layers.
-    """
+    """Builds the network from an image and its feature maps to its translation, for `generator` and `painter`."""
     image = keras.Input((None, None, in_channels))
     feature_maps = _feature_inputs(settings.stages if paints else 3)
-    is_bold = paints and settings.brush == "bold"
+    x = _climbed(settings, feature_maps, is_bold=paints and settings.brush == "bold")
+    output = _recolouring(image, x, out_channels)
+    if in_channels == out_channels:
+        output = layers.Add()([image, output])
+    if paints:
+        output = layers.Add()([output, _paint(x, out_channels)])
+    return keras.Model([image, *feature_maps], output, name=DECODER)
+
+
+def _climbed(
+    settings: GeneratorConfig, feature_maps: list[Tensor], noise: Tensor | None = None, is_bold: bool = False
+) -> Tensor:
+    """Decodes the feature maps, from the deepest to the finest, into one at half the image's size. It has no norms."""
     x = _conv(feature_maps[3], (8 if is_bold else 4) * settings.filters, 1)
     if len(feature_maps) > 4:
         x = layers.Add()([x, _doubled(_conv(feature_maps[4], x.shape[-1], 1))])
     if is_bold:  # Stripes must agree over a whole animal.
         x = layers.Add()([x, _conv(_refined(x), x.shape[-1], 3)])
     for feature_map, factor in zip(reversed(feature_maps[:3]), (4, 3, 2), strict=True):
-        coarse = _refined(x)
+        coarse = _refined(_varied(x, noise))
         x = _doubled(_conv(coarse, factor * settings.filters, 1))
         if is_bold:
             x = layers.Add()([x, _learnt_detail(coarse, x.shape[-1])])
         x = layers.Add()([x, _conv(feature_map, x.shape[-1], 1)])
-    x = _refined(x)
-    output = _recoloured(image, x, out_channels)
-    if paints:
-        output = layers.Add()([output, _paint(x, out_channels)])
-    return keras.Model([image, *feature_maps], output, name=DECODER)
+    return _refined(_varied(x, noise))
+
+
+def _varied(x: Tensor, noise: Tensor | None) -> Tensor:
+    """Scales each channel by a factor near 1 that follows from the noise. Only the noise's direction counts.
+
+    So no seed is an outlier. And the factors are the same at every place, so tiles and a video's frames agree.
+    """
+    if noise is None:
+        return x
+    direction = layers.Rescaling(noise.shape[-1] ** 0.5 / 2)(layers.UnitNormalization()(noise))
+    factors = layers.Dense(x.shape[-1], kernel_initializer=_usual_start(), bias_initializer="ones")(direction)
+    return layers.Multiply()([x, layers.Reshape((1, 1, -1))(factors)])
+
+
+def _gain(x: Tensor) -> Tensor:
+    """Returns a factor in 0…2 for each pixel's change, at twice the size of `x`. It starts at 1."""
+    logits = layers.Rescaling(_GAIN_SPEED)(layers.Conv2D(1, 1, kernel_initializer="zeros")(x))
+    return layers.Rescaling(2)(layers.Activation("sigmoid")(_doubled(logits)))
 
 
 def _gate(settings: GeneratorConfig) -> keras.Model:
@@ -167,8 +225,8 @@ def _paint(x: Tensor, channels: int) -> Tensor:
     return pixels
 
 
-def _recoloured(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
-    """Gives each pixel an affine map of its own colour, predicted from `x` at half the size (Gharbi et al. 2017).
+def _recolouring(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
+    """Returns an affine map of each pixel's own colour, predicted from `x` at half the size (Gharbi et al. 2017).
 
     The fine detail then comes from the input, so the generator cannot fool the frozen network with fine noise.
     """
@@ -178,8 +236,7 @@ def _recoloured(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
     maps = _doubled(layers.Conv2D(out_channels * terms, 1, kernel_initializer="zeros")(x))
     matrix, offset = np.pad(colours, [(0, 0), (0, 1)]), np.eye(terms)[-1]
     colour_and_one = fixed_mix(image, np.tile(matrix, out_channels), np.tile(offset, out_channels))
-    change = fixed_mix(layers.Multiply()([maps, colour_and_one]), np.repeat(np.eye(out_channels), terms, axis=0))
-    return layers.Add()([image, change]) if in_channels == out_channels else change
+    return fixed_mix(layers.Multiply()([maps, colour_and_one]), np.repeat(np.eye(out_channels), terms, axis=0))
 
 
 def _clipped(x: Tensor) -> Tensor:
@@ -191,8 +248,11 @@ def _refined(x: Tensor) -> Tensor:
 
 
 def _conv(x: Tensor, filters: int, size: int, kind: type[layers.Conv2D] = layers.Conv2D, stride: int = 1) -> Tensor:
-    start = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
-    return kind(filters, size, stride, kernel_initializer=start)(zero_pad(x) if size > 1 else x)
+    return kind(filters, size, stride, kernel_initializer=_usual_start())(zero_pad(x) if size > 1 else x)
+
+
+def _usual_start() -> keras.Initializer:
+    return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
 
 
 def _leaky(x: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._augment import jittered_alike
+from cyclegan_runner.models._generator import sameness
 from cyclegan_runner.models.translator import Parts, Translator, l1
 from cyclegan_runner.utils.schema import Config
 
@@ -22,9 +24,11 @@ class CycleGan(Translator):
         self.b2a = self.add_generator("b2a")
         self.discriminator_a = self.add_discriminator("judge_a", channels_a)
         self.discriminator_b = self.add_discriminator("judge_b", channels_b)
-        self.cycle_weight = config.model.generator.recons_weight
-        self.pair_weight = config.model.generator.pair_weight
-        self.identity_weight = config.model.generator.identity_weight if channels_a == channels_b else 0
+        weights, are_comparable = config.model.generator, channels_a == channels_b
+        self.cycle_weight, self.pair_weight = weights.recons_weight, weights.pair_weight
+        self.identity_weight = weights.identity_weight if are_comparable else 0
+        self.change_weight = weights.change_weight if are_comparable else 0
+        self.variety_weight = weights.variety_weight
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """Computes the losses of both generators.
@@ -34,32 +38,44 @@ class CycleGan(Translator):
             rng: The update's random numbers.
 
         Returns:
-            The losses `adversarial`, `cycle`, `identity` and `pairs`, each summed over both directions and left out if
-            its weight is 0. And the translations `{"fake_a": …, "fake_b": …}`, for the discriminators.
+            The losses `adversarial`, `cycle`, `identity`, `change`, `variety` and `pairs`, each summed over both
+            directions and left out if its weight is 0. And the translations `fake_a` and `fake_b`, for the
+            discriminators, with any frozen features that those need.
         """
         a, b = batch["a"], batch["b"]
         if self.identity_weight:
             run_together(self.a2b, a, b)
             run_together(self.b2a, b, a)
         fake_b, fake_a = self.a2b(a), self.b2a(b)
+        (moved_a, shown_b), (moved_b, shown_a) = self._jittered(a, fake_b, rng), self._jittered(b, fake_a, rng)
         # (D_Y(G(x)) − 1)² + (D_X(F(y)) − 1)²
         fooling = (
-            self.fooling_loss(self.discriminator_b, fake_b, rng),
-            self.fooling_loss(self.discriminator_a, fake_a, rng),
+            self.fooling_loss(self.discriminator_b, shown_b, rng),
+            self.fooling_loss(self.discriminator_a, shown_a, rng),
         )
         losses = _both_ways("adversarial", 1, *fooling)
         if self.cycle_weight:  # ‖F(G(x)) − x‖₁ + ‖G(F(y)) − y‖₁
-            losses |= _both_ways("cycle", self.cycle_weight, l1(self.b2a(fake_b), a), l1(self.a2b(fake_a), b))
+            errors = l1(self.b2a(shown_b), moved_a), l1(self.a2b(shown_a), moved_b)
+            losses |= _both_ways("cycle", self.cycle_weight, *errors)
         if self.identity_weight:  # ‖G(y) − y‖₁ + ‖F(x) − x‖₁
             losses |= _both_ways("identity", self.identity_weight, l1(self.a2b(b), b), l1(self.b2a(a), a))
+        if self.change_weight:  # ‖G(x) − x‖₁ + ‖F(y) − y‖₁
+            losses |= _both_ways("change", self.change_weight, l1(fake_b, a), l1(fake_a, b))
+        if self.variety_weight:  # The generators draw other noise for each call.
+            lacking = sameness(a, fake_b, self.a2b(a)), sameness(b, fake_a, self.b2a(b))
+            losses |= _both_ways("variety", self.variety_weight, *lacking)
         if self.pair_weight:  # ‖G(x′) − y′‖₁ + ‖F(y′) − x′‖₁, for a true pair
             x, y = batch["pair_a"], batch["pair_b"]
             losses |= _both_ways("pairs", self.pair_weight, l1(self.a2b(x), y), l1(self.b2a(y), x))
-        losses |= self.keep_losses(batch, a=fake_b, b=fake_a)
-        return losses | self.extra_losses((a, fake_b), (b, fake_a)), {"fake_a": fake_a, "fake_b": fake_b}
+        losses |= self.keep_losses(batch, a=fake_b, b=fake_a) | self.extra_losses((a, fake_b), (b, fake_a))
+        fakes = {"fake_a": shown_a, "fake_b": shown_b}
+        # A pool swaps some fakes for earlier ones, whose features are others.
+        unchanged = {"a": a, "b": b} | ({} if self.config.trainer.fake_pool_size else fakes)
+        return losses, fakes | self._features_to_hand_on(**unchanged)
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """Returns the loss of both discriminators, on a batch that also has `fake_a` and `fake_b`."""
+        self._take_over_features(batch)
         # ½ ((D(real) − 1)² + D(fake)²), for each domain
         loss_a = self.judging_loss(self.discriminator_a, batch["a"], batch["fake_a"], rng)
         loss_b = self.judging_loss(self.discriminator_b, batch["b"], batch["fake_b"], rng)
@@ -76,6 +92,9 @@ class CycleGan(Translator):
             "B to A": fake_a,
             "back to B": self.a2b(fake_a),
         }
+
+    def _jittered(self, source: Tensor, fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
+        return jittered_alike(source, fake, rng) if self.config.model.generator.jitter else (source, fake)
 
 
 def _both_ways(name: str, weight: float, a2b: Tensor, b2a: Tensor) -> Losses:

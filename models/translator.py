@@ -1,5 +1,6 @@
 """What the image-to-image methods share: building their networks, the adversarial losses, and the user's own."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -132,16 +133,16 @@ class Translator(BaseModel):
             UsageError: The generator does not keep the size of the training crop.
         """
         source, target = (self.config.dataset.channels_of(domain) for domain in direction.split("2"))
-        crop = self.config.dataset.patch
         network = with_shared_features(self._parts.generator(source, target), self.networks.values())
         network = closed_at_first(network, self.config.dataset.crop)
-        if (found := _output_shape(network, (*crop, source))) != (*crop, target):
-            settings = self.config.model.generator
-            multiple = row.multiple(settings) if (row := GENERATORS.get(settings.model)) else "its total stride"
-            raise UsageError(
-                f"the generator turns {(*crop, source)} into {found or 'an error'}, but should give {(*crop, target)}. "
-                f"For {settings.model}, dataset.image_size must be a multiple of {multiple}, and at least 8."
-            )
+        for key, crop in self._sample_shapes().items():
+            if (found := _output_shape(network, (*crop, source))) != (*crop, target):
+                settings = self.config.model.generator
+                multiple = row.multiple(settings) if (row := GENERATORS.get(settings.model)) else "its total stride"
+                raise UsageError(
+                    f"the generator turns {(*crop, source)} into {found or 'an error'}, but should give "
+                    f"{(*crop, target)}. For {settings.model}, {key} must be a multiple of {multiple}, and at least 8."
+                )
         run = self.add_network(direction, network, "generator", export=True)
         decodes_features = self.config.model.generator.model in ("pretrained", "projected")
         if decodes_features or SecondInput.of(network):
@@ -169,11 +170,12 @@ class Translator(BaseModel):
             return ProjectedDiscriminator(
                 network, run, self._frozen_features(), shown=of_b if channels == of_a + of_b else channels
             )
-        if _output_shape(network, (*self.config.dataset.patch, channels)) is None:
-            raise UsageError(
-                f"dataset.image_size {self.config.dataset.image_size} is too small for the discriminator. "
-                "Raise it, or lower model.discriminator.layers."
-            )
+        for key, crop in self._sample_shapes().items():
+            if _output_shape(network, (*crop, channels)) is None:
+                size = operator.attrgetter(key)(self.config)
+                raise UsageError(
+                    f"{key} {size} is too small for the discriminator. Raise it, or lower model.discriminator.layers."
+                )
         return self.add_network(name, network, "discriminator")
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Any]:
@@ -279,6 +281,12 @@ class Translator(BaseModel):
             raise UsageError(f"model.generator.keep_weight needs masks, and the samples have none. Set {keys}.")
         return {"keep": weight * sum(_masked_l1(fakes[name], batch[name], mask) for name, mask in masks.items())}
 
+    def _sample_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Returns the shapes that the networks will get, by the keys that set them."""
+        dataset = self.config.dataset
+        window = {"dataset.data_loader.window": dataset.training_patch} if dataset.data_loader.window else {}
+        return {"dataset.image_size": dataset.patch} | window
+
     def _features_to_hand_on(self, **images: Tensor) -> Batch:
         """Returns these images' frozen features as outputs of an update, if the discriminators will need them."""
         if not any(network.name == HEADS for network in self.networks.values()):
@@ -298,7 +306,7 @@ class Translator(BaseModel):
     def _head_losses(self, on_real: Tensor, on_fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor, Tensor]:
         """Returns one head's loss on the real images, its loss on the fakes, and its accuracy."""
         real_target, fake_target = REAL, FAKE
-        if self.config.trainer.label_smoothing and self.config.model.gan_loss != "hinge":
+        if self.config.trainer.label_smoothing and "hinge" not in self.config.model.gan_loss:
             real_target, fake_target = rng.uniform(on_real.shape[1:], 0.8, 1), rng.uniform(on_fake.shape[1:], 0, 0.2)
         real_loss, real_right = self._loss_and_hits(on_real, real_target, are_real=True)
         fake_loss, fake_right = self._loss_and_hits(on_fake, fake_target, are_real=False)
@@ -309,7 +317,7 @@ class Translator(BaseModel):
 
         The predictions reuse the loss's terms: a second use of `scores` would change how TensorFlow rounds the loss.
         """
-        if self.config.model.gan_loss == "hinge":
+        if "hinge" in self.config.model.gan_loss:
             shortfall = 1 - scores if are_real else 1 + scores
             return ops.mean(ops.relu(shortfall)), shortfall < 1
         if self.config.model.gan_loss == "lsgan":

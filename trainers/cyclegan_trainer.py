@@ -24,7 +24,10 @@ class CycleGanTrainer(GanTrainer[CycleGan]):
         dataset, settings = self.config.dataset, self.config.trainer
         self._pools = {
             f"fake_{domain}": ImagePool(
-                settings.fake_pool_size, settings.batch_size, (*dataset.patch, dataset.channels_of(domain)), cluster
+                settings.fake_pool_size,
+                settings.batch_size,
+                (*dataset.training_patch, dataset.channels_of(domain)),
+                cluster,
             )
             for domain in "ab"
             if settings.fake_pool_size

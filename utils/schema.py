@@ -126,6 +126,8 @@ class LoaderConfig(Section):
     """Draw the ratio for each image, from 1 up to `random_fit_max_ratio`."""
     random_fit_max_ratio: Annotated[float, Field(ge=1, le=16), NUMBER] = 1.117
     """The ratio: 1.117 scales to 286 for a crop of 256."""
+    window: Count | None = None
+    """Train on random squares of this side, cut from each crop. `image_size` still sets the pictures' scale."""
     random_flip: bool = True
     """Flip left to right, half of the time. The survey turns it off if the pairs have a direction."""
     random_turn: bool = False
@@ -247,8 +249,13 @@ class DatasetConfig(Section):
 
     @property
     def patch(self) -> tuple[int, ...]:
-        """A sample's shape without its channels: the crop, with the depth before it if there is one."""
+        """The crop, with the depth before it if there is one. Held-out samples have this shape, and channels."""
         return (self.depth, *self.crop) if self.depth else self.crop
+
+    @property
+    def training_patch(self) -> tuple[int, ...]:
+        """A training sample's shape without its channels: `patch`, unless `data_loader.window` is smaller."""
+        return (*self.patch[:-2], *(min(side, self.data_loader.window or side) for side in self.crop))
 
     def channels_of(self, domain: str) -> int:
         """Returns the number of channels of domain "a" or "b"."""
@@ -297,7 +304,7 @@ class NetworkConfig(OptimizerConfig):
     init: Literal["normal", "xavier"] = "normal"
     """Weights from N(0, 0.02), or Xavier's with gain 0.02."""
     stages: Literal[3, 4] = 3
-    """Of the frozen ResNet-18, for the painter's networks: 4 with `painter`. The last knows what an object is."""
+    """How many of the frozen ResNet-18's stages a `pretrained` network sees. The fourth knows what an object is."""
     depth_strides: tuple[Literal[1, 2], ...] = ()
     """3-D: for each halving of the image, 2 if the depth is halved too. By default, once voxels are near cubes."""
     options: Options = {}
@@ -308,13 +315,15 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """The `model.generator` keys: the network, its optimizer, and the keys that each method declares."""
 
     model: str = "resnet"
-    """`resnet`, `light`, `unet`, `plain_unet` (also 3-D), `pretrained_unet`, `projected`, `painter`, `file.py:name`."""
+    """`resnet`, `light`, `unet`, `plain_unet` (also 3-D), `pretrained`, `pretrained_unet`, or `file.py:name`."""
     blocks: Whole = 9
     """Residual blocks: 9, or 6 below 256 px. For a U-Net, how often it halves the image: up to 8, or 3 if plain."""
     dropout: bool = False
     """Dropout of 0.5, in training only."""
     upsample: Literal["transpose", "resize", "blur"] = "transpose"
     """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
+    noise: Annotated[Whole, Field(le=1024)] = 0
+    """The length of the random vector that `pretrained` takes besides the image, and that `--variants` varies."""
     brush: Literal["bold", "soft"] = "bold"
     """The painter's decoder. Stored runs may have `soft`: smaller and smooth, with a gate that never quite shuts."""
     keep_weight: Amount = 0
@@ -325,7 +334,7 @@ class DiscriminatorConfig(NetworkConfig):
     """The `model.discriminator` keys: the network and its optimizer."""
 
     model: str = "patchgan"
-    """`patchgan`, `projected` or the wider `painter` (both see `model.features`), or `file.py:function`."""
+    """`patchgan`, `pretrained` (which sees `model.features`), or `file.py:function`."""
     layers: Count = 3
     """How many convolutions halve the image."""
     spectral_norm: bool = False
@@ -343,8 +352,8 @@ class ModelConfig(Section):
     """Start from a run, checkpoint, model or `{a2b: FILE, b2a: FILE}`, with its settings. A resume ignores it."""
     features: FilePath = "timm/resnet18.a1_in1k"
     """The pretrained networks' ResNet-18: a name on the Hugging Face Hub, or a folder. A resume ignores it."""
-    gan_loss: Literal["lsgan", "hinge", "cross_entropy"] = "lsgan"
-    """The adversarial loss."""
+    gan_loss: Literal["lsgan", "hinge", "soft_hinge", "cross_entropy"] = "lsgan"
+    """The adversarial loss. `soft_hinge` is `hinge` for the discriminator, and `cross_entropy` for the generator."""
     diffaugment: tuple[Literal["color", "translation", "cutout"], ...] = ()
     """Differentiable augmentations of all that a discriminator sees, for small data sets."""
     losses: dict[str, WeightedPlugin] = {}

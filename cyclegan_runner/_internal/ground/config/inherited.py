@@ -29,7 +29,17 @@ LAYOUT = ("dataset.match", "dataset.data_loader.pair_order")
 METHOD = ("model.structure", "model.gan_loss", "model.options", "model.generator", "model.discriminator")
 # The keys that decide which weights a network has. Another method gets only these.
 SHAPES = {
-    "model.generator": ("model", "filters", "blocks", "upsample", "downsample", "depth_strides", "stages", "brush"),
+    "model.generator": (
+        "model",
+        "filters",
+        "blocks",
+        "upsample",
+        "downsample",
+        "depth_strides",
+        "stages",
+        "brush",
+        "noise",
+    ),
     "model.discriminator": ("model", "filters", "layers", "downsample", "depth_strides", "stages", "spectral_norm"),
 }
 _OF_THE_DATA = ("model.generator.keep_weight", "model.generator.pair_weight")  # These need masks, or extra pairs.

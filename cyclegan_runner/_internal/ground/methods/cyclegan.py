@@ -12,12 +12,18 @@ if TYPE_CHECKING:
 
 
 class CycleGanKeys(MethodKeys):
-    """CycleGAN's loss weights."""
+    """CycleGAN's loss weights, and its jitter."""
 
     recons_weight: Amount = 10
     """Weight of the cycle loss. At 0 its passes are skipped."""
     identity_weight: Amount = 5
     """Absolute weight of the identity loss. At 0 its passes are skipped."""
+    change_weight: Amount = 0
+    """Weight of the mean change from input to output. Higher keeps backgrounds calmer."""
+    variety_weight: Amount = 0
+    """Weight of the loss on variants that are too alike, for a generator that takes noise."""
+    jitter: bool = False
+    """Shift and mirror each translation a little before the discriminator and the way back see it."""
     pair_weight: Amount = 0
     """Weight of the L1 loss on `dataset.pairs_a` and `pairs_b`. By default 20 if there are any."""
 

@@ -65,6 +65,13 @@ GENERATORS = {
         multiple=lambda _: 16,
         uses_frozen_features=True,
     ),
+    "pretrained": NetworkKind(
+        "models._projected_networks:pretrained",
+        ("stages", "noise"),
+        lambda _: {"filters": 16},
+        lambda g: 2 ** (g.stages + 1),
+        uses_frozen_features=True,
+    ),
     "projected": NetworkKind(
         "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
     ),
@@ -81,6 +88,9 @@ DISCRIMINATORS = {
         "models.networks:patchgan",
         ("layers", "spectral_norm", "downsample", "init", "depth_strides"),
         has_3d_form=True,
+    ),
+    "pretrained": NetworkKind(
+        "models._projected_networks:pretrained_heads", ("stages", "spectral_norm"), uses_frozen_features=True
     ),
     "projected": NetworkKind("models._projected_networks:heads", uses_frozen_features=True),
     "painter": NetworkKind("models._projected_networks:painter_heads", ("stages",), uses_frozen_features=True),

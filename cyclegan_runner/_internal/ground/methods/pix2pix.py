@@ -7,10 +7,12 @@ from cyclegan_runner._internal.ground.methods.recipe import Keys, Situation, gan
 
 
 class Pix2PixKeys(MethodKeys):
-    """The loss weight of pix2pix."""
+    """The loss weights of pix2pix."""
 
     l1_weight: Amount = 100
     """Weight of the L1 loss."""
+    perceptual_weight: Amount = 0
+    """Weight of the L1 loss between the frozen features of a translation and of its truth."""
 
 
 def _recipe(situation: Situation) -> Keys:
@@ -24,6 +26,7 @@ def _recipe(situation: Situation) -> Keys:
 BUILT_IN = {
     "pix2pix": Method(
         "models.pix2pix:Pix2Pix",
+        "trainers.pix2pix_trainer:Pix2PixTrainer",
         defaults={"model.gan_loss": "cross_entropy", "model.generator.model": "unet", "model.generator.dropout": True},
         keys=Pix2PixKeys.dotted(),
         recipe=_recipe,

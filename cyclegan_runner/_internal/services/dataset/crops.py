@@ -56,15 +56,14 @@ def plain_crop(
     picture: Picture, intensity: Intensity, settings: DatasetConfig, place: tuple[float, ...] = (0.5, 0.5)
 ) -> np.ndarray:
     """Returns a crop in −1…1, without augmentation. Along each axis, `place` runs from 0 to 1 between the edges."""
-    return cut_crop(picture, *place_crop(picture, settings, 1, place), intensity)
+    return cut_crop(picture, *place_crop(picture, settings, settings.patch, 1, place), intensity)
 
 
 def place_crop(
-    picture: Picture, settings: DatasetConfig, zoom: float, place: tuple[float, ...]
+    picture: Picture, settings: DatasetConfig, patch: Shape, zoom: float, place: tuple[float, ...]
 ) -> tuple[Shape, Region]:
     """Returns the picture's shape in the network's pixels, and the crop's region in that."""
     shape, content = view_of(settings, picture).grid_for(picture, zoom).shape, picture.content or Region.of((1, 1))
-    patch = settings.patch
     corner = tuple(map(_start, place, shape[-2:], patch[-2:], content.start, content.stop))
     return shape, Region.of(patch, (0, *corner)[-len(patch) :])
 
