@@ -26,7 +26,8 @@ class BaseDataLoader(ABC):
     numbers from `rng`.
 
     The image-to-image methods read `a` and `b` from a sample: float32 images in −1…1, each of the shape
-    `(*config.dataset.patch, config.dataset.channels_of(domain))`. `Translator` lists the optional keys.
+    `(*config.dataset.training_patch, config.dataset.channels_of(domain))`. That is `dataset.patch`, unless
+    `data_loader.window` is set. `Translator` lists the optional keys.
 
     Name a subclass in the config as `dataset.data_loader.type: file.py:Class`.
 

@@ -11,7 +11,7 @@ from cyclegan_runner.models._layers import clipped
 from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.utils.errors import UsageError
 
-_VARIETY = 0.5  # How far two variants should lie apart, as a share of how far each lies from its input.
+_VARIETY = 0.4  # How far two variants should lie apart, as a share of how far each lies from its input.
 
 
 class Generator:
@@ -24,14 +24,16 @@ class Generator:
         self._run = model.runnable(opened(network).get_layer(DECODER) if features else opened(network))
 
     def __call__(self, images: Tensor, second: Tensor | None = None) -> Tensor:
-        inputs = [images]
-        if self.second or second is not None:
-            inputs.append(self._second_for(images) if second is None else second)
-        if not self._features:
-            return self._run(inputs)
-        raw = self._run([*inputs, *self._features(images)])
-        output = clipped(raw)
-        remember(clipped, output, raw)
+        gets_own_second = self.second and second is None
+        second = self._second_for(images) if gets_own_second else second
+        inputs = [images] if second is None else [images, second]
+        if self._features:
+            raw = self._run([*inputs, *self._features(images)])
+            remember(clipped, output := clipped(raw), raw)
+        else:
+            output = self._run(inputs)
+        if gets_own_second:
+            remember(another_variant, output, lambda: self(images))
         return output
 
     def _second_for(self, images: Tensor) -> Tensor:
@@ -52,6 +54,12 @@ def before_the_clip(translation: Tensor) -> Tensor | None:
     return recall(clipped, translation)
 
 
+def another_variant(translation: Tensor) -> Tensor | None:
+    """Translates the same images with new noise, if a `Generator` has drawn this translation's noise in this update."""
+    translate_again = recall(another_variant, translation)
+    return translate_again() if translate_again else None
+
+
 def sameness(source: Tensor, variant: Tensor, other: Tensor) -> Tensor:
     """Returns by how much two translations of the same images are too alike. A generator ignores noise without this.
 
@@ -59,5 +67,5 @@ def sameness(source: Tensor, variant: Tensor, other: Tensor) -> Tensor:
     """
     start = source if source.shape == variant.shape else ops.mean(source, axis=-1, keepdims=True)
     image = tuple(range(1, len(variant.shape)))
-    change, apart = (ops.mean(ops.abs(variant - each), axis=image) for each in (start, other))
+    change, apart = (ops.mean(ops.abs(variant - each), axis=image) for each in (start, ops.stop_gradient(other)))
     return ops.mean(ops.relu(_VARIETY * ops.stop_gradient(change) - apart))

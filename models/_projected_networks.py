@@ -15,8 +15,8 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 DECODER, GATE, HEADS = "projected_decoder", "painter_gate", "projected_heads"
+CLIPPED_DECODING = "clipped_decoding"  # The last layer of a generator that is only the features, a decoder and a clip.
 _GATE_MARGIN = 0.1
-_GAIN_SPEED = 4  # How much faster than the change itself its gain learns. A quick gain keeps backgrounds calm.
 
 
 def pretrained(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
@@ -28,11 +28,10 @@ def pretrained(settings: GeneratorConfig, in_channels: int, out_channels: int) -
     noise = [keras.Input((settings.noise,), name="noise")] if settings.noise else []
     x = _climbed(settings, feature_maps, *noise)
     change = layers.Add()([_recolouring(image, x, out_channels), _paint(x, out_channels)])
-    change = layers.Multiply()([change, _gain(x)])
     output = layers.Add()([image, change]) if in_channels == out_channels else change
     decoder = keras.Model([image, *noise, *feature_maps], output, name=DECODER)
     inputs = [keras.Input(each.shape[1:], name=each.name) for each in (image, *noise)]
-    output = _clipped(decoder([*inputs, *new_feature_maps(inputs[0], settings.stages)]))
+    output = _clipped(decoder([*inputs, *new_feature_maps(inputs[0], settings.stages)]), CLIPPED_DECODING)
     return keras.Model(inputs if noise else inputs[0], output, name="pretrained")
 
 
@@ -43,7 +42,7 @@ def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) ->
     """
     image = keras.Input((None, None, in_channels))
     x = _decoder(settings, in_channels, out_channels, paints=False)([image, *new_feature_maps(image)])
-    return keras.Model(image, _clipped(x), name="projected")
+    return keras.Model(image, _clipped(x, CLIPPED_DECODING), name="projected")
 
 
 def painter(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
@@ -190,12 +189,6 @@ def _varied(x: Tensor, noise: Tensor | None) -> Tensor:
     return layers.Multiply()([x, layers.Reshape((1, 1, -1))(factors)])
 
 
-def _gain(x: Tensor) -> Tensor:
-    """Returns a factor in 0…2 for each pixel's change, at twice the size of `x`. It starts at 1."""
-    logits = layers.Rescaling(_GAIN_SPEED)(layers.Conv2D(1, 1, kernel_initializer="zeros")(x))
-    return layers.Rescaling(2)(layers.Activation("sigmoid")(_doubled(logits)))
-
-
 def _gate(settings: GeneratorConfig) -> keras.Model:
     """Builds the network from the stages' feature maps to each pixel's logit of how much of the painting shows.
 
@@ -239,8 +232,8 @@ def _recolouring(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
     return fixed_mix(layers.Multiply()([maps, colour_and_one]), np.repeat(np.eye(out_channels), terms, axis=0))
 
 
-def _clipped(x: Tensor) -> Tensor:
-    return layers.Rescaling(1, -1)(layers.ReLU(max_value=2)(layers.Rescaling(1, 1)(x)))
+def _clipped(x: Tensor, name: str | None = None) -> Tensor:
+    return layers.Rescaling(1, -1, name=name)(layers.ReLU(max_value=2)(layers.Rescaling(1, 1)(x)))
 
 
 def _refined(x: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from cyclegan_runner._internal.services.step.update import note_stat, run_togeth
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered_alike
-from cyclegan_runner.models._generator import sameness
 from cyclegan_runner.models.translator import Parts, Translator, l1
 from cyclegan_runner.utils.schema import Config
 
@@ -24,11 +23,9 @@ class CycleGan(Translator):
         self.b2a = self.add_generator("b2a")
         self.discriminator_a = self.add_discriminator("judge_a", channels_a)
         self.discriminator_b = self.add_discriminator("judge_b", channels_b)
-        weights, are_comparable = config.model.generator, channels_a == channels_b
+        weights = config.model.generator
         self.cycle_weight, self.pair_weight = weights.recons_weight, weights.pair_weight
-        self.identity_weight = weights.identity_weight if are_comparable else 0
-        self.change_weight = weights.change_weight if are_comparable else 0
-        self.variety_weight = weights.variety_weight
+        self.identity_weight = weights.identity_weight if channels_a == channels_b else 0
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """Computes the losses of both generators.
@@ -38,9 +35,9 @@ class CycleGan(Translator):
             rng: The update's random numbers.
 
         Returns:
-            The losses `adversarial`, `cycle`, `identity`, `change`, `variety` and `pairs`, each summed over both
-            directions and left out if its weight is 0. And the translations `fake_a` and `fake_b`, for the
-            discriminators, with any frozen features that those need.
+            The losses `adversarial`, `cycle`, `identity` and `pairs`, each summed over both directions and left out if
+            its weight is 0. And the translations `fake_a` and `fake_b`, for the discriminators, with any frozen
+            features that those need.
         """
         a, b = batch["a"], batch["b"]
         if self.identity_weight:
@@ -59,11 +56,6 @@ class CycleGan(Translator):
             losses |= _both_ways("cycle", self.cycle_weight, *errors)
         if self.identity_weight:  # ‖G(y) − y‖₁ + ‖F(x) − x‖₁
             losses |= _both_ways("identity", self.identity_weight, l1(self.a2b(b), b), l1(self.b2a(a), a))
-        if self.change_weight:  # ‖G(x) − x‖₁ + ‖F(y) − y‖₁
-            losses |= _both_ways("change", self.change_weight, l1(fake_b, a), l1(fake_a, b))
-        if self.variety_weight:  # The generators draw other noise for each call.
-            lacking = sameness(a, fake_b, self.a2b(a)), sameness(b, fake_a, self.b2a(b))
-            losses |= _both_ways("variety", self.variety_weight, *lacking)
         if self.pair_weight:  # ‖G(x′) − y′‖₁ + ‖F(y′) − x′‖₁, for a true pair
             x, y = batch["pair_a"], batch["pair_b"]
             losses |= _both_ways("pairs", self.pair_weight, l1(self.a2b(x), y), l1(self.b2a(y), x))

@@ -10,14 +10,14 @@ from keras import ops
 
 from cyclegan_runner._internal.ground.methods.networks import GENERATORS
 from cyclegan_runner._internal.services.step.update import note_stat, remember, run_together
-from cyclegan_runner._internal.training.second_input import SecondInput, closed_at_first
+from cyclegan_runner._internal.training.second_input import SecondInput, closed_at_first, opened
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import diffaugment
 from cyclegan_runner.models._frozen import Features, with_shared_features
-from cyclegan_runner.models._generator import Generator, before_the_clip
+from cyclegan_runner.models._generator import Generator, another_variant, before_the_clip, sameness
 from cyclegan_runner.models._layers import range_loss
-from cyclegan_runner.models._projected_networks import HEADS, ProjectedDiscriminator
+from cyclegan_runner.models._projected_networks import CLIPPED_DECODING, HEADS, ProjectedDiscriminator
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 
@@ -144,7 +144,7 @@ class Translator(BaseModel):
                     f"{(*crop, target)}. For {settings.model}, {key} must be a multiple of {multiple}, and at least 8."
                 )
         run = self.add_network(direction, network, "generator", export=True)
-        decodes_features = self.config.model.generator.model in ("pretrained", "projected")
+        decodes_features = opened(network).layers[-1].name == CLIPPED_DECODING
         if decodes_features or SecondInput.of(network):
             run = Generator(self, network, self._frozen_features() if decodes_features else None)
         self.generators[direction] = run
@@ -251,10 +251,14 @@ class Translator(BaseModel):
 
         Returns:
             Each loss by name, weighted, and summed over the pairs. A built-in generator whose output is clipped adds
-            `range`, the loss on values outside −1…1.
+            `range`, the loss on values outside −1…1. A generator whose noise is drawn for you adds `variety`.
         """
         unclipped = [raw for _, fake in translations if (raw := before_the_clip(fake)) is not None]
-        return ({"range": sum(map(range_loss, unclipped))} if unclipped else {}) | {
+        losses = {"range": sum(map(range_loss, unclipped))} if unclipped else {}
+        if weight := self.config.model.generator.variety_weight:
+            alike = [sameness(*pair, other) for pair in translations if (other := another_variant(pair[1])) is not None]
+            losses |= {"variety": weight * sum(alike)} if alike else {}
+        return losses | {
             name: self.config.model.losses[name].weight * sum(ops.mean(loss(*pair)) for pair in translations)
             for name, loss in self._parts.losses.items()
         }

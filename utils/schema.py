@@ -324,6 +324,8 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
     noise: Annotated[Whole, Field(le=1024)] = 0
     """The length of the random vector that `pretrained` takes besides the image, and that `--variants` varies."""
+    variety_weight: Amount = 1
+    """Weight of the loss on variants that are too alike, for a generator that takes noise."""
     brush: Literal["bold", "soft"] = "bold"
     """The painter's decoder. Stored runs may have `soft`: smaller and smooth, with a gate that never quite shuts."""
     keep_weight: Amount = 0

@@ -74,7 +74,8 @@ def test_a_passing_failure_changes_nothing(hub):
     write_photos()
     hub.failures = [503, 429]
     config = chosen()
-    assert (config.model.structure, config.evaluation.metric) == ("projected", "kid_dinov2") and config.evaluation.freq
+    assert (config.model.generator.model, config.evaluation.metric) == ("pretrained", "kid_dinov2")
+    assert config.evaluation.freq
     assert set(hub.asked) == {
         "/timm/resnet18.a1_in1k/resolve/491b427b45c94c7fb0e78b5474cc919aff584bbf/model.safetensors",
         "/facebook/dinov2-small/resolve/ed25f3a31f01632728cabb09d1542f84ab7b0056/model.safetensors",

@@ -55,24 +55,42 @@ def test_equal_names_make_pairs_only_if_the_pictures_agree(resnet18):
     write_photos(related=True)
     assert chosen(*QUICK).model.structure == "pix2pix"
     write_photos(related=False)
-    assert chosen(*QUICK).model.structure == "projected"
+    assert chosen(*QUICK).model.structure == "cyclegan"
     config = chosen(*QUICK, "model.structure=cut", "dataset.image_size=48", "trainer.batch_size=3")
     assert (config.model.structure, config.dataset.image_size, config.trainer.batch_size) == ("cut", 48, 3)
 
 
 @pytest.mark.parametrize(
-    ("side", "minutes", "method", "crop", "stages"),
+    ("side", "minutes", "crop", "window", "filters", "stages"),
     [
-        (128, 20, "painter", 128, 4),
-        (128, 10, "painter", 128, 3),
-        (128, 9, "projected", 64, 3),
-        (64, 30, "projected", 64, 3),
+        (128, 1, 128, 96, 16, 3),
+        (128, 10, 128, 96, 16, 3),
+        (128, 60, 128, 96, 24, 4),
+        (128, 600, 128, 96, 32, 4),
+        (64, 60, 64, 48, 24, 3),
     ],
 )
-def test_photos_are_painted_if_there_is_room_and_time(resnet18, side, minutes, method, crop, stages):
+def test_a_look_s_networks_grow_with_the_time(resnet18, side, minutes, crop, window, filters, stages):
     write_photos(related=False, side=side)
     config = chosen(*QUICK, f"trainer.minutes={minutes}")
-    assert (config.model.structure, config.dataset.image_size, config.model.generator.stages) == (method, crop, stages)
+    generator, dataset = config.model.generator, config.dataset
+    assert (config.model.structure, generator.model, config.model.discriminator.model) == (
+        "cyclegan",
+        *["pretrained"] * 2,
+    )
+    assert (dataset.image_size, dataset.data_loader.window, generator.filters, generator.stages) == (
+        crop,
+        window,
+        filters,
+        stages,
+    )
+
+
+def test_a_method_or_generator_of_the_user_s_choice_needs_no_download():
+    write_photos(related=False)
+    for key in ("model.structure=cyclegan", "model.generator.model=light"):
+        model = chosen(*QUICK, key, "model.features=/no/such/folder").model
+        assert (model.generator.model, model.discriminator.model) == ("light", "patchgan")
 
 
 @pytest.mark.parametrize(
@@ -176,7 +194,7 @@ def test_a_sweep_takes_a_folder():
 @pytest.mark.parametrize(
     ("name", "method", "channels"),
     [
-        ("flowers", "projected", 3),
+        ("flowers", "cyclegan", 3),
         ("facades", "pix2pix", 3),
         ("mr-ct", "regression", 1),
         ("neurons", "regression", (13, 3)),

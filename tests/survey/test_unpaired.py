@@ -55,7 +55,7 @@ def write_unpaired(picture, to_a, to_b=lambda values: values):
         (street, lambda x: 0.3 * x, "faithful", False),
         (street, lambda x: 0.4 * x + 130, "faithful", False),
         (street, lambda x: x.mean(axis=2), "faithful", False),
-        (street, lambda x: x[..., ::-1], "projected", False),
+        (street, lambda x: x[..., ::-1], "cyclegan", False),
     ],
     ids=["stain", "negative", "dark", "haze", "grey", "look"],
 )
@@ -96,7 +96,7 @@ def test_heat_gets_neighbours_without_pairs_and_a_pretrained_encoder_with_them(r
 
 @pytest.mark.parametrize("name", ["zebras", "flowers", "horse2zebra", "emoji"])
 def test_real_looks_are_told_from_measurements(resnet18, name):
-    assert model_for(shared(f"datasets/{name}")).structure == "projected"
+    assert model_for(shared(f"datasets/{name}")).generator.model == "pretrained"
 
 
 def test_bone_counts_more_in_a_ct_that_is_made_from_mr():

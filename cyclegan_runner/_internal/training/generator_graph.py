@@ -53,6 +53,12 @@ def _projected(graph: Graph) -> dict[str, Any]:
     return {"filters": _layers(decoder, "Conv2D")[0]["filters"] // 4}
 
 
+def _pretrained(graph: Graph) -> dict[str, Any]:
+    inputs = [layer["batch_shape"] for layer in _layers(_models(graph)[-1], "InputLayer")]
+    noise = [shape[1] for shape in inputs if len(shape) == 2]
+    return _projected(graph) | {"stages": len(inputs) - len(noise) - 2, "noise": sum(noise)}
+
+
 def _painter(graph: Graph) -> dict[str, Any]:
     [gate] = (model for model in _models(graph) if "gate" in model["config"]["name"])
     brush = "bold" if any(layer["max_value"] == 1 for layer in _layers(graph, "ReLU")) else "soft"
@@ -65,6 +71,7 @@ _READERS = {
     "light": _resnet,
     "unet": _unet,
     "plain_unet": _plain_unet,
+    "pretrained": _pretrained,
     "projected": _projected,
     "painter": _painter,
 }

@@ -5,7 +5,7 @@ input. So it is loaded, scored and exported as any other is. To give it another 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,17 @@ def refuse_unless_it_takes(network: keras.Model, kind: str, option: str | None =
         raise UsageError(f"{problem}, and this one takes {_KINDS[found.kind]}. Use {flag(_OPTIONS[found.kind])}.")
     cure = " To train one that has variants, see model.generator.noise." if kind == "noise" else ""
     raise UsageError(f"{problem}, and this one has one result for each input. Leave it out.{cure}")
+
+
+def with_one_input(build: Callable[..., keras.Model], *channels: int) -> keras.Model:
+    """Builds a generator for a method whose results are measurements, and refuses one with a second input."""
+    network = build(*channels)
+    if len(getattr(network, "inputs", None) or ()) > 1:
+        raise UsageError(
+            "this method gives one measured result for each input, and its generator has a second input. "
+            "Set model.generator.noise=0, or use a generator that takes only the image."
+        )
+    return network
 
 
 def closed_at_first(network: keras.Model, crop: tuple[int, ...]) -> keras.Model:

@@ -50,6 +50,9 @@ def keys_without_effect(config: Config, method: Method) -> dict[str, str]:
             choice = operator.attrgetter(switch)(config)
             if choice not in readers and not is_plugin(choice):
                 warnings[key] = f"{key} has no effect with {switch}: {choice}."
+        generator = config.model.generator
+        if key == "model.generator.variety_weight" and not (generator.noise or is_plugin(generator.model)):
+            warnings[key] = f"{key} has no effect with model.generator.noise: 0."
         if isinstance(method, OpaqueMethod):
             continue
         is_of_another_method = key in _METHOD_KEYS and key not in method.keys
@@ -63,9 +66,7 @@ def keys_without_effect(config: Config, method: Method) -> dict[str, str]:
         if key.startswith("dataset.masks_") and not config.model.generator.keep_weight:
             warnings.setdefault(key, f"{key} has no effect with model.generator.keep_weight: 0.")
         if key == "model.features" and not uses_frozen_features(config, method):
-            warnings[key] = (
-                f"{key} has no effect unless model.structure or model.discriminator.model is projected or painter."
-            )
+            warnings[key] = f"{key} has no effect unless a network or a loss uses frozen features."
     return warnings
 
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cyclegan_runner._internal.ground.keys import Amount
+from cyclegan_runner._internal.ground.methods import pretrained
 from cyclegan_runner._internal.ground.methods.method import Method, MethodKeys
 from cyclegan_runner._internal.ground.methods.recipe import Keys, Situation, gan_recipe, patchgan_layers
 from cyclegan_runner.utils.errors import UsageError
@@ -18,10 +19,6 @@ class CycleGanKeys(MethodKeys):
     """Weight of the cycle loss. At 0 its passes are skipped."""
     identity_weight: Amount = 5
     """Absolute weight of the identity loss. At 0 its passes are skipped."""
-    change_weight: Amount = 0
-    """Weight of the mean change from input to output. Higher keeps backgrounds calmer."""
-    variety_weight: Amount = 0
-    """Weight of the loss on variants that are too alike, for a generator that takes noise."""
     jitter: bool = False
     """Shift and mirror each translation a little before the discriminator and the way back see it."""
     pair_weight: Amount = 0
@@ -39,6 +36,9 @@ def _check(config: "Config") -> None:
 
 
 def _recipe(situation: Situation) -> Keys:
+    if pretrained.is_chosen(situation):
+        losses = {"recons_weight": 2, "identity_weight": 1, "jitter": True, "noise": 8}
+        return pretrained.recipe(situation, losses) | pretrained.window(situation) | {"trainer.fake_pool_size": 0}
     width = situation.width
     both = {"filters": 24 * width, "lr": 0.0006 / width}
     generator = {"model": "light", "blocks": 2 if width == 1 else 6, "recons_weight": 5, "identity_weight": 0}
@@ -57,6 +57,7 @@ BUILT_IN = {
             "dataset.pairs_b",
         ),
         derived_defaults=lambda config: {"model.generator.pair_weight": 20} if config.dataset.pairs_a else {},
+        crop=pretrained.crop,
         check=_check,
         recipe=_recipe,
         takes_slabs=True,

@@ -109,6 +109,7 @@ def frozen_stages(settings: "NetworkConfig", row: NetworkKind) -> int:
 
 
 def uses_frozen_features(config: "Config", method: "Method") -> bool:
-    """Whether the method or one of its networks needs `model.features`."""
+    """Whether the method, a loss or a network needs `model.features`."""
     parts = method, GENERATORS.get(config.model.generator.model), DISCRIMINATORS.get(config.model.discriminator.model)
-    return any(part and part.uses_frozen_features for part in parts)
+    has_a_loss_on_them = config.model.generator.perceptual_weight and "model.generator.perceptual_weight" in method.keys
+    return bool(has_a_loss_on_them) or any(part and part.uses_frozen_features for part in parts)

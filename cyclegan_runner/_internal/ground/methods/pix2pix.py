@@ -1,6 +1,7 @@
 """The keys, defaults and recipe of pix2pix. Its losses are in `models/pix2pix.py`."""
 
 from cyclegan_runner._internal.ground.keys import Amount
+from cyclegan_runner._internal.ground.methods import pretrained
 from cyclegan_runner._internal.ground.methods.method import Method, MethodKeys
 from cyclegan_runner._internal.ground.methods.networks import unet_halvings
 from cyclegan_runner._internal.ground.methods.recipe import Keys, Situation, gan_recipe, patchgan_layers
@@ -16,6 +17,8 @@ class Pix2PixKeys(MethodKeys):
 
 
 def _recipe(situation: Situation) -> Keys:
+    if pretrained.is_chosen(situation):
+        return pretrained.recipe(situation, {"l1_weight": 2, "perceptual_weight": 2})
     scale = situation.width**2
     generator = {"filters": 16 * scale, "lr": 0.0008 / scale, "dropout": False}
     if situation.width == 1:
@@ -30,6 +33,7 @@ BUILT_IN = {
         defaults={"model.gan_loss": "cross_entropy", "model.generator.model": "unet", "model.generator.dropout": True},
         keys=Pix2PixKeys.dotted(),
         recipe=_recipe,
+        crop=pretrained.crop,
         needs_pairs=True,
         takes_slabs=True,
     )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from cyclegan_runner._internal.ground.keys import Amount
 from cyclegan_runner._internal.ground.methods.method import Method, MethodKeys
+from cyclegan_runner._internal.ground.methods.pretrained import PIXELS_TO_PAINT
 from cyclegan_runner._internal.ground.methods.recipe import (
     QUICK_CPU,
     Keys,
@@ -17,8 +18,6 @@ from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
     from cyclegan_runner.utils.schema import Config
-
-PIXELS_TO_PAINT = 128  # Texture needs room. In a smaller crop the painter leaves a fine grid on flat areas.
 
 
 class ProjectedKeys(MethodKeys):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Keys = Mapping[str, Any]  # Settings by dotted key.
 SMALLEST_CROP = 32
+_CORES_IN_A_GPU = 50  # A guess, on the low side.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Budget:
     steps: int
     scorings: int
     scored_images: int
+
+    @property
+    def usual_minutes(self) -> float:
+        """About how long a run takes without `trainer.minutes`."""
+        return 20 if self.width == 1 else 200
 
 
 QUICK_CPU = Budget("a short run on the CPU", crop=64, width=1, epochs=20, steps=200, scorings=2, scored_images=32)
@@ -60,6 +66,12 @@ class Situation:
     def width(self) -> int:
         """What to multiply the networks' filters by: 1 on a CPU, and 2 on a GPU."""
         return self.budget.width
+
+    @property
+    def core_minutes(self) -> float:
+        """The work that the run can do, as minutes on one core of a CPU."""
+        minutes = self.config.trainer.minutes or self.budget.usual_minutes
+        return minutes * (1 if self.width == 1 else _CORES_IN_A_GPU)
 
 
 def usual_crop(situation: Situation, wanted: int = 0) -> tuple[str, Keys]:

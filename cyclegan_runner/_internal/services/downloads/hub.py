@@ -111,8 +111,8 @@ RESNET18 = HubModel(
     "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
     Path("datasets/resnet18"),
-    "a projected network needs ResNet-18's weights",
-    " Or train a method that needs none, such as model.structure=cyclegan.",
+    "a pretrained network needs ResNet-18's weights",
+    " Or train networks that need none, such as CycleGAN's usual ones.",
 )
 
 

@@ -63,6 +63,7 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
     import keras
 
     from cyclegan_runner._internal.training.memory import build_if_it_fits
+    from cyclegan_runner._internal.training.second_input import with_one_input
     from cyclegan_runner.models.slices import over_slices
     from cyclegan_runner.models.translator import Parts
 
@@ -75,7 +76,10 @@ def make_model(config: Config, loader: BaseDataLoader | None) -> tuple["BaseMode
         build = functools.partial(build_if_it_fits, config, section, named_by(config, f"model.{section}.model"))
         return functools.partial(over_slices, build, config.dataset.depth) if config.dataset.neighbours else build
 
-    parts = Parts(builder("generator"), builder("discriminator"), with_options("model.losses", config.model.losses))
+    generator = (
+        functools.partial(with_one_input, builder("generator")) if method.predicts_values else builder("generator")
+    )
+    parts = Parts(generator, builder("discriminator"), with_options("model.losses", config.model.losses))
     return _built_in(method.model)(config, parts), _built_in(method.trainer)
 
 

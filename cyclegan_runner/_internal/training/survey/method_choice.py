@@ -1,12 +1,9 @@
 """The rules of `extends: auto` for the method. See docs/auto.md."""
 
 import contextlib
-import math
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.methods.projected import PIXELS_TO_PAINT
-from cyclegan_runner._internal.ground.methods.recipe import largest_crop
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.dataset.truth import pairs_in
 from cyclegan_runner._internal.services.downloads.hub import RESNET18
@@ -18,7 +15,6 @@ from cyclegan_runner._internal.training.survey.unpaired import Unpaired
 from cyclegan_runner.utils.errors import UsageError
 
 _BONE_WEIGHT = 3  # It raises bone's Dice coefficient by about 0.1, and the mean error by half a Hounsfield unit.
-_MINUTES_TO_PAINT = 10  # With less, the painter translates no better than `projected`.
 # By `Unpaired.agreement`. Measured: 0.7 or more within one contrast, 0.3 for light and heat, and −0.2 for T1 and T2.
 _SURELY_THE_SAME, _SAME_CONTRAST, _UNRELATED, _NEGATIVE = 0.8, 0.5, -0.2, -0.6
 _SAME_SPREAD = 0.25  # In standard deviations: how far the quantiles of scans of one contrast lie apart.
@@ -75,10 +71,7 @@ def _choose_without_pairs(choices: Choices, a: Profile, b: Profile, relation: Un
     settings = choices.config.dataset
     are_colours = a.is_photos and b.is_photos and settings.channels == 3
     if are_colours and relation.are_scenes_of_the_world and not (relation.is_one_faded or _has_a_truth(choices)):
-        get_weights(RESNET18, choices.config.model.features, {"model.structure": "cyclegan"})
-        has_time = (choices.config.trainer.minutes or math.inf) >= _MINUTES_TO_PAINT
-        method = "painter" if has_time and largest_crop(a, b) >= PIXELS_TO_PAINT else "projected"
-        choices.choose("The photos are not paired, and differ in their look", {"model.structure": method})
+        _take_pretrained_networks(choices, "The photos are not paired, and differ in their look")
         return
     if a.is_scans and b.is_scans and _have_other_contrasts(a, b, relation.agreement):
         raise undecided(
@@ -96,6 +89,13 @@ def _choose_without_pairs(choices: Choices, a: Profile, b: Profile, relation: Un
     else:
         get_weights(RESNET18, choices.config.model.features, {"model.structure": "faithful"})
         choices.choose("The files are not paired, and their contrasts differ", {"model.structure": "neighbours"})
+
+
+def _take_pretrained_networks(choices: Choices, why: str) -> None:
+    """Chooses the generator on frozen features, from which the method's recipe takes the rest."""
+    if choices.is_open("model.generator.model"):
+        get_weights(RESNET18, choices.config.model.features, {"model.structure": choices.config.model.structure})
+    choices.choose(why, {"model.generator.model": "pretrained"})
 
 
 def _have_other_contrasts(a: Profile, b: Profile, agreement: float | None) -> bool:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from cyclegan_runner._internal.ground.config.defaults import metric_for_a_truth
-from cyclegan_runner._internal.ground.methods.recipe import CPU, QUICK_CPU, Budget
+from cyclegan_runner._internal.ground.methods.recipe import QUICK_CPU, Budget
 from cyclegan_runner._internal.ground.scores import score_named
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.dataset.truth import pairs_in
@@ -66,7 +66,7 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
         choices.note("There are too few cases to hold any out, so there are no scores")
         return
     directions = 2 if choices.method.has_way_back else 1
-    seconds = _SHARE * 60 * (config.trainer.minutes or (20 if budget is CPU else 200))
+    seconds = _SHARE * 60 * (config.trainer.minutes or budget.usual_minutes)
     # DINOv2 sees both domains' real images once, a baseline's results once, and the model's at each scoring.
     with_features = int(seconds / _DINOV2_SECONDS[budget.width] / (2 + (1 + budget.scorings) * directions))
     # Pairs are scored on the validation cases and, at the end, on the test cases.

@@ -1,0 +1,41 @@
+"""How `extends: auto` sizes the networks on frozen features, for CycleGAN and pix2pix. See docs/looks.md."""
+
+import math
+
+from cyclegan_runner._internal.ground.methods.recipe import Keys, Situation, network_keys, usual_crop
+
+PIXELS_TO_PAINT = 128  # Texture needs room. A smaller crop leaves a fine grid on flat areas.
+_FILTERS = 16, 24, 32, 48, 64  # The generator's, by size. Each size makes a step about twice as dear.
+_FIRST_CORE_MINUTES, _GROWTH = 10, 8  # The smallest size suits this much work, and each next one so many times more.
+
+
+def is_chosen(situation: Situation) -> bool:
+    """Whether the user or the survey has chosen the generator on frozen features."""
+    return situation.config.model.generator.model == "pretrained"
+
+
+def crop(situation: Situation) -> tuple[str, Keys]:
+    """Chooses the usual crop, with room to paint if the generator does."""
+    return usual_crop(situation, PIXELS_TO_PAINT if is_chosen(situation) else 0)
+
+
+def recipe(situation: Situation, losses: Keys) -> Keys:
+    """Returns the settings of both networks, sized for the work that the run can do. `losses` are the method's."""
+    size = round(math.log(situation.core_minutes / _FIRST_CORE_MINUTES, _GROWTH))
+    size = min(max(size, 0), len(_FILTERS) - 1)
+    filters = _FILTERS[size]
+    has_room = all(side % PIXELS_TO_PAINT == 0 for side in situation.config.dataset.crop)
+    # Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck a decoder.
+    both = {"model": "pretrained", "stages": 4 if size and has_room else 3, "beta1": 0, "beta2": 0.99}
+    generator = both | {"filters": filters, "lr": 0.032 / filters, "clipnorm": 1, **losses}
+    return network_keys(generator, both | {"filters": 2 * filters, "lr": 0.016 / filters}) | {
+        "model.gan_loss": "soft_hinge",
+        "trainer.batch_size": 2 * situation.width**2,
+        "trainer.average": "ema",
+        "trainer.average_decay": 1 - 0.02 / 2**size,
+    }
+
+
+def window(situation: Situation) -> Keys:
+    """Trains on three quarters of the crop's side. A generator then cannot rely on where it is in the picture."""
+    return {"dataset.data_loader.window": max(16, min(situation.config.dataset.crop) * 3 // 4 // 16 * 16)}
