@@ -1,5 +1,6 @@
 """Differentiable changes to what a discriminator sees: DiffAugment (Zhao et al. 2020), and a jitter."""
 
+import itertools
 from collections.abc import Sequence
 
 from keras import ops
@@ -62,10 +63,10 @@ def jittered(images: Tensor, rng: Rng) -> Tensor:
     return ops.einsum("bjw,biwc->bijc", columns, ops.einsum("bih,bhwc->biwc", rows, padded))
 
 
-def jittered_alike(source: Tensor, translation: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
-    """Moves each image and its translation as `jittered` does, and both in the same way."""
-    both = jittered(ops.concatenate([source, translation], axis=-1), rng)
-    return both[..., : source.shape[-1]], both[..., source.shape[-1] :]
+def jittered_alike(batches: Sequence[Tensor], rng: Rng) -> list[Tensor]:
+    """Moves the images of several batches as `jittered` does, those at one place in each batch in the same way."""
+    ends = list(itertools.accumulate(batch.shape[-1] for batch in batches))
+    return list(ops.split(jittered(ops.concatenate(list(batches), axis=-1), rng), ends[:-1], axis=-1))
 
 
 def _window(side: int, rng: Rng) -> Tensor:

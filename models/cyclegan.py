@@ -3,7 +3,6 @@
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._augment import jittered_alike
 from cyclegan_runner.models.translator import Parts, Translator, l1
 from cyclegan_runner.utils.schema import Config
 
@@ -44,7 +43,7 @@ class CycleGan(Translator):
             run_together(self.a2b, a, b)
             run_together(self.b2a, b, a)
         fake_b, fake_a = self.a2b(a), self.b2a(b)
-        (moved_a, shown_b), (moved_b, shown_a) = self._jittered(a, fake_b, rng), self._jittered(b, fake_a, rng)
+        (moved_a, shown_b), (moved_b, shown_a) = self._jittered(rng, a, fake_b), self._jittered(rng, b, fake_a)
         # (D_Y(G(x)) − 1)² + (D_X(F(y)) − 1)²
         fooling = (
             self.fooling_loss(self.discriminator_b, shown_b, rng),
@@ -84,9 +83,6 @@ class CycleGan(Translator):
             "B to A": fake_a,
             "back to B": self.a2b(fake_a),
         }
-
-    def _jittered(self, source: Tensor, fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
-        return jittered_alike(source, fake, rng) if self.config.model.generator.jitter else (source, fake)
 
 
 def _both_ways(name: str, weight: float, a2b: Tensor, b2a: Tensor) -> Losses:

@@ -24,19 +24,20 @@ class Pix2Pix(Translator):
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """Computes the `adversarial` loss, and the `l1` and `perceptual` distances to the true image.
 
-        It also returns `fake_b`, with any frozen features that the discriminator needs.
+        It also returns what the discriminator was shown, as `a`, `b` and `fake_b`, with any frozen features of those.
         """
-        a, b, weights = batch["a"], batch["b"], self.config.model.generator
-        fake_b = self.a2b(a)
+        weights = self.config.model.generator
+        fake_b = self.a2b(batch["a"])
+        a, b, shown = self._jittered(rng, batch["a"], batch["b"], fake_b)
         losses = {
-            "adversarial": self.fooling_loss(self.discriminator, stacked(a, fake_b), rng),  # −log D(x, G(x))
+            "adversarial": self.fooling_loss(self.discriminator, stacked(a, shown), rng),  # −log D(x, G(x))
             "l1": weights.l1_weight * paired_l1(fake_b, batch),  # λ ‖y − G(x)‖₁
         }
         if self._features:  # ‖φ(y) − φ(G(x))‖₁, as the mean over the frozen feature maps φ
-            distances = list(map(l1, self._features(fake_b), self._features(b)))
+            distances = list(map(l1, self._features(shown), self._features(b)))
             losses["perceptual"] = weights.perceptual_weight * sum(distances) / len(distances)
-        losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
-        return losses, {"fake_b": fake_b} | self._features_to_hand_on(fake_b=fake_b, b=b)
+        losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((batch["a"], fake_b))
+        return losses, {"a": a, "b": b, "fake_b": shown} | self._features_to_hand_on(fake_b=shown, b=b)
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """Returns the discriminator's loss on true pairs and on translated ones, which it makes if there are none."""

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.services.step.update import note_stat, remember, 
 from cyclegan_runner._internal.training.second_input import SecondInput, closed_at_first, opened
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._augment import diffaugment
+from cyclegan_runner.models._augment import diffaugment, jittered_alike
 from cyclegan_runner.models._frozen import Features, with_shared_features
 from cyclegan_runner.models._generator import Generator, another_variant, before_the_clip, sameness
 from cyclegan_runner.models._layers import range_loss
@@ -291,6 +291,10 @@ class Translator(BaseModel):
         window = {"dataset.data_loader.window": dataset.training_patch} if dataset.data_loader.window else {}
         return {"dataset.image_size": dataset.patch} | window
 
+    def _jittered(self, rng: Rng, *images: Tensor) -> Sequence[Tensor]:
+        """Moves these batches a little, all in the same way, if `model.generator.jitter` is on."""
+        return jittered_alike(images, rng) if self.config.model.generator.jitter else images
+
     def _features_to_hand_on(self, **images: Tensor) -> Batch:
         """Returns these images' frozen features as outputs of an update, if the discriminators will need them."""
         if not any(network.name == HEADS for network in self.networks.values()):
@@ -310,7 +314,7 @@ class Translator(BaseModel):
     def _head_losses(self, on_real: Tensor, on_fake: Tensor, rng: Rng) -> tuple[Tensor, Tensor, Tensor]:
         """Returns one head's loss on the real images, its loss on the fakes, and its accuracy."""
         real_target, fake_target = REAL, FAKE
-        if self.config.trainer.label_smoothing and "hinge" not in self.config.model.gan_loss:
+        if self.config.trainer.label_smoothing and self.config.model.gan_loss != "hinge":
             real_target, fake_target = rng.uniform(on_real.shape[1:], 0.8, 1), rng.uniform(on_fake.shape[1:], 0, 0.2)
         real_loss, real_right = self._loss_and_hits(on_real, real_target, are_real=True)
         fake_loss, fake_right = self._loss_and_hits(on_fake, fake_target, are_real=False)
@@ -321,7 +325,7 @@ class Translator(BaseModel):
 
         The predictions reuse the loss's terms: a second use of `scores` would change how TensorFlow rounds the loss.
         """
-        if "hinge" in self.config.model.gan_loss:
+        if self.config.model.gan_loss == "hinge":
             shortfall = 1 - scores if are_real else 1 + scores
             return ops.mean(ops.relu(shortfall)), shortfall < 1
         if self.config.model.gan_loss == "lsgan":

@@ -324,8 +324,10 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
     noise: Annotated[Whole, Field(le=1024)] = 0
     """The length of the random vector that `pretrained` takes besides the image, and that `--variants` varies."""
-    variety_weight: Amount = 1
+    variety_weight: Amount = 2
     """Weight of the loss on variants that are too alike, for a generator that takes noise."""
+    jitter: bool = False
+    """Shift and mirror each translation a little before it is judged, so that nothing hides in the pixel grid."""
     brush: Literal["bold", "soft"] = "bold"
     """The painter's decoder. Stored runs may have `soft`: smaller and smooth, with a gate that never quite shuts."""
     keep_weight: Amount = 0
@@ -354,8 +356,8 @@ class ModelConfig(Section):
     """Start from a run, checkpoint, model or `{a2b: FILE, b2a: FILE}`, with its settings. A resume ignores it."""
     features: FilePath = "timm/resnet18.a1_in1k"
     """The pretrained networks' ResNet-18: a name on the Hugging Face Hub, or a folder. A resume ignores it."""
-    gan_loss: Literal["lsgan", "hinge", "soft_hinge", "cross_entropy"] = "lsgan"
-    """The adversarial loss. `soft_hinge` is `hinge` for the discriminator, and `cross_entropy` for the generator."""
+    gan_loss: Literal["lsgan", "hinge", "cross_entropy"] = "lsgan"
+    """The adversarial loss."""
     diffaugment: tuple[Literal["color", "translation", "cutout"], ...] = ()
     """Differentiable augmentations of all that a discriminator sees, for small data sets."""
     losses: dict[str, WeightedPlugin] = {}

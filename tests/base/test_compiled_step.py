@@ -21,12 +21,16 @@ METHODS = {
     "pix2pix": [*PAIRS, "model.generator.blocks=3", "model.generator.optimizer=adamw", "trainer.dis_steps=2"],
     "projected": [*MASKED, "dataset.channels=4"],
     "painter": [*MASKED, "dataset.image_size=32"],
+    "look": [
+        *("model.structure=cyclegan", "model.generator.model=pretrained", "model.discriminator.model=pretrained"),
+        *("model.generator.noise=2", "model.generator.jitter=true", "trainer.fake_pool_size=0"),
+    ],
     "regression": [*PAIRS, "model.generator.filters=16"],
 }
 QUICK = [
     ("cyclegan", "mixed_float16", True),
     ("pix2pix", "mixed_bfloat16", False),
-    ("painter", "mixed_bfloat16", True),
+    ("look", "mixed_bfloat16", True),
 ]
 CASES = itertools.product(METHODS, ("float32", "mixed_bfloat16", "mixed_float16"), (False, True))
 AWKWARD = f"model.structure={PLUGINS.with_name('awkward.py')}:build"

@@ -97,14 +97,14 @@ def test_variants_must_differ_by_a_share_of_the_change():
 
 def test_an_image_and_its_translation_are_jittered_alike():
     source = seeded((2, 16, 16, 1), 0)
-    moved, translation = jittered_alike(source, np.concatenate([-source, 2 * source], -1), some_rng())
+    moved, translation = jittered_alike([source, np.concatenate([-source, 2 * source], -1)], some_rng())
     np.testing.assert_allclose(translation, np.concatenate([-moved, 2 * moved], -1), atol=1e-6)
     assert np.abs(moved - source).max() > 0.1
 
 
 @pytest.mark.slow
 def test_pix2pix_s_losses_match_numpy():
-    trainer = build(*PIX2PIX, config=CONFIG)
+    trainer = build(*PIX2PIX, "model.generator.jitter=false", config=CONFIG)
     assert np.isfinite(losses_of_steps(trainer, 2)).all()
     model = trainer.model
     frozen, judge = frozen_in(model.networks.values()), model.networks["judge"]

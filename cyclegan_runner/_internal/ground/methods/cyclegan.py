@@ -13,14 +13,12 @@ if TYPE_CHECKING:
 
 
 class CycleGanKeys(MethodKeys):
-    """CycleGAN's loss weights, and its jitter."""
+    """CycleGAN's loss weights."""
 
     recons_weight: Amount = 10
     """Weight of the cycle loss. At 0 its passes are skipped."""
     identity_weight: Amount = 5
     """Absolute weight of the identity loss. At 0 its passes are skipped."""
-    jitter: bool = False
-    """Shift and mirror each translation a little before the discriminator and the way back see it."""
     pair_weight: Amount = 0
     """Weight of the L1 loss on `dataset.pairs_a` and `pairs_b`. By default 20 if there are any."""
 
@@ -37,8 +35,8 @@ def _check(config: "Config") -> None:
 
 def _recipe(situation: Situation) -> Keys:
     if pretrained.is_chosen(situation):
-        losses = {"recons_weight": 2, "identity_weight": 1, "jitter": True, "noise": 8}
-        return pretrained.recipe(situation, losses) | pretrained.window(situation) | {"trainer.fake_pool_size": 0}
+        losses = {"recons_weight": 2, "identity_weight": 1, "noise": 8}
+        return pretrained.recipe(situation, losses) | {"trainer.fake_pool_size": 0}
     width = situation.width
     both = {"filters": 24 * width, "lr": 0.0006 / width}
     generator = {"model": "light", "blocks": 2 if width == 1 else 6, "recons_weight": 5, "identity_weight": 0}
@@ -51,6 +49,7 @@ BUILT_IN = {
         "trainers.cyclegan_trainer:CycleGanTrainer",
         keys=(
             *CycleGanKeys.dotted(),
+            "model.generator.jitter",
             "trainer.fake_pool_size",
             "dataset.masks_b",
             "dataset.pairs_a",

@@ -31,7 +31,7 @@ BUILT_IN = {
         "models.pix2pix:Pix2Pix",
         "trainers.pix2pix_trainer:Pix2PixTrainer",
         defaults={"model.gan_loss": "cross_entropy", "model.generator.model": "unet", "model.generator.dropout": True},
-        keys=Pix2PixKeys.dotted(),
+        keys=(*Pix2PixKeys.dotted(), "model.generator.jitter"),
         recipe=_recipe,
         crop=pretrained.crop,
         needs_pairs=True,

@@ -24,18 +24,16 @@ def recipe(situation: Situation, losses: Keys) -> Keys:
     size = round(math.log(situation.core_minutes / _FIRST_CORE_MINUTES, _GROWTH))
     size = min(max(size, 0), len(_FILTERS) - 1)
     filters = _FILTERS[size]
-    has_room = all(side % PIXELS_TO_PAINT == 0 for side in situation.config.dataset.crop)
+    # A generator that trains on part of each picture cannot learn where in the picture it is, and so cannot stamp.
+    window = max(16, min(situation.config.dataset.crop) * 3 // 4 // 16 * 16)
+    has_room = all(side % 32 == 0 and side > 64 for side in (window, *situation.config.dataset.crop))
     # Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck a decoder.
     both = {"model": "pretrained", "stages": 4 if size and has_room else 3, "beta1": 0, "beta2": 0.99}
-    generator = both | {"filters": filters, "lr": 0.032 / filters, "clipnorm": 1, **losses}
+    generator = both | {"filters": filters, "lr": 0.032 / filters, "clipnorm": 1, "jitter": True, **losses}
     return network_keys(generator, both | {"filters": 2 * filters, "lr": 0.016 / filters}) | {
-        "model.gan_loss": "soft_hinge",
+        "model.gan_loss": "cross_entropy",
+        "dataset.data_loader.window": window,
         "trainer.batch_size": 2 * situation.width**2,
         "trainer.average": "ema",
         "trainer.average_decay": 1 - 0.02 / 2**size,
     }
-
-
-def window(situation: Situation) -> Keys:
-    """Trains on three quarters of the crop's side. A generator then cannot rely on where it is in the picture."""
-    return {"dataset.data_loader.window": max(16, min(situation.config.dataset.crop) * 3 // 4 // 16 * 16)}
