@@ -34,7 +34,7 @@ REGRESSION = [
     "model={structure: regression, align: false, generator: {filters: 16, blocks: 2}}",
     "dataset.data_loader={fit_resize: false, random_turn: true}",
 ]
-RECIPES = {  # What `auto` takes on a CPU, and how many times --steps is timed.
+RECIPES = {  # Small recipes for a CPU, and how many times --steps is timed.
     "painter": (["model.structure=painter", "dataset.image_size=128"], 8),
     "slices": ([*REGRESSION, "dataset={image_size: 32, neighbours: 2}"], 60),
     "volume": ([*REGRESSION, "dataset.image_size=[16,32,32]", "trainer.batch_size=2"], 15),

@@ -1,4 +1,4 @@
-# For `extends`: the projected method at 256 px, for a GPU. Untried at full length (docs/projected.md).
+# For `extends`: the projected method at 256 px, for a GPU. Untried at full length (docs/looks.md).
 extends: projected
 dataset:
   image_size: 256

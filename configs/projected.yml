@@ -1,4 +1,4 @@
-# For `extends`: one direction, for photos, in minutes (docs/projected.md).
+# For `extends`: one direction, for photos, in minutes (docs/looks.md).
 dataset:
   image_size: 64
   data_loader: {random_fit_max_ratio: 1}
