@@ -324,7 +324,7 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
     noise: Annotated[Whole, Field(le=1024)] = 0
     """The length of the random vector that `pretrained` takes besides the image, and that `--variants` varies."""
-    variety_weight: Amount = 2
+    variety_weight: Amount = 3
     """Weight of the loss on variants that are too alike, for a generator that takes noise."""
     jitter: bool = False
     """Shift and mirror each translation a little before it is judged, so that nothing hides in the pixel grid."""

@@ -69,7 +69,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "pair_weight": 0,
             "uncertainty_weight": 0,
             "adds_input": False,
-            "variety_weight": 2,
+            "variety_weight": 3,
             "jitter": False,
             "noise": 0,
             "perceptual_weight": 0,
