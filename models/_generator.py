@@ -18,17 +18,18 @@ class Generator:
     """Translates a batch of images. In training, noise is drawn for each call; elsewhere the model's own is used."""
 
     def __init__(self, model: BaseModel, network: keras.Model, features: Features | None) -> None:
-        """With `features`, only the network's decoder runs, so that an update finds each image's features once."""
+        """With `features`, an update runs only the network's decoder, and so finds each image's features once."""
         self.second, self._features = SecondInput.of(network), features
         self._own_second = model.runnable(network.get_layer(HOLDER)) if self.second else None
-        self._run = model.runnable(opened(network).get_layer(DECODER) if features else opened(network))
+        self._run = model.runnable(opened(network))
+        self._decode = model.runnable(opened(network).get_layer(DECODER)) if features else self._run
 
     def __call__(self, images: Tensor, second: Tensor | None = None) -> Tensor:
         gets_own_second = self.second and second is None
         second = self._second_for(images) if gets_own_second else second
         inputs = [images] if second is None else [images, second]
-        if self._features:
-            raw = self._run([*inputs, *self._features(images)])
+        if self._features and update.rng:
+            raw = self._decode([*inputs, *self._features(images)])
             remember(clipped, output := clipped(raw), raw)
         else:
             output = self._run(inputs)

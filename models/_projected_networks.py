@@ -10,7 +10,7 @@ from cyclegan_runner._internal.services.step.update import recall, remember
 from cyclegan_runner._internal.training.frozen_weights import rgb_mixture
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.models._frozen import FEATURE_WIDTHS, Features, new_feature_maps
-from cyclegan_runner.models._layers import SpectralConv2D, fixed_mix, zero_pad
+from cyclegan_runner.models._layers import SpectralConv2D, fixed_mix, reflect_pad, zero_pad
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
@@ -20,19 +20,26 @@ _GATE_MARGIN = 0.1
 
 
 def pretrained(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
-    """Builds a generator that starts as the identity, and learns to recolour its input and to paint on it.
+    """Builds a generator that learns to recolour its input and to paint on it. It starts as the identity.
 
-    With `settings.noise` it has a second input, which scales the decoder's channels, and so picks one of many results.
+    With `settings.redraws` it starts blank. With `settings.noise` it has a second input, which scales the decoder's
+    channels, and so picks one of many results.
     """
     image, feature_maps = keras.Input((None, None, in_channels)), _feature_inputs(settings.stages)
     noise = [keras.Input((settings.noise,), name="noise")] if settings.noise else []
     x = _climbed(settings, feature_maps, *noise)
-    change = layers.Add()([_recolouring(image, x, out_channels), _paint(x, out_channels)])
-    output = layers.Add()([image, change]) if in_channels == out_channels else change
+    output = layers.Add()([_recolouring(image, x, out_channels), _paint(x, out_channels)])
+    if in_channels == out_channels and not settings.redraws:
+        output = layers.Add()([image, output])
     decoder = keras.Model([image, *noise, *feature_maps], output, name=DECODER)
-    inputs = [keras.Input(each.shape[1:], name=each.name) for each in (image, *noise)]
-    output = _clipped(decoder([*inputs, *new_feature_maps(inputs[0], settings.stages)]), CLIPPED_DECODING)
-    return keras.Model(inputs if noise else inputs[0], output, name="pretrained")
+    image, *noise = inputs = [keras.Input(each.shape[1:], name=each.name) for each in (image, *noise)]
+    # A decoder that redraws learns to draw a frame along its padding. So the frame is moved into a margin, and cut
+    # off. Training runs the decoder alone: with a margin there, it would learn to draw the frame further in.
+    margin = 2**settings.stages
+    seen = reflect_pad(image, margin) if settings.redraws else image
+    output = decoder([seen, *noise, *new_feature_maps(seen, settings.stages)])
+    output = layers.Cropping2D(margin)(output) if settings.redraws else output
+    return keras.Model(inputs if noise else image, _clipped(output, CLIPPED_DECODING), name="pretrained")
 
 
 def generator(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:

@@ -324,6 +324,8 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """Transposed convolutions; nearest-neighbour and a convolution (no checkerboards; `light`'s default); or CUT's."""
     noise: Annotated[Whole, Field(le=1024)] = 0
     """The length of the random vector that `pretrained` takes besides the image, and that `--variants` varies."""
+    redraws: bool = False
+    """`pretrained` draws each picture anew, as from labels to photos, and does not start from its input."""
     variety_weight: Amount = 3
     """Weight of the loss on variants that are too alike, for a generator that takes noise."""
     jitter: bool = False

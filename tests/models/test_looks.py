@@ -23,13 +23,8 @@ from cyclegan_runner.utils.schema import GeneratorConfig
 
 pytestmark = pytest.mark.usefixtures("resnet18", "no_report")
 CONFIG = TINY.with_name("tiny-look.yml")
-PIX2PIX = [
-    *PAIRS,
-    "dataset.channels=3",
-    "model.structure=pix2pix",
-    "model.generator.noise=0",
-    "model.generator.perceptual_weight=3",
-]
+PIX2PIX = [*PAIRS, "dataset.channels=3", "model.structure=pix2pix"]
+PIX2PIX += ["model.generator.redraws=true", "model.generator.noise=0", "model.generator.perceptual_weight=3"]
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +79,9 @@ def test_both_directions_have_variants_that_survive_tiles_and_shifts(run):
 def test_the_generator_s_keys_are_read_from_its_graph(run):
     graph = json.loads(keras.saving.load_model(run.path / "models/final/a2b.keras").to_json())
     assert generator_keys(graph).items() >= {"model": "pretrained", "filters": 2, "stages": 3, "noise": 4}.items()
-    graph = json.loads(pretrained(GeneratorConfig(filters=1, stages=4), 1, 3).to_json())
-    assert generator_keys(graph).items() >= {"filters": 1, "stages": 4, "noise": 0}.items()
+    keys = {"filters": 1, "stages": 4, "noise": 0, "redraws": True}
+    graph = json.loads(pretrained(GeneratorConfig(model="pretrained", **keys), 1, 3).to_json())
+    assert generator_keys(graph).items() >= keys.items()
 
 
 def test_variants_must_differ_by_a_share_of_the_change():
@@ -110,7 +106,7 @@ def test_pix2pix_s_losses_match_numpy():
     frozen, judge = frozen_in(model.networks.values()), model.networks["judge"]
     a, b = (np.stack([trainer.data_loader.sample(index)[domain] for index in range(2)]) for domain in "ab")
     fake = model.networks["a2b"](a).numpy()
-    scores = judge([*frozen(fake), np.concatenate([a, fake], -1)])
+    scores = judge([*frozen(fake), tf.concat([a, fake], -1)])
     expected = {
         "adversarial": np.mean([np.logaddexp(0, -each).mean() for each in scores]),
         "l1": 100 * np.abs(fake - b).mean(),
@@ -119,6 +115,14 @@ def test_pix2pix_s_losses_match_numpy():
     losses, _ = model.generator_losses({"a": tf.constant(a), "b": tf.constant(b)}, some_rng())
     assert {name: float(losses[name]) for name in expected} == pytest.approx(expected, rel=1e-3)
     assert frozen_passes(trainer) == 3
+
+
+@pytest.mark.slow
+def test_a_generator_that_redraws_tiles_and_exports():
+    run, image = train(*PIX2PIX, config=CONFIG), blocks(50, 700, 2)
+    translate = cr.load(run.path)
+    assert np.abs(translate(image, "native", tile=128) - translate(image, "native").astype(int)).max() <= 1
+    assert command("export", run.path, "--out", "model.onnx") == 0  # It compares the outputs.
 
 
 @pytest.mark.slow

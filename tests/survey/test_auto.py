@@ -53,7 +53,8 @@ def write_scans(root="scans"):
 
 def test_equal_names_make_pairs_only_if_the_pictures_agree(resnet18):
     write_photos(related=True)
-    assert chosen(*QUICK).model.structure == "pix2pix"
+    model = chosen(*QUICK).model
+    assert (model.structure, model.generator.model, model.generator.redraws) == ("pix2pix", "pretrained", True)
     write_photos(related=False)
     assert chosen(*QUICK).model.structure == "cyclegan"
     config = chosen(*QUICK, "model.structure=cut", "dataset.image_size=48", "trainer.batch_size=3")

@@ -56,7 +56,8 @@ def _projected(graph: Graph) -> dict[str, Any]:
 def _pretrained(graph: Graph) -> dict[str, Any]:
     inputs = [layer["batch_shape"] for layer in _layers(_models(graph)[-1], "InputLayer")]
     noise = [shape[1] for shape in inputs if len(shape) == 2]
-    return _projected(graph) | {"stages": len(inputs) - len(noise) - 2, "noise": sum(noise)}
+    redraws = bool(_layers(graph, "Cropping2D"))
+    return _projected(graph) | {"stages": len(inputs) - len(noise) - 2, "noise": sum(noise), "redraws": redraws}
 
 
 def _painter(graph: Graph) -> dict[str, Any]:

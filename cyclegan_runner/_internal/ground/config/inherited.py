@@ -39,6 +39,7 @@ SHAPES = {
         "stages",
         "brush",
         "noise",
+        "redraws",
     ),
     "model.discriminator": ("model", "filters", "layers", "downsample", "depth_strides", "stages", "spectral_norm"),
 }

@@ -72,6 +72,7 @@ BEFORE_THE_KEY_EXISTED: Tree = {
             "variety_weight": 3,
             "jitter": False,
             "noise": 0,
+            "redraws": False,
             "perceptual_weight": 0,
             "depth_strides": [],
         },

@@ -36,7 +36,7 @@ def _check(config: "Config") -> None:
 def _recipe(situation: Situation) -> Keys:
     if pretrained.is_chosen(situation):
         losses = {"recons_weight": 2, "identity_weight": 1, "noise": 8}
-        return pretrained.recipe(situation, losses) | {"trainer.fake_pool_size": 0}
+        return {**pretrained.recipe(situation, losses), "trainer.fake_pool_size": 0}
     width = situation.width
     both = {"filters": 24 * width, "lr": 0.0006 / width}
     generator = {"model": "light", "blocks": 2 if width == 1 else 6, "recons_weight": 5, "identity_weight": 0}

@@ -67,7 +67,7 @@ GENERATORS = {
     ),
     "pretrained": NetworkKind(
         "models._projected_networks:pretrained",
-        ("stages", "noise"),
+        ("stages", "noise", "redraws"),
         lambda _: {"filters": 16},
         lambda g: 2 ** (g.stages + 1),
         uses_frozen_features=True,

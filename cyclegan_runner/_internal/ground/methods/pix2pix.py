@@ -18,7 +18,7 @@ class Pix2PixKeys(MethodKeys):
 
 def _recipe(situation: Situation) -> Keys:
     if pretrained.is_chosen(situation):
-        return pretrained.recipe(situation, {"l1_weight": 2, "perceptual_weight": 2})
+        return pretrained.recipe(situation, {"redraws": True, "l1_weight": 5, "perceptual_weight": 2})
     scale = situation.width**2
     generator = {"filters": 16 * scale, "lr": 0.0008 / scale, "dropout": False}
     if situation.width == 1:

@@ -59,6 +59,8 @@ def _choose_for_pairs(choices: Choices, a: Profile, b: Profile, examples: Exampl
         choices.choose("A grey target of a colour photo is a measurement, such as heat or depth", keys)
     else:
         choices.choose("The targets are pictures or label maps", {"model.structure": "pix2pix"})
+        if "b" not in settings.labels and channels[1] == 3:
+            _take_pretrained_networks(choices, "The targets should look real")
 
 
 def _are_drawings(domain: Profile) -> bool:
