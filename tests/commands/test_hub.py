@@ -86,7 +86,7 @@ def test_a_passing_failure_changes_nothing(hub):
     ("paired", "answers"),
     [
         (False, ["model.structure=cyclegan", "evaluation.features=null"]),
-        (True, ["evaluation.features=null"]),
+        (True, ["model.structure=pix2pix", "evaluation.features=null"]),
     ],
 )
 def test_a_lasting_failure_is_refused_with_keys_that_work(hub, paired, answers):

@@ -154,6 +154,16 @@ def test_a_key_without_effect_is_pointed_out():
     ]
 
 
+def test_variety_needs_noise_and_a_loss_on_features_needs_the_frozen_network():
+    config = typed(load(BASE, "model.generator.variety_weight=1", "model.features=mine"))
+    assert keys_without_effect(config, built_in_method("cyclegan")).keys() == {
+        "model.generator.variety_weight",
+        "model.features",
+    }
+    config = typed(load(BASE, "model.structure=pix2pix", "model.generator.perceptual_weight=1", "model.features=mine"))
+    assert not keys_without_effect(config, built_in_method("pix2pix"))
+
+
 def test_a_file_can_extend_the_shipped_config_of_its_own_name():
     Path("staining.yml").write_text("extends: staining\nexp: {name: mine}")
     assert process_config("staining.yml").model.structure == "faithful"

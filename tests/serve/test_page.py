@@ -355,3 +355,30 @@ def test_a_transparent_picture_s_uncertainty_is_that_of_its_visible_pixels():
 def test_a_cause_that_begins_with_its_verb_gets_a_subject():
     assert cr.ImageError("is no volume", fix="a flag").clause == "it is no volume"
     assert cr.ImageError("its pixels are odd").clause == "its pixels are odd"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("generator", "label", "flag", "value"),
+    [
+        ("noisy", "Variant", "--seed", "5"),
+        ("of_domains", "Domain", "--domain", "2"),
+        ("like_a_reference", "Reference picture", "--reference", "red.png"),
+    ],
+)
+def test_the_page_offers_a_generator_s_second_input(no_report, generator, label, flag, value):
+    plugin = TINY.with_name("second_inputs.py")
+    method = [f"model.structure={plugin}:GUIDED"] * (generator != "noisy")
+    run = train(f"model.generator.model={plugin}:{generator}", *method, "trainer.num_epochs=1").path
+    Image.new("RGB", (50, 30), "red").save("red.png")
+    with browser_page(375) as page:
+        page.goto(serve(run)[1])
+        page.locator("#examples button").first.click()
+        expect(page.locator("#download")).to_have_attribute("href", re.compile("."))
+        assert (usual := downloaded(page)[1]) == translated(run, TEST_IMAGES[0])
+        with page.expect_request("**/translation?*"):
+            field = page.get_by_label(label)
+            field.set_input_files(value) if flag == "--reference" else (field.fill(value), field.blur())
+        expect(page.locator("#download")).to_have_attribute("href", re.compile("."))
+        assert usual != downloaded(page)[1] == translated(run, TEST_IMAGES[0], flag, value)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -122,7 +122,7 @@ def test_a_partner_on_any_grid_is_read_at_the_same_places(seed):
     other[:3, 3] = rng.normal([-8, -8, 6]) - other[:3, :3] @ np.full(3, 24)
     write_nifti("data/trainA/x.nii", ramp((16, 16, 4), own), own)
     write_nifti("data/trainB/x.nii", ramp((48, 48, 48), other), other)
-    made = loader(PAIRED, "dataset.value_range=[0,1000]")
+    made = loader(PAIRED, "dataset.value_range=[0,1000]", "dataset.enlarge=1")
     for sample in map(made.sample, range(made.epoch_size)):
         np.testing.assert_allclose(sample["a"], sample["b"], atol=2e-4)
     assert made.epoch_size == 4
@@ -133,7 +133,7 @@ def test_pairs_are_used_where_they_overlap():
     write_nifti("data/trainA/x.nii", ramp((16, 16, 6), own), own)
     higher[2, 3] = 12
     write_nifti("data/trainB/x.nii", ramp((16, 16, 6), higher), higher)
-    made = loader(PAIRED, "dataset.value_range=[0,1000]")
+    made = loader(PAIRED, "dataset.value_range=[0,1000]", "dataset.enlarge=1")
     assert made.epoch_size == 2
     np.testing.assert_allclose(*made.sample(0).values(), atol=1e-5)
     higher[2, 3] = 100
