@@ -41,6 +41,8 @@ def scores_of(folder: Path, *arguments: object) -> Scores:
     on_one_core(
         "--cpu", "--chkpt", "auto", *arguments, f"exp.experiment_dir={folder.parent}", f"exp.name={folder.name}"
     )
+    if json.loads((folder / "status.json").read_text())["state"] != "finished":
+        raise SystemExit(f"{folder} was stopped before its end. Run this again to finish it.")
     if (stored := folder / "test_scores.json").exists():
         return dict(json.loads(stored.read_text())["a2b"]["scores"])
     return dict(json.loads(on_one_core("evaluate", folder, "--json"))["a2b"])

@@ -24,7 +24,7 @@ def recipe(situation: Situation, losses: Keys) -> Keys:
     size = round(math.log(situation.core_minutes / _FIRST_CORE_MINUTES, _GROWTH))
     size = min(max(size, 0), len(_FILTERS) - 1)
     filters = _FILTERS[size]
-    # A generator that trains on part of each picture cannot learn where in the picture it is, and so cannot stamp.
+    # A generator that trains on part of each picture cannot tell where in the picture it is, as a stamp needs to.
     window = max(16, min(situation.config.dataset.crop) * 3 // 4 // 16 * 16)
     has_room = all(side % 32 == 0 and side > 64 for side in (window, *situation.config.dataset.crop))
     are_rates_open = all(situation.is_open(f"model.{each}.lr") for each in ("generator", "discriminator"))

@@ -69,7 +69,7 @@ class Situation:
 
     @property
     def core_minutes(self) -> float:
-        """The work that the run can do, as minutes on one core of a CPU."""
+        """The work that the run can do, as minutes of a small CPU."""
         minutes = self.config.trainer.minutes or self.budget.usual_minutes
         return minutes * (1 if self.width == 1 else _CORES_IN_A_GPU)
 
