@@ -18,6 +18,8 @@ from support.reports import browser_page
 from support.scans import SPACING, ct_of, tissues
 
 import cyclegan_runner as cr
+from cyclegan_runner._internal.results.evaluation import judging
+from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.runs.model_card import read_card
 
 NO_FEATURES = {"evaluation.features": None}
@@ -57,6 +59,15 @@ def test_against_a_truth_only_the_right_model_is_better(paired):
     assert identity["verdict"] == "worse" and "scores as its input" in identity["advice"]
     assert identity["mae"] == pytest.approx(identity["input_mae"], abs=0.01)
     assert judged(lambda image: image * 0 + 0.5, *keys)["verdict"] == "worse"
+
+
+@pytest.mark.parametrize(("kid", "advice"), [(60, "its KID is 60 against 200"), (150, "Try more training data")])
+def test_a_model_that_is_further_off_than_a_blur_is_told_if_it_looks_more_real(kid, advice):
+    baselines = {"mean_picture": {"mae": 40, "kid_dinov2": 200}}
+    cases = [{"mae": 45 + number, "group": number, "baselines": baselines} for number in range(5)]
+    scores = {"mae": 47, "kid_dinov2": kid, "baselines": baselines, "cases": cases}
+    verdict = judging.judged(scores, judging.Subject("a2b", "test", Intensity(), Intensity(), has_seen_pairs=True))
+    assert verdict["verdict"] == "worse" and advice in verdict["advice"]
 
 
 def test_the_identity_is_never_better_even_if_nothing_else_is():

@@ -146,6 +146,8 @@ def _what_to_try(scores: Row, score: str, rival: str, subject: Subject) -> str:
     has_own_ranges = subject.source.own_range or subject.target.own_range
     if has_own_ranges and _is_far_off(scores) and scores["correlation"] > _RIGHT_SHAPE:
         return "Each file is scaled by its own range, which loses its brightness. Try one dataset.value_range for all."
+    if subject.has_seen_pairs and (looks := _looks_far_more_real(scores)):
+        return f"{looks} The error favours blurred results. For the least error, try model.structure=regression."
     cases, badness = scores.get("cases", ()), SCORES[score].badness
     to_beat = scores["baselines"][rival][score]
     is_ahead = badness(to_beat) - badness(scores[score]) > _LEAST_GAIN * abs(to_beat)
@@ -156,3 +158,10 @@ def _what_to_try(scores: Row, score: str, rival: str, subject: Subject) -> str:
     if not subject.has_seen_pairs and (("mae" in scores and not is_ahead) or _invention_in(scores, subject)):
         return f"Try training on pairs, or {_LONGER}."
     return f"Try more training data, or {_LONGER}."
+
+
+def _looks_far_more_real(scores: Row) -> str:
+    """Says if the results' KID is under half of the best baseline's, as when an input has many right results."""
+    rival = best_of(scores["baselines"], "kid_dinov2")
+    kid, to_beat = scores.get("kid_dinov2", math.inf), scores["baselines"][rival]["kid_dinov2"] if rival else 0
+    return f"But it looks far more real: its KID is {kid:.0f} against {to_beat:.0f}." if kid < to_beat / 2 else ""
