@@ -6,9 +6,9 @@ from keras import ops
 from cyclegan_runner._internal.services.step.update import recall, remember, update
 from cyclegan_runner._internal.training.second_input import HOLDER, SecondInput, opened
 from cyclegan_runner.base.base_model import BaseModel, Tensor
+from cyclegan_runner.models._feature_generators import DECODER
 from cyclegan_runner.models._frozen import Features
 from cyclegan_runner.models._layers import clipped
-from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.utils.errors import UsageError
 
 _VARIETY = 0.4  # How far two variants should lie apart, as a share of how far each lies from its input.

@@ -3,6 +3,7 @@
 from cyclegan_runner._internal.services.step.update import note_stat, run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._texture import new_texture
 from cyclegan_runner.models.translator import Parts, Translator, l1
 from cyclegan_runner.utils.schema import Config
 
@@ -25,6 +26,7 @@ class CycleGan(Translator):
         weights = config.model.generator
         self.cycle_weight, self.pair_weight = weights.recons_weight, weights.pair_weight
         self.identity_weight = weights.identity_weight if channels_a == channels_b else 0
+        self.calm_weight = weights.calm_weight
 
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Batch]:
         """Computes the losses of both generators.
@@ -34,9 +36,9 @@ class CycleGan(Translator):
             rng: The update's random numbers.
 
         Returns:
-            The losses `adversarial`, `cycle`, `identity` and `pairs`, each summed over both directions and left out if
-            its weight is 0. And the translations `fake_a` and `fake_b`, for the discriminators, with any frozen
-            features that those need.
+            The losses `adversarial`, `cycle`, `identity`, `calm` and `pairs`, each summed over both directions and
+            left out if its weight is 0. And the translations `fake_a` and `fake_b`, for the discriminators, with any
+            frozen features that those need.
         """
         a, b = batch["a"], batch["b"]
         if self.identity_weight:
@@ -55,6 +57,8 @@ class CycleGan(Translator):
             losses |= _both_ways("cycle", self.cycle_weight, *errors)
         if self.identity_weight:  # ‖G(y) − y‖₁ + ‖F(x) − x‖₁
             losses |= _both_ways("identity", self.identity_weight, l1(self.a2b(b), b), l1(self.b2a(a), a))
+        if self.calm_weight:
+            losses |= _both_ways("calm", self.calm_weight, new_texture(a, fake_b), new_texture(b, fake_a))
         if self.pair_weight:  # ‖G(x′) − y′‖₁ + ‖F(y′) − x′‖₁, for a true pair
             x, y = batch["pair_a"], batch["pair_b"]
             losses |= _both_ways("pairs", self.pair_weight, l1(self.a2b(x), y), l1(self.b2a(y), x))

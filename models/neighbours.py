@@ -10,8 +10,8 @@ from keras import ops
 
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._feature_generators import DECODER
 from cyclegan_runner.models._fields import smooth_field
-from cyclegan_runner.models._projected_networks import DECODER
 from cyclegan_runner.models.translator import Parts, Translator, l1
 from cyclegan_runner.utils.schema import Config
 

@@ -9,8 +9,9 @@ from keras import ops
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered
+from cyclegan_runner.models._feature_generators import DECODER, GATE, gate_opening
 from cyclegan_runner.models._layers import clipped, range_loss
-from cyclegan_runner.models._projected_networks import DECODER, GATE, gate_opening
+from cyclegan_runner.models._texture import brightness, new_texture
 from cyclegan_runner.models.projected import Projected
 from cyclegan_runner.models.translator import Parts, l1
 from cyclegan_runner.utils.schema import Config, GeneratorConfig
@@ -24,7 +25,6 @@ _AJAR = 1  # Added to the logit in the penalty, so that a gate that is barely op
 _LEAK = 0.25  # The share of the gradient that a shut gate passes on. With all of it, blobs appear in skies.
 _SATURATED, _SATURATION_WEIGHT = 5, 0.01  # Beyond this logit the gate would learn no more.
 _OF_OBJECTS = 3  # The feature map that tells objects from backgrounds. A deeper one is too coarse for outlines.
-_PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. Below this contrast it hardly counts.
 
 
 class Painter(Projected):
@@ -60,7 +60,7 @@ class Painter(Projected):
         real_features = self._features(batch["b"])
         penalties = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
-            "texture": settings.texture_weight * _new_texture(a, fake_b),
+            "texture": settings.texture_weight * new_texture(brightness(a), brightness(fake_b)),
             "gate": settings.gate_weight * _gate_penalty(logits, feature_maps[_OF_OBJECTS])
             + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_features, batch))),
         }
@@ -111,23 +111,3 @@ def _cosine_distance(x: Tensor, y: Tensor) -> Tensor:
     Unlike a squared distance, it guards the weak features of a sky as much as the strong ones of an animal.
     """
     return 1 - ops.mean(ops.sum(ops.normalize(x) * ops.normalize(y), axis=3))
-
-
-def _new_texture(image: Tensor, output: Tensor) -> Tensor:
-    """Returns the share of the fine texture that is new, averaged over the patches.
-
-    A faint grid on a smooth area costs as much as bold stripes do, and recolouring costs almost nothing.
-    """
-    added, present = _texture(output - image), _texture(image)
-    return ops.mean(added / (added + present + _FAINT**2))
-
-
-def _texture(images: Tensor) -> Tensor:
-    """Returns the mean square of the brightness's fine detail, for each patch."""
-    brightness = ops.mean(images, axis=3, keepdims=True)
-    coarse = ops.image.resize(_patch_means(brightness), brightness.shape[1:3])
-    return _patch_means(ops.square(brightness - coarse))
-
-
-def _patch_means(x: Tensor) -> Tensor:
-    return ops.average_pool(x, _PATCH)

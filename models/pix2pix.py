@@ -2,7 +2,7 @@
 
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._projected_networks import stacked
+from cyclegan_runner.models._feature_discriminators import stacked
 from cyclegan_runner.models.translator import Parts, Translator, l1, paired_l1
 from cyclegan_runner.utils.schema import Config
 

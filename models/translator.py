@@ -14,10 +14,11 @@ from cyclegan_runner._internal.training.second_input import SecondInput, closed_
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import diffaugment, jittered_alike
+from cyclegan_runner.models._feature_discriminators import HEADS, ProjectedDiscriminator
+from cyclegan_runner.models._feature_generators import CLIPPED_DECODING
 from cyclegan_runner.models._frozen import Features, with_shared_features
 from cyclegan_runner.models._generator import Generator, another_variant, before_the_clip, sameness
 from cyclegan_runner.models._layers import range_loss
-from cyclegan_runner.models._projected_networks import CLIPPED_DECODING, HEADS, ProjectedDiscriminator
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
 

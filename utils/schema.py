@@ -326,7 +326,7 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """The length of the random vector that `pretrained` takes besides the image, and that `--variants` varies."""
     redraws: bool = False
     """`pretrained` draws each picture anew, as from labels to photos, and does not start from its input."""
-    variety_weight: Amount = 3
+    variety_weight: Amount = 2
     """Weight of the loss on variants that are too alike, for a generator that takes noise."""
     jitter: bool = False
     """Shift and mirror each translation a little before it is judged, so that nothing hides in the pixel grid."""

@@ -8,17 +8,21 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
+from PIL import Image
 from support.launch import PAIRS, TINY, Run, assert_identical, build, command, main, train
 from support.seeded import blocks, seeded
 from support.steps import losses_of_steps, traced_step
 
 import cyclegan_runner as cr
+from cyclegan_runner._internal.services.rewrites.patterns import is_per_sample, takes_any_batch
+from cyclegan_runner._internal.services.rewrites.rewrite import as_functional, trace
 from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner._internal.training.generator_graph import generator_keys
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered_alike
+from cyclegan_runner.models._feature_generators import _doubled_in_place, pretrained
 from cyclegan_runner.models._generator import sameness
-from cyclegan_runner.models._projected_networks import pretrained
+from cyclegan_runner.models._texture import new_texture
 from cyclegan_runner.utils.schema import GeneratorConfig
 
 pytestmark = pytest.mark.usefixtures("resnet18", "no_report")
@@ -41,7 +45,7 @@ def frozen_passes(trainer):
 
 
 def test_a_resume_is_exact_and_needs_no_download(run):
-    assert {"loss/cycle", "loss/identity", "loss/variety", "loss/range"} <= run.rows[0].keys()
+    assert {"loss/cycle", "loss/identity", "loss/calm", "loss/variety", "loss/range"} <= run.rows[0].keys()
     alone = shutil.copytree(run.path / "checkpoints/epoch-0001", "alone")
     resumed = train("model.features=/no/such/folder", config=CONFIG, checkpoint=alone)
     assert_identical(resumed.arrays("epoch-0002"), run.arrays("epoch-0002"))
@@ -65,6 +69,12 @@ def test_windows_are_cut_at_the_crop_s_scale_and_from_anywhere():
     assert len(corners) > 6
 
 
+def test_an_odd_input_is_named_once_for_all_variants(run, capsys):
+    Image.fromarray(np.tile(np.uint8([[0, 255], [255, 0]]), (24, 24))).convert("RGB").save("odd.png")
+    assert command("translate", run.path, "odd.png", "--out", "out", "--variants", 2) == 0
+    assert capsys.readouterr().err.count("odd.png is unlike") == 1
+
+
 def test_both_directions_have_variants_that_survive_tiles_and_shifts(run):
     image = blocks(64, 700, 2)
     for direction in ("a2b", "b2a"):
@@ -82,6 +92,25 @@ def test_the_generator_s_keys_are_read_from_its_graph(run):
     keys = {"filters": 1, "stages": 4, "noise": 0, "redraws": True}
     graph = json.loads(pretrained(GeneratorConfig(model="pretrained", **keys), 1, 3).to_json())
     assert generator_keys(graph).items() >= keys.items()
+
+
+def test_a_doubled_pixel_lies_where_the_frozen_network_took_it_from():
+    ramp = np.add.outer(10 * np.arange(4), np.arange(4)).astype("float32")[None, ..., None]
+    places = np.minimum(np.arange(8) / 2, 3)  # A padded convolution with a stride of 2 is centred on the even pixels.
+    np.testing.assert_allclose(_doubled_in_place(ramp)[0, ..., 0], np.add.outer(10 * places, places))
+
+
+def test_texture_counts_in_each_colour_or_else_in_the_brightness():
+    flat, stripes = np.zeros((1, 8, 8, 3), "float32"), np.tile(np.float32([1, -1]), (1, 8, 4))[..., None]
+    of_equal_brightness = 0.02 * stripes * np.float32([1, 0, -1])
+    assert float(new_texture(flat, of_equal_brightness)) == pytest.approx((2 / 3) / (2 / 3 + 1), abs=1e-4)
+    assert float(new_texture(flat[..., :1], of_equal_brightness)) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_generator_without_noise_takes_any_batch():
+    assert takes_any_batch(pretrained(GeneratorConfig(model="pretrained", filters=1), 3, 3), training=True)
+    across_samples = keras.Sequential([keras.Input((4, 4, 3), batch_size=2), keras.layers.RMSNormalization([0, 3])])
+    assert not any(map(is_per_sample, trace(as_functional(across_samples), (((2, 4, 4, 3), "float32"),))[1]))
 
 
 def test_variants_must_differ_by_a_share_of_the_change():

@@ -17,8 +17,9 @@ from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner.base._group import _build_optimizer
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered
-from cyclegan_runner.models._projected_networks import DECODER, GATE, _learnt_detail, painter
-from cyclegan_runner.models.painter import _gate_penalty, _leaky_opening, _new_texture
+from cyclegan_runner.models._feature_generators import DECODER, GATE, _learnt_detail, painter
+from cyclegan_runner.models._texture import new_texture
+from cyclegan_runner.models.painter import _gate_penalty, _leaky_opening
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.schema import GeneratorConfig
 
@@ -55,10 +56,10 @@ def test_learnt_upsampling_makes_no_checkerboard_of_a_flat_area():
 def test_texture_is_dear_on_a_smooth_area_and_cheap_on_a_rough_one_and_colour_is_free():
     flat, rough = np.zeros((1, 32, 32, 3), np.float32), seeded((1, 32, 32, 3), 0)
     stripes = np.float32([1, -1] * 16)[:, None]
-    assert float(_new_texture(flat, flat + 0.02 * stripes)) == pytest.approx(0.5, abs=1e-4)
-    assert 0.9 < _new_texture(flat, flat + 0.1 * stripes) < _new_texture(flat, flat + stripes) < 1
-    assert _new_texture(rough, rough + 0.02 * stripes) < 0.02
-    assert _new_texture(flat, flat + np.float32([0.8, 0.5, -0.1])) < 1e-6
+    assert float(new_texture(flat, flat + 0.02 * stripes)) == pytest.approx(0.5, abs=1e-4)
+    assert 0.9 < new_texture(flat, flat + 0.1 * stripes) < new_texture(flat, flat + stripes) < 1
+    assert new_texture(rough, rough + 0.02 * stripes) < 0.02
+    assert new_texture(flat, flat + np.float32([0.8, 0.5, -0.1])) < 1e-6
 
 
 def test_the_gate_is_dear_on_a_background_cheap_on_an_object_and_paid_for_opening_all_over():

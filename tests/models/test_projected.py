@@ -16,8 +16,9 @@ from support.steps import losses_of_steps, traced_step
 import cyclegan_runner as cr
 from cyclegan_runner._internal.training.frozen_weights import frozen_in
 from cyclegan_runner.base.rng import Rng
+from cyclegan_runner.models._feature_discriminators import heads
+from cyclegan_runner.models._feature_generators import generator
 from cyclegan_runner.models._layers import clipped
-from cyclegan_runner.models._projected_networks import generator, heads
 from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
 
 pytestmark = pytest.mark.usefixtures("resnet18", "no_report")

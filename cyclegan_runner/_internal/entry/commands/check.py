@@ -71,11 +71,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
-    log.addFilter(warnings := NewWarnings())
-    try:
+    with NewWarnings() as warnings:
         return _check(flags, warnings)
-    finally:
-        log.removeFilter(warnings)
 
 
 def _check(flags: argparse.Namespace, warnings: NewWarnings) -> int:

@@ -13,7 +13,7 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     path,
     positive,
 )
-from cyclegan_runner._internal.ground.log.console import log, with_progress
+from cyclegan_runner._internal.ground.log.console import NewWarnings, log, with_progress
 from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.cluster.connect import connect
@@ -117,10 +117,11 @@ def run(flags: argparse.Namespace) -> int:
     plans = [
         plan_jobs(inputs, cases, record, {tag: each.target for tag, each in chain.items()}, suffix) for chain in chains
     ]
+    once = NewWarnings()  # Each variant checks the same inputs.
     done, wanted, audience = 0, unsupported, Audience(inputs, flags.out)
     for chain, jobs in zip(chains, plans, strict=True):
         digest = "+".join(each.sha256() for each in chain.values() if not each.maps_errors)
-        with OutputFolder(record, audience, os.path.abspath(source.path), digest, options) as out:
+        with once, OutputFolder(record, audience, os.path.abspath(source.path), digest, options) as out:
             todo = _not_yet_done(jobs, out) if flags.skip_existing else jobs
             if chain is chains[0]:
                 translator.warn_of_shrinking([job.reader for job in todo if job.reader], flags.scale)

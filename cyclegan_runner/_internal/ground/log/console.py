@@ -46,11 +46,18 @@ class _File(logging.FileHandler):
 
 
 class NewWarnings(logging.Filter):
-    """Lets each warning through once. It is for checks that read the same data more than once."""
+    """Lets each warning through once, in its `with` block. It is for checks that read the same data more than once."""
 
     def __init__(self) -> None:
         super().__init__()
         self.given: set[str] = set()
+
+    def __enter__(self) -> "NewWarnings":
+        log.addFilter(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        log.removeFilter(self)
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno != logging.WARNING:

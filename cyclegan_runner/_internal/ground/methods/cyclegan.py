@@ -19,6 +19,8 @@ class CycleGanKeys(MethodKeys):
     """Weight of the cycle loss. At 0 its passes are skipped."""
     identity_weight: Amount = 5
     """Absolute weight of the identity loss. At 0 its passes are skipped."""
+    calm_weight: Amount = 0
+    """Weight of the loss on new fine texture, which costs most on smooth areas."""
     pair_weight: Amount = 0
     """Weight of the L1 loss on `dataset.pairs_a` and `pairs_b`. By default 20 if there are any."""
 
@@ -35,7 +37,7 @@ def _check(config: "Config") -> None:
 
 def _recipe(situation: Situation) -> Keys:
     if pretrained.is_chosen(situation):
-        losses = {"recons_weight": 2, "identity_weight": 1, "noise": 8}
+        losses = {"recons_weight": 2, "identity_weight": 0.5, "calm_weight": 0.6, "noise": 8}
         return {**pretrained.recipe(situation, losses), "trainer.fake_pool_size": 0}
     width = situation.width
     both = {"filters": 24 * width, "lr": 0.0006 / width}

@@ -60,23 +60,23 @@ GENERATORS = {
         has_3d_form=True,
     ),
     "pretrained_unet": NetworkKind(
-        "models._projected_networks:pretrained_unet",
+        "models._feature_generators:pretrained_unet",
         defaults=lambda _: {"filters": 16},
         multiple=lambda _: 16,
         uses_frozen_features=True,
     ),
     "pretrained": NetworkKind(
-        "models._projected_networks:pretrained",
+        "models._feature_generators:pretrained",
         ("stages", "noise", "redraws"),
         lambda _: {"filters": 16},
         lambda g: 2 ** (g.stages + 1),
         uses_frozen_features=True,
     ),
     "projected": NetworkKind(
-        "models._projected_networks:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
+        "models._feature_generators:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
     ),
     "painter": NetworkKind(
-        "models._projected_networks:painter",
+        "models._feature_generators:painter",
         ("brush", "stages"),
         multiple=lambda g: 2 ** (g.stages + 1),
         uses_frozen_features=True,
@@ -90,10 +90,10 @@ DISCRIMINATORS = {
         has_3d_form=True,
     ),
     "pretrained": NetworkKind(
-        "models._projected_networks:pretrained_heads", ("stages", "spectral_norm"), uses_frozen_features=True
+        "models._feature_discriminators:pretrained_heads", ("stages", "spectral_norm"), uses_frozen_features=True
     ),
-    "projected": NetworkKind("models._projected_networks:heads", uses_frozen_features=True),
-    "painter": NetworkKind("models._projected_networks:painter_heads", ("stages",), uses_frozen_features=True),
+    "projected": NetworkKind("models._feature_discriminators:heads", uses_frozen_features=True),
+    "painter": NetworkKind("models._feature_discriminators:painter_heads", ("stages",), uses_frozen_features=True),
 }
 NETWORKS = {"model.generator": GENERATORS, "model.discriminator": DISCRIMINATORS}
 

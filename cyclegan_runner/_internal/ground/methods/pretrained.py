@@ -28,10 +28,10 @@ def recipe(situation: Situation, losses: Keys) -> Keys:
     window = max(16, min(situation.config.dataset.crop) * 3 // 4 // 16 * 16)
     has_room = all(side % 32 == 0 and side > 64 for side in (window, *situation.config.dataset.crop))
     are_rates_open = all(situation.is_open(f"model.{each}.lr") for each in ("generator", "discriminator"))
-    # Without momentum, one large gradient moves a weight by up to lr / √(1 − beta2). At 0.999 that can wreck a decoder.
-    both = {"model": "pretrained", "stages": 4 if size and has_room else 3, "beta1": 0, "beta2": 0.99}
-    generator = both | {"filters": filters, "lr": 0.0226 / filters, "clipnorm": 1, "jitter": True, **losses}
-    return network_keys(generator, both | {"filters": 2 * filters, "lr": 0.0113 / filters}) | {
+    # The frozen features are much alike, and Adam learns little but their strongest directions.
+    both = {"model": "pretrained", "stages": 4 if size and has_room else 3, "optimizer": "conv_muon", "beta2": 0.99}
+    generator = both | {"filters": filters, "lr": 0.032 / filters, "clipnorm": 1, "jitter": True, **losses}
+    return network_keys(generator, both | {"filters": 2 * filters, "lr": 0.0226 / filters}) | {
         "model.gan_loss": "cross_entropy",
         "dataset.data_loader.window": window,
         "trainer.batch_size": 2 * situation.width,

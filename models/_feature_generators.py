@@ -1,22 +1,24 @@
-"""The generators and discriminators that work on a frozen network's feature maps."""
+"""The generators that work on a frozen network's feature maps."""
 
 from collections.abc import Callable
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import layers
 
-from cyclegan_runner._internal.services.step.update import recall, remember
 from cyclegan_runner._internal.training.frozen_weights import rgb_mixture
 from cyclegan_runner.base.base_model import Tensor
-from cyclegan_runner.models._frozen import FEATURE_WIDTHS, Features, new_feature_maps
-from cyclegan_runner.models._layers import SpectralConv2D, fixed_mix, reflect_pad, zero_pad
+from cyclegan_runner.models._feature_blocks import conv, feature_inputs, leaky, usual_start
+from cyclegan_runner.models._frozen import new_feature_maps
+from cyclegan_runner.models._layers import fixed_mix, reflect_pad, zero_pad
 from cyclegan_runner.utils.errors import UsageError
-from cyclegan_runner.utils.schema import DiscriminatorConfig, GeneratorConfig
+from cyclegan_runner.utils.schema import GeneratorConfig
 
-DECODER, GATE, HEADS = "projected_decoder", "painter_gate", "projected_heads"
+DECODER, GATE = "projected_decoder", "painter_gate"
 CLIPPED_DECODING = "clipped_decoding"  # The last layer of a generator that is only the features, a decoder and a clip.
 _GATE_MARGIN = 0.1
+
+Step = Callable[[Tensor], Tensor]
 
 
 def pretrained(settings: GeneratorConfig, in_channels: int, out_channels: int) -> keras.Model:
@@ -25,10 +27,10 @@ def pretrained(settings: GeneratorConfig, in_channels: int, out_channels: int) -
     With `settings.redraws` it starts blank. With `settings.noise` it has a second input, which scales the decoder's
     channels, and so picks one of many results.
     """
-    image, feature_maps = keras.Input((None, None, in_channels)), _feature_inputs(settings.stages)
+    image, feature_maps = keras.Input((None, None, in_channels)), feature_inputs(settings.stages)
     noise = [keras.Input((settings.noise,), name="noise")] if settings.noise else []
-    x = _climbed(settings, feature_maps, *noise)
-    output = layers.Add()([_recolouring(image, x, out_channels), _paint(x, out_channels)])
+    x = _climbed(settings, feature_maps, _doubled_in_place, lambda x: _normalised(_varied(x, *noise)))
+    output = layers.Add()([_recolouring(image, x, out_channels, _doubled_in_place), _paint(x, out_channels)])
     if in_channels == out_channels and not settings.redraws:
         output = layers.Add()([image, output])
     decoder = keras.Model([image, *noise, *feature_maps], output, name=DECODER)
@@ -72,13 +74,13 @@ def pretrained_unet(settings: GeneratorConfig, in_channels: int, out_channels: i
 
     It knows what things are from the start, so it learns from few photos. Height and width must be multiples of 16.
     """
-    image, feature_maps = keras.Input((None, None, in_channels)), _feature_inputs(3)
+    image, feature_maps = keras.Input((None, None, in_channels)), feature_inputs(3)
     widths = [settings.filters * factor // 2 for factor in (1, 2, 4, 6, 8)]
     x = None
     for level, feature_map in reversed(list(enumerate(feature_maps, start=1))):
-        seen = _conv(feature_map, widths[level], 1)
-        x = _doubled(_conv(_refined(seen if x is None else layers.Add()([x, seen])), widths[level - 1], 1))
-    x = _conv(_leaky(layers.Add()([x, _conv(image, widths[0], 3)])), out_channels, 1)
+        seen = conv(feature_map, widths[level], 1)
+        x = _doubled(conv(_refined(seen if x is None else layers.Add()([x, seen])), widths[level - 1], 1))
+    x = conv(leaky(layers.Add()([x, conv(image, widths[0], 3)])), out_channels, 1)
     decoder = keras.Model([image, *feature_maps], layers.Rescaling(0.5)(x), name=DECODER)
     image = keras.Input((None, None, in_channels))
     return keras.Model(image, decoder([image, *new_feature_maps(image)]), name="pretrained_unet")
@@ -94,71 +96,12 @@ def gate_opening(sigmoid: Tensor, settings: GeneratorConfig) -> Tensor:
     return layers.ReLU(max_value=1)(layers.Rescaling(1 + 2 * _GATE_MARGIN, -_GATE_MARGIN)(sigmoid))
 
 
-def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """Builds a small discriminator for each feature map, and one for the pixels if there are over three channels."""
-    return _heads(settings, channels, [(1, 2)] * 4, SpectralConv2D)
-
-
-def painter_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """Builds `pretrained_heads`, always with spectral normalisation."""
-    return pretrained_heads(settings.model_copy(update={"spectral_norm": True}), channels)
-
-
-def pretrained_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """Builds heads as `heads` does, but wider and finer on the deep feature maps, whose few pixels make that cheap."""
-    kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
-    return _heads(settings, channels, [(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)], kind)
-
-
-def _heads(
-    settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]], kind: type[layers.Conv2D]
-) -> keras.Model:
-    """Builds the heads as one model. For each feature map, `shapes` has a multiple of the filters, and a stride."""
-    inputs = [*_feature_inputs(len(shapes) - 1), *([keras.Input((None, None, channels))] if channels > 3 else [])]
-    scores = []
-    for x, (factor, stride) in zip(inputs, [*shapes, shapes[0]], strict=False):
-        x = _leaky(_conv(x, factor * settings.filters, 1, kind))
-        x = _leaky(_conv(x, max(2, factor) * settings.filters, 3, kind, stride))
-        scores.append(_conv(x, 1, 1, kind))
-    return keras.Model(inputs, scores, name=HEADS)
-
-
-class ProjectedDiscriminator:
-    """Passes images through the frozen network and the heads, and returns each head's scores."""
-
-    def __init__(
-        self, model: keras.Model, run: Callable[[list[Tensor]], Tensor], features: Features, shown: int
-    ) -> None:
-        """Joins the frozen network to `model`, the heads, which `run` calls.
-
-        The frozen network gets the last `shown` channels. Of an input and its output together, those are the output.
-        """
-        self.model, self._run, self._features, self._shown = model, run, features, shown
-
-    def __call__(self, images: Tensor) -> Tensor:
-        shown = images if images.shape[-1] == self._shown else recall(stacked, images)
-        feature_maps = self._features(images[..., -self._shown :] if shown is None else shown)
-        pixels = [images] if images.shape[-1] > 3 else []
-        return self._run([*feature_maps[: len(self.model.inputs) - len(pixels)], *pixels])
-
-
-def stacked(source: Tensor, target: Tensor) -> Tensor:
-    """Stacks an input and its output along the channels. A `ProjectedDiscriminator` reuses the output's features."""
-    both = ops.concatenate([source, target], axis=-1)
-    remember(stacked, both, target)
-    return both
-
-
-def _feature_inputs(stages: int) -> list[Tensor]:
-    return [keras.Input((None, None, width)) for width in FEATURE_WIDTHS[: stages + 1]]
-
-
 def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, paints: bool) -> keras.Model:
     """Builds the network from an image and its feature maps to its translation, for `generator` and `painter`."""
     image = keras.Input((None, None, in_channels))
-    feature_maps = _feature_inputs(settings.stages if paints else 3)
-    x = _climbed(settings, feature_maps, is_bold=paints and settings.brush == "bold")
-    output = _recolouring(image, x, out_channels)
+    feature_maps = feature_inputs(settings.stages if paints else 3)
+    x = _climbed(settings, feature_maps, _doubled, is_bold=paints and settings.brush == "bold")
+    output = _recolouring(image, x, out_channels, _doubled)
     if in_channels == out_channels:
         output = layers.Add()([image, output])
     if paints:
@@ -167,24 +110,36 @@ def _decoder(settings: GeneratorConfig, in_channels: int, out_channels: int, pai
 
 
 def _climbed(
-    settings: GeneratorConfig, feature_maps: list[Tensor], noise: Tensor | None = None, is_bold: bool = False
+    settings: GeneratorConfig,
+    feature_maps: list[Tensor],
+    doubled: Step,
+    prepared: Step = lambda x: x,
+    is_bold: bool = False,
 ) -> Tensor:
-    """Decodes the feature maps, from the deepest to the finest, into one at half the image's size. It has no norms."""
-    x = _conv(feature_maps[3], (8 if is_bold else 4) * settings.filters, 1)
+    """Decodes the feature maps, from the deepest to the finest, into one at half the image's size.
+
+    `doubled` leads from each size to the next, and `prepared` comes before each size's convolution.
+    """
+    x = conv(feature_maps[3], (8 if is_bold else 4) * settings.filters, 1)
     if len(feature_maps) > 4:
-        x = layers.Add()([x, _doubled(_conv(feature_maps[4], x.shape[-1], 1))])
+        x = layers.Add()([x, doubled(conv(feature_maps[4], x.shape[-1], 1))])
     if is_bold:  # Stripes must agree over a whole animal.
-        x = layers.Add()([x, _conv(_refined(x), x.shape[-1], 3)])
+        x = layers.Add()([x, conv(_refined(x), x.shape[-1], 3)])
     for feature_map, factor in zip(reversed(feature_maps[:3]), (4, 3, 2), strict=True):
-        coarse = _refined(_varied(x, noise))
-        x = _doubled(_conv(coarse, factor * settings.filters, 1))
+        coarse = _refined(prepared(x))
+        x = doubled(conv(coarse, factor * settings.filters, 1))
         if is_bold:
             x = layers.Add()([x, _learnt_detail(coarse, x.shape[-1])])
-        x = layers.Add()([x, _conv(feature_map, x.shape[-1], 1)])
-    return _refined(_varied(x, noise))
+        x = layers.Add()([x, conv(feature_map, x.shape[-1], 1)])
+    return _refined(prepared(x))
 
 
-def _varied(x: Tensor, noise: Tensor | None) -> Tensor:
+def _normalised(x: Tensor) -> Tensor:
+    """Brings each pixel's strong features to one strength. It sees no other pixel, so tiles agree."""
+    return layers.RMSNormalization(epsilon=0.1)(x)
+
+
+def _varied(x: Tensor, noise: Tensor | None = None) -> Tensor:
     """Scales each channel by a factor near 1 that follows from the noise. Only the noise's direction counts.
 
     So no seed is an outlier. And the factors are the same at every place, so tiles and a video's frames agree.
@@ -192,7 +147,7 @@ def _varied(x: Tensor, noise: Tensor | None) -> Tensor:
     if noise is None:
         return x
     direction = layers.Rescaling(noise.shape[-1] ** 0.5 / 2)(layers.UnitNormalization()(noise))
-    factors = layers.Dense(x.shape[-1], kernel_initializer=_usual_start(), bias_initializer="ones")(direction)
+    factors = layers.Dense(x.shape[-1], kernel_initializer=usual_start(), bias_initializer="ones")(direction)
     return layers.Multiply()([x, layers.Reshape((1, 1, -1))(factors)])
 
 
@@ -201,10 +156,10 @@ def _gate(settings: GeneratorConfig) -> keras.Model:
 
     It shares no layer with the decoder, and starts mostly open.
     """
-    feature_maps = _feature_inputs(settings.stages)[1:]
-    x = _refined(_conv(feature_maps[-1], settings.filters, 1))
+    feature_maps = feature_inputs(settings.stages)[1:]
+    x = _refined(conv(feature_maps[-1], settings.filters, 1))
     for feature_map in reversed(feature_maps[:-1]):
-        x = _refined(layers.Add()([_doubled(x), _conv(feature_map, settings.filters, 1)]))
+        x = _refined(layers.Add()([_doubled(x), conv(feature_map, settings.filters, 1)]))
     logits = layers.Conv2D(1, 1, kernel_initializer="zeros", bias_initializer="ones")(x)
     return keras.Model(feature_maps, layers.UpSampling2D(4, interpolation="bilinear")(logits), name=GATE)
 
@@ -225,7 +180,7 @@ def _paint(x: Tensor, channels: int) -> Tensor:
     return pixels
 
 
-def _recolouring(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
+def _recolouring(image: Tensor, x: Tensor, out_channels: int, doubled: Step) -> Tensor:
     """Returns an affine map of each pixel's own colour, predicted from `x` at half the size (Gharbi et al. 2017).
 
     The fine detail then comes from the input, so the generator cannot fool the frozen network with fine noise.
@@ -233,7 +188,7 @@ def _recolouring(image: Tensor, x: Tensor, out_channels: int) -> Tensor:
     in_channels = image.shape[-1]
     colours = np.eye(in_channels) if in_channels <= 3 else rgb_mixture(in_channels)
     terms = colours.shape[1] + 1  # The last is a constant 1.
-    maps = _doubled(layers.Conv2D(out_channels * terms, 1, kernel_initializer="zeros")(x))
+    maps = doubled(layers.Conv2D(out_channels * terms, 1, kernel_initializer="zeros")(x))
     matrix, offset = np.pad(colours, [(0, 0), (0, 1)]), np.eye(terms)[-1]
     colour_and_one = fixed_mix(image, np.tile(matrix, out_channels), np.tile(offset, out_channels))
     return fixed_mix(layers.Multiply()([maps, colour_and_one]), np.repeat(np.eye(out_channels), terms, axis=0))
@@ -244,20 +199,16 @@ def _clipped(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def _refined(x: Tensor) -> Tensor:
-    return _leaky(_conv(_leaky(x), x.shape[-1], 3))
-
-
-def _conv(x: Tensor, filters: int, size: int, kind: type[layers.Conv2D] = layers.Conv2D, stride: int = 1) -> Tensor:
-    return kind(filters, size, stride, kernel_initializer=_usual_start())(zero_pad(x) if size > 1 else x)
-
-
-def _usual_start() -> keras.Initializer:
-    return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
-
-
-def _leaky(x: Tensor) -> Tensor:
-    return layers.LeakyReLU(0.2)(x)
+    return leaky(conv(leaky(x), x.shape[-1], 3))
 
 
 def _doubled(x: Tensor) -> Tensor:
     return layers.UpSampling2D(interpolation="bilinear")(x)
+
+
+def _doubled_in_place(x: Tensor) -> Tensor:
+    """Doubles the size so that pixel i lands on pixel 2i, where the frozen network's strides took it from.
+
+    `_doubled` puts it half a pixel further, which over four doublings moves what is painted 7.5 pixels off its object.
+    """
+    return layers.AveragePooling2D(2, 1, padding="same")(layers.UpSampling2D()(x))
