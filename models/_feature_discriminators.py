@@ -21,18 +21,29 @@ def heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
 
 
 def painter_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """Builds `pretrained_heads`, always with spectral normalisation."""
-    return pretrained_heads(settings.model_copy(update={"spectral_norm": True}), channels)
+    """Builds heads as `heads` does, but wider and finer on the deep feature maps, whose few pixels make that cheap."""
+    return _heads(settings, channels, _wide_shapes(settings), SpectralConv2D)
 
 
 def pretrained_heads(settings: DiscriminatorConfig, channels: int) -> keras.Model:
-    """Builds heads as `heads` does, but wider and finer on the deep feature maps, whose few pixels make that cheap."""
+    """Builds heads as wide as the painter's. The first one's scores count twice in the mean over all heads.
+
+    The deep features hardly mind colour, so with equal shares a result keeps patches of its input's colour.
+    """
     kind = SpectralConv2D if settings.spectral_norm else layers.Conv2D
-    return _heads(settings, channels, [(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)], kind)
+    return _heads(settings, channels, _wide_shapes(settings), kind, first_counts=2)
+
+
+def _wide_shapes(settings: DiscriminatorConfig) -> list[tuple[int, int]]:
+    return [(1, 2), (2, 2), *[(4, 1)] * (settings.stages - 1)]
 
 
 def _heads(
-    settings: DiscriminatorConfig, channels: int, shapes: list[tuple[int, int]], kind: type[layers.Conv2D]
+    settings: DiscriminatorConfig,
+    channels: int,
+    shapes: list[tuple[int, int]],
+    kind: type[layers.Conv2D],
+    first_counts: int = 1,
 ) -> keras.Model:
     """Builds the heads as one model. For each feature map, `shapes` has a multiple of the filters, and a stride."""
     inputs = [*feature_inputs(len(shapes) - 1), *([keras.Input((None, None, channels))] if channels > 3 else [])]
@@ -41,7 +52,7 @@ def _heads(
         x = leaky(conv(x, factor * settings.filters, 1, kind))
         x = leaky(conv(x, max(2, factor) * settings.filters, 3, kind, stride))
         scores.append(conv(x, 1, 1, kind))
-    return keras.Model(inputs, scores, name=HEADS)
+    return keras.Model(inputs, scores[:1] * first_counts + scores[1:], name=HEADS)
 
 
 class ProjectedDiscriminator:

@@ -64,9 +64,13 @@ def another_variant(translation: Tensor) -> Tensor | None:
 def sameness(source: Tensor, variant: Tensor, other: Tensor) -> Tensor:
     """Returns by how much two translations of the same images are too alike. A generator ignores noise without this.
 
-    The aim is a share of the change itself, so where little has to change, little has to vary.
+    The aim is a share of the change itself, so where little has to change, little has to vary. That one changes more
+    than the other does not count, or some variants would be left half done.
     """
     start = source if source.shape == variant.shape else ops.mean(source, axis=-1, keepdims=True)
-    image = tuple(range(1, len(variant.shape)))
-    change, apart = (ops.mean(ops.abs(variant - each), axis=image) for each in (start, ops.stop_gradient(other)))
-    return ops.mean(ops.relu(_VARIETY * ops.stop_gradient(change) - apart))
+    other = ops.stop_gradient(other)
+    change, others_change, apart = (
+        ops.mean(ops.abs(x - y), axis=tuple(range(1, len(x.shape))))
+        for x, y in ((variant, start), (other, start), (variant, other))
+    )
+    return ops.mean(ops.relu(_VARIETY * ops.stop_gradient(change) - apart + ops.abs(change - others_change)))

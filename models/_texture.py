@@ -8,21 +8,16 @@ _PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. 
 
 
 def new_texture(image: Tensor, output: Tensor) -> Tensor:
-    """Returns the share of the fine texture that is new, averaged over the patches.
+    """Returns the share of the brightness's fine texture that is new, averaged over the patches.
 
     A faint grid on a smooth area costs as much as bold stripes do, and recolouring costs almost nothing.
     """
-    if image.shape[-1] != output.shape[-1]:
-        image, output = brightness(image), brightness(output)
+    image, output = (ops.mean(each, axis=3, keepdims=True) for each in (image, output))
     added, present = _texture(output - image), _texture(image)
     return ops.mean(added / (added + present + _FAINT**2))
-
-
-def brightness(images: Tensor) -> Tensor:
-    return ops.mean(images, axis=3, keepdims=True)
 
 
 def _texture(images: Tensor) -> Tensor:
     """Returns the mean square of the fine detail, for each patch."""
     coarse = ops.image.resize(ops.average_pool(images, _PATCH), images.shape[1:3])
-    return ops.average_pool(ops.mean(ops.square(images - coarse), axis=3, keepdims=True), _PATCH)
+    return ops.average_pool(ops.square(images - coarse), _PATCH)

@@ -11,7 +11,7 @@ from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered
 from cyclegan_runner.models._feature_generators import DECODER, GATE, gate_opening
 from cyclegan_runner.models._layers import clipped, range_loss
-from cyclegan_runner.models._texture import brightness, new_texture
+from cyclegan_runner.models._texture import new_texture
 from cyclegan_runner.models.projected import Projected
 from cyclegan_runner.models.translator import Parts, l1
 from cyclegan_runner.utils.schema import Config, GeneratorConfig
@@ -60,7 +60,7 @@ class Painter(Projected):
         real_features = self._features(batch["b"])
         penalties = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
-            "texture": settings.texture_weight * new_texture(brightness(a), brightness(fake_b)),
+            "texture": settings.texture_weight * new_texture(a, fake_b),
             "gate": settings.gate_weight * _gate_penalty(logits, feature_maps[_OF_OBJECTS])
             + _OPEN_ON_B * ops.mean(ops.softplus(self._logits(real_features, batch))),
         }

@@ -22,7 +22,6 @@ from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import jittered_alike
 from cyclegan_runner.models._feature_generators import _doubled_in_place, pretrained
 from cyclegan_runner.models._generator import sameness
-from cyclegan_runner.models._texture import new_texture
 from cyclegan_runner.utils.schema import GeneratorConfig
 
 pytestmark = pytest.mark.usefixtures("resnet18", "no_report")
@@ -100,23 +99,17 @@ def test_a_doubled_pixel_lies_where_the_frozen_network_took_it_from():
     np.testing.assert_allclose(_doubled_in_place(ramp)[0, ..., 0], np.add.outer(10 * places, places))
 
 
-def test_texture_counts_in_each_colour_or_else_in_the_brightness():
-    flat, stripes = np.zeros((1, 8, 8, 3), "float32"), np.tile(np.float32([1, -1]), (1, 8, 4))[..., None]
-    of_equal_brightness = 0.02 * stripes * np.float32([1, 0, -1])
-    assert float(new_texture(flat, of_equal_brightness)) == pytest.approx((2 / 3) / (2 / 3 + 1), abs=1e-4)
-    assert float(new_texture(flat[..., :1], of_equal_brightness)) == pytest.approx(0, abs=1e-6)
-
-
 def test_a_generator_without_noise_takes_any_batch():
     assert takes_any_batch(pretrained(GeneratorConfig(model="pretrained", filters=1), 3, 3), training=True)
     across_samples = keras.Sequential([keras.Input((4, 4, 3), batch_size=2), keras.layers.RMSNormalization([0, 3])])
     assert not any(map(is_per_sample, trace(as_functional(across_samples), (((2, 4, 4, 3), "float32"),))[1]))
 
 
-def test_variants_must_differ_by_a_share_of_the_change():
+def test_variants_must_differ_by_a_share_of_the_change_and_not_in_its_amount():
     source, variant = np.zeros((2, 4, 4, 3), "float32"), np.full((2, 4, 4, 3), 0.5, "float32")
-    other = variant + np.reshape([0.05, 0.3], (2, 1, 1, 1)).astype("float32")
+    other = variant + np.float32([0.05, 0.3]).reshape(2, 1, 1, 1) * np.float32([1, -1, 1, -1])[:, None]
     assert float(sameness(source, variant, other)) == pytest.approx((0.4 * 0.5 - 0.05) / 2)
+    assert float(sameness(source, variant, variant / 2)) == pytest.approx(0.4 * 0.5)
     assert float(sameness(source, source, source)) == 0
 
 
