@@ -61,6 +61,12 @@ def test_equal_names_make_pairs_only_if_the_pictures_agree(resnet18):
     assert (config.model.structure, config.dataset.image_size, config.trainer.batch_size) == ("cut", 48, 3)
 
 
+def test_no_epoch_of_a_realistic_paired_model_is_picked_by_its_error(resnet18):
+    config = chosen(*QUICK, data=shared("datasets/facades"))
+    assert config.model.generator.redraws and not config.evaluation.features
+    assert (config.evaluation.freq, config.dataset.val_fraction) == (config.trainer.num_epochs, 0)
+
+
 @pytest.mark.parametrize(
     ("side", "minutes", "crop", "window", "filters", "stages"),
     [

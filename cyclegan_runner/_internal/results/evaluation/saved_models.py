@@ -102,13 +102,14 @@ class Evaluation:
         return results
 
     def _lacks_features_for_time(self, source: Source, config: Config) -> bool:
-        """Whether `auto` has left DINOv2 out of an unpaired run only to save training time."""
+        """Whether `auto` has left DINOv2 out of a run that aims at a look only to save training time."""
         run = run_of((source.members or [source])[0].path)
         chosen = {
             key for choice in (read_stored(run.survey).get("chosen", ()) if run else ()) for key in choice["keys"]
         }
         is_open = not self.given and tree.get(self.overrides, "evaluation.features", ...) is ...
-        return is_open and config.evaluation.metric == "texture" and "evaluation.features" in chosen
+        is_about_looks = config.evaluation.metric == "texture" or config.model.generator.redraws
+        return is_open and is_about_looks and "evaluation.features" in chosen
 
     def _of_folds(self, ensembles: dict[str, Source]) -> Tree:
         """Scores each fold on the cases that it has held out."""

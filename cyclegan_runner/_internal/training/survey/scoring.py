@@ -85,9 +85,9 @@ def choose_scoring(choices: Choices, budget: Budget, b: Profile, has_held_out: b
         get_weights(DINOV2, DINOV2.default, {"evaluation.features": None})
         images = max(_FEWEST_IN_A_SET, min(budget.scored_images, with_features))
         choices.choose("Held-out images are scored by their features", schedule | {"evaluation.max_images": images})
-    elif is_paired:
+    elif is_paired and not config.model.generator.redraws:  # There, the error would pick the most blurred epoch.
         choices.choose("Held-out pairs are scored against their true images", schedule | by_pixels)
-    elif choices.dataset.has("val") or not is_open("dataset.val_fraction"):
+    elif not is_paired and (choices.dataset.has("val") or not is_open("dataset.val_fraction")):
         choices.choose("DINOv2 would take too long, so held-out images are scored without it", schedule | by_pixels)
     else:  # So short a run is best at its end, and had better train on all its files.
         at_the_end = {"evaluation.freq": config.trainer.num_epochs}
