@@ -35,8 +35,8 @@ def save_negation(patch=(4, 8, 8), slice_spacing=None):
 
 
 def through(run, volume, patch, fixed_depth):
-    windows = SlidingWindows(negation(patch[0] if fixed_depth else None), run, patch, batched=True)
-    return np.stack(list(windows(iter(volume), len(volume), patch[0])))
+    windows = SlidingWindows(negation(patch[0] if fixed_depth else None), patch, batched=True)
+    return np.stack(list(windows(run, iter(volume), len(volume), patch[0])))
 
 
 @settings(max_examples=25)

@@ -45,7 +45,9 @@ class Translation:
     warnings: list[str]
 
 
-def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool, variant: Variant) -> Translation:
+def translate(
+    files: list[Path], saved: Saved, out: Path, uncertainty: bool = False, variant: Variant | None = None
+) -> Translation:
     """Translates the files of one case into the folder `out`: the result, or its uncertainty."""
     # Warnings go to the visitor, and not to the terminal.
     log, lines = logging.Logger("page", logging.WARNING), logging.handlers.BufferingHandler(_MOST_WARNINGS)
@@ -53,9 +55,9 @@ def translate(files: list[Path], saved: Saved, out: Path, uncertainty: bool, var
     # A new translator each time: after many images a translator switches kernels, and rounds differently.
     translator = ImageTranslator(saved, log=log)
     translator = translator.for_errors(quiet=True) if uncertainty else translator
-    if variant.reference:
+    if variant and variant.reference:
         _refuse_if_not_for_the_page(variant.reference)
-    translator = translator.given(variant)
+    translator = translator.given(variant or Variant())
     reader = open_upload(files, translator)
     before = preview(reader, translator)
     translator.warn_of_shrinking([reader], "full")

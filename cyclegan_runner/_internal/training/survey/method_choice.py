@@ -35,7 +35,7 @@ def choose_method(choices: Choices, a: Profile, b: Profile, examples: Examples) 
         _choose_without_pairs(choices, a, b, relation)
     model, has_own_range = choices.config.model, any(map(choices.config.dataset.has_auto_range, "ab"))
     if (
-        model.structure == "faithful"
+        "model.generator.keeps_levels" in choices.method.keys
         and not (model.generator.inverts or has_own_range)
         and relation.have_the_same_levels
     ):
