@@ -170,6 +170,7 @@ def test_validation_pairs_pick_an_unpaired_run_s_best_and_its_verdict_is_everywh
     assert f"warning: {sentence}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_evaluate_stores_a_run_s_test_scores_until_the_model_changes(no_report, capsys):
     write_photos("data", lambda image, _: image**2, paired=["test"])
     runs = [train(*DATA, "evaluation.features=null", f"exp.name=seed={seed}", f"exp.seed={seed}") for seed in (0, 1)]
