@@ -160,7 +160,7 @@ def test_an_exported_variant_is_the_translated_one(run):
     ("flags", "ranks", "tolerance"),
     [
         (["trainer.batch_size=1"], 2, 1e-3),
-        (["trainer.batch_size=1", "--gpus", 2, "--cpu", "trainer.jit=true"], 0, 1e-3),
+        (["trainer.batch_size=1", "--gpus", 2, "--cpu"], 0, 1e-3),  # Without XLA, which draws other noise.
         (["trainer.recompute=true"], 0, 1e-3),
         (["trainer.precision=mixed_bfloat16"], 0, 0.05),
         (["trainer.precision=mixed_float16"], 0, 0.05),
