@@ -55,9 +55,10 @@ def translate(
     # A new translator each time: after many images a translator switches kernels, and rounds differently.
     translator = ImageTranslator(saved, log=log)
     translator = translator.for_errors(quiet=True) if uncertainty else translator
-    if variant and variant.reference:
+    variant = variant or Variant()
+    if variant.reference:
         _refuse_if_not_for_the_page(variant.reference)
-    translator = translator.given(variant or Variant())
+    translator = translator.given(variant)
     reader = open_upload(files, translator)
     before = preview(reader, translator)
     translator.warn_of_shrinking([reader], "full")

@@ -46,7 +46,7 @@ class _File(logging.FileHandler):
 
 
 class NewWarnings(logging.Filter):
-    """Lets each warning through once, in its `with` block. It is for checks that read the same data more than once."""
+    """Lets each warning through once, for checks that read the same data twice. A `with` block installs it."""
 
     def __init__(self) -> None:
         super().__init__()

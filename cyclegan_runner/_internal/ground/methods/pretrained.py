@@ -29,6 +29,7 @@ def recipe(situation: Situation, losses: Keys) -> Keys:
     has_room = all(side % 32 == 0 and side > 64 for side in (window, *situation.config.dataset.crop))
     are_rates_open = all(situation.is_open(f"model.{each}.lr") for each in ("generator", "discriminator"))
     # The frozen features are much alike, and Adam learns little but their strongest directions.
+    # Adam still has the thin layers, where one large gradient moves a weight by up to about lr / √(1 − beta2).
     both = {"model": "pretrained", "stages": 4 if size and has_room else 3, "optimizer": "conv_muon", "beta2": 0.99}
     generator = both | {"filters": filters, "lr": 0.032 / filters, "clipnorm": 1, "jitter": True, **losses}
     return network_keys(generator, both | {"filters": 2 * filters, "lr": 0.0226 / filters}) | {
