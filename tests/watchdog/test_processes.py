@@ -73,3 +73,20 @@ def test_200_horovod_launches_start_on_a_busy_machine(tmp_path):
             Launch("--gloo", "-np", 2, sys.executable, "start.py", program=[BIN / "horovodrun"]) for _ in range(4)
         ]:
             assert "Traceback" not in job.wait(0)
+
+
+def test_a_dying_process_is_gone_as_soon_as_its_pipes_close():
+    """Freeing the large files keeps it from being a zombie for a moment, as a busy machine does to a launcher."""
+    program = """
+import os, time
+hold = lambda: os.posix_fallocate(os.memfd_create("large"), 0, 200 << 20)
+hold(); pipe = os.dup(1); os.close(1); hold()
+os.write(pipe, b"x"); time.sleep(60)
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as child:
+        child.stdout.read(1)
+        seen = psutil.Process(child.pid)
+        was_gone = any_is_gone([seen])
+        child.kill()
+        child.stdout.read()
+        assert any_is_gone([seen]) and not was_gone

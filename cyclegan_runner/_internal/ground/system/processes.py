@@ -116,7 +116,9 @@ def state_of(process: psutil.Process) -> str | None:
     """Returns a process's state as one of psutil's `STATUS_` names, or None if the system will not say."""
     try:
         state = process.status()  # Asked first, since `is_running` is false for a hidden process too.
-        return state if process.is_running() else psutil.STATUS_DEAD
+        # A dying process loses its memory first. Then it closes its pipes, and its children may act on that while
+        # the system still calls it running. So one without memory counts as dead, as a zombie does.
+        return state if process.is_running() and process.memory_info().vms else psutil.STATUS_DEAD
     except psutil.NoSuchProcess:
         return psutil.STATUS_DEAD
     except (psutil.Error, OSError):  # Such as too many open files, which says nothing of the other process.
@@ -124,4 +126,4 @@ def state_of(process: psutil.Process) -> str | None:
 
 
 def any_is_gone(processes: Iterable[psutil.Process]) -> bool:
-    return any(state_of(process) in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE) for process in processes)
+    return any(state_of(process) == psutil.STATUS_DEAD for process in processes)

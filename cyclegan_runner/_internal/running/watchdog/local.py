@@ -33,7 +33,7 @@ class LocalRank:
         return state_of(self._process) if self._process else None
 
     def is_gone(self) -> bool:
-        return self.status() in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)
+        return self.status() == psutil.STATUS_DEAD
 
     def note_alive(self) -> None:
         """Notes the host's count of out-of-memory kills each second, so that an old kill is not blamed later."""
