@@ -7,6 +7,7 @@ import keras
 
 from cyclegan_runner._internal.services.step.update import note_stat
 from cyclegan_runner.base._network import Network
+from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.utils.schema import Config, OptimizerConfig
 
 __all__ = ["BaseModel", "Batch", "Losses", "Tensor"]
@@ -50,6 +51,8 @@ class BaseModel:
         """The networks that are saved in `models/`."""
         self.optimizer_groups: dict[str, tuple[OptimizerConfig, list[keras.Model]]] = {}
         """Each group's optimizer settings and networks, as `add_group` and `add_network` have declared them."""
+        self.first_updates: dict[str, Callable[[Batch, Rng], tuple[Losses, Any]]] = {}
+        """Loss methods by their group, for networks that any trainer updates before its own `step`."""
 
     def add_group(self, group: str, optimizer: OptimizerConfig) -> None:
         """Declares a set of networks that one optimizer updates together.

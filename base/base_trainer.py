@@ -94,8 +94,7 @@ class BaseTrainer(ABC, Generic[Model]):
             }
             averaged = settings.average != "none"
             self._average = WeightAverage(settings, model.exports) if averaged else None
-        # `step` is looked up at the first step, since a program may replace `step` on the trainer.
-        self._compiled_step = Step(lambda *args: self.step(*args), self._groups, self._average, cluster, settings, jit)
+        self._compiled_step = Step(self._whole_step, self._groups, self._average, cluster, settings, jit)
         self._record = LossRecord(self._compiled_step, data_loader, self.global_batch, settings.log_every)
 
     def train(self) -> None:
@@ -237,6 +236,11 @@ class BaseTrainer(ABC, Generic[Model]):
                 variables[key].assign(state[key])
         counters = {name: int(value) for name, value in named.under("progress", state).items()}
         self.progress = dataclasses.replace(self.progress, **counters).resized(self.progress.epoch_size)
+
+    def _whole_step(self, batch: Batch, rng: Rng) -> None:
+        for group, losses in self.model.first_updates.items():
+            self.update(group, losses, batch, rng)
+        self.step(batch, rng)
 
     def _variables(self) -> named.Variables:
         variables = named.prefixed("weights", named.weights_of(self.model.networks))

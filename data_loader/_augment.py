@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.services.dataset.crops import cut_crop, most_zoom, place_crop
+from cyclegan_runner._internal.services.annotations.annotations import LABELS
+from cyclegan_runner._internal.services.dataset.crops import cut_crop, cut_labels, most_zoom, place_crop
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture
 from cyclegan_runner.utils.schema import DatasetConfig
@@ -13,7 +14,7 @@ _OF_MASKS = Intensity(1, value_range=(0, 255))
 def random_crops(
     pictures: dict[str, Picture], intensities: dict[str, Intensity], settings: DatasetConfig, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Cuts the same random crop from a picture, its partner and its masks, and augments it.
+    """Cuts the same random crop from a picture, its partner, its masks and its labels, and augments it.
 
     Images come out in −1…1. Masks have no entry in `intensities`, and come out in 0…1.
     """
@@ -27,6 +28,9 @@ def random_crops(
     brightness = 0.2 * brightness if options.random_brightness else None
     crops = {}
     for name, picture in pictures.items():
+        if name == LABELS:
+            crops[name] = _turned(cut_labels(picture, shape, region), flips, *turns)
+            continue
         intensity = intensities.get(name, _OF_MASKS)
         image = _turned(cut_crop(picture, shape, region, intensity), flips, *turns)
         if name not in intensities:

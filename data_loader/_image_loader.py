@@ -129,8 +129,9 @@ class ImageLoader(BaseDataLoader):
         masks_loss = self.paired and (
             self._method.predicts_values or bool(settings.regions) or settings.no_data is not None
         )
+        dataset, annotations = self._dataset, {"a": self._dataset.annotations}
         self._samplers = {
-            key: Sampler(self._dataset.with_masks(cases), self._dataset.cache, self._aligns, masks_loss)
+            key: Sampler(dataset.with_masks(cases), dataset.cache, self._aligns, masks_loss, annotations.get(key))
             for key, cases in self._splits.train.items()
         }
         self._held_out: dict[str, Sequence[Items]] = {"train": list(self._samplers.values())}

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.annotations.annotations import Annotations
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng, from_first_to_last
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions
@@ -23,14 +24,21 @@ _TRIED_AT_ONCE, _MOST_ODD_SHARE = 16, 0.4
 class Sampler(Items):
     """The numbered items of some cases, read as training needs them."""
 
-    def __init__(self, cases: Cases, cache: Cache, aligns: bool = False, masks_loss: bool = False) -> None:
+    def __init__(
+        self,
+        cases: Cases,
+        cache: Cache,
+        aligns: bool = False,
+        masks_loss: bool = False,
+        annotations: Annotations | None = None,
+    ) -> None:
         """Numbers the items. With `aligns`, pairs are registered; with `masks_loss`, each gets a `mask_loss`."""
         self._aligner = Aligner(cases.settings) if aligns else None
         self._regions = Regions(cases.settings) if masks_loss else None
         self._bad: dict[int, str] = {}
         self._odd: set[str] = set()
         self._lock = threading.Lock()
-        super().__init__(cases, cache)
+        super().__init__(cases, cache, annotations)
 
     def refuse_if_unreadable(self) -> None:
         """Reads a few items, so that a run on files that cannot be used fails before it writes anything."""

@@ -17,7 +17,8 @@ class CycleGanDataLoader(ImageLoader):
 
     A sample is `{"a": image, "b": image}`, each float32 of (height, width, channels) in −1…1, with the depth first in
     2.5-D and 3-D. With `dataset.masks_a` or `masks_b` it also has `mask_a` or `mask_b`, of one channel in 0…1. With
-    `dataset.pairs_a` and `model.generator.pair_weight` it also has one of those pairs, as `pair_a` and `pair_b`.
+    `dataset.pairs_a` and `model.generator.pair_weight` it also has one of those pairs, as `pair_a` and `pair_b`. With
+    `dataset.annotations` it has `labels_a`: each pixel's place in `dataset.classes` or −1, as int32 of one channel.
 
     Args:
         config: The run's config, whose `dataset` keys say where the images are and how they are augmented.

@@ -48,8 +48,8 @@ def _cutout(images: Tensor, rng: Rng) -> Tensor:
     return images * (1 - band(images.shape[1])[:, :, None, None] * band(images.shape[2])[:, None, :, None])
 
 
-def jittered(images: Tensor, rng: Rng) -> Tensor:
-    """Shifts each image by up to two pixels each way, and mirrors it half of the time.
+def jittered(images: Tensor, rng: Rng, mirrors: bool = True) -> Tensor:
+    """Shifts each image by up to two pixels each way, and with `mirrors` flips it half of the time.
 
     This moves a generated image off the frozen network's grid. A generator that knows where its pixels fall on that
     grid fools the network with patterns that fool nobody else.
@@ -59,14 +59,14 @@ def jittered(images: Tensor, rng: Rng) -> Tensor:
     # The reflection passes no gradient. The edges would count twice, and the generator would paint a frame.
     padded = inside + ops.stop_gradient(ops.pad(images, rim, "reflect") - inside)
     rows, columns = (_window(side, rng) for side in images.shape[1:3])
-    columns = ops.where(rng.uniform((1, 1)) < 0.5, ops.flip(columns, axis=1), columns)
+    columns = ops.where(rng.uniform((1, 1)) < 0.5 * mirrors, ops.flip(columns, axis=1), columns)
     return ops.einsum("bjw,biwc->bijc", columns, ops.einsum("bih,bhwc->biwc", rows, padded))
 
 
-def jittered_alike(batches: Sequence[Tensor], rng: Rng) -> list[Tensor]:
+def jittered_alike(batches: Sequence[Tensor], rng: Rng, mirrors: bool = True) -> list[Tensor]:
     """Moves the images of several batches as `jittered` does, those at one place in each batch in the same way."""
     ends = list(itertools.accumulate(batch.shape[-1] for batch in batches))
-    return list(ops.split(jittered(ops.concatenate(list(batches), axis=-1), rng), ends[:-1], axis=-1))
+    return list(ops.split(jittered(ops.concatenate(list(batches), axis=-1), rng, mirrors), ends[:-1], axis=-1))
 
 
 def _window(side: int, rng: Rng) -> Tensor:

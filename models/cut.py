@@ -3,6 +3,7 @@
 import keras
 from keras import layers, ops
 
+from cyclegan_runner._internal.services.annotations.annotations import LABELS
 from cyclegan_runner._internal.services.step.update import run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
@@ -49,7 +50,7 @@ class Cut(Translator):
         if self.nce_weight:  # ½ (NCE(x, G(x)) + NCE(y, G(y)))
             losses["nce"] = self.nce_weight / 2 * self.patch_nce(self.encode(a), self.encode(fake_b), rng)
             losses["nce_identity"] = self.nce_weight / 2 * self.patch_nce(self.encode(b), self.encode(self.a2b(b)), rng)
-        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
+        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b), batch=batch), None
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         """Returns the discriminator's loss on real images of B and on new translations."""
@@ -98,7 +99,8 @@ class FastCut(Cut):
         if self.nce_weight:
             features = [mirror(feature_map) for feature_map in self.encode(fake_b)]
             losses["nce"] = self.nce_weight * self.patch_nce(self.encode(batch["a"]), features, rng)
-        return losses | self.keep_losses(batch, a=mirror(fake_b)) | self.extra_losses((a, fake_b)), None
+        labels = {LABELS: mirror(batch[LABELS])} if LABELS in batch else {}
+        return losses | self.keep_losses(batch, a=mirror(fake_b)) | self.extra_losses((a, fake_b), batch=labels), None
 
 
 def _encoder(generator: keras.Model) -> keras.Model:

@@ -62,7 +62,7 @@ class CycleGan(Translator):
         if self.pair_weight:  # ‖G(x′) − y′‖₁ + ‖F(y′) − x′‖₁, for a true pair
             x, y = batch["pair_a"], batch["pair_b"]
             losses |= _both_ways("pairs", self.pair_weight, l1(self.a2b(x), y), l1(self.b2a(y), x))
-        losses |= self.keep_losses(batch, a=fake_b, b=fake_a) | self.extra_losses((a, fake_b), (b, fake_a))
+        losses |= self.keep_losses(batch, a=fake_b, b=fake_a) | self.extra_losses((a, fake_b), (b, fake_a), batch=batch)
         fakes = {"fake_a": shown_a, "fake_b": shown_b}
         # A pool swaps some fakes for earlier ones, whose features are others.
         unchanged = {"a": a, "b": b} | ({} if self.config.trainer.fake_pool_size else fakes)

@@ -80,7 +80,7 @@ class Faithful(Translator):
         error = (self.a2b(given * of_a.deviation + of_a.mean) - batch["b"]) / of_b.deviation - planted
         fake_b = self.a2b(batch["a"])  # It is computed only if the user's masks or losses need it.
         losses = {"l1": ops.mean(ops.abs(error) * (1 + _SPOT_WEIGHT * ops.tanh(10 * ops.abs(planted))))}
-        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((batch["a"], fake_b)), None
+        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((batch["a"], fake_b), batch=batch), None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """Returns an image of A and its translation, and an image of B and its imitation."""

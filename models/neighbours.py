@@ -56,7 +56,7 @@ class Neighbours(Translator):
         a = batch["a"]
         fake_b = self._decode([a, *self._features(a)]) if self._decode else self.a2b(a)
         losses = {"l1": l1(fake_b, self._likely_b(a))}
-        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
+        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b), batch=batch), None
 
     def previews(self, batch: Batch) -> dict[str, Tensor]:
         """Returns an image of A, its translation, and an image of B."""

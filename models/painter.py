@@ -56,7 +56,7 @@ class Painter(Projected):
         opening = _leaky_opening(ops.sigmoid(logits), settings)
         fake_b = a + opening * (clipped(painting) - a)
         self.log_stat("gate", opening)
-        shown = jittered(fake_b, rng)
+        shown = jittered(fake_b, rng, self.config.dataset.data_loader.random_flip)
         real_features = self._features(batch["b"])
         penalties = {
             "pixels": settings.pixel_weight * l1(fake_b, a),
@@ -74,7 +74,7 @@ class Painter(Projected):
             losses["features"] = settings.feature_weight * _cosine_distance(
                 self._features(fake_b)[-1], feature_maps[-1]
             )
-        losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
+        losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b), batch=batch)
         return losses, {"fake_b": shown} | self._features_to_hand_on(fake_b=shown, b=batch["b"])
 
     def _logits(self, feature_maps: list[Tensor], batch: Batch) -> Tensor:

@@ -40,7 +40,7 @@ class Projected(Translator):
             # ‖φ(G(x)) − φ(x)‖²
             "features": weights.feature_weight * _mean_square(self._features(fake_b)[-1] - self._features(a)[-1]),
         }
-        losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b))
+        losses |= self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b), batch=batch)
         if fake_b.shape == a.shape:  # ‖G(x) − x‖²
             losses["pixels"] = weights.pixel_weight * _mean_square(fake_b - a)
         return losses, {"fake_b": fake_b} | self._features_to_hand_on(fake_b=fake_b)

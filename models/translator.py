@@ -1,5 +1,6 @@
 """What the image-to-image methods share: building their networks, the adversarial losses, and the user's own."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from cyclegan_runner.models._feature_discriminators import HEADS, ProjectedDiscr
 from cyclegan_runner.models._feature_generators import CLIPPED_DECODING
 from cyclegan_runner.models._frozen import Features, with_shared_features
 from cyclegan_runner.models._generator import Generator, another_variant, before_the_clip, sameness
+from cyclegan_runner.models._labeller import Labeller, labels_in
 from cyclegan_runner.models._layers import range_loss
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import Config
@@ -83,6 +85,7 @@ class Translator(BaseModel):
 
     - `a`, `b`: an image of each domain. With paired data, `b` is the true translation of `a`.
     - `mask_a`, `mask_b`: with `dataset.masks_a` or `masks_b`, 1 where that image should stay as it is.
+    - `labels_a`: with `dataset.annotations`, each pixel's place in `dataset.classes` or −1, as int32 of one channel.
     - `mask_loss`: for pairs, with `dataset.regions` or `Method.predicts_values`, 1 where a loss should count.
     - `pair_a`, `pair_b`: for unpaired data with `dataset.pairs_a` and `model.generator.pair_weight`, a true pair.
 
@@ -119,6 +122,7 @@ class Translator(BaseModel):
         self._frozen: Features | None = None
         self.add_group("generator", config.model.generator)
         self.add_group("discriminator", config.model.discriminator)
+        self._labeller = Labeller(self) if config.model.generator.label_weight else None
 
     def add_generator(self, direction: str) -> Net:
         """Builds the config's generator, and registers it to be trained, scored and saved.
@@ -182,7 +186,7 @@ class Translator(BaseModel):
     def generator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, Any]:
         """Computes the losses that the generators minimise. A subclass defines it.
 
-        Add `keep_losses` and `extra_losses` to the result, or `dataset.masks_a` and `model.losses` have no effect.
+        Add `keep_losses` and `extra_losses` to the result, or masks, labels and `model.losses` have no effect.
 
         Args:
             batch: Tensors by name, as listed for this class.
@@ -244,11 +248,13 @@ class Translator(BaseModel):
             note_stat(f"{name}/accuracy", accuracy)
         return (real_loss + fake_loss) / 2
 
-    def extra_losses(self, *translations: tuple[Tensor, Tensor]) -> Losses:
+    def extra_losses(self, *translations: tuple[Tensor, Tensor], batch: Batch | None = None) -> Losses:
         """Computes the user's own losses, which `model.losses` names.
 
         Args:
-            *translations: An (input, translation) pair of batches for each direction, such as `(a, fake_b)`.
+            *translations: An (input, translation) pair of batches for each direction: `(a, fake_b)`, and then
+                `(b, fake_a)` if there is a way back.
+            batch: Has `labels_a`, for a loss that takes `labels`.
 
         Returns:
             Each loss by name, weighted, and summed over the pairs. A built-in generator whose output is clipped adds
@@ -259,32 +265,36 @@ class Translator(BaseModel):
         if weight := self.config.model.generator.variety_weight:
             alike = [sameness(*pair, other) for pair in translations if (other := another_variant(pair[1])) is not None]
             losses |= {"variety": weight * sum(alike)} if alike else {}
-        return losses | {
-            name: self.config.model.losses[name].weight * sum(ops.mean(loss(*pair)) for pair in translations)
-            for name, loss in self._parts.losses.items()
-        }
+        for name, loss in self._parts.losses.items():
+            values = (loss(*pair, **_asked_for(loss, number, batch or {})) for number, pair in enumerate(translations))
+            losses[name] = self.config.model.losses[name].weight * sum(map(ops.mean, values))
+        return losses
 
     def keep_losses(self, batch: Batch, **fakes: Tensor) -> Losses:
-        """Computes the loss that keeps masked areas as they are: the mean absolute change inside the batch's masks.
+        """Computes the losses that keep masked areas as they are, and that keep what A's labels say.
 
         Args:
-            batch: Has the inputs, and `mask_a` or `mask_b`.
+            batch: Has the inputs, and any `mask_a`, `mask_b` and `labels_a`.
             **fakes: The translations, by the names of their inputs, such as `a=fake_b`.
 
         Returns:
-            `{"keep": loss}`, weighted by `model.generator.keep_weight`. It is empty if that weight is 0.
+            `keep`, the mean absolute change inside the masks, and `labels`. They are weighted by
+            `model.generator.keep_weight` and `label_weight`, and left out if that is 0.
 
         Raises:
-            UsageError: The weight is not 0, and none of these inputs has a mask.
+            UsageError: A weight is not 0, and the batch lacks the masks or labels for it.
         """
-        weight = self.config.model.generator.keep_weight
+        losses, weight = {}, self.config.model.generator.keep_weight
+        if self._labeller and "a" in fakes:
+            losses["labels"] = self.config.model.generator.label_weight * self._labeller.loss(batch, fakes["a"])
         if not weight:
-            return {}
+            return losses
         masks = {name: batch[f"mask_{name}"] for name in fakes if f"mask_{name}" in batch}
         if not masks:
             keys = " or ".join(f"dataset.masks_{name}" for name in fakes)
             raise UsageError(f"model.generator.keep_weight needs masks, and the samples have none. Set {keys}.")
-        return {"keep": weight * sum(_masked_l1(fakes[name], batch[name], mask) for name, mask in masks.items())}
+        changes = (_masked_l1(fakes[name], batch[name], mask) for name, mask in masks.items())
+        return losses | {"keep": weight * sum(changes)}
 
     def _sample_shapes(self) -> dict[str, tuple[int, ...]]:
         """Returns the shapes that the networks will get, by the keys that set them."""
@@ -294,7 +304,8 @@ class Translator(BaseModel):
 
     def _jittered(self, rng: Rng, *images: Tensor) -> Sequence[Tensor]:
         """Moves these batches a little, all in the same way, if `model.generator.jitter` is on."""
-        return jittered_alike(images, rng) if self.config.model.generator.jitter else images
+        mirrors = self.config.dataset.data_loader.random_flip
+        return jittered_alike(images, rng, mirrors) if self.config.model.generator.jitter else images
 
     def _features_to_hand_on(self, **images: Tensor) -> Batch:
         """Returns these images' frozen features as outputs of an update, if the discriminators will need them."""
@@ -348,6 +359,13 @@ class Translator(BaseModel):
         if self.config.model.gan_loss == "lsgan":
             return ops.mean(ops.square(scores - target))
         return ops.mean(ops.softplus(scores) - target * scores)  # Cross-entropy, from logits.
+
+
+def _asked_for(loss: Callable[..., Tensor], number: int, batch: Batch) -> dict[str, Any]:
+    """Returns the `direction` and the `labels` of the translation with this number, if a user's loss takes them."""
+    names = inspect.signature(loss).parameters.keys() - getattr(loss, "keywords", {}).keys()
+    direction = {"direction": "b2a" if number else "a2b"} if "direction" in names else {}
+    return direction | ({"labels": None if number else labels_in(batch)} if "labels" in names else {})
 
 
 def _masked_l1(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 MAX_MEGAPIXELS = 250  # Also the default of `translate` and `read_image`.
+MAX_CLASSES = 2048
 NOT_IN_WANDB_PROJECTS = r"[/\\#?%:]"
 
 
@@ -183,6 +184,10 @@ class DatasetConfig(Section):
     """A mask for each training image of A, under the same name. White marks what `keep_weight` keeps."""
     masks_b: FilePath | None = None
     """The same for B."""
+    annotations: FilePath | None = None
+    """A's [labels](labels.md): its class folders, a folder of masks or of YOLO files, or a COCO file. Surveyed."""
+    classes: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], Field(max_length=MAX_CLASSES)] = ()
+    """The names of the annotations' classes. Any other class counts in no loss. Surveyed."""
     regions: FilePath | None = None
     """Where a paired loss and the paired scores count: a folder of masks named as the cases, or `{case}/mask.mha`."""
     pairs_a: FilePath | None = None
@@ -334,6 +339,8 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     """The painter's decoder. Stored runs may have `soft`: smaller and smooth, with a gate that never quite shuts."""
     keep_weight: Amount = 0
     """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
+    label_weight: Amount = 0
+    """Weight of the loss for changing what `dataset.annotations` say. By default 1 if there are any."""
 
 
 class DiscriminatorConfig(NetworkConfig):

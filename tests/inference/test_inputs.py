@@ -72,7 +72,7 @@ def test_floats_from_0_to_1_and_masks(translate):
         (PICTURE.astype(np.int32) - 128, "Pass uint8"),
         (PICTURE * np.nan, "NaN"),
         (PICTURE.transpose(2, 0, 1), "channels come last"),
-        (PICTURE[None], "no batch axis"),
+        (PICTURE[None, None], "channels come last"),
         (PICTURE[:0], "has no pixels"),
         (None, "Pass a path, a PIL image or an array"),
         ("nowhere.png", "nowhere.png: No such file"),

@@ -56,7 +56,7 @@ def serve(*arguments, **environment):
 
 
 def upload(page, file, note):
-    page.locator("input[type=file]").set_input_files(file)
+    page.locator("#upload input").set_input_files(file)
     expect(page.locator("#note")).to_contain_text(note)
 
 
@@ -122,6 +122,22 @@ def test_what_is_marked_shown_and_downloaded_agree_and_only_the_owner_gets_in(wi
         page.get_by_label("Checkpoint").select_option("epoch-0001")
         expect(note).to_contain_text("mine.jpg: B → A, epoch-0001")
         assert_agree(page, run / "checkpoints/epoch-0001", "mine.jpg", "mine_b2a_epoch-0001.jpg", "--direction", "b2a")
+
+        Image.fromarray(noise((45, 70)) > 128).save("where.png")
+        page.get_by_text("Strength, mask and scale").click()
+        page.get_by_role("slider", name="Strength").fill("0.4")
+        page.get_by_label("Mask").set_input_files("where.png")
+        page.get_by_label("Scale").fill("0.5")
+        page.get_by_label("Scale").blur()
+        expect(note).to_contain_text("epoch-0001, strength-0.4, scale-0.5, masked")
+        flags = "--direction", "b2a", "--strength", 0.4, "--scale", 0.5, "--mask", "where.png"
+        name = "mine_b2a_epoch-0001-strength-0.4-scale-0.5-masked.jpg"
+        assert_agree(page, run / "checkpoints/epoch-0001", "mine.jpg", name, *flags)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.get_by_role("button", name="Remove").click()
+        page.get_by_label("Scale").fill("")
+        page.get_by_role("slider", name="Strength").fill("1")
+        expect(note).to_contain_text("mine.jpg: B → A, epoch-0001.")
         assert page.evaluate("document.documentElement.scrollWidth") <= width and not files_kept()
 
         page.get_by_label("Show the uncertainty").check()
@@ -267,7 +283,7 @@ with sync_playwright() as playwright:
         page.get_by_label("Password").fill(typed)
         page.get_by_role("button", name="Login").click()
         expect(page.locator("body")).to_contain_text("not the password" if typed == "wrong" else "Drop an image")
-    page.locator("input[type=file]").set_input_files(image)
+    page.locator("#upload input").set_input_files(image)
     expect(page.locator("#note")).to_contain_text("A → B", timeout=60_000)
     with page.expect_download() as download:
         page.get_by_text("Download the result").click()
@@ -341,13 +357,13 @@ def test_on_a_phone_a_ct_is_in_view_in_a_window_that_can_be_changed_and_stays():
 
 
 def test_a_transparent_picture_s_uncertainty_is_that_of_its_visible_pixels():
-    from cyclegan_runner._internal.entry.serve.translation import translate
+    from cyclegan_runner._internal.entry.serve.translation import Wishes, translate
 
     pixels = np.zeros((32, 32, 4), np.uint8)
     pixels[8:24, 8:24] = noise((16, 16, 4)) | np.uint8([0, 0, 0, 255])
     Image.fromarray(pixels).save("cut-out.png")
     saved = load_model(*find_model(str(FIXTURE_RUN), "a2b"))
-    after = translate([Path("cut-out.png").absolute()], saved, Path("out"), uncertainty=True).after
+    after = translate([Path("cut-out.png").absolute()], saved, Path("out"), Wishes(uncertainty=True)).after
     visible = cr.load(FIXTURE_RUN).uncertainty("cut-out.png")[8:24, 8:24].max(axis=2)
     assert after.window.high[0] == pytest.approx(np.percentile(visible, 99.5), rel=0.06) and not after.values[0, 0, 0]
 

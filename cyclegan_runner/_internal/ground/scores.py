@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 if TYPE_CHECKING:
     from cyclegan_runner.utils.schema import EvaluationConfig
 
-Need = Literal["truth", "ct", "texture", "dinov2", "inception", "way back", "uncertainty"]
+Need = Literal["truth", "ct", "texture", "dinov2", "inception", "way back", "uncertainty", "labels"]
 TARGET_UNITS = "the target's units"
 
 
@@ -92,6 +92,8 @@ _ROWS = [
     Score("bone_dice", "paired:bone_dice", "pair", ("truth", "ct"), higher_is_better=True, digits=3),
     Score("doubted_ratio", needs=("truth", "uncertainty"), higher_is_better=True),
     Score("predicted_ratio", needs=("truth", "uncertainty")),
+    Score("label_accuracy", needs=("labels",), higher_is_better=True, unit="%", digits=1),
+    Score("label_miou", needs=("labels",), higher_is_better=True, unit="%", digits=1),
     Score("accuracy", higher_is_better=True),  # For the `validate` of a method that is no translator.
 ]
 SCORES = {row.name: row for row in _ROWS}
@@ -113,6 +115,7 @@ BASELINES = {
     "histogram_by_file": Baseline("histogram matching by file", ("simple",)),
     "reinhard": Baseline("Reinhard's method", ("simple",)),
     "linear": Baseline("a linear fit", ("simple",)),
+    "jitter": Baseline("plain jitter", ("simple",)),
     "constant": Baseline("a constant", ("constant",)),
     "mean_picture": Baseline("the mean picture", ("constant",)),
 }

@@ -28,9 +28,10 @@ from cyclegan_runner._internal.ground.methods.networks import uses_frozen_featur
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import horovod_installer
 from cyclegan_runner._internal.results.tracking.tracker import services_of
-from cyclegan_runner._internal.running.callbacks.sheet import Sheet, draw_sheet
+from cyclegan_runner._internal.running.callbacks.sheet import Sheet, draw_sheet, with_labels
 from cyclegan_runner._internal.running.launch.pretrained import surveyed_after_pretrained
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
+from cyclegan_runner._internal.services.annotations.annotations import LABELS
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
     describe_gpu,
@@ -215,11 +216,14 @@ def _images(config: Config, dataset: Dataset, survey: Survey | None, undecided: 
 
 def _sheet_of(loader: BaseDataLoader) -> Image.Image:
     samples = [loader.sample(index) for index in range(_SHEET_COLUMNS)]
-    rows = {}
+    rows, names = {}, []
     for name in samples[0]:
         row = flat(np.stack([sample[name] for sample in samples]))
-        rows[name.upper() if name in "ab" else name] = 2 * row - 1 if name.startswith("mask_") else row
-    return draw_sheet(Sheet(rows))
+        if name == LABELS:
+            rows["A with its labels"], names = with_labels(rows["A"], row, loader.config.dataset.classes)
+        else:
+            rows[name.upper() if name in "ab" else name] = 2 * row - 1 if name.startswith("mask_") else row
+    return draw_sheet(Sheet(rows, names=names))
 
 
 def _save(sheet: Image.Image, config: Config, dataset: Dataset, name: str, what: str) -> None:

@@ -4,8 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import math
-import os
-from typing import TYPE_CHECKING
 
 from cyclegan_runner._internal.entry.commands.arguments import (
     add_model_arguments,
@@ -13,18 +11,12 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     path,
     positive,
 )
-from cyclegan_runner._internal.ground.log.console import NewWarnings, log, with_progress
-from cyclegan_runner._internal.ground.system.permissions import Audience
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.services.cluster.connect import connect
 from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES, suffix_of, suffixes_of
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
-
-if TYPE_CHECKING:
-    from cyclegan_runner._internal.results.inference.jobs import Job
-    from cyclegan_runner._internal.results.inference.outputs import OutputFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="full",
         help="full (default): the model's change on the input's detail; trained: without that detail; "
         "native: the network sees every pixel; 0.25: it sees the picture at that share of its size",
+    )
+    add("--strength", type=float, default=1, metavar="S", help="0 is the input, and 1 (default) the model's own result")
+    add(
+        "--mask",
+        type=path,
+        metavar="FILE_OR_FOLDER",
+        help="change only what is white in this, or in each input's namesake",
     )
     add("--variants", type=positive, metavar="N", help="write N different results, <stem>_1 to <stem>_N")
     add_variant_arguments(parser)
@@ -72,7 +71,7 @@ def _scale(text: str) -> str | float:
 
 
 def run(flags: argparse.Namespace) -> int:
-    from cyclegan_runner._internal.results.inference.jobs import find_inputs, fitting, plan_jobs
+    from cyclegan_runner._internal.results.inference.jobs import find_inputs
 
     source, direction = find_model(flags.model, flags.direction)
     way_back = find_way_back(source, direction) if flags.cycle else None
@@ -89,52 +88,19 @@ def run(flags: argparse.Namespace) -> int:
         raise UsageError("--seconds is for videos, and there is none among the inputs.")
 
     connect(False, 1, flags.cpu)
-    from cyclegan_runner._internal.results.inference.job_runner import JobRunner
-    from cyclegan_runner._internal.results.inference.outputs import OutputFolder, options_of
+    from cyclegan_runner._internal.results.inference.many import translate_files
+    from cyclegan_runner._internal.results.inference.order import Order
+    from cyclegan_runner._internal.results.inference.restraint import Restraint
     from cyclegan_runner._internal.results.inference.translator import ImageTranslator
     from cyclegan_runner._internal.results.inference.variants import Variant
 
     translator = ImageTranslator.of(source, direction, half=flags.half)
-    variants = Variant(flags.seed, flags.domain, flags.reference).several(flags.variants, translator.saved)
-    back = {"_cycle": ImageTranslator.of(way_back, direction[::-1], half=flags.half)} if way_back else {}
-    errors = {"_uncertainty": translator.for_errors()} if flags.uncertainty else {}
-    chains = [  # For each variant: its translators, by the tags that their results get in their names.
-        {tag: translator.given(variant)}
-        | {tag + ending: each for ending, each in back.items()}
-        | {tag + ending: each.given(variant) for ending, each in errors.items()}
-        for tag, variant in variants.items()
-    ]
-    for each in chains[0].values():
-        each.check_tile(flags.tile)
-    if translator.patterns:
-        inputs = fitting(inputs, flags.inputs, translator.patterns, translator.card)
     reading = translator.reading(flags.max_megapixels, flags.pages)
     reading = dataclasses.replace(reading, seconds=seconds, keep_metadata=flags.keep_metadata)
-    options = options_of(direction, flags.scale, flags.tile, flags.half, reading)
-    cases, suffix = translator.open_files(inputs, reading), PHOTO_SUFFIXES.get(flags.format)
-    if not cases:
-        raise UsageError(f"there are no images in {', '.join(map(str, flags.inputs))}.")
-    plans = [
-        plan_jobs(inputs, cases, record, {tag: each.target for tag, each in chain.items()}, suffix) for chain in chains
-    ]
-    once = NewWarnings()  # Each variant checks the same inputs.
-    done, wanted, audience = 0, unsupported, Audience(inputs, flags.out)
-    for chain, jobs in zip(chains, plans, strict=True):
-        digest = "+".join(each.sha256() for each in chain.values() if not each.maps_errors)
-        with once, OutputFolder(record, audience, os.path.abspath(source.path), digest, options) as out:
-            todo = _not_yet_done(jobs, out) if flags.skip_existing else jobs
-            if chain is chains[0]:
-                translator.warn_of_shrinking([job.reader for job in todo if job.reader], flags.scale)
-                times = f", in {len(chains)} variants" if len(chains) > 1 else ""
-                log.info("Translating %d image(s) with %s of %s%s", len(todo), direction, source, times)
-            done += JobRunner(list(chain.values()), flags.scale, flags.tile, out).run(todo)
-            wanted += len(todo)
-    log.info("Wrote %d of %d to %s", done, wanted, flags.out)
+    variant, restraint = Variant(flags.seed, flags.domain, flags.reference), Restraint(flags.strength, flags.mask)
+    order = Order(reading, flags.scale, flags.tile, variant, restraint, flags.variants, flags.format)
+    further = {"_cycle": ImageTranslator.of(way_back, direction[::-1], half=flags.half)} if way_back else {}
+    further |= {"_uncertainty": translator.for_errors()} if flags.uncertainty else {}
+    outcome = translate_files(translator, flags.inputs, inputs, record, order, further, flags.skip_existing)
     translator.warn_if_worse()
-    return int(done < wanted)
-
-
-def _not_yet_done(jobs: list["Job"], out: "OutputFolder") -> list["Job"]:
-    left = [job for job in with_progress(jobs, len(jobs), "Checking") if not out.has(job)]
-    log.info("Skipping %d that are there already.", len(jobs) - len(left))
-    return left
+    return int(bool(outcome.failures or unsupported))

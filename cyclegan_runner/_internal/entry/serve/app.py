@@ -4,11 +4,11 @@ Each translation is one request, whose answer has the pictures, caption and down
 """
 
 import asyncio
-import dataclasses
 import itertools
 import json
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -24,7 +24,8 @@ from urllib3 import encode_multipart_formdata
 from cyclegan_runner._internal.entry.serve.examples import Example
 from cyclegan_runner._internal.entry.serve.models import Models
 from cyclegan_runner._internal.entry.serve.previews import as_png
-from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, translate
+from cyclegan_runner._internal.entry.serve.translation import MAX_MEGABYTES, Wishes, translate
+from cyclegan_runner._internal.results.inference.restraint import Restraint
 from cyclegan_runner._internal.results.inference.variants import Variant
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
@@ -92,7 +93,8 @@ class Page:
         """Translates the uploaded files of one case.
 
         The body holds the files one after another. The query has each one's `name`, and its `size` in bytes.
-        With `reference`, the last one is the reference picture. A `seed` or a `domain` may be given too.
+        With `reference` or `mask`, those files come last, in that order. `seed`, `domain`, `strength` and `scale` may
+        be given too.
         """
         query = request.query_params
         names, name = query.getlist("name") or [""], ", ".join(query.getlist("name"))
@@ -107,19 +109,13 @@ class Page:
         async with self._one_at_a_time:
             if await request.is_disconnected():  # The visitor has chosen something else meanwhile.
                 return Response(status_code=400)
-            chosen = query.get("direction", ""), query.get("checkpoint", ""), query.get("uncertainty") == "true"
-            files, variant = _files_in(content, names, query.getlist("size")), _variant_in(query)
-            reference = files.pop() if "reference" in query and len(files) > 1 else None
-            return await run_in_threadpool(self._translate, dict(files), *chosen, variant, reference)
+            chosen = query.get("direction", ""), query.get("checkpoint", ""), _wishes_in(query)
+            files = _files_in(content, names, query.getlist("size"))
+            further = {role: files.pop() for role in ("mask", "reference") if role in query and len(files) > 1}
+            return await run_in_threadpool(self._translate, dict(files), further, *chosen)
 
     def _translate(
-        self,
-        files: dict[str, bytearray],
-        direction: str,
-        checkpoint: str,
-        uncertainty: bool,
-        variant: Variant,
-        reference: Upload | None,
+        self, files: dict[str, bytearray], further: dict[str, Upload], direction: str, checkpoint: str, wishes: Wishes
     ) -> Response:
         try:
             model = self._models.choose(checkpoint, direction)
@@ -131,19 +127,21 @@ class Page:
                 (case := Path(folder, "case")).mkdir()
                 for name, content in files.items():
                     (case / name).write_bytes(content)
-                if reference:
-                    (file := Path(folder, f"reference {reference[0]}")).write_bytes(reference[1])
-                    variant = dataclasses.replace(variant, reference=file)
-                result = translate(
-                    [case / name for name in files], model.saved, Path(folder, "out"), uncertainty, variant
+                paths = {role: Path(folder, f"{role} {name}") for role, (name, _) in further.items()}
+                for role, path in paths.items():
+                    path.write_bytes(further[role][1])
+                wishes = replace(
+                    wishes,
+                    variant=replace(wishes.variant, reference=paths.get("reference")),
+                    restraint=replace(wishes.restraint, mask=paths.get("mask")),
                 )
+                result = translate([case / name for name in files], model.saved, Path(folder, "out"), wishes)
                 download = result.file.read_bytes()
             except (ImageError, OSError, ValueError, MemoryError) as error:
                 cause = _without_folders(error.clause if isinstance(error, ImageError) else str(error), folder)
                 raise HTTPException(422, f"Cannot use {', '.join(files)}: {cause.rstrip('.')}.") from None
-        numbers = {"seed": variant.seed, "domain": variant.domain}
-        words = [*model.words, *(f"{name}-{number}" for name, number in numbers.items() if number is not None)]
-        label = f"_{direction}_{'-'.join(words)}{'_uncertainty' * uncertainty}"
+        words = [*model.words, *_words_for(wishes)]
+        label = f"_{direction}_{'-'.join(words)}{'_uncertainty' * wishes.uncertainty}"
         about = {
             "model": ", ".join(words),
             "shown": result.shown,
@@ -170,12 +168,26 @@ def _files_in(content: bytearray, names: list[str], sizes: list[str]) -> list[Up
     return [(_safe_name(name), content[start:end]) for name, (start, end) in zip(names, spans, strict=True)]
 
 
-def _variant_in(query: QueryParams) -> Variant:
+def _wishes_in(query: QueryParams) -> Wishes:
     numbers = {name: query[name] for name in ("seed", "domain") if name in query}
     for name, text in numbers.items():
         if not re.fullmatch("[0-9]{1,10}", text):
             raise HTTPException(400, f"The {name} should be a whole number of 0 or more.")
-    return Variant(**{name: int(text) for name, text in numbers.items()})
+    try:
+        strength, scale = float(query.get("strength", 1)), float(query["scale"]) if "scale" in query else None
+    except ValueError:
+        raise HTTPException(400, "The strength and the scale should be numbers.") from None
+    variant = Variant(**{name: int(text) for name, text in numbers.items()})
+    return Wishes(query.get("uncertainty") == "true", variant, Restraint(strength), "full" if scale is None else scale)
+
+
+def _words_for(wishes: Wishes) -> list[str]:
+    """Returns what sets a result apart from the model's usual one, for its caption and its file's name."""
+    strength, variant = wishes.restraint.strength, wishes.variant
+    numbers = {"seed": variant.seed, "domain": variant.domain, "strength": None if strength == 1 else strength}
+    numbers["scale"] = None if isinstance(wishes.scale, str) else wishes.scale
+    words = [f"{name}-{number:.10g}" for name, number in numbers.items() if number is not None]
+    return [*words, "masked"] if wishes.restraint.mask else words
 
 
 def _without_folders(message: str, scratch: str) -> str:

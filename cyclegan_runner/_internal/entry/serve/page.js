@@ -1,4 +1,4 @@
-// Any change of image, direction, checkpoint or variant goes through update(). That empties the result first, and drops
+// Any change of image, direction, checkpoint or option goes through update(). That empties the result first, and drops
 // the answer to an earlier request, so what is marked, shown and downloaded always agree.
 const byId = (id) => document.getElementById(id);
 const [upload, examples, checkpoint, note, download] = ["upload", "examples", "checkpoint", "note", "download"].map(byId);
@@ -91,13 +91,15 @@ async function update() {
   emptyResult();
   markSource();
   const second = showSecondInput();
+  byId("unmask").hidden = !byId("mask").value;
   if (!source) return say(examples.children.length ? "Drop an image, or pick one." : "Drop an image.");
   const { name, files } = source;
   const query = new URLSearchParams({ direction, checkpoint: checkpoint.value, uncertainty: byId("uncertainty").checked });
-  if (second?.value) query.append(second.id, second.value);
+  for (const field of [second, ...byId("control").querySelectorAll("input")]) if (field?.value) query.append(field.id, field.value);
   say(`Translating ${name}…`);
   try {
-    const parts = [...(files ?? [new File([await (await ask(source.url, { signal })).blob()], name)]), ...(second?.files ?? [])];
+    const parts = [...(files ?? [new File([await (await ask(source.url, { signal })).blob()], name)])];
+    parts.push(...(second?.files ?? []), ...byId("mask").files);
     for (const part of parts) query.append("name", part.name);
     for (const part of parts) query.append("size", part.size);
     const body = await contentOf(name, parts);
@@ -168,7 +170,12 @@ upload.querySelector("input").onchange = ({ target }) => {
   target.value = ""; // Or choosing the same file again would be no change.
 };
 byId("clear").onclick = () => choose(undefined);
-for (const field of document.querySelectorAll("#checkpoint, #uncertainty, [data-takes] input")) field.onchange = update;
+for (const field of document.querySelectorAll("#checkpoint, #uncertainty, [data-takes] input, #control input")) field.onchange = update;
+byId("strength").oninput = ({ target }) => (byId("control").querySelector("output").value = target.value);
+byId("unmask").onclick = () => {
+  byId("mask").value = "";
+  update();
+};
 byId("pictures").querySelector("input").oninput = ({ target }) => byId("slider").style.setProperty("--at", `${target.value}%`);
 
 addEventListener("dragstart", (event) => event.preventDefault()); // A click that slips is no drop.

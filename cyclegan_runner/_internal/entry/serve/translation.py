@@ -3,7 +3,7 @@
 import logging
 import logging.handlers
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,9 @@ import tifffile
 
 from cyclegan_runner._internal.entry.serve.previews import Preview
 from cyclegan_runner._internal.results.inference.names import name_results
+from cyclegan_runner._internal.results.inference.order import Order, Scale
 from cyclegan_runner._internal.results.inference.record import Record
+from cyclegan_runner._internal.results.inference.restraint import Restraint
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.results.inference.variants import Variant
@@ -45,31 +47,44 @@ class Translation:
     warnings: list[str]
 
 
-def translate(
-    files: list[Path], saved: Saved, out: Path, uncertainty: bool = False, variant: Variant | None = None
-) -> Translation:
+@dataclass(frozen=True)
+class Wishes:
+    """What a visitor has chosen, besides the model."""
+
+    uncertainty: bool = False
+    variant: Variant = field(default_factory=Variant)
+    restraint: Restraint = field(default_factory=Restraint)
+    scale: Scale = "full"
+
+
+def translate(files: list[Path], saved: Saved, out: Path, wishes: Wishes | None = None) -> Translation:
     """Translates the files of one case into the folder `out`: the result, or its uncertainty."""
+    wishes = wishes or Wishes()
     # Warnings go to the visitor, and not to the terminal.
     log, lines = logging.Logger("page", logging.WARNING), logging.handlers.BufferingHandler(_MOST_WARNINGS)
     log.addHandler(lines)
     # A new translator each time: after many images a translator switches kernels, and rounds differently.
     translator = ImageTranslator(saved, log=log)
-    translator = translator.for_errors(quiet=True) if uncertainty else translator
-    variant = variant or Variant()
-    if variant.reference:
-        _refuse_if_not_for_the_page(variant.reference)
-    translator = translator.given(variant)
+    translator = translator.for_errors(quiet=True) if wishes.uncertainty else translator
+    for file in filter(None, [wishes.variant.reference, wishes.restraint.mask]):
+        _refuse_if_not_for_the_page(file)
+    translator = translator.given(wishes.variant)
     reader = open_upload(files, translator)
+    translator.check_order(order := Order(reader.reading, wishes.scale, restraint=wishes.restraint))
+    if not isinstance(wishes.scale, str) and _megapixels(reader) * wishes.scale**2 > MAX_MEGAPIXELS:
+        raise ImageError(
+            f"at this scale it has over {MAX_MEGAPIXELS} megapixels. Lower it, or use the translate command"
+        )
     before = preview(reader, translator)
-    translator.warn_of_shrinking([reader], "full")
+    translator.warn_of_shrinking([reader], wishes.scale)
     reader = in_the_form_of(translator.target, reader)
     names = {file: Path(file.name) for file in files}
     [[name]] = name_results({reader.path: reader}, names, {"": translator.target}, Record(out))[reader.path]
-    translator.translate_into([out / name], reader)
+    translator.translate_into([out / name], reader, order)
     result = open_file(out / name, replace(reader.reading, channels=translator.target.channels))
     number, shown = reader.middle()
     plane = min(number, result.plane_count - 1)
-    if uncertainty:
+    if wishes.uncertainty:
         after = _preview_of_errors(result, plane, reader, translator.target)
     else:
         after = Preview.of(result.picture(plane), translator.target)
@@ -91,9 +106,13 @@ def open_upload(files: list[Path], translator: ImageTranslator) -> Reader:
         reader = translator.open_case(files, translator.reading(MAX_MEGAPIXELS))
     except UnknownFormatError:
         raise ImageError(f"is damaged, or is not one of {labels_of(lambda row: row.can_be_uploaded)}") from None
-    if reader.plane_count * math.prod(reader.plane_shape) > MAX_MEGAPIXELS * 1e6:
+    if _megapixels(reader) > MAX_MEGAPIXELS:
         raise ImageError(f"it has over {MAX_MEGAPIXELS} megapixels. Shrink it, or use the translate command")
     return reader
+
+
+def _megapixels(reader: Reader) -> float:
+    return reader.plane_count * math.prod(reader.plane_shape) / 1e6
 
 
 def _refuse_if_not_for_the_page(file: Path) -> None:

@@ -45,6 +45,8 @@ def check_config(config: Config, method: Method) -> None:
         _check_options(config, method)
     if config.model.generator.keep_weight:
         _check_masks(config, method)
+    if config.dataset.annotations or config.model.generator.label_weight:
+        _check_annotations(config)
     if config.dataset.depth:
         _check_slabs(config, method)
     if not config.dataset.is_3d and (config.model.generator.depth_strides or config.model.discriminator.depth_strides):
@@ -85,6 +87,17 @@ def _check_masks(config: Config, method: Method) -> None:
     is_known = not isinstance(method, OpaqueMethod) and not is_plugin(dataset.data_loader.type)
     if is_known and not (dataset.masks_a or (dataset.masks_b and "dataset.masks_b" in method.keys)):
         raise UsageError(f"model.generator.keep_weight needs masks, and {structure} has none. Set dataset.masks_a.")
+
+
+def _check_annotations(config: Config) -> None:
+    dataset, has_loss = config.dataset, config.model.generator.label_weight
+    if dataset.data_loader.type == "paired" or dataset.depth:
+        raise UsageError("dataset.annotations and label_weight are for flat pictures without pairs. Leave them out.")
+    if is_plugin(dataset.data_loader.type):
+        if has_loss and not dataset.classes:
+            raise UsageError("with your own loader, model.generator.label_weight needs dataset.classes. Set that.")
+    elif not dataset.annotations:
+        raise UsageError("model.generator.label_weight needs labels, and none were found. Set dataset.annotations.")
 
 
 def _check_slabs(config: Config, method: Method) -> None:

@@ -16,7 +16,7 @@ from cyclegan_runner.utils.schema import Config, DatasetConfig
 # These say how the networks see the files. If the user leaves them open, the survey chooses them once for a run.
 SURVEYED = (
     *(f"dataset.{key}" for key in "channels value_range pages slice_axis spacing pixel_size crops_per_image".split()),
-    *(f"dataset.{key}" for key in "slice_spacing labels unclipped enlarge ignore".split()),
+    *(f"dataset.{key}" for key in "slice_spacing labels unclipped enlarge ignore annotations classes".split()),
     *(f"dataset.data_loader.{key}" for key in ("fit_resize", "random_flip", "random_turn")),
 )
 
@@ -48,6 +48,8 @@ def defaults_for(config: Config, method: Method) -> Tree:
         derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
     if config.dataset.masks_a or config.dataset.masks_b:
         derived["model"]["generator"]["keep_weight"] = 10
+    if config.dataset.annotations:
+        derived["model"]["generator"]["label_weight"] = 1
     own = tree.nested(method.derived_defaults(config))
     return tree.merge(_fixed_defaults(method), derived, own, _for_3d(config), _for_paired_scores(config, method))
 

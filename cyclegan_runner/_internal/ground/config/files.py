@@ -17,7 +17,10 @@ from cyclegan_runner._internal.ground.system.project import CONFIGS
 from cyclegan_runner.utils.errors import UsageError, did_you_mean
 
 MAX_BYTES = 256 * 1024
-_FOLDER_KEYS = [f"dataset.{split}_{domain}" for split in ("train", "test", "val", "masks") for domain in "ab"]
+_FOLDER_KEYS = [
+    *(f"dataset.{split}_{domain}" for split in ("train", "test", "val", "masks") for domain in "ab"),
+    "dataset.annotations",
+]
 
 
 def shipped_configs() -> list[Path]:

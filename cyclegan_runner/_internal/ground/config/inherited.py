@@ -43,7 +43,8 @@ SHAPES = {
     ),
     "model.discriminator": ("model", "filters", "layers", "downsample", "depth_strides", "stages", "spectral_norm"),
 }
-_OF_THE_DATA = ("model.generator.keep_weight", "model.generator.pair_weight")  # These need masks, or extra pairs.
+# These need masks, extra pairs or annotations.
+_OF_THE_DATA = tuple(f"model.generator.{name}_weight" for name in ("keep", "pair", "label"))
 
 
 def only(settings: Tree, *keys: str) -> Tree:

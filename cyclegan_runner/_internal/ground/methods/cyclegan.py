@@ -38,6 +38,8 @@ def _check(config: "Config") -> None:
 def _recipe(situation: Situation) -> Keys:
     if pretrained.is_chosen(situation):
         losses = {"recons_weight": 1, "identity_weight": 0.5, "calm_weight": 0.6, "noise": 8}
+        if pretrained.is_tiny(situation):  # Shapes have to change, and the cycle keeps all of B's variety in reach.
+            losses = {"recons_weight": 2, "identity_weight": 0}
         return {**pretrained.recipe(situation, losses), "trainer.fake_pool_size": 0}
     width = situation.width
     both = {"filters": 24 * width, "lr": 0.0006 / width}

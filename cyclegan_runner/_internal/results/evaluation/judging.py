@@ -20,7 +20,10 @@ _CALLED = {
     "correlation": "correlation with the truth",
     "kid_dinov2": "KID",
     "texture": "texture distance",
+    "label_accuracy": "accuracy",
+    "label_miou": "mean IoU",
 }
+_BY_LABELS = ("label_accuracy", "label_miou")
 _LONGER = "train longer, with --chkpt latest --minutes N"
 
 
@@ -39,7 +42,8 @@ class Subject:
 def judged(scores: Row, subject: Subject, reach_of_sets: Callable[[str, str], float] | None = None) -> Row:
     """Returns the scores with the fields of their `Verdict`, or as they are if none has a baseline.
 
-    A truth decides if there is one. `reach_of_sets` gives half the interval of a set score less a baseline's.
+    Labels decide if there are any, and else a truth. For other scores than a truth's, `reach_of_sets` gives half the
+    interval of the difference from a baseline.
     """
     if not (score := _deciding_score(scores, subject)) or not (rival := best_of(scores.get("baselines", {}), score)):
         return scores
@@ -51,18 +55,17 @@ def judged(scores: Row, subject: Subject, reach_of_sets: Callable[[str, str], fl
     outcome = "unclear" if not is_clear else "worse" if loss > 0 else "better"
 
     name, unit = subject.direction.upper().replace("2", " to "), unit_of(score, subject.target)
-    if not has_truth and (collapse := _invention_in(scores, subject) or collapse_in(scores)):
+    if score in _BY_LABELS:
+        figures = _figures(value, to_beat, reach, "%", place_of(scores, subject.split))
+        claim = _claim(outcome, name, BASELINES[rival].label)
+        sentence = f"{claim} as training data: a small network's {_CALLED[score]} on B is {figures}."
+    elif not has_truth and (collapse := _invention_in(scores, subject) or collapse_in(scores)):
         outcome, sentence = (
             "worse",
             f"{name} is worse than its input: {collapse}, on {place_of(scores, subject.split)}.",
         )
     else:
-        label = BASELINES[rival].label + ("" if has_truth else " in looks")
-        claim = (
-            f"It is unclear whether {name} beats {label}"
-            if outcome == "unclear"
-            else f"{name} is {outcome} than {label}"
-        )
+        claim = _claim(outcome, name, BASELINES[rival].label + ("" if has_truth else " in looks"))
         figures = _figures(value, to_beat, reach, unit if score == "mae" else "", place_of(scores, subject.split))
         sentence = f"{claim}: its {_CALLED[score]} is {figures}."
     others = {BASELINES[each].label: row[score] for each, row in scores["baselines"].items() if score in row}
@@ -72,13 +75,23 @@ def judged(scores: Row, subject: Subject, reach_of_sets: Callable[[str, str], fl
     return verdict.document() | {"best_baseline": rival, "difference_interval": interval} | scores
 
 
+def _claim(outcome: str, name: str, rival: str) -> str:
+    return (
+        f"It is unclear whether {name} beats {rival}" if outcome == "unclear" else f"{name} is {outcome} than {rival}"
+    )
+
+
 def unit_of(score: str, target: Intensity) -> str:
     """Returns the unit of a score that decides verdicts. One without a unit is called by its name."""
+    if SCORES[score].unit == "%":
+        return "%"
     return target.unit or "the target's units" if score == "mae" else _CALLED[score].partition(" with")[0]
 
 
 def _deciding_score(scores: Row, subject: Subject) -> str | None:
-    """Picks the error, or the correlation if each file has a gain of its own. Without a truth, it picks by looks."""
+    """Picks the score by labels. Else the error, or the correlation if each file has its own gain. Else, by looks."""
+    if by_labels := next((name for name in _BY_LABELS if name in scores), None):
+        return by_labels
     if "mae" not in scores:
         return next((name for name in ("kid_dinov2", "texture") if name in scores), None)
     return "correlation" if subject.target.own_range and not _is_far_off(scores) else "mae"
@@ -104,6 +117,8 @@ def place_of(scores: Row, split: str) -> str:
     """Says what has been scored, as in `4 test cases`."""
     split = "held-out" if "folds" in scores else "validation" if split == "val" else "test"
     folds = f" of {len(scores['folds'])} folds" if "folds" in scores else ""
+    if "labelled_images" in scores:
+        return f"{scores['labelled_images']} labelled {split} images{folds}"
     if "cases" not in scores:
         return f"{scores['images']} {split} images{folds}"
     count, groups = len(scores["cases"]), len({row["group"] for row in scores["cases"]})
@@ -124,6 +139,8 @@ def _figures(value: float, to_beat: float, reach: float, unit: str, place: str) 
 
 def _advice(outcome: str, scores: Row, score: str, rival: str, subject: Subject) -> str:
     """Says what to try, by the likeliest cause. A model that is better gets only what its scores leave open."""
+    if score in _BY_LABELS:
+        return "" if outcome == "better" else f"Try a higher model.generator.label_weight, or {_LONGER}."
     notes = []
     is_said = "mae" not in scores and _invention_in(scores, subject)
     if (moved := scores.get("body_moved", 0)) > _NOTABLY_MOVED and not is_said:

@@ -29,6 +29,7 @@ def pooled(folds: Mapping[str, Row], card: Card) -> Row:
             )
         scores = tree.merge(scores, summary(sorted(cases, key=lambda row: row["case"])))
     else:
-        scores["images"] = sum(each["images"] for each in folds.values())
+        counts = {"images", "labelled_images"}.intersection(*folds.values())
+        scores |= {key: sum(each[key] for each in folds.values()) for key in counts}
     has_seen_pairs = bool(card.layout and card.layout.paired)
     return judged(with_baselines(scores), Subject(card.direction, "test", card.source, card.target, has_seen_pairs))

@@ -133,6 +133,7 @@ class Evaluation:
             raise UsageError(f"{flag('cases')} needs held-out pairs, and there are none.")
         if not (held_out.pairs and config.dataset.range_choice("b")) and self._lacks_features_for_time(source, config):
             config = config.with_keys({"evaluation.features": DINOV2.default})
+        labelled = scored.labelled(crops) if "a2b" in sources else None
         self.connect()
         from cyclegan_runner._internal.results.evaluation.crop_scorer import Direction
         from cyclegan_runner._internal.results.evaluation.scorer import TranslationScorer
@@ -151,7 +152,10 @@ class Evaluation:
         scorer = TranslationScorer(config, Cluster(), held_out, models, directions, maps=models)
         if scorer.crops:
             scorer.crops.warn_if_few()
-        return {name: {"epoch": there.card.epoch} | scorer.of_direction(name) for name, there in models.items()}
+        return {
+            name: {"epoch": there.card.epoch} | scorer.of_direction(name, labelled if name == "a2b" else None)
+            for name, there in models.items()
+        }
 
 
 def models_among(names: Sequence[str]) -> list[str]:

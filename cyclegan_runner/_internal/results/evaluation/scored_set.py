@@ -14,6 +14,7 @@ from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.methods.table import built_in_method
 from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.results.evaluation.labelled_crops import LabelledCrops, annotations_of_b
 from cyclegan_runner._internal.results.evaluation.training_sample import TrainingSample, some_of_the_cases
 from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.crops import intensity_of
@@ -96,6 +97,24 @@ class ScoredSet:
             return TrainingSample(split_of(scored), lambda: scored, self.paired, are_scored=True)
         split = {key: self._with_regions(some_of_the_cases(cases)) for key, cases in split.items()}
         return TrainingSample(split, lambda: self._crops(split), self.paired)
+
+    def labelled(self, scored: Columns) -> tuple[LabelledCrops, LabelledCrops] | None:
+        """Returns the run's labelled training pictures of A and the `scored` ones of B, if those have labels too."""
+        own, of_b = self.dataset if self.is_own else self._own, split_of(scored).get("b")
+        if not (of_b and own.settings.annotations and _has_files(own) and own.annotations):
+            return None
+        if not (found := annotations_of_b(of_b, self.dataset, own.annotations)):
+            log.info("B's held-out pictures have no labels, so it is not measured whether the translations help.")
+            return None
+        intensities = self._card.intensities()
+        b = LabelledCrops.read(*found, intensities["b"])
+        if b.count_of_classes < 2:
+            log.warning(
+                "%s has the classes %s, and A has %s. With fewer than two in common, there is no label score.",
+                *(found[1].place, some_of(found[1].classes(), 10), some_of(b.classes, 10)),
+            )
+            return None
+        return LabelledCrops.read(self._held_out_as_recorded(own).train["a"], own.annotations, intensities["a"]), b
 
     def _with_regions(self, cases: Cases) -> Cases:
         with contextlib.suppress(UsageError):  # Only the scored cases need to have any.

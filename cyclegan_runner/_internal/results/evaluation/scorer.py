@@ -14,6 +14,8 @@ from cyclegan_runner._internal.results.evaluation.case_scorer import CaseScorer,
 from cyclegan_runner._internal.results.evaluation.crop_scorer import CropScorer, Direction, Net
 from cyclegan_runner._internal.results.evaluation.held_out import HeldOut
 from cyclegan_runner._internal.results.evaluation.judging import Subject, judged
+from cyclegan_runner._internal.results.evaluation.label_scorer import label_scores
+from cyclegan_runner._internal.results.evaluation.labelled_crops import LabelledCrops
 from cyclegan_runner._internal.results.evaluation.paired import Compared
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
 from cyclegan_runner._internal.results.evaluation.sketch_scorer import SketchScorer
@@ -109,14 +111,20 @@ class TranslationScorer:
     def seconds(self, calls: int) -> float:
         return sum(part.seconds(calls) for part in self._parts)
 
-    def of_direction(self, direction: str) -> Row:
-        """Returns one direction's verdict and scores, with a row for each pair, as `evaluate` reports them."""
+    def of_direction(self, direction: str, labelled: tuple[LabelledCrops, LabelledCrops] | None = None) -> Row:
+        """Returns one direction's verdict and scores, with a row for each pair, as `evaluate` reports them.
+
+        With `labelled` pictures of both domains, the verdict says whether the translations help a network to learn.
+        """
         scores: Row = {}
         for part in self._parts:
             scores = tree.merge(scores, part.of_direction(direction))
         card = self._directions[direction].card
         meanings = self.cases.contestants[direction] if self.cases else card
         subject = Subject(direction, self._held_out.split, meanings.source, meanings.target, self._held_out.paired)
+        if labelled:
+            row, reaches = label_scores(*labelled, self._directions[direction].there)
+            return judged(with_baselines(tree.merge(scores, row)), subject, lambda _, rival: reaches[rival])
         reach = functools.partial(self.crops.reach, direction) if self.crops else None
         return judged(with_baselines(scores), subject, reach)
 

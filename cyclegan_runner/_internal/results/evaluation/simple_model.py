@@ -29,9 +29,10 @@ def simple_model(card: Card, scores: Row, sample: TrainingSample, is_of_scans: b
     source, target = (replace(each, dtype="float32", value_range=(-1, 1)) for each in (card.source, card.target))
     methods = sample.as_networks_see_it(card.intensities()).methods(card.direction, source, target)
     rivals = {name: row for name, row in scores.get("baselines", {}).items() if name in _LAYERS.keys() & methods}
-    if card.target.is_labels or not (name := best_of(rivals, scores.get("judged_by", ""))):
+    wanted = scores.get("judged_by", ""), "mae", "texture"  # No simple method has a score by labels.
+    score = next((each for each in wanted if any(each in row for row in rivals.values())), "")
+    if card.target.is_labels or not (name := best_of(rivals, score)):
         raise UsageError("no simple method has been scored for this model, or suits its label maps.")
-    score = scores["judged_by"]
     log.info("The simple method is %s, whose %s is %.4g.", BASELINES[name].label, score, rivals[name][score])
     x = image = keras.Input((None, None, source.channels))
     if name != "linear" and source.channels != target.channels:

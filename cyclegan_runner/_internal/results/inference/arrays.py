@@ -25,14 +25,41 @@ def picture_from(image: Any, trained_on: Intensity) -> Picture:
     return picture_of(_with_known_range(_with_three_axes(image, trained_on), trained_on), trained_on.channels)
 
 
+def images_in(batch: Any) -> list[Any] | None:
+    """Returns a batch's images, or None if it is one image. A list of PIL images of one size is a batch too."""
+    if isinstance(batch, list | tuple) and all(isinstance(each, Image.Image) for each in batch):
+        images, sizes = list(batch), {each.size for each in batch}
+    elif isinstance(batch, list | tuple) and all(hasattr(each, "shape") and len(each.shape) == 3 for each in batch):
+        images, sizes = list(batch), {tuple(each.shape[:2]) for each in batch}
+    elif len(getattr(batch, "shape", ())) == 4:
+        images, sizes = list(np.asarray(batch)), {tuple(batch.shape[1:3])}
+    else:
+        return None
+    if not images or len(sizes) > 1:
+        raise UsageError("a batch needs one or more images, all of one size. Translate others one by one.")
+    return images
+
+
+def masks_in(mask: Any, count: int) -> list[Any]:
+    """Returns a mask for each of a batch's images. An array of (count, height, width) has one for each already."""
+    is_list = isinstance(mask, list | tuple)
+    if not is_list and len(getattr(mask, "shape", ())) < 3:
+        return [mask] * count
+    if len(mask) != count:
+        raise UsageError(
+            f"a batch of {count} takes one mask of (height, width), or {count} masks, and not {len(mask)}."
+        )
+    return list(mask if is_list else np.asarray(mask))
+
+
 def _with_three_axes(picture: ArrayLike, trained_on: Intensity) -> np.ndarray:
     array = np.asarray(picture)
     if array.dtype.kind not in "buif":
         raise UsageError(f"the image is a {type(picture).__name__}. Pass a path, a PIL image or an array of numbers.")
     if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > max(4, trained_on.channels)):
         raise UsageError(
-            f"the image's shape is {array.shape}. Pass one image, as (height, width) or "
-            f"(height, width, {trained_on.channels}): channels come last, and there is no batch axis."
+            f"the image's shape is {array.shape}. Pass (height, width) or (height, width, {trained_on.channels}), or "
+            "a batch of the latter: channels come last."
         )
     return np.atleast_3d(array)
 

@@ -44,11 +44,12 @@ class InputWatch:
         self._trained_on, self._view, self._familiar = engine.source, engine.card.view, engine.card.familiar
         self._log, self._count, self._lock = log, 0, threading.Lock()
 
-    def check(self, source: Readable, scale: Scale) -> None:
+    def check(self, source: Readable, scale: Scale, thorough: bool = True) -> None:
+        """Unless `thorough`, it does not look whether the source is familiar."""
         if (problem := size_problem(source, self._view)) and scale in ("full", "trained"):
             raise problem
         self._check_range(source)
-        if problem or not (familiar := self._familiar):
+        if problem or not thorough or not (familiar := self._familiar):
             return
         statistics = input_statistics_of(source, self._view, self._trained_on, familiar.are_scans)
         if len(statistics) and (distance := familiar.distance(statistics)) > familiar.limit:

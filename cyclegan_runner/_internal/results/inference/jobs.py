@@ -35,6 +35,7 @@ class Job:
     source: Path
     found: Reader | ImageError  # The case's reader, or why it has none.
     outputs: Outputs
+    mask: Path | None = None
 
     @property
     def reader(self) -> Reader | None:
@@ -46,7 +47,7 @@ class Job:
 
     @functools.cached_property
     def sha256(self) -> str:
-        return sha256_of(*self.opened().files, *self.opened().other_files)
+        return sha256_of(*self.opened().files, *self.opened().other_files, *filter(None, [self.mask]))
 
     def opened(self) -> Reader:
         if isinstance(self.found, ImageError):

@@ -12,21 +12,33 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from filelock import FileLock, Timeout
 
 from cyclegan_runner._internal.ground.system.atomic import PARTIAL_PREFIX
 from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.ground.system.permissions import Audience
-from cyclegan_runner._internal.results.inference.jobs import Job
+from cyclegan_runner._internal.results.inference.names import Outputs
 from cyclegan_runner._internal.results.inference.record import Entry, Record
-from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.services.runs.superseding import Aside
 
 _WORKSHOP = f"{PARTIAL_PREFIX}results-"  # A job's hidden folder. Each result is made in its own `bench` folder there.
 # In a result's hidden folder. entry.json is written last, and so marks it complete.
 _ENTRY, _FILES = "entry.json", "files"
+
+
+class Work(Protocol):
+    """Files that are to be made from one source."""
+
+    @property
+    def source(self) -> Path: ...
+    @property
+    def sha256(self) -> str: ...
+    @property
+    def outputs(self) -> Outputs: ...
+    @property
+    def files(self) -> list[str]: ...
 
 
 class OutputFolder:
@@ -60,7 +72,7 @@ class OutputFolder:
             self._in_use.release()
             self._aside.announce()
 
-    def has(self, job: Job) -> bool:
+    def has(self, job: Work) -> bool:
         """Whether the job's result is there, whole and unchanged, and was made as this job would make it."""
         entry = self._record.owners.get(job.files[0]) if job.files else None
         try:
@@ -69,7 +81,7 @@ class OutputFolder:
             return False
 
     @contextlib.contextmanager
-    def making(self, job: Job) -> Iterator[list[list[Path]]]:
+    def making(self, job: Work) -> Iterator[list[list[Path]]]:
         """Yields the paths at which to write `job.outputs`. The files move into `--out` if the block succeeds."""
         bench = Path(tempfile.mkdtemp(dir=self._workshop))
         try:
@@ -86,7 +98,7 @@ class OutputFolder:
             raise
         self._put_in_place(bench)
 
-    def _entry_for(self, job: Job) -> Entry:
+    def _entry_for(self, job: Work) -> Entry:
         return dataclasses.replace(self._recipe, input=os.path.abspath(job.source), input_sha256=job.sha256)
 
     def _is_same(self, earlier: Entry, entry: Entry) -> bool:
@@ -132,13 +144,6 @@ class OutputFolder:
             self._make_folder(folder.parent)
             folder.mkdir(exist_ok=True)
             self._audience.restrict(folder)
-
-
-def options_of(direction: str, scale: str | float, tile: int | None, half: bool, reading: Reading) -> dict[str, Any]:
-    """Returns the options that decide a result, for its record."""
-    options = {"direction": direction, "scale": scale, "tile": tile, "half": half, "pages": reading.pages}
-    others = {"seconds": list(reading.seconds or ()), "keep_metadata": reading.keep_metadata}
-    return options | {name: value for name, value in others.items() if value}
 
 
 def _lock_of(workshop: Path) -> FileLock:

@@ -3,6 +3,7 @@
 It needs no TensorFlow, so `check` can use it before that is loaded.
 """
 
+import colorsys
 import importlib.util
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from cyclegan_runner._internal.services.annotations.annotations import BACKGROUND
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
 from cyclegan_runner.utils.schema import Config
 
 _SHEET_WIDTH, _LEAST_WIDTH, _LEAST_SIDE, _GAP = 1024, 600, 128, 2
 _LINES_ACROSS = 32  # The sheet is this many text lines wide, so that its text has 11 pixels on a phone.
 _NAME_CHARACTERS = 50
+_GOLDEN_RATIO = 0.618
 
 
 class Scale(NamedTuple):
@@ -40,6 +43,18 @@ class Sheet(NamedTuple):
 
 def sheet_columns(config: Config) -> int:
     return int(np.clip(_SHEET_WIDTH // config.dataset.crop[1], 2, 6))
+
+
+def with_labels(images: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Tints each class in a colour of its own, with a full outline. Also returns the classes in each image, as text."""
+    hues = np.arange(len(classes)) * _GOLDEN_RATIO % 1  # Neighbouring numbers get colours far apart.
+    colours = np.array([colorsys.hsv_to_rgb(hue, 1, 1) for hue in hues])[labels[..., 0]] * 2 - 1
+    is_shown = np.array([*(name != BACKGROUND for name in classes), False])  # The last is for what is unknown.
+    around = np.pad(labels, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
+    is_edge = np.ptp([around[:, :-2, 1:-1], around[:, 2:, 1:-1], around[:, 1:-1, :-2], around[:, 1:-1, 2:]], axis=0) > 0
+    share = is_shown[labels] * np.where(is_edge, 1, 0.35)
+    names = [", ".join(classes[each] for each in np.unique(one) if is_shown[each]) or "none" for one in labels]
+    return (1 - share) * (as_rgb8(images) / 127.5 - 1) + share * colours, names
 
 
 def draw_sheet(sheet: Sheet) -> Image.Image:

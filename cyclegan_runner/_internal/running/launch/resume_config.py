@@ -36,6 +36,7 @@ _SHAPES = (
     *(f"model.discriminator.{key}" for key in ("model", "filters", "layers", "downsample", "spectral_norm")),
     *(f"model.{key}" for key in ("discriminator.optimizer", "discriminator.depth_strides", "generator.depth_strides")),
     "dataset.neighbours",
+    "dataset.classes",
 )
 _SPLIT = tuple(f"dataset.{key}" for key in ("val_fraction", "test_fraction", "folds", "fold", "splits_may_overlap"))
 # Each of these has a default that depends on whether the data has such folders.
@@ -152,9 +153,13 @@ def with_moved_data(stored: Tree, asked: Tree) -> Tree:
         return layer(stored, asked)
     moved = {}
     for key, path in stored["dataset"].items():
-        if key.endswith(("_a", "_b", "regions")) and path and tree.get(asked, ("dataset", key), ...) is ...:
+        if (
+            key.endswith(("_a", "_b", "regions", "annotations"))
+            and path
+            and tree.get(asked, ("dataset", key), ...) is ...
+        ):
             inner = os.path.relpath(path, old)
-            if not inner.startswith("..") and os.path.isdir(there := os.path.join(new, inner)):
+            if not inner.startswith("..") and os.path.exists(there := os.path.join(new, inner)):
                 moved[key] = there
     return tree.merge(layer(stored, asked), {"dataset": moved})
 
@@ -166,7 +171,7 @@ def _has(folders: str, settings: Tree) -> bool:
 def _refuse_changes(changes: Changes, checkpoint: Checkpoint, auto: bool, is_extended: bool) -> None:
     for key, (old, new) in changes.items():
         change = f"{key} is {old} in {checkpoint.path}, and {new} now"
-        if key in _SHAPES:
+        if key in _SHAPES or (key == "model.generator.label_weight" and not (old and new)):
             raise UsageError(f"{change}, so the stored state would not fit. Undo that, or start a new exp.name.")
         if key == "trainer.minutes" and not is_extended:
             raise UsageError(

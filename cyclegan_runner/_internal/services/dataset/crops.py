@@ -15,9 +15,10 @@ from cyclegan_runner._internal.services.pictures.reader import Picture, Readable
 from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW
 from cyclegan_runner._internal.services.pictures.view import View, network_input
 from cyclegan_runner.utils.errors import UsageError
-from cyclegan_runner.utils.schema import DatasetConfig
+from cyclegan_runner.utils.schema import MAX_CLASSES, DatasetConfig
 
 WIDTHS_BELOW, WIDTHS_ABOVE = 1, 11  # How far unclipped values may lie beyond their range, in the range's widths.
+_OF_CLASSES = Intensity(1, value_range=(-MAX_CLASSES, MAX_CLASSES), classes=((0,),))  # Never blended.
 _TRIES = 20
 _ENOUGH_TISSUE = 0.5
 
@@ -72,6 +73,11 @@ def cut_crop(picture: Picture, shape: Shape, region: Region, intensity: Intensit
     """Returns the crop that `place_crop` has placed, in −1…1."""
     with naming(str(picture.reader.path)):  # A file's own range needs all of the file, and reading that may fail.
         return network_input(picture, shape, region, intensity)
+
+
+def cut_labels(labels: Picture, shape: Shape, region: Region) -> np.ndarray:
+    """Returns the same crop of a picture's class numbers, as int32."""
+    return np.rint(network_input(labels, shape, region, _OF_CLASSES) * MAX_CLASSES).astype(np.int32)
 
 
 def _start(place: float, side: int, patch: int, first: float, last: float) -> int:

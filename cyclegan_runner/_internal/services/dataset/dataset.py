@@ -13,6 +13,8 @@ from typing import Any
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.ground.system.permissions import Audience
+from cyclegan_runner._internal.services.annotations.annotations import Annotations
+from cyclegan_runner._internal.services.annotations.finding import open_annotations
 from cyclegan_runner._internal.services.dataset.cases import Cases, matched_by_name
 from cyclegan_runner._internal.services.dataset.files import Files, Opener
 from cyclegan_runner._internal.services.dataset.held_out import WholePairs
@@ -94,7 +96,7 @@ class Dataset:
     def audience(self, destination: Path) -> Audience:
         """Finds who can read all of the data. What is made from it must be kept to them."""
         files = (file for file in self.listing.files(self.folders) if suffix_of(file) not in TEXT_SUFFIXES)
-        return Audience(itertools.chain(self.folders, files), destination)
+        return Audience(itertools.chain(self.folders, files, filter(None, [self.settings.annotations])), destination)
 
     def pairs_folder(self, split: str) -> Path | None:
         """Returns the split's folder, if its files each hold a pair side by side.
@@ -133,7 +135,7 @@ class Dataset:
         """Returns the images in the data set's folder that no key names, by their paths in it."""
         settings = self.settings
         locations = [locate(settings, split, domain) for split in (*SPLITS, "pairs") for domain in "ab"]
-        folders = [*map(self.pairs_folder, SPLITS), settings.masks_a, settings.masks_b]
+        folders = [*map(self.pairs_folder, SPLITS), settings.masks_a, settings.masks_b, settings.annotations]
         locations += [Location(Path(folder)) for folder in folders if folder]
         if settings.regions:
             locations += [self._regions_beside(locate(settings, split, "a")) for split in SPLITS]
@@ -152,7 +154,9 @@ class Dataset:
             raise missing_folder(self.settings, "train", domain)
         half, reading = self.halves[domain] if folder else None, self._reading(3, exact=True)
         enlarge = self.settings.enlarge if domain == "a" else 1
-        if (key := (domain, location, half, enlarge, reading.of_headers)) not in self._known.profiles:
+        if (
+            key := (domain, location, half, enlarge, reading.of_headers, self.settings.classes)
+        ) not in self._known.profiles:
             files = self._files(location, replace(reading, cache=Cache()))
             self._known.profiles[key] = Profile(domain, files, half, enlarge)
         return self._known.profiles[key]
@@ -167,6 +171,17 @@ class Dataset:
     def splits(self) -> Splits:
         """The training, validation and test cases, of which no two share a file or a patient."""
         return Splits(self.settings, *map(self.cases, SPLITS))
+
+    @functools.cached_property
+    def annotations(self) -> Annotations | None:
+        """What `dataset.annotations` says of the pictures in A's training folder."""
+        if not self.settings.annotations:
+            return None
+        if (files := self.profile("a").files).kept:
+            raise UsageError(
+                f"dataset.annotations is for single pictures, and {files.folder} holds volumes, scenes or videos."
+            )
+        return open_annotations(Path(self.settings.annotations), files.folder, files.paths(), self.listing)
 
     def extra_pairs(self) -> Cases:
         """Returns the few pairs that steer a run on unpaired data: `dataset.pairs_a` and `pairs_b`."""
@@ -202,7 +217,9 @@ class Dataset:
         total = 0
         for split in SPLITS:
             for cases in getattr(self.splits, split).values():
-                items = Items(self.with_masks(cases) if split == "train" else cases, Cache())
+                is_labelled = split == "train" and "a" in cases.domains
+                masked = self.with_masks(cases) if split == "train" else cases
+                items = Items(masked, Cache(), self.annotations if is_labelled else None)
                 total += (bad := items.count_bad())
                 log.info("Images: %d in %s, %d of them bad (%s).", len(items), cases.folders, bad, split)
         return total
@@ -257,6 +274,7 @@ class Dataset:
     def _files(self, location: Location, reading: Reading) -> Files:
         if not (files := self._known.opener.files(location, reading)).names:
             raise empty_folder(location.folder, location.patterns)
+        files.classes = self.settings.classes
         return files
 
     def _regions(self, cases: Cases) -> dict[str, Files]:

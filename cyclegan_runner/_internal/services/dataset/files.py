@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -102,13 +102,17 @@ class Files:
     ) -> None:
         self.folder, self.patterns = location.folder, location.patterns
         self.names, self.kept, self.reading, self.unsupported = names, kept, reading, unsupported
+        self.classes: Collection[str] = ()
+        """The names of the sub-folders that are classes, and so no groups."""
         self._stems: dict[str, str] = {}
         if self.patterns:
             self._stack_channels(self.patterns)
         self._groups = functools.cache(self._find_groups)  # A subset keeps the groups of the whole.
 
     def _find_groups(self) -> dict[str, str]:
-        found = groups_by_name(self.names, list(map(self.stem, self.names)))
+        classes, parts = set(self.classes), (self.stem(name).partition("/") for name in self.names)
+        stems = [rest if slash and top in classes else top + slash + rest for top, slash, rest in parts]
+        found = groups_by_name(self.names, stems)
         return {name: sys.intern(group) for name, group in zip(self.names, found, strict=True) if group}
 
     def _stack_channels(self, patterns: NamePatterns) -> None:
@@ -146,6 +150,9 @@ class Files:
 
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
+
+    def paths(self) -> list[Path]:
+        return [self.folder / name for name in self.names]
 
     def stem(self, name: str) -> str:
         """Returns the name by which a partner or mask is matched. For a DICOM series that is its folder's."""

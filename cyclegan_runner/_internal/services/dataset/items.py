@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log, with_progress
+from cyclegan_runner._internal.services.annotations.annotations import LABELS, Annotations
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.crops import intensity_of, most_zoom, view_of
 from cyclegan_runner._internal.services.dataset.outages import DiskWatch
@@ -30,8 +31,9 @@ _CHECKED_WINDOWS = 16
 class Items:
     """The numbered items of some cases. Making it decodes each volume, to leave out its empty slices."""
 
-    def __init__(self, cases: Cases, cache: Cache) -> None:
-        self.cases, self.settings, self._cache = cases, cases.settings, cache
+    def __init__(self, cases: Cases, cache: Cache, annotations: Annotations | None = None) -> None:
+        """With `annotations`, each picture of A comes with its class numbers, in the role `labels_a`."""
+        self.cases, self.settings, self._cache, self._annotations = cases, cases.settings, cache, annotations
         self.disk = DiskWatch()
         self._cache_key = object()  # Other items of the same files may be aligned, or have masks.
         has_many = any(files.kept for files in cases.files.values())
@@ -81,6 +83,8 @@ class Items:
             with contextlib.suppress(ImageError):  # A bad plane elsewhere in the run must not fail this item.
                 sum(1 for _ in self._decoded(case, parts[start : start + run]))
         [pictures] = [cached] if (cached := self._cached(case, parts[place])) else self._decoded(case, [parts[place]])
+        if self._annotations:
+            return pictures | {LABELS: self._annotations.of(pictures["a"], self.settings.classes)}
         return pictures
 
     def count_bad(self) -> int:
@@ -89,7 +93,7 @@ class Items:
         def is_bad(items: range) -> bool:
             case = self.case_of(items[0])
             try:
-                if case.is_windowed:
+                if case.is_windowed or self._annotations:
                     sum(1 for _ in map(self.read, items[:_CHECKED_WINDOWS]))
                 else:
                     sum(1 for _ in self._decoded(case, list(map(self.plane_of, items))))

@@ -25,6 +25,7 @@ from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import DatasetConfig
 
 TEXT_SUFFIXES = frozenset(".txt .md .csv .tsv .json .xml .yml .yaml .ini .log .html .py .ipynb .sh".split())
+_YOLO_CACHE = ".cache"  # It has the signature of a NumPy array.
 _CLUTTER = frozenset({"thumbs.db", "ehthumbs.db", "__macosx", "@eadir", "icon\r"})
 
 
@@ -124,7 +125,7 @@ def _sorted_by_kind(folder: Path, names: Iterable[str]) -> Contents:
     for name in names:
         if (suffix := suffix_of(name)) in SUFFIXES:
             images.append(name)
-        elif suffix not in TEXT_SUFFIXES and os.path.isfile(folder / name):
+        elif suffix not in TEXT_SUFFIXES and suffix != _YOLO_CACHE and os.path.isfile(folder / name):
             start = _start_of(folder / name)
             if suffix not in RAW_SUFFIXES and formats_of(start, suffix):
                 images.append(name)

@@ -17,7 +17,10 @@ from cyclegan_runner._internal.services.runs.find_model import Source, run_of, s
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner.utils.errors import UsageError
 
-_PLACES = ("path", "regions", *(f"{part}_{domain}" for part in (*SPLITS, "masks", "pairs") for domain in "ab"))
+_PLACES = (
+    *("path", "regions", "annotations"),
+    *(f"{part}_{domain}" for part in (*SPLITS, "masks", "pairs") for domain in "ab"),
+)
 
 
 def settings_of_run(model: Source) -> Tree:
@@ -30,7 +33,7 @@ def settings_of_run(model: Source) -> Tree:
     if not (run and relative):
         return settings
     for folder in _working_folders(run, settings):
-        if all((folder / path).is_dir() for path in relative.values()):
+        if all((folder / path).exists() for path in relative.values()):
             found = {key: str(folder / path) for key, path in relative.items()}
             return settings if folder.samefile(".") else tree.merge(settings, {"dataset": found})
     return settings

@@ -7,6 +7,7 @@ import numpy as np
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.dataset.truth import pairs_in
 from cyclegan_runner._internal.services.downloads.hub import RESNET18
+from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.scans import CT_WINDOW
 from cyclegan_runner._internal.training.survey.auto import get_weights
 from cyclegan_runner._internal.training.survey.choices import Choices, undecided
@@ -17,6 +18,10 @@ from cyclegan_runner.utils.errors import UsageError
 _BONE_WEIGHT = 3  # It raises bone's Dice coefficient by about 0.1, and the mean error by half a Hounsfield unit.
 # By `Unpaired.agreement`. Measured: 0.7 or more within one contrast, 0.3 for light and heat, and −0.2 for T1 and T2.
 _SURELY_THE_SAME, _SAME_CONTRAST, _UNRELATED, _NEGATIVE = 0.8, 0.5, -0.2, -0.6
+_PAPER, _FULL_INK = (
+    0.25,
+    0.8,
+)  # The least share of bare paper, and the least strength of the strongest tenth of the ink.
 _SAME_SPREAD = 0.25  # In standard deviations: how far the quantiles of scans of one contrast lie apart.
 
 
@@ -69,11 +74,25 @@ def _are_drawings(domain: Profile) -> bool:
     return bool(np.median(blank) > 0.5)
 
 
+def _are_drawn(domain: Profile) -> bool:
+    """Whether the pictures are flat colours, or full ink on plain paper. Cells and scans have shades on their black."""
+    verdicts = []
+    for sample in domain.usual_samples:
+        shades = sample.values.mean(axis=1) / type_range(sample.values.dtype)[1]
+        ink = np.abs(shades - (shades.mean() > 0.5))
+        is_inked = np.mean(ink < 0.02) > _PAPER and np.quantile(ink, 1 - np.mean(ink >= 0.02) / 10) > _FULL_INK
+        verdicts.append(sample.is_flat or is_inked)
+    return 2 * sum(verdicts) > len(verdicts)
+
+
 def _choose_without_pairs(choices: Choices, a: Profile, b: Profile, relation: Unpaired) -> None:
     settings = choices.config.dataset
     are_colours = a.is_photos and b.is_photos and settings.channels == 3
     if are_colours and relation.are_scenes_of_the_world and not (relation.is_one_faded or _has_a_truth(choices)):
         _take_pretrained_networks(choices, "The photos are not paired, and differ in their look")
+        return
+    if settings.annotations and a.is_photos and b.is_photos and _are_drawn(a):
+        _take_pretrained_networks(choices, "The pictures are drawn, and their labels say what must stay")
         return
     if a.is_scans and b.is_scans and _have_other_contrasts(a, b, relation.agreement):
         raise undecided(

@@ -11,6 +11,7 @@ from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.training.plugins.registry import planned_method
 from cyclegan_runner._internal.training.survey.alignment import Misalignment, choose_alignment
+from cyclegan_runner._internal.training.survey.annotations import choose_annotations
 from cyclegan_runner._internal.training.survey.auto import choose_length, choose_recipe
 from cyclegan_runner._internal.training.survey.budget import choose_budget
 from cyclegan_runner._internal.training.survey.channels import choose_channels, choose_labels
@@ -92,6 +93,10 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     ask_about_offsets(choices, a, b)
     choose_labels(choices, a, b)
     choose_pairing(choices, examples := Examples(a, b))
+    choose_annotations(choices, a, b)
+    if choices.config.dataset.annotations:  # Masks may have been taken out of A.
+        a, b = _profiles(choices.dataset)
+        examples = Examples(a, b)
     choose_no_data(choices, examples)
     choose_channels(choices, a, b)
     choose_ranges(choices, a, b, examples)

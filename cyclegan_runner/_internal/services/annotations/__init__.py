@@ -1,0 +1,1 @@
+"""What a labelled set says of its pictures: class folders, masks, YOLO and COCO."""

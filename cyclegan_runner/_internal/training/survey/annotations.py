@@ -1,0 +1,62 @@
+"""Finds domain A's annotations and their classes. See docs/labels.md."""
+
+import os
+from pathlib import Path
+
+from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.annotations.annotations import BACKGROUND, Annotations
+from cyclegan_runner._internal.services.annotations.class_folders import ClassFolders
+from cyclegan_runner._internal.services.annotations.finding import find_annotations, without_masks
+from cyclegan_runner._internal.services.annotations.masks import OBJECT
+from cyclegan_runner._internal.services.annotations.names import LABEL_WORDS, words_in
+from cyclegan_runner._internal.services.annotations.yolo import Yolo
+from cyclegan_runner._internal.services.dataset.profile import Profile
+from cyclegan_runner._internal.training.survey.choices import Choices
+from cyclegan_runner.utils.errors import UsageError, some_of
+from cyclegan_runner.utils.schema import MAX_CLASSES
+
+
+def choose_annotations(choices: Choices, a: Profile, b: Profile) -> None:
+    """Chooses `dataset.annotations` for single pictures without pairs, and then `dataset.classes`."""
+    settings = choices.config.dataset
+    if choices.dataset.paired or settings.depth:
+        return
+    if choices.is_open("dataset.annotations") and not (a.files.kept or a.files.patterns or "b" in settings.labels):
+        _find(choices, a, b)
+    if not (annotations := choices.dataset.annotations):
+        return
+    if len(found := annotations.classes()) > MAX_CLASSES and not settings.classes:
+        raise UsageError(f"{annotations.place} has over {MAX_CLASSES} classes. List some in dataset.classes.")
+    choices.choose(f"They have {len(found)} classes", {"dataset.classes": found})
+    if len({*choices.config.dataset.classes} & {*found, BACKGROUND, OBJECT}) < 2:
+        raise UsageError(
+            f"two or more of dataset.classes must occur in {annotations.place}, which has {some_of(found, 20)}. "
+            "Set dataset.classes, or do without the labels: dataset.annotations=null."
+        )
+    if annotations.labels_whole_pictures:
+        flips = {f"dataset.data_loader.random_{kind}": False for kind in ("flip", "turn")}
+        choices.choose("A mirror image may be of another class", flips)
+    _name_gaps(annotations, choices.dataset.profile("a"))
+
+
+def _find(choices: Choices, a: Profile, b: Profile) -> None:
+    settings, folder = choices.config.dataset, a.files.folder
+    pictures, masks = without_masks(a.files.paths(), folder)
+    others = [b.files.folder, *(Path(each) for each in (settings.masks_a, settings.masks_b) if each)]
+    found = find_annotations(folder, pictures, choices.dataset.listing, others)
+    if not found:
+        found, folders_of_b = ClassFolders(folder, pictures), ClassFolders(b.files.folder, b.files.paths()).classes()
+        if len(found.labelled) < len(pictures) or not found.look_like_classes(folders_of_b):
+            return
+    if masks:
+        words = LABEL_WORDS & words_in(next(iter(masks)).relative_to(folder))
+        choices.choose("Masks are no pictures", {"dataset.ignore": sorted({*settings.ignore, *words})})
+    choices.choose(f"A has {found.kind}", {"dataset.annotations": os.fspath(found.place)})
+
+
+def _name_gaps(annotations: Annotations, a: Profile) -> None:
+    annotations.warn_of_strays()
+    bare = [each for each in a.files.paths() if each not in annotations.labelled]
+    if bare:
+        outcome = "are taken to show no object" if isinstance(annotations, Yolo) else "count in no label loss"
+        log.warning("%d picture(s) have no annotations, and %s: %s.", len(bare), outcome, some_of(bare))
