@@ -52,7 +52,10 @@ class BaseModel:
         self.optimizer_groups: dict[str, tuple[OptimizerConfig, list[keras.Model]]] = {}
         """Each group's optimizer settings and networks, as `add_group` and `add_network` have declared them."""
         self.first_updates: dict[str, Callable[[Batch, Rng], tuple[Losses, Any]]] = {}
-        """Loss methods by their group, for networks that any trainer updates before its own `step`."""
+        """Loss methods by their group, for networks that any trainer updates before its own `step`.
+
+        That step's batch has the count of each one's updates, as `<group>_updates`.
+        """
 
     def add_group(self, group: str, optimizer: OptimizerConfig) -> None:
         """Declares a set of networks that one optimizer updates together.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from keras import ops
 
 from cyclegan_runner._internal.ground.activity import (
     CALLBACKS,
@@ -240,6 +241,7 @@ class BaseTrainer(ABC, Generic[Model]):
     def _whole_step(self, batch: Batch, rng: Rng) -> None:
         for group, losses in self.model.first_updates.items():
             self.update(group, losses, batch, rng)
+            batch = batch | {f"{group}_updates": ops.cast(self._groups[group].optimizer.iterations, "float32")}
         self.step(batch, rng)
 
     def _variables(self) -> named.Variables:

@@ -1,5 +1,7 @@
 """A small network that learns domain A's labels, so that a generator can be made to keep what they say."""
 
+import math
+
 import keras
 import numpy as np
 from keras import layers, ops
@@ -8,16 +10,23 @@ from cyclegan_runner._internal.services.annotations.annotations import LABELS
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._feature_blocks import leaky
+from cyclegan_runner.models._fields import blurred
 from cyclegan_runner.models._layers import zero_pad
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import OptimizerConfig
 
 NAME = "labeller"
 CELL = 4  # The network gives a class to every fourth pixel of every fourth row.
-OPTIMIZER = OptimizerConfig(optimizer="conv_muon", lr=0.001, beta1=0.9, beta2=0.99)
+OPTIMIZER = OptimizerConfig(optimizer="conv_muon", lr=0.002, beta1=0.9, beta2=0.99)
+_BATCH = 8  # A smaller global batch is filled up with further views of its pictures.
+# In updates. To turn light objects dark, a generator has to pass through results that show none. Under the loss it
+# would keep ghosts of them instead, and invent dark ones elsewhere.
+_OFF_UNTIL, _FULL_FROM = 300, 900
+_TEXTURE = 2
+_LIKELY = math.log(2)  # The cross-entropy up to which the true class is surely the answer.
 _WIDTHS = 16, 32, 48, 64
-_LEAST_ZOOM, _MOST_ZOOM, _SHIFT = 0.6, 1.2, 0.1  # Of `varied`. The shift is a share of the side.
-_CONTRAST, _BRIGHTNESS, _TINT, _NOISE = 0.5, 0.3, 0.3, 0.15
+_LEAST_ZOOM, _MOST_ZOOM, _SLANT, _SHIFT = 0.6, 1.2, 0.25, 0.1  # Of `varied`. The shift is a share of the side.
+_CONTRAST, _BRIGHTNESS, _TINT, _NOISE = 0.5, 0.3, 0.3, 0.3
 
 
 class Labeller:
@@ -29,22 +38,35 @@ class Labeller:
         network = labelling_network((*dataset.training_patch, dataset.channels_of("a")), len(dataset.classes))
         self._run = model.add_network(NAME, network, NAME)
         self._channels = dataset.channels_of("a")
+        self._views = max(1, _BATCH // (model.config.trainer.batch_size * model.config.trainer.n_gpus))
         model.first_updates[NAME] = self._own_losses
 
     def _own_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
-        images, labels = varied(batch["a"], labels_in(batch), rng)
+        views = [self._view(batch, rng) for _ in range(self._views)]
+        images, labels = (ops.concatenate(each) for each in zip(*views, strict=True))
         return {NAME: balanced_mean(errors(self._run(images), labels), labels)}, None
+
+    def _view(self, batch: Batch, rng: Rng) -> tuple[Tensor, Tensor]:
+        """Returns A's pictures jittered, under B's fine texture, and half of them as negatives.
+
+        A network that minded either would hold the generator to A's look, or have it give each class its own texture.
+        """
+        images, labels = varied(batch["a"], labels_in(batch), rng)
+        grey = ops.mean(batch["b"], axis=-1, keepdims=True)
+        images += rng.uniform((1, 1, 1), -_TEXTURE, _TEXTURE) * (grey - blurred(blurred(grey)))
+        return ops.where(rng.uniform((1, 1, 1)) < 0.5, -images, images), labels
 
     def loss(self, batch: Batch, translation: Tensor) -> Tensor:
         """Returns by how much the labels are harder to tell from the translation than from its input.
 
-        That they are easier earns nothing, or the generator would learn to write them into the picture.
+        Once the answer is right, making it surer earns nothing, or the generator would write it into the texture.
         """
         labels = labels_in(batch)
         if translation.shape[-1] != self._channels:
             translation = ops.repeat(ops.mean(translation, axis=-1, keepdims=True), self._channels, axis=-1)
         before, after = (errors(self._run(each), labels) for each in (batch["a"], translation))
-        return balanced_mean(ops.relu(after - ops.stop_gradient(before)), labels)
+        share = ops.clip((batch.get(f"{NAME}_updates", _FULL_FROM) - _OFF_UNTIL) / (_FULL_FROM - _OFF_UNTIL), 0, 1)
+        return share * balanced_mean(ops.relu(after - ops.stop_gradient(ops.maximum(before, _LIKELY))), labels)
 
 
 def labels_in(batch: Batch) -> Tensor:
@@ -58,7 +80,9 @@ def labelling_network(shape: tuple[int, ...], classes: int) -> keras.Model:
 
     Every cell also sees a summary of the whole image, so it serves for classes, boxes and masks alike.
     """
-    image = x = keras.Input(shape)
+    image = keras.Input(shape)
+    x = layers.Subtract()([image, layers.GlobalAveragePooling2D(keepdims=True)(image)])  # It learns shapes sooner so.
+    x = layers.GroupNormalization(1, epsilon=0.003, center=False, scale=False)(x)
     levels = []
     for level, width in enumerate(_WIDTHS):
         x = _conv(x, width, stride=2)
@@ -94,21 +118,27 @@ def balanced_mean(by_class: Tensor, labels: Tensor) -> Tensor:
 
 
 def varied(images: Tensor, labels: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
-    """Applies a plain jitter of size, place, contrast, brightness, colour and noise. The labels move along."""
-    channels = images.shape[-1]
-    chances = rng.uniform((1, 1, 7 + channels), -1, 1)
-    zoom, aspect, *shifts, contrast, brightness, noise = ops.unstack(chances[..., :7, None], axis=-2)
+    """Applies a plain jitter of size, slant, place, contrast, brightness, colour and noise. The labels move along."""
+    _, *sides, channels = images.shape
+    chances = rng.uniform((1, 1, 10 + channels), -1, 1)
+    zoom, contrast, brightness, noise, shift, slant, tint = ops.split(chances, [1, 2, 3, 4, 6, 10], axis=3)
+    middle = (np.array(sides, "float32") - 1) / 2
+    grid = np.moveaxis(np.indices(sides, "float32"), 0, -1) - middle
+    slanted = grid + _SLANT * (grid[..., :1] * slant[..., :2] + grid[..., 1:] * slant[..., 2:])
     zoom = _LEAST_ZOOM + (_MOST_ZOOM - _LEAST_ZOOM) * (zoom + 1) / 2
-    moved = ops.cast(labels, "float32")
-    for side, stretch, shift, product in zip(
-        images.shape[1:3], (1, 1 + aspect / 4), shifts, ("bih,bhwc->biwc", "bjw,biwc->bijc"), strict=True
-    ):
-        steps, middle = np.arange(side, dtype="float32"), (side - 1) / 2
-        places = ops.clip(
-            (steps[:, None] - middle) / (zoom * stretch)[:, 0] + middle + _SHIFT * side * shift[:, 0], 0, side - 1
-        )
-        images = ops.einsum(product, ops.relu(1 - ops.abs(places - steps)), images)
-        moved = ops.einsum(product, ops.cast(ops.equal(ops.round(places), steps), "float32"), moved)
-    images = images * (1 + _CONTRAST * contrast) + _BRIGHTNESS * brightness + _TINT * chances[..., 7:]
-    images = images + _NOISE * ops.relu(noise) * rng.uniform(images.shape[1:], -2, 2)
-    return ops.clip(images, -1, 1), ops.cast(ops.round(moved), "int32")
+    places = slanted / zoom + middle * (1 + 2 * _SHIFT * shift)
+    corners = (ops.floor(places) + np.array(step, "float32") for step in ((0, 0), (0, 1), (1, 0), (1, 1)))
+    images = sum(_at(images, each) * ops.prod(1 - ops.abs(places - each), axis=3, keepdims=True) for each in corners)
+    images = images * (1 + _CONTRAST * contrast) + _BRIGHTNESS * brightness + _TINT * tint
+    images += _NOISE * ops.relu(noise) * rng.uniform((*sides, channels), -1, 1)
+    return ops.clip(images, -1, 1), _at(labels, ops.round(places))
+
+
+def _at(images: Tensor, places: Tensor) -> Tensor:
+    """Returns the pixels at these rows and columns. Beyond an image, its edge goes on."""
+    count, rows, columns, channels = images.shape
+    row, column = (
+        ops.clip(ops.cast(places[..., axis], "int32"), 0, side - 1) for axis, side in enumerate((rows, columns))
+    )
+    numbers = (np.arange(count, dtype="int32")[:, None, None] * rows + row) * columns + column
+    return ops.take(ops.reshape(images, (-1, channels)), numbers, axis=0)

@@ -18,7 +18,7 @@ from cyclegan_runner.models._labeller import OPTIMIZER, balanced_mean, errors, l
 
 STEPS, _SEEDS, _RESAMPLINGS = 600, 3, 200
 _BATCH_PIXELS, _SMALLEST_BATCH, _LARGEST_BATCH = 2**15, 4, 16
-_RATE = 3 * OPTIMIZER.lr  # It falls to 0.
+_RATE = 2 * OPTIMIZER.lr  # It falls to 0.
 
 
 class LabelScores(NamedTuple):

@@ -53,7 +53,10 @@ def with_labels(images: np.ndarray, labels: np.ndarray, classes: Sequence[str]) 
     around = np.pad(labels, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
     is_edge = np.ptp([around[:, :-2, 1:-1], around[:, 2:, 1:-1], around[:, 1:-1, :-2], around[:, 1:-1, 2:]], axis=0) > 0
     share = is_shown[labels] * np.where(is_edge, 1, 0.35)
-    names = [", ".join(classes[each] for each in np.unique(one) if is_shown[each]) or "none" for one in labels]
+    names = [
+        ",\N{NO-BREAK SPACE}".join(classes[each] for each in np.unique(one) if is_shown[each]) or "none"
+        for one in labels
+    ]
     return (1 - share) * (as_rgb8(images) / 127.5 - 1) + share * colours, names
 
 
