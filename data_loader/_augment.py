@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cyclegan_runner._internal.services.annotations.annotations import LABELS
+from cyclegan_runner._internal.services.dataset.annotations.annotations import LABELS
 from cyclegan_runner._internal.services.dataset.crops import cut_crop, cut_labels, most_zoom, place_crop
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture

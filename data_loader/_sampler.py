@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.services.annotations.annotations import Annotations
+from cyclegan_runner._internal.services.dataset.annotations.annotations import Annotations
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.items import MAX_BAD_SHARE, Items, NewRng, from_first_to_last
 from cyclegan_runner._internal.services.dataset.masks import LOSS_MASK, Regions

@@ -3,7 +3,7 @@
 import keras
 from keras import layers, ops
 
-from cyclegan_runner._internal.services.annotations.annotations import LABELS
+from cyclegan_runner._internal.services.dataset.annotations.annotations import LABELS
 from cyclegan_runner._internal.services.step.update import run_together
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng

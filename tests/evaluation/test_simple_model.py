@@ -51,6 +51,7 @@ def test_each_method_is_saved_as_a_model_with_its_baseline_s_error(name):
     np.testing.assert_allclose(translate("data/testA/0.png", tile=16), translate("data/testA/0.png"), atol=1)
 
 
+@pytest.mark.slow
 def test_scans_are_matched_inside_their_bodies_and_lost_data_is_named():
     for seed in range(8):
         truth = ct_of(tissues((24, 24, 6), seed % 2))

@@ -57,6 +57,14 @@ def test_only_the_pictures_change():
     assert tree("python") == after and len(written) == 5
 
 
+def test_labels_that_are_closed_to_others_stay_so():
+    negating_model()
+    write_everything()
+    Path("set/annotations/train.json").chmod(0o600)
+    translate("set")
+    assert not Path("out/annotations/train.json").stat().st_mode & 0o077
+
+
 def test_names_stay_true_with_another_format_and_variants(noisy):
     write_everything()
     assert command("translate", noisy, "set", "--out", "out", "--format", "jpg", "--variants", 2) == 0

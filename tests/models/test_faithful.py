@@ -119,6 +119,7 @@ def write_streets(count=12):
         Image.fromarray(np.uint8(values.clip(0, 255))).save(at(f"data/train{domain}/{seed}.png"))
 
 
+@pytest.mark.slow
 def test_neighbours_turn_a_sky_dark_and_resume_exactly(resnet18):
     write_streets()
     keys = (

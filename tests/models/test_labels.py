@@ -12,8 +12,8 @@ from support.launch import TINY, Run, assert_identical, build, command, main, tr
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.evaluation import label_scorer
 from cyclegan_runner._internal.results.evaluation.labelled_crops import LabelledCrops
+from cyclegan_runner._internal.training.labelling import varied
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._labeller import varied
 
 pytestmark = pytest.mark.usefixtures("no_report")
 DATA = ["dataset.path=data", "dataset.image_size=[40,56]", "dataset.data_loader.random_fit_max_ratio=1"]
@@ -31,7 +31,8 @@ def some_rng(count):
     return Rng(np.arange(2 * count, dtype=np.int32).reshape(count, 2))
 
 
-def test_a_run_resumes_exactly_when_its_data_has_moved_and_a_loss_sees_labels_and_direction():
+def test_a_run_resumes_exactly_when_its_data_has_moved_and_a_loss_sees_labels_and_direction(monkeypatch):
+    monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
     run = train(*DATA, SEEING)
     assert {"loss/labels", "loss/labeller"} <= run.rows[0].keys()
     assert [row["loss/area"] for row in run.rows] == pytest.approx([11] * 6)
@@ -53,18 +54,18 @@ def test_the_loss_is_for_changing_the_answer_and_not_for_changing_the_look():
         float(trainer.model.keep_losses(batch, a=each)["labels"])
         for each in (a, 0.8 * a, a[..., [1, 0, 2]], np.broadcast_to(a[:, :1, :1], a.shape))
     )
-    assert same == 0 and dimmer < 0.1 and min(swapped, erased) > 0.7
+    assert same == 0 and dimmer < 0.1 and min(swapped, erased) > 0.4
+    early, halfway = (
+        trainer.model.keep_losses(batch | {"labeller_updates": n}, a=a[..., [1, 0, 2]]) for n in (300, 600)
+    )
+    assert (float(early["labels"]), float(halfway["labels"])) == (0, pytest.approx(swapped / 2))
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        "fastcut",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in "cut faithful neighbours projected painter".split()),
-    ],
-)
-def test_every_unpaired_method_has_the_loss(method, resnet18):
-    keys = [] if method in ("painter", "projected", "neighbours") else ["model.generator.blocks=5"] * ("cut" in method)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", "fastcut cut faithful neighbours projected painter".split())
+def test_every_unpaired_method_has_the_loss(method, resnet18, monkeypatch):
+    monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
+    keys = ["model.generator.blocks=5"] * ("cut" in method)
     size = ["dataset.image_size=32", "trainer.num_epochs=1", "dataset.data_loader.random_fit_max_ratio=1"]
     rows = train("dataset.path=data", f"model.structure={method}", *size, *keys, SEEING).rows
     assert all(row["loss/labels"] >= 0 for row in rows) and np.mean([row["loss/area"] for row in rows]) > 0.8

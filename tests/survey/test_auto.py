@@ -215,6 +215,7 @@ def test_public_data_sets_need_no_key(name, method, channels, resnet18):
 @pytest.mark.parametrize(
     ("gigabytes", "least", "most"), [pytest.param(1000, 3000, 4500, marks=pytest.mark.slow), (10, 2000, 2500)]
 )
+@pytest.mark.slow
 def test_the_cache_grows_to_hold_the_volumes_as_far_as_memory_allows(gigabytes, least, most, monkeypatch):
     """Thirty names of one volume of 100 MB."""
     monkeypatch.setattr("cyclegan_runner._internal.training.survey.reading.machine_memory", lambda: gigabytes * 10**9)

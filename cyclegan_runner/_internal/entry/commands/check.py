@@ -31,7 +31,6 @@ from cyclegan_runner._internal.results.tracking.tracker import services_of
 from cyclegan_runner._internal.running.callbacks.sheet import Sheet, draw_sheet, with_labels
 from cyclegan_runner._internal.running.launch.pretrained import surveyed_after_pretrained
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
-from cyclegan_runner._internal.services.annotations.annotations import LABELS
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
 from cyclegan_runner._internal.services.cluster.devices import (
     describe_gpu,
@@ -40,6 +39,7 @@ from cyclegan_runner._internal.services.cluster.devices import (
     visible_gpus,
 )
 from cyclegan_runner._internal.services.cluster.launcher import horovod_is_installed
+from cyclegan_runner._internal.services.dataset.annotations.annotations import LABELS
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.downloads.hub import DINOV2, RESNET18, find_inception
 from cyclegan_runner._internal.services.notify.bot_api import recent_chats
@@ -216,7 +216,7 @@ def _images(config: Config, dataset: Dataset, survey: Survey | None, undecided: 
 
 def _sheet_of(loader: BaseDataLoader) -> Image.Image:
     samples = [loader.sample(index) for index in range(_SHEET_COLUMNS)]
-    rows, names = {}, []
+    rows, names = dict[str, np.ndarray](), list[str]()
     for name in samples[0]:
         row = flat(np.stack([sample[name] for sample in samples]))
         if name == LABELS:

@@ -13,8 +13,15 @@ from cyclegan_runner._internal.ground.log.console import log, with_progress
 from cyclegan_runner._internal.results.evaluation.case_rows import Row
 from cyclegan_runner._internal.results.evaluation.labelled_crops import LabelledCrops
 from cyclegan_runner._internal.services.rewrites.optimizers import ConvMuon
+from cyclegan_runner._internal.training.labelling import (
+    OPTIMIZER,
+    balanced_mean,
+    errors,
+    labelling_network,
+    of_cells,
+    varied,
+)
 from cyclegan_runner.base.rng import Rng
-from cyclegan_runner.models._labeller import OPTIMIZER, balanced_mean, errors, labelling_network, of_cells, varied
 
 STEPS, _SEEDS, _RESAMPLINGS = 600, 3, 200
 _BATCH_PIXELS, _SMALLEST_BATCH, _LARGEST_BATCH = 2**15, 4, 16

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.services.annotations.annotations import Annotations
-from cyclegan_runner._internal.services.annotations.class_folders import ClassFolders
-from cyclegan_runner._internal.services.annotations.finding import find_annotations, without_masks
+from cyclegan_runner._internal.services.dataset.annotations.annotations import Annotations
+from cyclegan_runner._internal.services.dataset.annotations.class_folders import ClassFolders
+from cyclegan_runner._internal.services.dataset.annotations.finding import find_annotations, without_masks
 from cyclegan_runner._internal.services.dataset.cases import Cases
 from cyclegan_runner._internal.services.dataset.crops import cut_crop, cut_labels, place_crop
 from cyclegan_runner._internal.services.dataset.dataset import Dataset

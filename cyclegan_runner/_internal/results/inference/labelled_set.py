@@ -17,10 +17,10 @@ from cyclegan_runner._internal.ground.system.checksum import sha256_of
 from cyclegan_runner._internal.results.inference.names import Outputs
 from cyclegan_runner._internal.results.inference.outputs import OutputFolder
 from cyclegan_runner._internal.results.inference.record import Record
-from cyclegan_runner._internal.services.annotations import coco
-from cyclegan_runner._internal.services.annotations.finding import without_masks
-from cyclegan_runner._internal.services.annotations.names import Namesakes
-from cyclegan_runner._internal.services.annotations.yolo import look_like_yolo, problem_in
+from cyclegan_runner._internal.services.dataset.annotations import coco
+from cyclegan_runner._internal.services.dataset.annotations.finding import without_masks
+from cyclegan_runner._internal.services.dataset.annotations.names import Namesakes
+from cyclegan_runner._internal.services.dataset.annotations.yolo import look_like_yolo, problem_in
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, decoding
 from cyclegan_runner._internal.services.pictures.formats.table import split_suffix
@@ -62,6 +62,7 @@ class LabelledSet:
 
     Attributes:
         pictures: The images that are no masks.
+        texts: The files that are carried over besides the masks.
     """
 
     def __init__(self, folder: Path, images: Sequence[Path], record: Record) -> None:
@@ -71,7 +72,9 @@ class LabelledSet:
         out, files = self._out.resolve(), map(Path, sorted(Listing().files([folder])))
         is_inside = out != folder.resolve() and out.is_relative_to(folder.resolve())
         files_of_the_set = [each for each in files if each.suffix.lower() in _CARRIED]
-        texts = [each for each in files_of_the_set if not (is_inside and each.resolve().is_relative_to(out))]
+        self.texts = texts = [
+            each for each in files_of_the_set if not (is_inside and each.resolve().is_relative_to(out))
+        ]
         namesakes = Namesakes(self.pictures, folder)
         self._beside = namesakes.pictures_for(texts, folder) if texts else {}  # Files that are for one picture each.
         self._others = [each for each in texts if each not in self._beside]

@@ -55,7 +55,8 @@ def translate_files(
         skip_existing: Leave out the results that are there already.
     """
     chains, folder = _chains(translator, order, further), record.file.parent
-    audience, labelled = Audience(inputs, folder), _labelled_set(translator, given, inputs, record)
+    labelled = _labelled_set(translator, given, inputs, record)
+    audience = Audience([*inputs, *(labelled.texts if labelled else ())], folder)
     if labelled and further:
         raise UsageError(
             f"{flag('cycle')} and {flag('uncertainty')} would put pictures without labels into the labelled set. "

@@ -11,7 +11,7 @@ import numpy as np
 
 from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.results.inference.arrays import picture_from
-from cyclegan_runner._internal.services.annotations.names import Namesakes
+from cyclegan_runner._internal.services.dataset.annotations.names import Namesakes
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.dataset.masks import marked
 from cyclegan_runner._internal.services.pictures.decoded import ImageError, cast

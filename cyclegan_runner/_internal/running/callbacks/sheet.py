@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from cyclegan_runner._internal.services.annotations.annotations import BACKGROUND
+from cyclegan_runner._internal.services.dataset.annotations.annotations import BACKGROUND
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb8
 from cyclegan_runner.utils.schema import Config
 

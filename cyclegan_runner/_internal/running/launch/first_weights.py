@@ -25,7 +25,6 @@ from cyclegan_runner._internal.training.second_input import SecondInput, hold
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
 from cyclegan_runner.base.base_model import BaseModel
 from cyclegan_runner.base.base_trainer import BaseTrainer
-from cyclegan_runner.models._labeller import NAME as LABELLER
 from cyclegan_runner.models.faithful import Faithful
 from cyclegan_runner.models.neighbours import Neighbours
 from cyclegan_runner.models.plain_unet import start_at
@@ -106,7 +105,8 @@ def _load_checkpoint(model: BaseModel, checkpoint: Checkpoint) -> None:
     for name, network in model.networks.items():
         own = {int(number): array for number, array in named.under(name, stored).items() if number.isdecimal()}
         arrays = [own[number] for number in sorted(own)]
-        if arrays and ((is_same_method and name != LABELLER) or name in model.exports or _fit(arrays, network)):
+        must_fit = is_same_method and name not in model.first_updates  # Other data may have other classes.
+        if arrays and (must_fit or name in model.exports or _fit(arrays, network)):
             _assign(arrays, network, str(checkpoint.path))
             loaded.append(name)
     if not loaded:

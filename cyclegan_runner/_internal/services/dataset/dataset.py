@@ -13,8 +13,8 @@ from typing import Any
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.ground.system.permissions import Audience
-from cyclegan_runner._internal.services.annotations.annotations import Annotations
-from cyclegan_runner._internal.services.annotations.finding import open_annotations
+from cyclegan_runner._internal.services.dataset.annotations.annotations import Annotations
+from cyclegan_runner._internal.services.dataset.annotations.finding import open_annotations
 from cyclegan_runner._internal.services.dataset.cases import Cases, matched_by_name
 from cyclegan_runner._internal.services.dataset.files import Files, Opener
 from cyclegan_runner._internal.services.dataset.held_out import WholePairs

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log, with_progress
-from cyclegan_runner._internal.services.annotations.annotations import LABELS, Annotations
+from cyclegan_runner._internal.services.dataset.annotations.annotations import LABELS, Annotations
 from cyclegan_runner._internal.services.dataset.cases import Case, Cases, OddError, Pictures
 from cyclegan_runner._internal.services.dataset.crops import intensity_of, most_zoom, view_of
 from cyclegan_runner._internal.services.dataset.outages import DiskWatch

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.services.annotations.annotations import BACKGROUND, Annotations
-from cyclegan_runner._internal.services.annotations.class_folders import ClassFolders
-from cyclegan_runner._internal.services.annotations.finding import find_annotations, without_masks
-from cyclegan_runner._internal.services.annotations.masks import OBJECT
-from cyclegan_runner._internal.services.annotations.names import LABEL_WORDS, words_in
-from cyclegan_runner._internal.services.annotations.yolo import Yolo
+from cyclegan_runner._internal.services.dataset.annotations.annotations import BACKGROUND, Annotations
+from cyclegan_runner._internal.services.dataset.annotations.class_folders import ClassFolders
+from cyclegan_runner._internal.services.dataset.annotations.finding import find_annotations, without_masks
+from cyclegan_runner._internal.services.dataset.annotations.masks import OBJECT
+from cyclegan_runner._internal.services.dataset.annotations.names import LABEL_WORDS, words_in
+from cyclegan_runner._internal.services.dataset.annotations.yolo import Yolo
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner.utils.errors import UsageError, some_of

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.services.annotations.annotations import UNKNOWN, Annotations, Numbers
-from cyclegan_runner._internal.services.annotations.names import PICTURE_WORDS, is_of_another_part, words_in
+from cyclegan_runner._internal.services.dataset.annotations.annotations import UNKNOWN, Annotations, Numbers
+from cyclegan_runner._internal.services.dataset.annotations.names import PICTURE_WORDS, is_of_another_part, words_in
 from cyclegan_runner._internal.services.pictures.reader import Picture
 
 _FEWEST_IN_A_CLASS = 4  # On average.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as run_lengths
 
-from cyclegan_runner._internal.services.annotations.annotations import (
+from cyclegan_runner._internal.services.dataset.annotations.annotations import (
     BACKGROUND,
     UNKNOWN,
     Annotations,
@@ -18,7 +18,7 @@ from cyclegan_runner._internal.services.annotations.annotations import (
     box,
     drawn,
 )
-from cyclegan_runner._internal.services.annotations.names import Namesakes, is_named_as_labels
+from cyclegan_runner._internal.services.dataset.annotations.names import Namesakes, is_named_as_labels
 from cyclegan_runner._internal.services.dataset.files import naming
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.grid import Region, size_text

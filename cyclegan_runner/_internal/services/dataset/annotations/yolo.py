@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from cyclegan_runner._internal.ground.sequences import spread_over
-from cyclegan_runner._internal.services.annotations.annotations import (
+from cyclegan_runner._internal.services.dataset.annotations.annotations import (
     BACKGROUND,
     Annotations,
     Numbers,

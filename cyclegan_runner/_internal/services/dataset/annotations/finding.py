@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from cyclegan_runner._internal.services.annotations.annotations import Annotations
-from cyclegan_runner._internal.services.annotations.class_folders import ClassFolders
-from cyclegan_runner._internal.services.annotations.coco import Coco
-from cyclegan_runner._internal.services.annotations.masks import Masks, look_like_masks
-from cyclegan_runner._internal.services.annotations.names import (
+from cyclegan_runner._internal.services.dataset.annotations.annotations import Annotations
+from cyclegan_runner._internal.services.dataset.annotations.class_folders import ClassFolders
+from cyclegan_runner._internal.services.dataset.annotations.coco import Coco
+from cyclegan_runner._internal.services.dataset.annotations.masks import Masks, look_like_masks
+from cyclegan_runner._internal.services.dataset.annotations.names import (
     PICTURE_WORDS,
     Namesakes,
     is_named_as_labels,
@@ -16,7 +16,7 @@ from cyclegan_runner._internal.services.annotations.names import (
     shared_folder,
     words_in,
 )
-from cyclegan_runner._internal.services.annotations.yolo import Yolo, look_like_yolo
+from cyclegan_runner._internal.services.dataset.annotations.yolo import Yolo, look_like_yolo
 from cyclegan_runner._internal.services.dataset.listing import Listing
 from cyclegan_runner._internal.services.pictures.formats.table import SUFFIXES, suffix_of
 from cyclegan_runner.utils.errors import UsageError

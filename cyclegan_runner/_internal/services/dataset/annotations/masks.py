@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cyclegan_runner._internal.ground.sequences import spread_over
-from cyclegan_runner._internal.services.annotations.annotations import BACKGROUND, UNKNOWN, Annotations, Numbers
+from cyclegan_runner._internal.services.dataset.annotations.annotations import BACKGROUND, UNKNOWN, Annotations, Numbers
 from cyclegan_runner._internal.services.dataset.files import naming
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.formats.opening import open_file
@@ -78,7 +78,7 @@ def look_like_masks(files: Sequence[Path]) -> bool:
 def _read(file: Path) -> Picture:
     reader = open_file(file, Reading())
     if reader.is_scene:
-        reader.reading.check_size(*reader.plane_shape[:2], 1)
+        reader.reading.check_size(reader.plane_shape[0], reader.plane_shape[1], 1)
     return reader.with_channels(reader.channels if reader.has_data_channels else 4).picture(reader.middle()[0])
 
 

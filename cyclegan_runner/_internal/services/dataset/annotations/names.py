@@ -37,13 +37,20 @@ class Namesakes:
     """Finds the picture that a label file is for. `root` is the folder from which the pictures' paths count."""
 
     def __init__(self, pictures: Iterable[Path], root: Path) -> None:
-        self._by_name: dict[object, list[Path]] = defaultdict(list)
+        self._pictures = list(pictures)
         self.folder_of = functools.cache(lambda folder: os.path.relpath(folder, root))
         self._words = functools.cache(lambda folder: words_in(folder) - _SAY_NOTHING)
-        for picture in pictures:
+
+    @functools.cached_property
+    def _by_name(self) -> dict[object, list[Path]]:
+        """The pictures by their stems, alone and with their folders' words. Most sets have no labels, and never ask."""
+        found = defaultdict(list)
+        for picture in self._pictures:
+            words = self._words(self.folder_of(picture.parent))
             for key in _keys(picture.name):
-                self._by_name[key].append(picture)
-                self._by_name[key, self._words(self.folder_of(picture.parent))].append(picture)
+                found[key].append(picture)
+                found[key, words].append(picture)
+        return found
 
     def picture_for(self, name: Path, hint: str = "") -> Path | None:
         """Returns the picture of the same stem whose folders have all the words that the label's `name` has.
@@ -53,7 +60,7 @@ class Namesakes:
         """
         wanted, hinted = self._words(name.parent), self._words(hint)
         for key in _keys(name.name):
-            found = self._by_name.get((key, wanted | hinted)) or self._by_name.get(key, ())  # Clips may share names.
+            found = self._by_name.get((key, wanted | hinted)) or self._by_name.get(key, [])  # Clips may share names.
             words = {each: self._words(self.folder_of(each.parent)) for each in found}
             ranks = {each: (-len(own & hinted), len(own - hinted)) for each, own in words.items() if wanted <= own}
             if ranks:
