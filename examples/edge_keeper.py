@@ -21,7 +21,7 @@ class EdgeKeeper(Translator):
             "edges": self.config.model.options["edge_weight"] * l1(edges(fake_b), edges(a)),
         }
         # These two make `dataset.masks_a` and `model.losses` work.
-        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b)), None
+        return losses | self.keep_losses(batch, a=fake_b) | self.extra_losses((a, fake_b), batch=batch), None
 
     def discriminator_losses(self, batch: Batch, rng: Rng) -> tuple[Losses, None]:
         loss = self.judging_loss(self.discriminator, batch["b"], self.a2b(batch["a"]), rng)
