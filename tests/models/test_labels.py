@@ -17,6 +17,7 @@ from cyclegan_runner.base.rng import Rng
 
 pytestmark = pytest.mark.usefixtures("no_report")
 DATA = ["dataset.path=data", "dataset.image_size=[40,56]", "dataset.data_loader.random_fit_max_ratio=1"]
+LOSS = "model.generator.label_weight=1"
 SEEING = f"model.losses.area.use={TINY.with_name('labels.py')}:area"
 
 
@@ -33,7 +34,7 @@ def some_rng(count):
 
 def test_a_run_resumes_exactly_when_its_data_has_moved_and_a_loss_sees_labels_and_direction(monkeypatch):
     monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
-    run = train(*DATA, SEEING)
+    run = train(*DATA, LOSS, SEEING)
     assert {"loss/labels", "loss/labeller"} <= run.rows[0].keys()
     assert [row["loss/area"] for row in run.rows] == pytest.approx([11] * 6)
     alone = shutil.copytree(run.path / "checkpoints/epoch-0001", "alone")
@@ -45,7 +46,7 @@ def test_a_run_resumes_exactly_when_its_data_has_moved_and_a_loss_sees_labels_an
 
 
 def test_the_loss_is_for_changing_the_answer_and_not_for_changing_the_look():
-    trainer = build(*DATA, "trainer.num_epochs=1", "trainer.steps_per_epoch=150", "trainer.batch_size=2")
+    trainer = build(*DATA, LOSS, "trainer.num_epochs=1", "trainer.steps_per_epoch=150", "trainer.batch_size=2")
     trainer.step = lambda batch, rng: None
     trainer.train()
     batch = {name: np.stack([trainer.data_loader.sample(n)[name] for n in range(4)]) for name in ("a", "labels_a")}
@@ -67,7 +68,7 @@ def test_every_unpaired_method_has_the_loss(method, resnet18, monkeypatch):
     monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
     keys = ["model.generator.blocks=5"] * ("cut" in method)
     size = ["dataset.image_size=32", "trainer.num_epochs=1", "dataset.data_loader.random_fit_max_ratio=1"]
-    rows = train("dataset.path=data", f"model.structure={method}", *size, *keys, SEEING).rows
+    rows = train("dataset.path=data", f"model.structure={method}", *size, *keys, LOSS, SEEING).rows
     assert all(row["loss/labels"] >= 0 for row in rows) and np.mean([row["loss/area"] for row in rows]) > 0.8
 
 
@@ -75,8 +76,8 @@ def test_every_unpaired_method_has_the_loss(method, resnet18, monkeypatch):
 @pytest.mark.parametrize("devices", [{"ranks": 2}, {}], ids=["horovod", "xla"])
 def test_two_ranks_and_xla_give_the_labeller_s_losses(devices):
     xla = [] if devices else ["trainer.jit=true", "trainer.batch_size=2"]
-    main("--config", TINY, *DATA, "exp.name=other", *xla, **devices)
-    rows = train(*DATA, "trainer.batch_size=2").rows, Run("experiments/other").rows
+    main("--config", TINY, *DATA, LOSS, "exp.name=other", *xla, **devices)
+    rows = train(*DATA, LOSS, "trainer.batch_size=2").rows, Run("experiments/other").rows
     one, other = ([row["loss/labeller"] for row in each] for each in rows)
     np.testing.assert_allclose(one, other, rtol=1e-3 if devices else 0.2)
 

@@ -44,7 +44,7 @@ def test_labels_are_found_and_lie_on_their_objects(name):
     keys = write_layout(name)
     whole = loader(*keys, "dataset.image_size=[40,56]")
     settings = whole.config.dataset
-    assert settings.annotations == f"data/{LAYOUTS[name][1]}" and whole.config.model.generator.label_weight == 1
+    assert settings.annotations == f"data/{LAYOUTS[name][1]}"
     assert settings.classes == ("background", *LAYOUTS[name][3]) and whole.epoch_size == 8
     for index in ALL:
         number = int(Path(whole.describe(index)[0]).stem[1:])
@@ -173,5 +173,6 @@ def test_a_mask_of_another_size_is_named_and_labels_can_be_turned_off():
     Image.new("L", (20, 20)).save("data/trainA/masks/p0.png")
     with pytest.raises(UsageError, match=r"masks/p0\.png: is 20×20, but its picture is 56×40"):
         loader()
-    made = loader("dataset.annotations=null")
-    assert made.config.model.generator.label_weight == 0 and "labels_a" not in made.sample(0)
+    assert "labels_a" not in loader("dataset.annotations=null").sample(0)
+    with pytest.raises(UsageError, match="label_weight needs labels"):
+        loader("dataset.annotations=null", "model.generator.label_weight=1")

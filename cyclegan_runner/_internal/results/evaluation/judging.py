@@ -140,7 +140,9 @@ def _figures(value: float, to_beat: float, reach: float, unit: str, place: str) 
 def _advice(outcome: str, scores: Row, score: str, rival: str, subject: Subject) -> str:
     """Says what to try, by the likeliest cause. A model that is better gets only what its scores leave open."""
     if score in _BY_LABELS:
-        return "" if outcome == "better" else f"Try a higher model.generator.label_weight, or {_LONGER}."
+        return (
+            "" if outcome == "better" else f"Look whether the results still show what their labels say, or {_LONGER}."
+        )
     notes = []
     is_said = "mae" not in scores and _invention_in(scores, subject)
     if (moved := scores.get("body_moved", 0)) > _NOTABLY_MOVED and not is_said:

@@ -92,7 +92,7 @@ def _choose_without_pairs(choices: Choices, a: Profile, b: Profile, relation: Un
         _take_pretrained_networks(choices, "The photos are not paired, and differ in their look")
         return
     if settings.annotations and a.is_photos and b.is_photos and _are_drawn(a):
-        _take_pretrained_networks(choices, "The pictures are drawn, and their labels say what must stay")
+        _take_pretrained_networks(choices, "The labelled pictures are drawn, and so are no measurements")
         return
     if a.is_scans and b.is_scans and _have_other_contrasts(a, b, relation.agreement):
         raise undecided(
