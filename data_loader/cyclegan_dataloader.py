@@ -39,6 +39,8 @@ class CycleGanDataLoader(ImageLoader):
                 "model.generator.pair_weight needs a few pairs, since unpaired scans do not say which tissue becomes "
                 "which. Put them in pairsA and pairsB beside trainA, or set dataset.pairs_a and pairs_b."
             )
+        if config.model.generator.label_weight and not config.dataset.annotations:
+            raise UsageError("model.generator.label_weight needs labels, and none were found. Set dataset.annotations.")
         self._pairs: Sampler | None = None
         super().__init__(config, dataset)
 

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -93,6 +94,7 @@ def test_it_outlasts_an_outage_and_a_second_reader_and_relays(monkeypatch, capsy
         for name, value in (bot.environment | {"TELEGRAM_TOKEN": "1:wrong"}).items():
             monkeypatch.setenv(name, value)
         assert command("bot") == 2 and "Check TELEGRAM_TOKEN" in capsys.readouterr().err
+        wait_until(lambda: "relay" not in [thread.name for thread in threading.enumerate()], 30)
 
 
 @pytest.mark.parametrize("notice", [{"migrate_to_chat_id": -1007}, {"chat": -1007, "migrate_from_chat_id": 42}, None])

@@ -190,6 +190,7 @@ def test_mistakes_are_refused_before_anything_is_written(study, words, cause):
     assert sorted(study.rglob("[!.]*")) == before
 
 
+@pytest.mark.slow
 def test_the_command_trains_the_folds_and_ends_with_their_verdict(bot, capsys):
     write_pairs(cases=(("train", 4),))
     words = "--config", CONFIG, "--folds", 2, "exp.label=One, two", "trainer.num_epochs=1"

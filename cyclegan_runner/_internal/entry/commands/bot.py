@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import threading
-import time
 from pathlib import Path
 
 from cyclegan_runner._internal.entry.bot.answers import Answers
@@ -29,12 +28,18 @@ def run(flags: argparse.Namespace) -> None:
         raise UsageError(f"{folder} is one run. Give the folder that holds it: {folder.absolute().parent}")
     listener = Listener(Answers(folder))
     outlive_readers_of_output()
-    threading.Thread(target=_keep_relaying, args=(Relay(), folder), daemon=True).start()
-    listener.listen()
+    has_ended = threading.Event()
+    relaying = threading.Thread(target=_keep_relaying, args=(Relay(), folder, has_ended), name="relay", daemon=True)
+    relaying.start()
+    try:
+        listener.listen()
+    finally:  # A program that has called this command must not go on sending.
+        has_ended.set()
+        relaying.join(_RELAY_SECONDS)
 
 
-def _keep_relaying(relay: Relay, folder: Path) -> None:
-    while True:
+def _keep_relaying(relay: Relay, folder: Path, has_ended: threading.Event) -> None:
+    while not has_ended.is_set():
         with contextlib.suppress(OSError):  # A network disk may be away.
             relay.pass_on(senders_in(folder))
-        time.sleep(_RELAY_SECONDS)
+        has_ended.wait(_RELAY_SECONDS)

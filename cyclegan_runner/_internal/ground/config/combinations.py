@@ -93,11 +93,8 @@ def _check_annotations(config: Config) -> None:
     dataset, has_loss = config.dataset, config.model.generator.label_weight
     if dataset.data_loader.type == "paired" or dataset.depth:
         raise UsageError("dataset.annotations and label_weight are for flat pictures without pairs. Leave them out.")
-    if is_plugin(dataset.data_loader.type):
-        if has_loss and not dataset.classes:
-            raise UsageError("with your own loader, model.generator.label_weight needs dataset.classes. Set that.")
-    elif not dataset.annotations:
-        raise UsageError("model.generator.label_weight needs labels, and none were found. Set dataset.annotations.")
+    if is_plugin(dataset.data_loader.type) and has_loss and not dataset.classes:
+        raise UsageError("with your own loader, model.generator.label_weight needs dataset.classes. Set that.")
 
 
 def _check_slabs(config: Config, method: Method) -> None:
