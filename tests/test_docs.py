@@ -45,6 +45,7 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
         f"extends: {TINY}\nexp: {{name: mine}}\nevaluation: {{max_images: 2}}\ntrainer: {{num_epochs: 1}}"
     )
     train(config="mine.yml")
+    noisy = train("exp.name=noisy", f"model.generator.model={TINY.with_name('second_inputs.py')}:noisy").path
     write_pairs()
     train("exp.name=scans", config=TINY.with_name("tiny-regression.yml"))
     Path("photos").mkdir()
@@ -64,6 +65,8 @@ def test_the_other_commands_and_the_code_run(bot, weights, monkeypatch):
     }
     monkeypatch.setattr("cyclegan_runner._internal.running.trial.measures._STEP_SECONDS", 0)
     for words in commands():
+        if {"--variants", "--seed"} & set(words):
+            words[1] = noisy
         if words[0] in COMMANDS and not {"--watch", "bot", "serve", "sweep"} & set(words):  # They run for long.
             assert command(*(stand_ins.get(word, word) for word in words)) == 0, words
     for block in blocks("python"):
