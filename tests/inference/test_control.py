@@ -88,11 +88,12 @@ def test_a_scene_is_mixed_band_by_band(model):
     ("options", "message"),
     [
         ({"strength": -1}, "strength=-1 should be a number from 0 to 2"),
+        ({"pages": "auto"}, 'should be "channels" or "slices"'),
         ({"strength": float("nan")}, "should be a number"),
         ({"mask": MARKED.T}, "its mask cannot be used: it is 24×36"),
         ({"mask": "nowhere.png"}, "its mask nowhere.png cannot be used"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_cannot_be_done_is_refused(model, options, message):
     with pytest.raises(cr.UsageError, match=message):

@@ -72,12 +72,10 @@ class LabelledSet:
         out, files = self._out.resolve(), map(Path, sorted(Listing().files([folder])))
         is_inside = out != folder.resolve() and out.is_relative_to(folder.resolve())
         files_of_the_set = [each for each in files if each.suffix.lower() in _CARRIED]
-        self.texts = texts = [
-            each for each in files_of_the_set if not (is_inside and each.resolve().is_relative_to(out))
-        ]
+        self.texts = [each for each in files_of_the_set if not (is_inside and each.resolve().is_relative_to(out))]
         namesakes = Namesakes(self.pictures, folder)
-        self._beside = namesakes.pictures_for(texts, folder) if texts else {}  # Files that are for one picture each.
-        self._others = [each for each in texts if each not in self._beside]
+        self._beside = namesakes.pictures_for(self.texts, folder)  # Files that are for one picture each.
+        self._others = [each for each in self.texts if each not in self._beside]
         self._strays = sorted(set(images).difference(self.pictures, self._masks))
         documents = (coco.Coco.open(each, namesakes) for each in self._others if each.suffix.lower() == ".json")
         self._cocos = {each.place: each for each in documents if each}

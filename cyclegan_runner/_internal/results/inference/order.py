@@ -25,7 +25,7 @@ class Order:
     format: str | None = None
 
     def __post_init__(self) -> None:
-        scale, pages = self.scale, self.reading.pages
+        scale = self.scale
         if scale not in ("full", "trained", "native") and not (
             isinstance(scale, int | float) and 0 < scale <= MAX_SCALE
         ):
@@ -34,8 +34,6 @@ class Order:
             )
         if self.tile and self.tile < 0:
             raise UsageError(f"tile is {self.tile}, but should be a number of pixels.")
-        if pages not in ("auto", "fitting", "channels", "slices"):
-            raise UsageError(f'pages is {pages!r}, but should be "channels" or "slices".')
         if self.format and self.format not in PHOTO_SUFFIXES:
             raise UsageError(f"format is {self.format!r}, but should be one of {', '.join(PHOTO_SUFFIXES)}.")
 

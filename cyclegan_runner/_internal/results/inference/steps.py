@@ -164,6 +164,8 @@ class Steps:
 
     def reading(self, max_megapixels: float = MAX_MEGAPIXELS, pages: Pages | None = None) -> Reading:
         """Returns how to read files in the way that the training files were."""
+        if pages not in (None, "channels", "slices"):
+            raise UsageError(f'pages is {pages!r}, but should be "channels" or "slices".')
         cache, cutting = (
             Cache(_STRIPS_MEGABYTES, evicts=True),
             replace(self.card.cutting, pages=pages or self.card.cutting.pages),

@@ -154,9 +154,8 @@ class Dataset:
             raise missing_folder(self.settings, "train", domain)
         half, reading = self.halves[domain] if folder else None, self._reading(3, exact=True)
         enlarge = self.settings.enlarge if domain == "a" else 1
-        if (
-            key := (domain, location, half, enlarge, reading.of_headers, self.settings.classes)
-        ) not in self._known.profiles:
+        key = domain, location, half, enlarge, reading.of_headers, self.settings.classes
+        if key not in self._known.profiles:
             files = self._files(location, replace(reading, cache=Cache()))
             self._known.profiles[key] = Profile(domain, files, half, enlarge)
         return self._known.profiles[key]

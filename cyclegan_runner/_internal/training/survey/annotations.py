@@ -45,8 +45,10 @@ def _find(choices: Choices, a: Profile, b: Profile) -> None:
     others = [b.files.folder, *(Path(each) for each in (settings.masks_a, settings.masks_b) if each)]
     found = find_annotations(folder, pictures, choices.dataset.listing, others)
     if not found:
-        found, folders_of_b = ClassFolders(folder, pictures), ClassFolders(b.files.folder, b.files.paths()).classes()
-        if len(found.labelled) < len(pictures) or not found.look_like_classes(folders_of_b):
+        found = ClassFolders(folder, pictures)
+        if len(found.labelled) < len(pictures):
+            return
+        if not found.look_like_classes(ClassFolders(b.files.folder, b.files.paths()).classes()):
             return
     if masks:
         words = LABEL_WORDS & words_in(next(iter(masks)).relative_to(folder))

@@ -63,7 +63,7 @@ def without_masks(images: Sequence[Path], folder: Path) -> tuple[list[Path], dic
     """Sorts the images in a folder into pictures and their masks. Each mask comes with its picture."""
     named = dict.fromkeys(each for each in images if is_named_as_labels(each.relative_to(folder)))
     pictures = [each for each in images if each not in named]
-    masks = Namesakes(pictures, folder).pictures_for(named, folder) if named else {}
+    masks = Namesakes(pictures, folder).pictures_for(named, folder)
     return (pictures, masks) if masks and look_like_masks(list(masks)) else (list(images), {})
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -43,14 +42,14 @@ class Masks(Annotations):
     @functools.cached_property
     def _codes(self) -> list[int]:
         """The values that fill an area somewhere. Those of a soft edge do not."""
-        counts, pixels = Counter[int](), 0
+        found, pixels = set[int](), 0
         for codes in _some_codes(list(self.files.values()), _MOST_FILES):
             corner = codes[:-1, :-1]
             is_inside = (corner == codes[1:, :-1]) & (corner == codes[:-1, 1:]) & (corner == codes[1:, 1:])
-            counts.update(np.unique(corner[is_inside]).tolist())
+            found.update(np.unique(corner[is_inside]).tolist())
             if (pixels := pixels + codes.size) > _MOST_PIXELS:
                 break
-        return sorted(counts)
+        return sorted(found)
 
     def _drawn(self, picture: Picture, numbers: Numbers) -> np.ndarray:
         if not (file := self.files.get(picture.reader.path)):
