@@ -1,7 +1,6 @@
 """Unpaired images: two folders, shuffled and augmented independently."""
 
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
-from cyclegan_runner._internal.services.pictures.cache import Cache
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner.base.base_data_loader import Sample
 from cyclegan_runner.data_loader._image_loader import ImageLoader
@@ -57,4 +56,4 @@ class CycleGanDataLoader(ImageLoader):
         super()._take_split()
         if self.config.model.generator.pair_weight and self.config.dataset.pairs_a:
             pairs = self._splits.without_held_out(self._dataset.extra_pairs())
-            self._pairs = Sampler(pairs, Cache(self.config.dataset.cache_megabytes / 2))
+            self._pairs = Sampler(pairs, self._dataset.cache)

@@ -229,7 +229,7 @@ class DatasetConfig(Section):
     max_megapixels: Positive = MAX_MEGAPIXELS
     """The most that is decoded at once. A file that needs more is refused."""
     cache_megabytes: Whole = 2000
-    """Memory in each process for decoded slices, frames, and large or unscaled photos. Never changes the result."""
+    """The most memory in each process for decoded pictures. More go to the disk. At 0 nothing is cached."""
     skip_formats: tuple[str, ...] = ()
     """Formats not to read, such as `[video]`. A skipped `animation` or `scene` is read as one ordinary picture."""
     data_loader: LoaderConfig = LoaderConfig()

@@ -1,7 +1,6 @@
 """`--data` and `--minutes`: the recipe, the schedule, and what comes back."""
 
 import json
-import os
 import re
 import time
 from pathlib import Path
@@ -17,10 +16,7 @@ from support.scans import write_pairs
 from support.seeded import scene
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.ground.config.editable import request_of
 from cyclegan_runner._internal.services.cluster.devices import Gpu
-from cyclegan_runner._internal.services.dataset.dataset import Dataset
-from cyclegan_runner._internal.training.survey.survey import surveyed
 from cyclegan_runner.model_trainer_builder import get_data_loader
 from cyclegan_runner.utils.config import process_config
 from cyclegan_runner.utils.errors import UsageError
@@ -210,20 +206,3 @@ def test_a_sweep_takes_a_folder():
 def test_public_data_sets_need_no_key(name, method, channels, resnet18):
     config = chosen(*QUICK, data=shared(f"datasets/{name}"))
     assert (config.model.structure, config.dataset.channels) == (method, channels)
-
-
-@pytest.mark.parametrize(
-    ("gigabytes", "least", "most"), [pytest.param(1000, 3000, 4500, marks=pytest.mark.slow), (10, 2000, 2500)]
-)
-@pytest.mark.slow
-def test_the_cache_grows_to_hold_the_volumes_as_far_as_memory_allows(gigabytes, least, most, monkeypatch):
-    """Thirty names of one volume of 100 MB."""
-    monkeypatch.setattr("cyclegan_runner._internal.training.survey.reading.machine_memory", lambda: gigabytes * 10**9)
-    write_nifti("large.nii", np.tile(body(500, 1), (1, 1, 200)))
-    for name in (f"data/train{domain}/{domain}{number}.nii" for domain in "AB" for number in range(15)):
-        os.link("large.nii", at(name))
-    monkeypatch.setattr("cyclegan_runner._internal.services.dataset.profile._SAMPLED_FILES", 1)
-    request = request_of(process_config("auto", overrides=["dataset.path=data", *QUICK]))
-    request, found = surveyed(request, Dataset(request.config.dataset))
-    assert least <= request.config.dataset.cache_megabytes <= most
-    assert any("Not all volumes fit" in line for line in found.lines()) == (gigabytes == 10)

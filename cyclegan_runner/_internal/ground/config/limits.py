@@ -4,6 +4,7 @@ import contextlib
 import math
 import operator
 import os
+import sys
 from collections.abc import Container
 from pathlib import Path
 
@@ -80,4 +81,11 @@ def machine_memory() -> int:
             for file in (_CGROUPS / group / "memory.max", _CGROUPS / "memory" / group / "memory.limit_in_bytes"):
                 with contextlib.suppress(OSError, ValueError):
                     sizes.append(int(file.read_text()))
-    return min(sizes) + psutil.swap_memory().total
+    return min(min(sizes) + psutil.swap_memory().total, _slurm_memory() or sys.maxsize)
+
+
+def _slurm_memory() -> int:
+    """Returns the bytes that a SLURM job has on this node, or 0. Some sites enforce that without a cgroup."""
+    texts = (os.environ.get(f"SLURM_{name}", "") for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE"))
+    for_node, for_cpu, cpus = (int(text) if text.isdecimal() else 0 for text in texts)
+    return (for_node or for_cpu * cpus) * 2**20

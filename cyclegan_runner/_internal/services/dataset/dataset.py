@@ -10,9 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from cyclegan_runner._internal.ground.config.limits import machine_memory
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.ground.sequences import spread_over
 from cyclegan_runner._internal.ground.system.permissions import Audience
+from cyclegan_runner._internal.services.cluster.launcher import find_place
 from cyclegan_runner._internal.services.dataset.annotations.annotations import Annotations
 from cyclegan_runner._internal.services.dataset.annotations.finding import open_annotations
 from cyclegan_runner._internal.services.dataset.cases import Cases, matched_by_name
@@ -42,6 +44,7 @@ from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import DatasetConfig
 
 _FILES_FOR_LAYOUT, _SCREENED_AT_ONCE, _SCREENING_SECONDS = 16, 400, 3
+_CACHE_SHARE = 0.25  # Of the memory of the machine or the job, for all its ranks together.
 
 
 @dataclass
@@ -68,7 +71,8 @@ class Dataset:
 
     def __init__(self, settings: DatasetConfig, paired: bool | None = None) -> None:
         self.settings, self.paired = settings, settings.data_loader.type == "paired" if paired is None else paired
-        self.cache = Cache(settings.cache_megabytes)
+        affordable = _CACHE_SHARE * machine_memory() / find_place().local_size
+        self.cache = Cache(min(settings.cache_megabytes, affordable / 1e6))
         """The cache of decoded pictures."""
         self._known = _Known()
         self._cases: dict[str, Split] = {}

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -170,9 +170,19 @@ class Items:
             if is_large or case.holds_many or has_many_crops:
                 pictures = {role: self._for_the_cache(picture, role) for role, picture in pictures.items()}
                 if is_needed:
-                    key = self._cache_key, case.key, plane
-                    self._cache.put(key, pictures, sum(picture.values.nbytes for picture in pictures.values()))
+                    self._keep((self._cache_key, case.key, plane), pictures)
             yield pictures
+
+    def _keep(self, key: Hashable, pictures: Pictures) -> None:
+        """Caches the pictures in memory or, once that is full, on the disk."""
+        if self._cache.put(key, pictures, sum(each.values.nbytes for each in pictures.values())):
+            return
+        shelved = {}
+        for role, picture in pictures.items():
+            if not self._cache.shelf or (values := self._cache.shelf.stored(picture.values)) is None:
+                return
+            shelved[role] = replace(picture, values=values)
+        self._cache.put(key, shelved, 0)
 
     def _for_the_cache(self, picture: Picture, role: str) -> Picture:
         """Drops the detail that no crop will show. It copies, since a slice would keep its whole volume in memory."""

@@ -1,14 +1,10 @@
-"""Chooses how files are read: which are left out, what their pages are, and how volumes are cut and cached."""
+"""Chooses how files are read: which are left out, what their pages are, and how volumes are cut."""
 
-import math
 import os
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
-from cyclegan_runner._internal.ground.config.limits import machine_memory
-from cyclegan_runner._internal.services.cluster.launcher import find_place
 from cyclegan_runner._internal.services.dataset.profile import Profile
 from cyclegan_runner._internal.services.pictures.formats.table import (
     FORMAT_LABELS,
@@ -153,26 +149,6 @@ def _choose_slice_axis(choices: Choices, a: Profile, b: Profile) -> None:
         raise undecided(f"the volumes were scanned in different planes: {found}. A run has one.", *answers)
     if cut != "axial":
         choices.choose(f"The volumes were scanned in {cut} slices", {"dataset.slice_axis": cut})
-
-
-def choose_cache(choices: Choices, a: Profile, b: Profile) -> None:
-    """Makes room for decoded volumes. One that is not in memory is read, and aligned, anew for each sample."""
-    wanted = math.ceil(1.3 * (_bytes_of(a) + _bytes_of(b)) / 1e6)  # With room for masks.
-    if wanted <= (given := choices.config.dataset.cache_megabytes):
-        return
-    if choices.config.exp.auto:
-        # Each rank has a cache of its own, and each of the other GPUs may be running another job.
-        processes = max(2, find_place().local_size, len(list(Path("/dev").glob("nvidia[0-9]*"))))
-        room = max(given, machine_memory() // 2 // processes // 10**6)
-        choices.choose("The volumes are kept in memory", {"dataset.cache_megabytes": min(wanted, room)})
-    if wanted > choices.config.dataset.cache_megabytes:
-        choices.note(f"Not all volumes fit in the cache, which is slow. They need dataset.cache_megabytes={wanted}")
-
-
-def _bytes_of(domain: Profile) -> int:
-    volumes = [reader for reader in domain.readers if len(reader.grid.shape) == 3]
-    values = sum(reader.plane_count * math.prod(reader.plane_shape) * reader.channels for reader in volumes)
-    return values and values * max((sample.values.itemsize for sample in domain.samples), default=0)
 
 
 def _names_correspond(a: Profile, b: Profile) -> bool:

@@ -23,7 +23,7 @@ from cyclegan_runner._internal.training.survey.leftovers import choose_regions, 
 from cyclegan_runner._internal.training.survey.method_choice import choose_method
 from cyclegan_runner._internal.training.survey.offsets import ask_about_offsets
 from cyclegan_runner._internal.training.survey.pairing import choose_pairing
-from cyclegan_runner._internal.training.survey.reading import choose_cache, choose_reading
+from cyclegan_runner._internal.training.survey.reading import choose_reading
 from cyclegan_runner._internal.training.survey.scale import choose_scale
 from cyclegan_runner._internal.training.survey.scoring import choose_main_score, choose_scoring
 from cyclegan_runner._internal.training.survey.values import choose_clipping, choose_no_data, choose_ranges
@@ -111,7 +111,6 @@ def survey(choices: Choices, cpu: bool = False, thorough: bool = False) -> Surve
     choose_clipping(choices)
     choose_flips(choices, examples, a, b)
     choose_scale(choices, a, b)
-    choose_cache(choices, a, b)
     misalignment = choose_alignment(choices, a, examples, thorough)
     name_unused(choices, min(len(a.files.names), len(b.files.names)))
     has_held_out = _hold_out_cases(choices, a, b)
