@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient
 from cyclegan_runner._internal.services.rewrites.weights import FollowsUpdates
 from cyclegan_runner.base.base_model import Tensor
 from cyclegan_runner.utils.schema import NetworkConfig
@@ -69,7 +69,7 @@ def fixed_mix(x: Tensor, matrix: np.ndarray, offset: np.ndarray | float = 0) -> 
     return y
 
 
-@tf.custom_gradient
+@custom_gradient
 def clipped(x: Tensor) -> Any:
     """Clips to −1…1. For a value outside that range, only a gradient that moves it back in is passed on.
 

@@ -7,6 +7,7 @@ from cyclegan_runner._internal.running.callbacks.checkpoints import Checkpoints
 from cyclegan_runner._internal.running.callbacks.fitting import FitToMinutes
 from cyclegan_runner._internal.running.callbacks.health import Health
 from cyclegan_runner._internal.running.callbacks.outputs import FinalModels, Metrics, Report
+from cyclegan_runner._internal.running.callbacks.pacing import KeepPace
 from cyclegan_runner._internal.running.callbacks.progress import Display, ProgressMessages
 from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
@@ -65,6 +66,7 @@ def all_callbacks(
     callbacks = [
         *([FitToMinutes(launch, scores, verdicts, samples)] if launch.plan.is_timed else []),
         OpenRun(launch),
+        *([KeepPace(launch)] if config.trainer.minutes else []),
         *users.values(),
         Limits(launch),
         FolderWatch(run),

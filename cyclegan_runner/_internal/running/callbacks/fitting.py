@@ -1,15 +1,18 @@
-"""`trainer.minutes`: measures the run's speed once, and sets the number of steps that fills the time."""
+"""`trainer.minutes`: measures the run's speed at its start, and sets the number of steps that fills the time."""
 
 import time
+from typing import cast
 
 import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import duration, log
 from cyclegan_runner._internal.ground.methods.recipe import Keys
+from cyclegan_runner._internal.ground.system.stored import Document, read_stored
 from cyclegan_runner._internal.running.callbacks.samples import Samples
 from cyclegan_runner._internal.running.callbacks.scores import Scores
 from cyclegan_runner._internal.running.callbacks.verdicts import Verdicts
 from cyclegan_runner._internal.running.launch.launch import Launch
+from cyclegan_runner._internal.running.launch.pace import Check, Pace
 from cyclegan_runner._internal.services.step.schedule import scores_epoch
 from cyclegan_runner.base.base_trainer import BaseTrainer
 from cyclegan_runner.base.callback import Callback
@@ -22,7 +25,7 @@ _ONCE_SECONDS, _EPOCH_SECONDS, _BETWEEN_STEPS_SECONDS, _SAVED_BYTES_A_SECOND = 4
 class FitToMinutes(Callback):
     """Sets the steps per epoch so that the run, or what is added to a finished one, takes about `trainer.minutes`.
 
-    It comes before the run's folder is opened, so that all that is stored has the final number.
+    It comes before the run's folder is opened, so that the stored config has that number. `KeepPace` corrects it.
     """
 
     every_rank = True
@@ -31,7 +34,10 @@ class FitToMinutes(Callback):
         self._launch, self._scores, self._verdicts, self._samples = launch, scores, verdicts, samples
 
     def on_start(self, trainer: BaseTrainer) -> None:
-        fitted = self._launch.request.fitted or self._schedule(trainer)
+        plan = self._launch.plan
+        if fitted := self._launch.request.fitted:  # A restart before the first checkpoint.
+            plan.history["pace"] = trainer.cluster.broadcast(_first_of(read_stored(plan.run.pace), trainer))
+        fitted = fitted or self._schedule(trainer)
         self._launch.set_schedule(fitted)
         trainer.config = self._launch.config
         trainer.progress = trainer.progress.resized(fitted["trainer.steps_per_epoch"] * trainer.global_batch)
@@ -57,14 +63,26 @@ class FitToMinutes(Callback):
         scorings = sum(scores_epoch(trainer.config, settings.num_epochs - back) for back in range(epochs))
         with trainer.busy("timing the steps"):
             step = _BETWEEN_STEPS_SECONDS + trainer.time_steps(float(np.clip(budget**0.5 / 3, *_TIMED_SECONDS)))
-            scoring = self._scores.seconds(scorings) if self._scores else 0
-            scoring += self._verdicts.seconds() if self._verdicts and trainer.cluster.is_master else 0
+            scoring = self._scores.seconds(scorings) / max(1, scorings) if self._scores else 0
+            judging = self._verdicts.seconds() if self._verdicts and trainer.cluster.is_master else 0
             sheet = self._samples.seconds(step) if trainer.cluster.is_master else 0
         saving = sum(array.nbytes for array in trainer.state().values()) / _SAVED_BYTES_A_SECOND
+        at_end = _ONCE_SECONDS + scoring + judging
+        each_epoch = _EPOCH_SECONDS + saving + scoring * max(0, scorings - 1) / epochs
+        each_epoch += sheet / settings.predict_freq if settings.predict_freq else 0
         # A launch that died before this one has left no training behind, so its time does not count.
-        other = time.monotonic() - self._launch.link.began + _ONCE_SECONDS + scoring
-        other += epochs * (_EPOCH_SECONDS + saving + (sheet / settings.predict_freq if settings.predict_freq else 0))
-        steps: int = trainer.cluster.broadcast(max(1, round((budget - other) / step / epochs)))
+        spent = time.monotonic() - self._launch.link.began
+        other = spent + at_end + epochs * each_epoch
+        steps = max(1, round((budget - other) / step / epochs))
+        progress = trainer.progress
+        pace = Pace(
+            seconds=budget,
+            num_epochs=settings.num_epochs,
+            work_per_epoch=each_epoch / step,
+            work_at_end=at_end / step,
+            checks=[Check(step=progress.step, epochs_done=progress.epochs_done, seconds=spent, steps_per_epoch=steps)],
+        )
+        self._launch.plan.history["pace"], steps = trainer.cluster.broadcast((pace, steps))
         log.info("A step takes %.3g s, so there is time for %d epochs of %d steps.", step, epochs, steps)
         if other > 0.8 * budget:
             log.warning(
@@ -73,3 +91,10 @@ class FitToMinutes(Callback):
                 duration(other),
             )
         return steps
+
+
+def _first_of(stored: Document, trainer: BaseTrainer) -> Pace | None:
+    """Returns a stored pace as it began, if it is that of this launch's schedule."""
+    if stored.get("num_epochs") != trainer.config.trainer.num_epochs:
+        return None
+    return cast(Pace, stored | {"checks": stored["checks"][:1]})

@@ -13,6 +13,7 @@ from cyclegan_runner._internal.ground.config.tree import Tree
 from cyclegan_runner._internal.ground.log.secrets import redact_all
 from cyclegan_runner._internal.ground.system.project import DEMO_CONFIG
 from cyclegan_runner._internal.ground.wording import flag
+from cyclegan_runner._internal.running.launch.pace import Pace
 from cyclegan_runner._internal.running.launch.same_data import DataSample
 from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.training.plugins.registry import planned_method
@@ -56,6 +57,7 @@ class History(TypedDict):
     is_demo: bool
     data: DataSample
     schedules: list[dict[str, Any]]  # The values of `_SCHEDULE` that each extension has replaced, oldest first.
+    pace: Pace | None  # With `trainer.minutes`. It overrides `trainer.steps_per_epoch`, unless the user changes that.
 
 
 def first_history(request: Request, data: DataSample) -> History:
@@ -65,6 +67,7 @@ def first_history(request: Request, data: DataSample) -> History:
         is_demo=request.source == str(DEMO_CONFIG),
         data=data,
         schedules=[],
+        pace=None,
     )
 
 
@@ -79,7 +82,7 @@ def resumed(checkpoint: Checkpoint, request: Request, may_extend: bool) -> tuple
     whether the run is extended: with `may_extend`, `trainer.minutes` adds that much training.
     """
     stored = config_at(checkpoint).model_dump(mode="json")
-    history = {"data": {}, "schedules": []} | checkpoint.document("launch")["history"]
+    history = {"data": {}, "schedules": [], "pace": None} | checkpoint.document("launch")["history"]
     files = dict(history["files"])
     edited: Tree = {}
     removed = set(request.deleted)
@@ -120,7 +123,12 @@ def resumed(checkpoint: Checkpoint, request: Request, may_extend: bool) -> tuple
     }
     _refuse_changes(changes, checkpoint, request.checkpoint == "auto" and not request.is_restart, is_extended)
     new_history = History(
-        files=files, decay_start_was_set=was_set, is_demo=history["is_demo"], data=history["data"], schedules=schedules
+        files=files,
+        decay_start_was_set=was_set,
+        is_demo=history["is_demo"],
+        data=history["data"],
+        schedules=schedules,
+        pace=None if is_extended or "trainer.steps_per_epoch" in changes else history["pace"],
     )
     return dataclasses.replace(request, settings=settings, config=config), new_history, changes, is_extended
 

@@ -5,6 +5,7 @@ TensorFlow's own spend most of their time on reordering the kernel. These matrix
 
 import tensorflow as tf
 
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient
 from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 from cyclegan_runner._internal.services.rewrites.windows import windows_of
 
@@ -14,7 +15,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: Padding) -> 
     size, _, inputs, outputs = kernel.shape
     windows = windows_of(tuple(x.shape[:3]), size, stride, padding, cover=False)
 
-    @tf.custom_gradient
+    @custom_gradient
     def operation(x: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, object]:
         patches = windows.flat(x)
 

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 import keras
 import tensorflow as tf
 
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Step, Values, run_steps
 
 
@@ -43,7 +44,7 @@ def run_recomputed(steps: Sequence[Step], values: Values, context: Callable[[], 
 def _recomputed(function: Callable[..., list[tf.Tensor]]) -> Callable[..., list[tf.Tensor]]:
     """Replaces `tf.recompute_grad`, with which XLA merges the second run into the first and saves no memory."""
 
-    @tf.custom_gradient
+    @custom_gradient
     def operation(*inputs: tf.Tensor) -> tuple[list[tf.Tensor], object]:
         def gradient(*d_outputs: tf.Tensor, variables: Sequence[tf.Variable] = ()) -> object:
             # Adds a zero that depends on the gradient. XLA then cannot merge the two runs, or start the second early.

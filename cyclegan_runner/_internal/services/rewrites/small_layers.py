@@ -7,14 +7,14 @@ from typing import NamedTuple
 import tensorflow as tf
 from keras import layers
 
-from cyclegan_runner._internal.services.rewrites.compiling import fused
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient, fused
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Swap
 
 
 def instance_norm(x: tf.Tensor, epsilon: float, slope: float) -> tf.Tensor:
     """Applies instance norm, and multiplies negative outputs by `slope`: 0 for a ReLU, and 1 for no activation."""
 
-    @tf.custom_gradient
+    @custom_gradient
     def operation(x: tf.Tensor) -> tuple[tf.Tensor, object]:
         y, mean, inverse_deviation = _forward(x, epsilon, slope)
         return y, lambda dy: _backward(dy, x, mean, inverse_deviation, slope)

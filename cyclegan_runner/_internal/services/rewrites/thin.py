@@ -6,7 +6,7 @@ further channels of the thin side.
 
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.compiling import fused
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient, fused
 from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 
 _LANES = 16  # Convolutions are fastest with a multiple of this many outputs.
@@ -16,7 +16,7 @@ def convolve_to_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Ten
     """Convolves many input channels to a few output channels."""
     full = Padding(kernel.shape[0] - 1)
 
-    @tf.custom_gradient
+    @custom_gradient
     def operation(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, object]:
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return _widen(dy, _transposed(kernel), full), _transposed(_kernel_gradient(dy, x, full))
@@ -29,7 +29,7 @@ def convolve_to_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Ten
 def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
     """Convolves a few input channels to many output channels."""
 
-    @tf.custom_gradient
+    @custom_gradient
     def operation(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, object]:
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             dx = padding.gradient(_narrow(dy, _transposed(kernel), kernel.shape[0] - 1))

@@ -10,7 +10,7 @@ import os
 import numpy as np
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.compiling import fused, traced_once
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient, fused, traced_once
 from cyclegan_runner._internal.services.rewrites.small_layers import Padding
 from cyclegan_runner._internal.services.rewrites.windows import Windows, windows_of
 
@@ -42,7 +42,7 @@ def convolve(
     """Convolves with a stride of 1. `transformed` is `transform_kernel(kernel)`, which several passes can share."""
     size, shape = kernel.shape[0], tuple(x.shape[:3])
 
-    @tf.custom_gradient
+    @custom_gradient
     def operation(x: tf.Tensor, kernel: tf.Tensor, transformed: tf.Tensor) -> tuple[tf.Tensor, object]:
         y, tiles = _forward(x, transformed, size, padding)
 

@@ -33,6 +33,7 @@ class RunFolder:
     status = _Inside("status.json")
     metrics = _Inside("metrics.jsonl")
     health = _Inside("health.json")
+    pace = _Inside("pace.json")
     scoring = _Inside("scoring.json")
     test_scores = _Inside("test_scores.json")
     survey = _Inside("survey.json")
