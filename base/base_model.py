@@ -54,7 +54,7 @@ class BaseModel:
         self.first_updates: dict[str, Callable[[Batch, Rng], tuple[Losses, Any]]] = {}
         """Loss methods by their group, for networks that any trainer updates before its own `step`.
 
-        That step's batch has the count of each one's updates, as `<group>_updates`.
+        Their batch and that step's have the count of each one's earlier updates, as `<group>_updates`.
         """
 
     def add_group(self, group: str, optimizer: OptimizerConfig) -> None:

@@ -240,8 +240,8 @@ class BaseTrainer(ABC, Generic[Model]):
 
     def _whole_step(self, batch: Batch, rng: Rng) -> None:
         for group, losses in self.model.first_updates.items():
-            self.update(group, losses, batch, rng)
             batch = batch | {f"{group}_updates": ops.cast(self._groups[group].optimizer.iterations, "float32")}
+            self.update(group, losses, batch, rng)
         self.step(batch, rng)
 
     def _variables(self) -> named.Variables:

@@ -340,7 +340,7 @@ class GeneratorConfig(*METHOD_KEYS, NetworkConfig):  # type: ignore[misc]
     keep_weight: Amount = 0
     """Weight of the mean change inside `dataset.masks_a` and `masks_b`. By default 10 if there are masks."""
     label_weight: Amount = 0
-    """Weight of the loss for changing what `dataset.annotations` say. It has [not helped so far](labels.md)."""
+    """Weight of the loss for changing what `dataset.annotations` say. By default 1 if there are any."""
 
 
 class DiscriminatorConfig(NetworkConfig):

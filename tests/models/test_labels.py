@@ -1,6 +1,7 @@
 """The label loss in training, and the score that says whether the translations help."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,12 +13,12 @@ from support.launch import TINY, Run, assert_identical, build, command, main, tr
 import cyclegan_runner as cr
 from cyclegan_runner._internal.results.evaluation import label_scorer
 from cyclegan_runner._internal.results.evaluation.labelled_crops import LabelledCrops
+from cyclegan_runner._internal.services.step.update import training
 from cyclegan_runner._internal.training.labelling import varied
 from cyclegan_runner.base.rng import Rng
 
 pytestmark = pytest.mark.usefixtures("no_report")
 DATA = ["dataset.path=data", "dataset.image_size=[40,56]", "dataset.data_loader.random_fit_max_ratio=1"]
-LOSS = "model.generator.label_weight=1"
 SEEING = f"model.losses.area.use={TINY.with_name('labels.py')}:area"
 
 
@@ -34,7 +35,7 @@ def some_rng(count):
 
 def test_a_run_resumes_exactly_when_its_data_has_moved_and_a_loss_sees_labels_and_direction(monkeypatch):
     monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
-    run = train(*DATA, LOSS, SEEING)
+    run = train(*DATA, SEEING)
     assert {"loss/labels", "loss/labeller"} <= run.rows[0].keys()
     assert [row["loss/area"] for row in run.rows] == pytest.approx([11] * 6)
     alone = shutil.copytree(run.path / "checkpoints/epoch-0001", "alone")
@@ -46,20 +47,34 @@ def test_a_run_resumes_exactly_when_its_data_has_moved_and_a_loss_sees_labels_an
 
 
 def test_the_loss_is_for_changing_the_answer_and_not_for_changing_the_look():
-    trainer = build(*DATA, LOSS, "trainer.num_epochs=1", "trainer.steps_per_epoch=150", "trainer.batch_size=2")
+    trainer = build(*DATA, "trainer.num_epochs=1", "trainer.steps_per_epoch=150", "trainer.batch_size=2")
     trainer.step = lambda batch, rng: None
     trainer.train()
     batch = {name: np.stack([trainer.data_loader.sample(n)[name] for n in range(4)]) for name in ("a", "labels_a")}
-    a = batch["a"]
-    same, dimmer, swapped, erased = (
-        float(trainer.model.keep_losses(batch, a=each)["labels"])
-        for each in (a, 0.8 * a, a[..., [1, 0, 2]], np.broadcast_to(a[:, :1, :1], a.shape))
-    )
-    assert same == 0 and dimmer < 0.1 and min(swapped, erased) > 0.4
-    early, halfway = (
-        trainer.model.keep_losses(batch | {"labeller_updates": n}, a=a[..., [1, 0, 2]]) for n in (300, 600)
-    )
-    assert (float(early["labels"]), float(halfway["labels"])) == (0, pytest.approx(swapped / 2))
+    a = batch["b"] = batch["a"]
+
+    def loss(translation, updates=800):
+        with training(some_rng(4)):
+            return float(trainer.model.keep_losses(batch | {"labeller_updates": updates}, a=translation)["labels"])
+
+    swapped, erased = a[..., [1, 0, 2]], np.broadcast_to(a[:, :1, :1], a.shape)
+    ghost = erased + 0.05 * (a - erased)
+    assert loss(a) == 0 and loss(0.8 * a) < 0.3 and min(map(loss, (swapped, erased, ghost))) > 0.6
+    assert loss(erased, 700) == pytest.approx(0.8 * loss(erased))
+    # At first, objects are asked to stand out as they do in B, which here is A.
+    assert loss(-a, 0) > 1.5 * loss(erased, 0) > 4 * loss(a, 0)
+
+
+def test_with_class_folders_the_network_learns_from_b_too_and_a_resume_is_exact(monkeypatch):
+    monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
+    monkeypatch.setattr("cyclegan_runner.models._labeller._SURE", 0)
+    for number, file in enumerate(sorted(Path("data/trainA").iterdir())):
+        file.rename(at(f"data/trainA/{'cat' if number % 2 else 'dog'}/{file.name}"))
+    run = train(*DATA, "dataset.annotations=data/trainA")
+    assert run.rows[0]["loss/labeller_on_b"] == pytest.approx(np.log(2))  # It starts with no opinion.
+    assert run.arrays("epoch-0002")["weights/labeller_balance/001"].all()
+    again = train("exp.name=again", checkpoint=run.path / "checkpoints/epoch-0001")
+    assert_identical(again.arrays("epoch-0002"), run.arrays("epoch-0002"))
 
 
 @pytest.mark.slow
@@ -68,7 +83,7 @@ def test_every_unpaired_method_has_the_loss(method, resnet18, monkeypatch):
     monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
     keys = ["model.generator.blocks=5"] * ("cut" in method)
     size = ["dataset.image_size=32", "trainer.num_epochs=1", "dataset.data_loader.random_fit_max_ratio=1"]
-    rows = train("dataset.path=data", f"model.structure={method}", *size, *keys, LOSS, SEEING).rows
+    rows = train("dataset.path=data", f"model.structure={method}", *size, *keys, SEEING).rows
     assert all(row["loss/labels"] >= 0 for row in rows) and np.mean([row["loss/area"] for row in rows]) > 0.8
 
 
@@ -76,8 +91,8 @@ def test_every_unpaired_method_has_the_loss(method, resnet18, monkeypatch):
 @pytest.mark.parametrize("devices", [{"ranks": 2}, {}], ids=["horovod", "xla"])
 def test_two_ranks_and_xla_give_the_labeller_s_losses(devices):
     xla = [] if devices else ["trainer.jit=true", "trainer.batch_size=2"]
-    main("--config", TINY, *DATA, LOSS, "exp.name=other", *xla, **devices)
-    rows = train(*DATA, LOSS, "trainer.batch_size=2").rows, Run("experiments/other").rows
+    main("--config", TINY, *DATA, "exp.name=other", *xla, **devices)
+    rows = train(*DATA, "trainer.batch_size=2").rows, Run("experiments/other").rows
     one, other = ([row["loss/labeller"] for row in each] for each in rows)
     np.testing.assert_allclose(one, other, rtol=1e-3 if devices else 0.2)
 

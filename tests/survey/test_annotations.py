@@ -44,7 +44,7 @@ def test_labels_are_found_and_lie_on_their_objects(name):
     keys = write_layout(name)
     whole = loader(*keys, "dataset.image_size=[40,56]")
     settings = whole.config.dataset
-    assert settings.annotations == f"data/{LAYOUTS[name][1]}"
+    assert settings.annotations == f"data/{LAYOUTS[name][1]}" and whole.config.model.generator.label_weight == 1
     assert settings.classes == ("background", *LAYOUTS[name][3]) and whole.epoch_size == 8
     for index in ALL:
         number = int(Path(whole.describe(index)[0]).stem[1:])
@@ -112,6 +112,19 @@ def test_folders_of_cases_are_no_classes(of_a, of_b):
     write_folders(of_a)
     write_folders(of_b, "data/trainB") if of_b else write_b()
     assert loader().config.dataset.annotations is None
+
+
+@pytest.mark.parametrize("are_in_order", [True, False])
+def test_clips_with_names_like_classes_are_told_by_their_frames(are_in_order):
+    write_b()
+    for seed, name in enumerate(["beach", "city", "forest"]):
+        scene = Image.fromarray(noise((6, 24, 3), seed=seed)).resize((192, 48), Image.BICUBIC)
+        order = range(40) if are_in_order else np.random.default_rng(seed).permutation(40)
+        for number, left in enumerate(order):
+            scene.crop((2 * left, 0, 2 * left + 48, 48)).save(at(f"data/trainA/{name}/{number}.png"))
+    made = loader("dataset.test_fraction=0.3", "dataset.screen=false")
+    trained_on = {Path(path).parent.name for [path] in files_of(made, "train") if "trainA" in path}
+    assert (bool(made.config.dataset.annotations), len(trained_on)) == ((False, 2) if are_in_order else (True, 3))
 
 
 def test_auto_paints_labelled_drawings_unmirrored_and_never_labelled_measurements(resnet18):

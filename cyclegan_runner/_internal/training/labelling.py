@@ -16,14 +16,16 @@ _LEAST_ZOOM, _MOST_ZOOM, _SLANT, _SHIFT = 0.6, 1.2, 0.25, 0.1  # Of `varied`. Th
 _CONTRAST, _BRIGHTNESS, _TINT, _NOISE = 0.5, 0.3, 0.3, 0.3
 
 
-def labelling_network(shape: tuple[int, ...], classes: int) -> keras.Model:
+def labelling_network(shape: tuple[int, ...], classes: int, sees_faint_things: bool = True) -> keras.Model:
     """Builds the network from an image to each cell's logits.
 
     Every cell also sees a summary of the whole image, so it serves for classes, boxes and masks alike.
+    With `sees_faint_things`, it brings each image to one contrast first.
     """
     image = keras.Input(shape)
     x = layers.Subtract()([image, layers.GlobalAveragePooling2D(keepdims=True)(image)])  # It learns shapes sooner so.
-    x = layers.GroupNormalization(1, epsilon=0.003, center=False, scale=False)(x)
+    standardise = layers.GroupNormalization(1, epsilon=0.003, center=False, scale=False)
+    x = standardise(x) if sees_faint_things else layers.Rescaling(3)(x)
     levels = []
     for level, width in enumerate(_WIDTHS):
         x = _conv(x, width, stride=2)
@@ -44,8 +46,12 @@ def _conv(x: Tensor, filters: int, stride: int = 1) -> Tensor:
     return layers.RMSNormalization(epsilon=0.1)(x)  # Without it, the higher rate of a large batch is unstable.
 
 
+def at_cells(images: Tensor) -> Tensor:
+    return images[:, ::_CELL, ::_CELL]
+
+
 def of_cells(labels: Tensor) -> Tensor:
-    return labels[:, ::_CELL, ::_CELL, 0]
+    return at_cells(labels)[..., 0]
 
 
 def errors(logits: Tensor, labels: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ def defaults_for(config: Config, method: Method) -> Tree:
         derived["dataset"]["path"] = f"datasets/{config.dataset.name}"
     if config.dataset.masks_a or config.dataset.masks_b:
         derived["model"]["generator"]["keep_weight"] = 10
+    if config.dataset.annotations:
+        derived["model"]["generator"]["label_weight"] = 1
     own = tree.nested(method.derived_defaults(config))
     return tree.merge(_fixed_defaults(method), derived, own, _for_3d(config), _for_paired_scores(config, method))
 

@@ -1,7 +1,11 @@
 """Finds domain A's annotations and their classes. See docs/labels.md."""
 
+import contextlib
+import itertools
 import os
 from pathlib import Path
+
+import numpy as np
 
 from cyclegan_runner._internal.ground.log.console import log
 from cyclegan_runner._internal.services.dataset.annotations.annotations import BACKGROUND, Annotations
@@ -10,10 +14,15 @@ from cyclegan_runner._internal.services.dataset.annotations.finding import find_
 from cyclegan_runner._internal.services.dataset.annotations.masks import OBJECT
 from cyclegan_runner._internal.services.dataset.annotations.names import LABEL_WORDS, words_in
 from cyclegan_runner._internal.services.dataset.annotations.yolo import Yolo
+from cyclegan_runner._internal.services.dataset.items import from_first_to_last
 from cyclegan_runner._internal.services.dataset.profile import Profile
+from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.training.survey.choices import Choices
 from cyclegan_runner.utils.errors import UsageError, some_of
 from cyclegan_runner.utils.schema import MAX_CLASSES
+
+_COMPARED, _THUMBNAIL = 24, (16, 16)
+_NEAR = 0.6  # Among a class's pictures the ratio is near 1, whatever their order.
 
 
 def choose_annotations(choices: Choices, a: Profile, b: Profile) -> None:
@@ -48,12 +57,30 @@ def _find(choices: Choices, a: Profile, b: Profile) -> None:
         found = ClassFolders(folder, pictures)
         if len(found.labelled) < len(pictures):
             return
-        if not found.look_like_classes(ClassFolders(b.files.folder, b.files.paths()).classes()):
+        if not found.look_like_classes(ClassFolders(b.files.folder, b.files.paths()).classes()) or _are_frames(a):
             return
     if masks:
         words = LABEL_WORDS & words_in(next(iter(masks)).relative_to(folder))
         choices.choose("Masks are no pictures", {"dataset.ignore": sorted({*settings.ignore, *words})})
     choices.choose(f"A has {found.kind}", {"dataset.annotations": os.fspath(found.place)})
+
+
+def _are_frames(a: Profile) -> bool:
+    """Whether a picture is much more like the next one in its folder than like a distant one, as in a clip."""
+
+    def thumbnail(number: int) -> np.ndarray:
+        picture = a.files.reader(number).with_channels(1).picture()
+        return np.asarray(picture.read(picture.grid.resized(_THUMBNAIL)).values, float)
+
+    paths, to_next, to_distant = a.files.paths(), [], []
+    folders = [list(numbers) for _, numbers in itertools.groupby(range(len(paths)), lambda each: paths[each].parent)]
+    runs = [(own[at - 1], own[at], own[at - len(own) // 2]) for own in folders for at in range(1, len(own))]
+    for run in from_first_to_last(len(runs), _COMPARED) if runs else []:
+        with contextlib.suppress(ImageError, OSError):  # A bad file is named later.
+            before, this, distant = map(thumbnail, runs[run])
+            to_next.append(np.abs(this - before).mean())
+            to_distant.append(np.abs(this - distant).mean())
+    return bool(to_next and np.median(to_next) < _NEAR * np.median(to_distant))
 
 
 def _name_gaps(annotations: Annotations, a: Profile) -> None:
