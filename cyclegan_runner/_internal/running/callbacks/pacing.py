@@ -2,7 +2,7 @@
 
 import time
 
-from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.ground.log.console import FILE_ONLY, log
 from cyclegan_runner._internal.ground.system.atomic import write_json
 from cyclegan_runner._internal.ground.system.stored import read_stored, stamped
 from cyclegan_runner._internal.running.launch.launch import Launch
@@ -54,7 +54,9 @@ class KeepPace(Callback):
         if check is None:
             return
         if check["steps_per_epoch"] != pace["checks"][-1]["steps_per_epoch"]:
-            log.info("To end on time at this speed, an epoch now has %d steps.", check["steps_per_epoch"])
+            log.info(
+                "To end on time at this speed, an epoch now has %d steps.", check["steps_per_epoch"], extra=FILE_ONLY
+            )
         pace["checks"].append(check)
         _resize(trainer, check)
         self._seconds, self._plain_steps, self._plain_seconds, self._untimed_steps = 0, 0, 0, 0

@@ -3,12 +3,14 @@
 Every schedule counts in epochs, so the learning rate and the scores still run their whole course.
 """
 
+import math
 from typing import TypedDict
 
 from cyclegan_runner.base.progress import Progress
 
 _CHECKS = 40  # If the speed falls to a third just after one, the run has lost a twentieth of its time by the next.
 _TOLERANCE = 0.05  # The share of the time by which the end may be off before the epochs change.
+_MOST_SHRINKING = 4  # At one check. A run that is late still needs some steps in which its rate falls to 0.
 
 
 class Check(TypedDict):
@@ -42,5 +44,5 @@ def next_check(pace: Pace, progress: Progress, seconds_since: float, step_second
     affordable = ((pace["seconds"] - seconds) / step_seconds - pace["work_at_end"]) / epochs_left
     affordable -= pace["work_per_epoch"]
     if abs(affordable - steps) * epochs_left * step_seconds > _TOLERANCE * pace["seconds"]:
-        steps = max(1, round(affordable))
+        steps = max(math.ceil(steps / _MOST_SHRINKING), round(affordable))
     return Check(step=progress.step, epochs_done=progress.epochs_done, seconds=seconds, steps_per_epoch=steps)
