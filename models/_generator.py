@@ -3,8 +3,9 @@
 import keras
 from keras import ops
 
+from cyclegan_runner._internal.services.runs.model_file import HOLDER
 from cyclegan_runner._internal.services.step.update import recall, remember, update
-from cyclegan_runner._internal.training.second_input import HOLDER, SecondInput, opened
+from cyclegan_runner._internal.training.second_input import SecondInput, opened
 from cyclegan_runner.base.base_model import BaseModel, Tensor
 from cyclegan_runner.models._feature_generators import DECODER
 from cyclegan_runner.models._frozen import Features

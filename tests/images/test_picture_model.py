@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from support.files import at, loader, noise, write_dicom, write_geotiff, write_nifti, write_video
 
 from cyclegan_runner import UsageError
-from cyclegan_runner._internal.results.inference.tiling import padded, tiles
+from cyclegan_runner._internal.results.inference.tiles import padded, tiles
 from cyclegan_runner._internal.services.pictures.formats.opening import open_all, open_file
 from cyclegan_runner._internal.services.pictures.grid import Grid, Region
 from cyclegan_runner._internal.services.pictures.intensity import Intensity

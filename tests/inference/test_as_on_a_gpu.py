@@ -12,8 +12,9 @@ from PIL import Image
 from support.launch import FIXTURE_RUN, ROOT, command
 
 import cyclegan_runner as cr
-from cyclegan_runner._internal.results.inference import engine, job_runner
-from cyclegan_runner._internal.results.inference.passes import Compiled, in_batches
+from cyclegan_runner._internal.results.inference import job_runner, keras_runner, quick
+from cyclegan_runner._internal.results.inference.compiled import Compiled
+from cyclegan_runner._internal.results.inference.passes import in_batches
 
 EMOJI = sorted((ROOT / "datasets/demo/testA").glob("*.png"))
 
@@ -28,8 +29,9 @@ def batches(monkeypatch):
         return call(self, images, *more)
 
     monkeypatch.setattr(Compiled, "__call__", noted)
-    monkeypatch.setattr(engine, "wants_xla", lambda: True)
-    monkeypatch.setattr(engine, "_FAST_AFTER_PIXELS", 0)
+    monkeypatch.setattr(quick, "may_have_gpu", lambda: True)
+    monkeypatch.setattr(keras_runner, "wants_xla", lambda: True)
+    monkeypatch.setattr(keras_runner, "_FAST_AFTER_PIXELS", 0)
     return sizes
 
 

@@ -63,7 +63,7 @@ def test_each_form_of_model_gives_keras_s_own_result(model):
 def test_any_size_without_retracing(translator, height, width, scale):
     result = translator(np.resize(PICTURE, (height, width, 3)), scale)
     assert result.shape == (height, width, 3) and result.dtype == np.uint8
-    assert translator._engine._any_size._function.experimental_get_tracing_count() == 1
+    assert translator._engine._keras()._any_size._function.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize("upsample", ["transpose", "resize", "blur"])

@@ -15,10 +15,10 @@ from keras import layers, ops
 
 from cyclegan_runner._internal.ground.wording import flag
 from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten, Rule
+from cyclegan_runner._internal.services.runs.model_file import DEFAULT_SEED, HOLDER
 from cyclegan_runner.utils.errors import UsageError
 
-DEFAULT_SEED, MAX_SEED = 1, 2**32 - 1
-HOLDER = "second_input_holder"
+MAX_SEED = 2**32 - 1
 _KINDS = {"noise": "noise", "domain": "a domain", "reference": "a reference picture"}
 _OPTIONS = {"noise": "seed", "domain": "domain", "reference": "reference"}
 

@@ -84,8 +84,7 @@ def export_model(
         raise UsageError(f"{flag('out', str(out))} is the model itself. Choose another file.")
     refuse_runs_own_model(out)
     if out.suffix != ".keras":
-        for module in ("onnx", "onnxruntime", "tf2onnx"):
-            require(module, "onnx", "ONNX")
+        require("tf2onnx", "onnx", "ONNX")
     connect()
     import tensorflow as tf
 

@@ -118,7 +118,6 @@ def load(model: str | os.PathLike[str], direction: str | None = None, *, half: b
         pixels = translate("horse.jpg")
     """
     source, name = find_model(os.fspath(model), direction)
-    connect_if_free()
     from cyclegan_runner._internal.results.inference.forked import is_forked
     from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 

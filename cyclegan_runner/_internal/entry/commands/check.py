@@ -32,10 +32,10 @@ from cyclegan_runner._internal.running.callbacks.sheet import Sheet, draw_sheet,
 from cyclegan_runner._internal.running.launch.pretrained import surveyed_after_pretrained
 from cyclegan_runner._internal.running.watchdog.causes import describe_error
 from cyclegan_runner._internal.services.cluster.connect import connect_for, connect_if_free
+from cyclegan_runner._internal.services.cluster.cores import divide_cores
 from cyclegan_runner._internal.services.cluster.devices import (
     describe_gpu,
     load_tensorflow,
-    run_passes_side_by_side,
     visible_gpus,
 )
 from cyclegan_runner._internal.services.cluster.launcher import horovod_is_installed
@@ -131,7 +131,7 @@ def _devices_for_steps(config: Config, cpu: bool) -> "Cluster":
     """Sets up the devices as a launch would. It must come before any other check starts TensorFlow."""
     cluster = connect_for(config, cpu)
     if not cluster.on_gpu:
-        run_passes_side_by_side(method_of(config).parallel_passes)
+        divide_cores(config, method_of(config), cluster.local_replicas)
     return cluster
 
 

@@ -4,7 +4,8 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from cyclegan_runner._internal.results.inference.saved import Saved, load_model
+from cyclegan_runner._internal.results.inference.quick import open_model
+from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.services.runs.checkpoint import checkpoints_of
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_models, run_of
 from cyclegan_runner._internal.services.runs.summary import verdicts_of
@@ -64,4 +65,4 @@ class Models:
 
 
 def _load(path: Path, direction: str, _modified: int) -> Saved:
-    return load_model(*find_model(str(path), direction))
+    return open_model(*find_model(str(path), direction))

@@ -13,7 +13,8 @@ from cyclegan_runner._internal.results.bioimage.ranges import own_range
 from cyclegan_runner._internal.results.inference.export import to_onnx
 from cyclegan_runner._internal.results.inference.passes import FLIPS
 from cyclegan_runner._internal.results.inference.saved import Saved
-from cyclegan_runner._internal.results.inference.tiling import Geometry, padded
+from cyclegan_runner._internal.results.inference.tiles import padded
+from cyclegan_runner._internal.results.inference.tiling import Geometry
 from cyclegan_runner._internal.results.inference.windows import fade_of
 from cyclegan_runner._internal.services.pictures.decoded import type_range
 from cyclegan_runner._internal.services.pictures.intensity import SPIKE, Intensity

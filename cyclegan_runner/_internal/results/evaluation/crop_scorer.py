@@ -18,7 +18,8 @@ from cyclegan_runner._internal.results.evaluation.per_image import ImageFeatures
 from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors, shares_of
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
 from cyclegan_runner._internal.results.evaluation.training_sample import as_planes
-from cyclegan_runner._internal.results.inference.passes import MAX_BATCH, Compiled, Images, in_batches
+from cyclegan_runner._internal.results.inference.compiled import Compiled
+from cyclegan_runner._internal.results.inference.passes import MAX_BATCH, Images, in_batches
 from cyclegan_runner._internal.services.cluster.cluster import Cluster
 from cyclegan_runner._internal.services.dataset.held_out import Crops, named_groups
 from cyclegan_runner._internal.services.pictures.intensity import Intensity

@@ -9,7 +9,8 @@ from keras import layers, ops
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from cyclegan_runner._internal.results.inference.passes import Compiled, Images, in_batches
+from cyclegan_runner._internal.results.inference.compiled import Compiled
+from cyclegan_runner._internal.results.inference.passes import Images, in_batches
 from cyclegan_runner._internal.services.pictures.grid import Region
 from cyclegan_runner._internal.services.pictures.intensity import as_rgb
 from cyclegan_runner._internal.services.pictures.resampling import resample

@@ -91,7 +91,8 @@ def evaluate_folders(
 
     connect()
     from cyclegan_runner._internal.results.evaluation.set_scores import SetScores, Vectors
-    from cyclegan_runner._internal.results.inference.passes import MAX_BATCH, wants_xla
+    from cyclegan_runner._internal.results.inference.compiled import wants_xla
+    from cyclegan_runner._internal.results.inference.passes import MAX_BATCH
 
     xla = wants_xla(config.trainer.jit)
     scores = SetScores(config.evaluation, xla, min(counts))

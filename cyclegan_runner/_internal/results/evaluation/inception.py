@@ -9,7 +9,8 @@ import tensorflow as tf
 from keras import layers
 
 from cyclegan_runner._internal.ground.log.console import log
-from cyclegan_runner._internal.results.inference.passes import Compiled, Images, in_batches
+from cyclegan_runner._internal.results.inference.compiled import Compiled
+from cyclegan_runner._internal.results.inference.passes import Images, in_batches
 from cyclegan_runner._internal.results.inference.torch_file import read_state_dict
 from cyclegan_runner._internal.services.downloads.hub import is_published_file
 from cyclegan_runner._internal.services.pictures.intensity import Intensity, as_rgb

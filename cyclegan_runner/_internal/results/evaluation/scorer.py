@@ -19,7 +19,7 @@ from cyclegan_runner._internal.results.evaluation.labelled_crops import Labelled
 from cyclegan_runner._internal.results.evaluation.paired import Compared
 from cyclegan_runner._internal.results.evaluation.sharing import seconds_of, shared
 from cyclegan_runner._internal.results.evaluation.sketch_scorer import SketchScorer
-from cyclegan_runner._internal.results.inference.passes import Compiled, wants_xla
+from cyclegan_runner._internal.results.inference.compiled import Compiled, wants_xla
 from cyclegan_runner._internal.results.inference.saved import Saved, takes_any_size
 from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 from cyclegan_runner._internal.services.cluster.cluster import Cluster

@@ -1,44 +1,33 @@
 """Takes pictures of any size to a generator's scale and range, through it, and back. It serves `ImageTranslator`."""
 
+import contextlib
 import copy
 import functools
 import itertools
 import math
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from cyclegan_runner._internal.ground.log.console import with_progress
 from cyclegan_runner._internal.ground.sequences import one_ahead
-from cyclegan_runner._internal.results.inference.passes import (
-    MAX_BATCH,
-    Compiled,
-    Images,
-    Run,
-    averaged_over_flips,
-    by_shape,
-    in_batches,
-    wants_xla,
-)
-from cyclegan_runner._internal.results.inference.saved import Saved, shapes_of, takes_any_size
+from cyclegan_runner._internal.results.inference.passes import Images, Run, averaged_over_flips, by_shape, in_batches
+from cyclegan_runner._internal.results.inference.quick import Quick
+from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.steady import Steadier
-from cyclegan_runner._internal.results.inference.tiling import Geometry, Tiler, padded, tiles
-from cyclegan_runner._internal.results.inference.windows import SlidingWindows
+from cyclegan_runner._internal.results.inference.tiles import padded, tiles
 from cyclegan_runner._internal.services.pictures.decoded import ImageError
 from cyclegan_runner._internal.services.pictures.detail import DETAIL_REACH, Detailer
-from cyclegan_runner._internal.services.pictures.grid import Grid, Region, Shape
+from cyclegan_runner._internal.services.pictures.grid import Grid, Region
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Slabs
 from cyclegan_runner._internal.services.pictures.resampling import FILTER_REACH, resample
 from cyclegan_runner._internal.services.pictures.view import network_input
-from cyclegan_runner._internal.services.rewrites import fast
-from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
-from cyclegan_runner._internal.services.rewrites.precision import in_half_precision
-from cyclegan_runner._internal.training.second_input import OpenNetwork, held, opened
 from cyclegan_runner.utils.errors import UsageError
+
+if TYPE_CHECKING:
+    from cyclegan_runner._internal.results.inference.keras_runner import KerasRunner
 
 Scale = Literal["full", "trained", "native"] | float  # A number is the share of its size at which a picture is seen.
 _DEFAULT_TILE = 512
@@ -48,47 +37,29 @@ _MAX_ENLARGED_PIXELS = 4e6  # A very narrow image would otherwise become enormou
 _MAX_ENLARGEMENT = 16
 _NEEDS_VOLUMES = "is no volume, and this model looks at several slices at once. Give it a volume's file"
 _BAND_PIXELS = 2**20  # A large result is enlarged in bands, to bound the memory.
-# Fast kernels and XLA compile for one size, which pays once enough pixels of that size have been translated.
-_FAST_AFTER_PIXELS, _MAX_FAST_SIZES = 100_000, 3
 
 
 class Engine:
     """Runs a generator on pictures and files: in one pass, in tiles or in windows. Several threads may call it."""
 
-    makes_maps = False
+    makes_maps = is_learnt = False
+    _further_reach = 0  # Of `_passes`, beyond the network's own.
 
     def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
         """Prepares the network.
 
         With `half`, convolutions are computed in 16 bits. `repeatable` never changes to faster kernels.
         """
-        network, shapes = saved.network, shapes_of(saved)
-        if not takes_any_size(saved):
-            raise UsageError(f"this model maps {shapes[0]} to {shapes[1]}, and not images of any size to images.")
-        self.card = card = saved.card.completed_by(network)
+        self._keras = functools.cache(functools.partial(_keras_runner, saved, half, repeatable))
+        self._quick = quick = saved if isinstance(saved, Quick) and not half and saved.card.is_understood else None
+        self.card = card = quick.card if quick else self._keras().card
         self.source, self.target, self.keeps_detail = card.source, card.target, card.keeps_detail
-        self._view = view = saved.card.view
-        self._geometry = Geometry.of(network)
-        xla = wants_xla()
-        rules = [in_half_precision("float16")] if half else [] if xla else fast.RULES
-        self._second = held(network)
-        signature = (
-            tf.TensorSpec((1, None, None, self.source.channels)),
-            tuple(tf.TensorSpec(value.shape) for value in self._second),
-        )
-        self._any_size = Compiled(OpenNetwork(network, rules), False, list(signature))
-        self._one_size = Compiled(OpenNetwork(network, rules), xla)
-        self._tiler = Tiler(network, self._geometry, fast.CONV_RULES if rules is fast.RULES else rules, xla)
-        self.batch_size = MAX_BATCH if xla and takes_any_batch(opened(network), training=False) else 1
+        self.batch_size = 1 if quick else self._keras().batch_size
         """How many pictures can go through the network together."""
-        self._windows = None
-        if view.depth and view.patch:
-            is_batched = takes_any_batch(opened(network), training=False)
-            self._windows = SlidingWindows(network, (view.depth, *view.patch), is_batched)
-        self._half, self._most_fast_sizes = half, 0 if repeatable else _MAX_FAST_SIZES
-        self._pixels_by_size: Counter[Shape] = Counter()
-        self._fast_sizes: set[Shape] = set()
-        self._lock = threading.Lock()
+        self._multiple = quick.multiple if quick else self._keras().geometry.multiple
+        self._second = quick.second if quick else self._keras().second
+        self._windows = None if quick else self._keras().windows
+        self._view, self._half, self._lock = card.view, half, threading.Lock()
 
     def given(self, second: np.ndarray) -> "Engine":
         """Returns an engine whose network gets this second input. It shares all that has been compiled."""
@@ -96,10 +67,15 @@ class Engine:
         engine._second = (second,)  # noqa: SLF001
         return engine
 
+    @property
+    def caveat(self) -> str:
+        """What a map cannot show. It is empty for a translation."""
+        return ""
+
     def refuse_tiles_if_unsuited(self) -> None:
         if self._windows:
             raise UsageError("a 2.5-D or 3-D model always works in windows of its patch's size. Leave the tile out.")
-        self._tiler.refuse_if_unsuited()
+        self._keras().tiler.refuse_if_unsuited()
 
     def grid_for(self, source: Readable, scale: Scale = "trained") -> Grid:
         """Returns the source's grid in the network's pixels.
@@ -134,7 +110,7 @@ class Engine:
                 return [self._begun([picture], scale, tile)[0] for picture in pictures]
             return [functools.partial(self._tiled, pictures[0], grids[0], scale, tile or _DEFAULT_TILE)]
         inputs = [
-            network_input(picture, grid.shape, Region.of(padded(grid.shape, self._geometry.multiple)), self.source)
+            network_input(picture, grid.shape, Region.of(padded(grid.shape, self._multiple)), self.source)
             for picture, grid in zip(pictures, grids, strict=True)
         ]
         passes = list(zip(inputs, by_shape(self._run, inputs), strict=True))
@@ -163,7 +139,7 @@ class Engine:
         """Wraps `run`, a single pass of the network, in any further passes that a result needs, such as flips."""
         return averaged_over_flips(run) if self.card.averages_flips else run
 
-    def _passes_through(self, network: Compiled) -> Run:
+    def _passes_through(self, network: Callable[..., Any]) -> Run:
         return self._passes(lambda images: network(images, self._second))
 
     def _plane_by_plane(self, reader: Reader, scale: Scale, tile: int | None) -> Slabs:
@@ -194,7 +170,7 @@ class Engine:
         for numbers in reader.plane_numbers.tolist():
             pictures = reader.pictures(numbers)
             slices = (network_input(each, plane.shape, region, self.source) for each in pictures)
-            outputs = self._windows(self._passes_through(self._one_size), slices, len(numbers), span)
+            outputs = self._windows(self._passes_through(self._keras().one_size), slices, len(numbers), span)
             for number, output in zip(numbers, outputs, strict=True):
                 waiting[number] = self._from_network(output, output, plane, own, None)
                 while due in waiting:
@@ -218,13 +194,14 @@ class Engine:
             """Whether a patch counts for instance norm. As in training, background and a map's no-data do not."""
             return source.read(grid.part(region.within(grid.shape)), nearest=intensity.is_labels).foreground >= 0.5
 
-        statistics = self._tiler.statistics(grid.shape, read, tile, is_foreground, self._second)
-        run = self._passes(functools.partial(self._tiler.apply, statistics=statistics, second=self._second))
+        statistics = self._keras().tiler.statistics(grid.shape, read, tile, is_foreground, self._second)
+        run = self._passes(functools.partial(self._keras().tiler.apply, statistics=statistics, second=self._second))
         factor = max(np.divide(grid.shape, own.shape))
         # The rim covers what resampling reads beyond a tile's kept part, and a pixel for the rounding of its edge.
         rim = 0 if grid is own else math.ceil((FILTER_REACH + 1) * max(1, factor)) + DETAIL_REACH * bool(detailed)
         side = min(tile, math.ceil(_MAX_BLOCK * factor)) if is_file else tile
-        todo, band = list(tiles(grid, self._geometry.reach + rim, self._geometry.multiple, side)), []
+        reach = self._keras().geometry.reach + self._further_reach + rim
+        todo, band = list(tiles(grid, reach, self._multiple, side)), []
         for window, kept in with_progress(todo, len(todo), source.path.name) if isinstance(source, Reader) else todo:
             start, stop = ((np.multiply(edge, own.shape) // grid.shape).tolist() for edge in (kept.start, kept.stop))
             if min((block := Region(start, stop)).shape):  # An enlarged file's tile may hold none of its pixels.
@@ -260,13 +237,15 @@ class Engine:
     def _run(self, alike: Images) -> list[np.ndarray]:
         """Runs the network on inputs of one shape."""
         size = alike[0].shape[:2]
-        with self._lock:
-            self._pixels_by_size[size] += math.prod(size) * len(alike)
-            if self._pixels_by_size[size] > _FAST_AFTER_PIXELS and len(self._fast_sizes) < self._most_fast_sizes:
-                self._fast_sizes.add(size)
-            network = self._one_size if size in self._fast_sizes else self._any_size
-            is_batched = network is self._one_size and self.batch_size > 1
-            run = functools.partial(in_batches, self._passes_through(network), alike, is_batched)
-            if math.prod(size) > _MAX_UNTILED_PIXELS / 4:  # Large images run under the lock, one at a time, for memory.
-                return run()
-        return run()
+        network, is_batched = (self._quick.run, False) if self._quick else self._keras().for_more(size, len(alike))
+        # Large images run one at a time, for memory.
+        with self._lock if math.prod(size) > _MAX_UNTILED_PIXELS / 4 else contextlib.nullcontext():
+            return in_batches(self._passes_through(network), alike, is_batched)
+
+
+def _keras_runner(saved: Saved, half: bool, repeatable: bool) -> "KerasRunner":
+    """Loads TensorFlow. A `Quick` model needs it only for tiles."""
+    _ = saved.network  # It chooses the devices, before the import does.
+    from cyclegan_runner._internal.results.inference.keras_runner import KerasRunner
+
+    return KerasRunner(saved, half, repeatable)

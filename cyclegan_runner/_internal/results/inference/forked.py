@@ -1,6 +1,6 @@
 """Lets a forked process, such as a PyTorch `DataLoader`'s worker, use a translator.
 
-TensorFlow's threads do not survive a fork, so a network would hang there. The work goes to a fresh process instead.
+A network's threads do not survive a fork, so it would hang there. The work goes to a fresh process instead.
 That is started with `subprocess`, since `multiprocessing` lets no daemonic process have children.
 """
 
@@ -15,10 +15,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from cyclegan_runner._internal.services.cluster.devices import load_tensorflow
 from cyclegan_runner.utils.errors import RunError
 
-_FIRST_PROCESS = os.getpid()  # The one that has loaded TensorFlow.
+_FIRST_PROCESS = os.getpid()  # The one that has loaded the model.
 # Ctrl-C is for the caller. This process ends when the caller closes the connection.
 _PROGRAM = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import {__name__} as m; m.serve()"
 
@@ -76,7 +75,6 @@ def _end(helper: "subprocess.Popen[bytes]", parent: int) -> None:
 
 def serve() -> None:
     """Answers a `StandIn`'s calls until its process ends."""
-    load_tensorflow()
     with contextlib.suppress(EOFError, ConnectionError), Connection(int(sys.argv[1])) as connection:
         make = functools.cache(connection.recv())
         while True:

@@ -1,16 +1,9 @@
-"""Runs a trained network: compiled, in batches, or several times over. Arrays are batches of images or of slabs.
+"""Runs a trained network: in batches, or several times over. Arrays are batches of images or of slabs."""
 
-A GPU uses XLA and batches. A CPU uses neither, since they are no faster there.
-"""
-
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
-
-from cyclegan_runner._internal.ground.log.console import log
 
 Run = Callable[[np.ndarray], np.ndarray]
 
@@ -25,7 +18,6 @@ Images = Sequence[np.ndarray]
 
 MAX_BATCH = 8
 _BATCH_PIXELS = MAX_BATCH * 256 * 256
-_tracing = threading.Lock()
 
 
 def averaged_over_flips(run: Run) -> Run:
@@ -59,32 +51,6 @@ def _shifted(images: np.ndarray, pixels: int) -> np.ndarray:
     for axis in (-3, -2):
         images = images.take(np.arange(images.shape[axis]) - pixels, axis, mode="clip")
     return images
-
-
-def wants_xla(jit: bool | Literal["auto"] = "auto") -> bool:
-    """Whether to compile with XLA, given a value of `trainer.jit`. "auto" does so if there is a GPU."""
-    return bool(tf.config.get_visible_devices("GPU")) if jit == "auto" else jit
-
-
-class Compiled:
-    """A `tf.function` that several threads may call. With `xla` it is compiled, unless XLA refuses it."""
-
-    def __init__(self, function: Callable[..., Any], xla: bool, signature: list[Any] | None = None) -> None:
-        self._plain = tf.function(function, signature, autograph=False)
-        self._function = tf.function(function, signature, autograph=False, jit_compile=True) if xla else self._plain
-
-    def __call__(self, *arguments: Any) -> Any:
-        function = self._function
-        with _tracing:
-            function.get_concrete_function(*arguments)
-        try:
-            return function(*arguments)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-            if function is self._plain:
-                raise
-        log.info("XLA does not compile one of the networks, so it runs without.")
-        self._function = self._plain
-        return self(*arguments)
 
 
 def in_batches(network: Callable[[np.ndarray], Any], images: Images, batched: bool = True) -> list[np.ndarray]:

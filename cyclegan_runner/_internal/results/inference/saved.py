@@ -1,6 +1,8 @@
-"""Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file."""
+"""Saved generators: writing them, and opening a run, a checkpoint or a `.keras` file.
 
-import functools
+Keras is imported late, since `quick.py` does without it.
+"""
+
 import hashlib
 import json
 import re
@@ -8,18 +10,16 @@ import statistics
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import keras
 import numpy as np
 
 from cyclegan_runner._internal.ground.system.atomic import atomically
 from cyclegan_runner._internal.ground.system.project import VERSION
 from cyclegan_runner._internal.ground.system.stored import NewerFormatError
-from cyclegan_runner._internal.results.inference.ensemble import ensemble_of
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, read_card
 from cyclegan_runner._internal.services.runs.model_file import add_card
@@ -27,6 +27,8 @@ from cyclegan_runner._internal.services.runs.verdict import Verdict
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
+    import keras
+
     from cyclegan_runner.base.base_trainer import BaseTrainer
 
 _NOT_OF_THE_RESULTS = ("version", "metric", "score", "verdict")
@@ -44,7 +46,7 @@ _ADDED_LATER = {
 class Saved:
     """A trained network, and the card that says how its inputs and outputs are scaled."""
 
-    network: keras.Model
+    network: "keras.Model"
     card: Card
 
     def sha256(self) -> str:
@@ -54,9 +56,34 @@ class Saved:
         """
         card = {key: value for key, value in self.card.document().items() if key not in _NOT_OF_THE_RESULTS}
         digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
-        for weight in self.network.weights:
-            digest.update(np.asarray(weight).tobytes())
+        for weight in self.weights():
+            digest.update(weight.tobytes())
         return digest.hexdigest()
+
+    def weights(self) -> Sequence[np.ndarray]:
+        return list(self.network.get_weights())
+
+    def parts(self) -> "Parts":
+        import keras
+
+        return Parts(
+            json.dumps(keras.saving.serialize_keras_object(self.network)), self.weights(), self.card.document()
+        )
+
+
+class Parts(NamedTuple):
+    """All that a model is made from. It holds no part of TensorFlow, and can be pickled."""
+
+    layers: str  # Keras's JSON.
+    weights: Sequence[np.ndarray]
+    card: dict[str, Any]
+
+    def built(self) -> Saved:
+        import keras
+
+        network = keras.saving.deserialize_keras_object(json.loads(self.layers))
+        network.set_weights(self.weights)
+        return Saved(network, Card.parse(self.card))
 
 
 def card_of(trainer: "BaseTrainer[Any]", export: str) -> Card:
@@ -72,8 +99,10 @@ def generators_of(trainer: "BaseTrainer[Any]") -> dict[str, Saved]:
     return {name: Saved(trainer.model.exports[name], card_of(trainer, name)) for name in names}
 
 
-def save_model(network: keras.Model, card: Card, path: Path) -> None:
+def save_model(network: "keras.Model", card: Card, path: Path) -> None:
     """Writes a `.keras` file that holds the card, and that older releases of Keras 3 can open too."""
+    import keras
+
     with atomically(path) as partial, tempfile.TemporaryDirectory(prefix=partial.name, dir=path.parent) as folder:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             keras.saving.save_model(network, as_saved := Path(folder, "model.keras"))
@@ -87,11 +116,16 @@ def load_model(source: Source, name: str) -> Saved:
         saved = _ensemble([load_model(member, name) for member in source.members])
     else:
         saved = _load_one(source, name)
-    verdict = Verdict.parse(source.test_scores(name)) or saved.card.verdict
-    return Saved(saved.network, replace(saved.card, verdict=verdict))
+    return Saved(saved.network, with_newest_verdict(saved.card, source, name))
+
+
+def with_newest_verdict(card: Card, source: Source, name: str) -> Card:
+    return replace(card, verdict=Verdict.parse(source.test_scores(name)) or card.verdict)
 
 
 def _ensemble(members: list[Saved]) -> Saved:
+    from cyclegan_runner._internal.results.inference.ensemble import ensemble_of
+
     first = members[0].card
     if any(each.card.reading_keys() != first.reading_keys() for each in members):
         raise UsageError("the folds read their files in different ways, so they make no ensemble. Name one fold.")
@@ -110,30 +144,17 @@ def _load_one(source: Source, name: str) -> Saved:
         raise UsageError(f"cannot open {source} as a model: {str(error).splitlines()[0][:300]}") from None
 
 
-def copier(saved: Saved) -> Callable[[], Saved]:
-    """Returns a function that makes the model anew. It holds no part of TensorFlow, and can be pickled."""
-    layers = keras.saving.serialize_keras_object(saved.network)
-    return functools.partial(_from_parts, json.dumps(layers), saved.network.get_weights(), saved.card.document())
-
-
-def _from_parts(layers: str, weights: list[np.ndarray], card: dict[str, Any]) -> Saved:
-    network = keras.saving.deserialize_keras_object(json.loads(layers))
-    network.set_weights(weights)
-    return Saved(network, Card.parse(card))
-
-
 def _from_file(path: Path) -> Saved:
+    import keras
+
     card = read_card(path)  # First, since Keras may fail on a newer release's file with a less helpful message.
     return Saved(keras.saving.load_model(path, compile=False), card)
 
 
 def _from_checkpoint(source: Source, name: str) -> Saved:
-    export, arrays = source.exports[name], source.arrays
-    network = keras.saving.deserialize_keras_object(export["network"])
-    for index, weight in enumerate(network.weights):
-        key = f"{name}/{index:03d}"
-        weight.assign(arrays.get(f"average/{key}", arrays[f"weights/{key}"]))
-    return Saved(network, Card.parse(source.card_document(name)))
+    return Parts(
+        json.dumps(source.exports[name]["network"]), source.weights_of(name), source.card_document(name)
+    ).built()
 
 
 def _copy_for_older_keras(source: Path, target: Path) -> None:

@@ -20,7 +20,6 @@ from cyclegan_runner._internal.results.inference.panorama import joined, wrapped
 from cyclegan_runner._internal.results.inference.restraint import Restraint
 from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.sizes import as_fine_as_targets
-from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
 from cyclegan_runner._internal.results.inference.unchanged import UnchangedWatch
 from cyclegan_runner._internal.results.inference.variants import Variant
 from cyclegan_runner._internal.services.dataset.inputs import Inputs, open_inputs, readers_among
@@ -33,7 +32,6 @@ from cyclegan_runner._internal.services.pictures.halves import Half
 from cyclegan_runner._internal.services.pictures.intensity import Intensity
 from cyclegan_runner._internal.services.pictures.reader import Picture, Readable, Reader, Reading, Slabs
 from cyclegan_runner._internal.services.pictures.stacked import stacked
-from cyclegan_runner._internal.training.expected_error import predicts_its_error
 from cyclegan_runner.utils.errors import UsageError
 from cyclegan_runner.utils.schema import MAX_MEGAPIXELS
 
@@ -70,7 +68,7 @@ class Steps:
         """
         self.saved, self.maps_errors, self._log = saved, maps_errors, log
         self.half, self._repeatable, self._pairs_folders = half, repeatable, pairs_folders or {}
-        self._engine = engine = (UncertaintyMapper if maps_errors else Engine)(saved, half, repeatable)
+        self._engine = engine = (_error_mapper(saved) if maps_errors else Engine)(saved, half, repeatable)
         self.card, self.source, self.target, self.batch_size = (
             engine.card,
             engine.source,
@@ -155,12 +153,12 @@ class Steps:
             log=self._log,
         )
         if not quiet and (caveat := errors.caveat()):
-            self._log.log(logging.WARNING if predicts_its_error(self.saved.network) else logging.INFO, "%s", caveat)
+            self._log.log(logging.WARNING if errors._engine.is_learnt else logging.INFO, "%s", caveat)  # noqa: SLF001
         return errors
 
     def caveat(self) -> str:
         """Says what a translator `for_errors` cannot show. It is empty for any other."""
-        return self._engine.caveat if isinstance(self._engine, UncertaintyMapper) else ""
+        return self._engine.caveat
 
     def reading(self, max_megapixels: float = MAX_MEGAPIXELS, pages: Pages | None = None) -> Reading:
         """Returns how to read files in the way that the training files were."""
@@ -255,6 +253,13 @@ class Steps:
         is_right = layout.pair_order[0] != self.card.direction[0] if layout and layout.side_by_side else None
         inputs = open_inputs(paths, reading or self.reading(), patterns, self._pairs_folders, is_right)
         return inputs | {path: as_fine_as_targets(reader, self.card) for path, reader in readers_among(inputs).items()}
+
+
+def _error_mapper(saved: Saved) -> type[Engine]:
+    _ = saved.network  # It loads TensorFlow quietly, before the import would.
+    from cyclegan_runner._internal.results.inference.uncertainty import UncertaintyMapper
+
+    return UncertaintyMapper
 
 
 def _is_eight_bit_picture(intensity: Intensity) -> bool:

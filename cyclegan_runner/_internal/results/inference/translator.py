@@ -20,9 +20,10 @@ from cyclegan_runner._internal.results.inference.forked import StandIn, is_forke
 from cyclegan_runner._internal.results.inference.jobs import find_inputs
 from cyclegan_runner._internal.results.inference.many import translate_case, translate_files
 from cyclegan_runner._internal.results.inference.order import Order
+from cyclegan_runner._internal.results.inference.quick import Quick, open_model, reopened
 from cyclegan_runner._internal.results.inference.record import Record
 from cyclegan_runner._internal.results.inference.restraint import Restraint
-from cyclegan_runner._internal.results.inference.saved import Saved, copier, load_model
+from cyclegan_runner._internal.results.inference.saved import Saved
 from cyclegan_runner._internal.results.inference.steps import Pages, Steps
 from cyclegan_runner._internal.results.inference.variants import Variant
 from cyclegan_runner._internal.services.dataset.of_run import folders_of_pairs
@@ -95,7 +96,7 @@ class ImageTranslator(Steps):
             translator = cls.__new__(cls)
             translator._stand_in = StandIn(functools.partial(cls.of, model, direction, half=half))  # noqa: SLF001
             return translator
-        saved = load_model(model, direction)
+        saved = open_model(model, direction)
         translator = cls._made(saved, half, folders_of_pairs(model, direction), os.path.abspath(model.path))
         translator.model_name = str(model)
         return translator
@@ -106,7 +107,8 @@ class ImageTranslator(Steps):
     ) -> "ImageTranslator":
         """Makes a translator that another process can make anew, even once a live run has replaced its file."""
         translator = cls(saved := model() if callable(model) else model, half, pairs_folders=folders)
-        translator._stand_in = StandIn(functools.partial(cls._made, copier(saved), half, folders, path))
+        again = functools.partial(reopened, saved.parts(), isinstance(saved, Quick))
+        translator._stand_in = StandIn(functools.partial(cls._made, again, half, folders, path))
         translator.model_path = translator.model_name = path
         return translator
 

@@ -20,16 +20,16 @@ class UncertaintyMapper(Engine):
     """An `Engine` that gives a result's expected absolute error in its place, in the same units and pixel type."""
 
     makes_maps = True
+    _further_reach = LONGEST_SHIFT
 
     def __init__(self, saved: Saved, half: bool = False, repeatable: bool = False) -> None:
         network, self.is_learnt = saved.network, predicts_its_error(saved.network)
         if self.is_learnt:
             both = with_expected_error(network)
             network = keras.Model(both.input, both.outputs[1])
-        super().__init__(replace(saved, network=network), half, repeatable)
+        super().__init__(Saved(network, saved.card), half, repeatable)
         if self.target.is_labels:
             raise UsageError("this model's results are classes, whose errors have no units. Leave the uncertainty out.")
-        self._geometry = replace(self._geometry, reach=self._geometry.reach + LONGEST_SHIFT)
         self._gain = (saved.card.uncertainty_scale or 1) / (_SHOWN_SHARE if self.target.value_range else 1)
         self.target, self.keeps_detail = _of_errors(self.target), False
 

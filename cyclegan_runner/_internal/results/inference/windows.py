@@ -8,13 +8,16 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-import keras
 import numpy as np
 
 from cyclegan_runner._internal.results.inference.passes import Run
 from cyclegan_runner._internal.services.pictures.grid import Region, Shape
 from cyclegan_runner._internal.services.pictures.resampling import resample
+
+if TYPE_CHECKING:
+    import keras
 
 _BATCH_VOXELS, _MOST_WINDOWS = 2**18, 16
 
@@ -22,7 +25,7 @@ _BATCH_VOXELS, _MOST_WINDOWS = 2**18, 16
 class SlidingWindows:
     """Translates a volume's slices in overlapping windows, and blends the results."""
 
-    def __init__(self, network: keras.Model, patch: Shape, batched: bool) -> None:
+    def __init__(self, network: "keras.Model", patch: Shape, batched: bool) -> None:
         self._patch, self._channels = patch, network.output_shape[-1]
         self._batch = int(np.clip(_BATCH_VOXELS // math.prod(patch), 1, _MOST_WINDOWS)) if batched else 1
         # In 2.5-D a slice's result depends much on its place in the window, so longer steps would leave stripes.

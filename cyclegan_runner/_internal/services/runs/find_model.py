@@ -46,6 +46,12 @@ class Source:
             return self.members[0].card_document(name)
         return dict(self.exports[name]["card"]) if self.exports else card_document(self.path)
 
+    def weights_of(self, name: str) -> list[Any]:
+        """Returns the weights of a checkpoint's generator, in Keras's order: the averaged ones, where there are any."""
+        count = sum(key.rpartition("/")[0] == f"weights/{name}" for key in self.arrays)
+        keys = (f"{name}/{index:03d}" for index in range(count))
+        return [self.arrays.get(f"average/{key}", self.arrays[f"weights/{key}"]) for key in keys]
+
     def steps(self, name: str) -> list[int | None]:
         """Returns the step at which the generator, or each member of an ensemble, was saved."""
         return [each.card_document(name).get("step") for each in self.members or [self]]

@@ -13,6 +13,8 @@ from cyclegan_runner._internal.ground.system.stored import Document, Upgrades, f
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.verdict import Verdict
 
+HOLDER = "second_input_holder"  # The layer in which a generator holds the value of its second input.
+DEFAULT_SEED = 1  # Of that value, if it is noise.
 _MEMBER = "cyclegan_runner.json"
 # Format 2 only adds entries, but a release that ignored them would scale its inputs wrongly.
 _UPGRADES: Upgrades = [lambda card: card]

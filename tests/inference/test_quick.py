@@ -1,0 +1,105 @@
+"""On a CPU, a saved generator runs in ONNX Runtime, and gives what Keras gives."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from PIL import Image
+from support.launch import ROOT, train
+from support.seeded import seeded
+
+from cyclegan_runner._internal.ground.methods.networks import GENERATORS
+from cyclegan_runner._internal.results.inference.quick import Quick, open_model
+from cyclegan_runner._internal.results.inference.saved import load_model, save_model
+from cyclegan_runner._internal.results.inference.tiling import Geometry
+from cyclegan_runner._internal.services.runs.find_model import find_model
+from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner._internal.training.expected_error import hiding_second_half
+from cyclegan_runner._internal.training.second_input import closed_at_first, opened
+from cyclegan_runner.models import _feature_generators as on_features
+from cyclegan_runner.models import networks
+from cyclegan_runner.models.faithful import _correcting
+from cyclegan_runner.models.plain_unet import plain_unet
+from cyclegan_runner.utils.schema import GeneratorConfig
+
+CARD = Card.parse({"source": {"channels": 3}, "target": {"channels": 3}, "keeps_detail": True})
+slow = pytest.mark.slow
+
+
+def built(function, outputs=3, **keys):
+    return function(GeneratorConfig(**{"filters": 4, "blocks": 2} | keys), 3, outputs)
+
+
+NETWORKS = {
+    "resnet": lambda: built(networks.resnet, dropout=True),
+    "light": lambda: built(networks.light, upsample="blur", downsample="blur"),
+    "unet": lambda: built(networks.unet, blocks=3),
+    "plain_unet": lambda: hiding_second_half(_correcting(built(plain_unet, 6), inverts=True)),
+    "pretrained": lambda: closed_at_first(built(on_features.pretrained, noise=4, redraws=True, stages=3), (32, 32)),
+    "pretrained_unet": lambda: built(on_features.pretrained_unet),
+    "projected": lambda: built(on_features.generator),
+    "painter": lambda: built(on_features.painter),
+}
+
+
+def saved_as_file(network):
+    save_model(network, CARD, Path("model.keras"))
+    return open_model(*find_model("model.keras", None)), load_model(*find_model("model.keras", None))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=slow if name in ("pretrained_unet", "projected") else ()) for name in GENERATORS]
+)
+def test_every_built_in_generator_gives_what_keras_gives_and_has_the_same_digest(name):
+    network, rng = NETWORKS[name](), np.random.default_rng(0)
+    for weight in network.weights:
+        inputs = np.prod(weight.shape[:-1]) if weight.ndim > 1 else 25
+        weight.assign(
+            rng.normal(size=weight.shape) / inputs**0.5 / 2 + 2 * (weight.name in ("moving_variance", "gamma"))
+        )
+    quick, plain = saved_as_file(network)
+    assert isinstance(quick, Quick) and quick.sha256() == plain.sha256()
+    assert quick.multiple == Geometry.of(network).multiple
+    images = seeded((2, 64, 96, 3), 1)
+    expected = np.asarray(network(images))
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(quick.run(images, quick.second), expected, atol=1e-4)
+    if quick.second:
+        other = seeded((4,), 2)
+        expected = opened(network)([images, np.stack([other] * 2)])
+        np.testing.assert_allclose(quick.run(images, [other]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: layers.Conv2D(3, 3, padding="same", dilation_rate=2)(x),
+        lambda x: layers.Conv2D(3, 1, activation="gelu")(x),
+        lambda x: layers.Conv2D(3, 1, dtype="mixed_float16")(x),
+        lambda x: layers.GroupNormalization(1)(x),
+        lambda x: layers.Dropout(0.5)(x, training=True),
+        lambda x: layers.Add()([x, x, x]),
+        lambda x: (twice := layers.Conv2D(3, 1))(twice(x)),
+        lambda x: keras.ops.flip(x, axis=1),
+    ],
+)
+def test_any_other_network_is_left_to_keras(change):
+    image = keras.Input((None, None, 3))
+    save_model(keras.Model(image, change(image)), CARD, Path("model.keras"))
+    assert not isinstance(open_model(*find_model("model.keras", None)), Quick)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_command_needs_no_tensorflow_and_is_within_a_grey_level():
+    run = train("trainer.num_epochs=1", "trainer.average=ema")
+    Image.fromarray(pixels := np.uint8(127 + 100 * seeded((32, 48, 3), 0))).save("photo.png")
+    for path in (run.path, run.path / "checkpoints/epoch-0001"):
+        words = [ROOT / "main.py", "translate", path, "photo.png", "--out", path.name, "--scale", "native"]
+        said = subprocess.run([sys.executable, "-X", "importtime", *words], capture_output=True, text=True, check=True)
+        assert "onnxruntime" in said.stderr and "tensorflow" not in said.stderr
+        expected = keras.saving.load_model(run.path / "models/final/a2b.keras")(pixels[None] / 127.5 - 1)[0]
+        np.testing.assert_allclose(Image.open(f"{path.name}/photo.png"), (expected + 1) * 127.5, atol=0.51)
