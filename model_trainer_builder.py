@@ -15,7 +15,7 @@ from cyclegan_runner._internal.ground.short_names import share_with_full_name
 from cyclegan_runner._internal.running.launch.launch import Launch
 from cyclegan_runner._internal.running.launch.process import only_training_thread
 from cyclegan_runner._internal.running.watchdog.link import Link
-from cyclegan_runner._internal.services.cluster.devices import run_passes_side_by_side
+from cyclegan_runner._internal.services.cluster.cores import divide_cores
 from cyclegan_runner._internal.training.plugins.loading import method_of
 from cyclegan_runner._internal.training.plugins.registry import make_loader, make_model, named_by, with_options
 from cyclegan_runner.base.base_data_loader import BaseDataLoader
@@ -72,7 +72,7 @@ def build_model_and_trainer(config: DotMap, data_loader: BaseDataLoader) -> tupl
     if isinstance(data_loader.config, Config) and data_loader.config.dataset != settings.dataset:
         log.warning("the loader was made with other dataset keys than the config now has, and keeps those.")
     if not cluster.on_gpu:
-        run_passes_side_by_side(method.parallel_passes)
+        divide_cores(settings, method, cluster.local_replicas)
     with only_training_thread(), cluster.scope():  # Building seeds the whole process's random generators.
         model, trainer_class = make_model(settings, data_loader)
     # An opaque method's optimizers and passes are unknown, and so is its need for memory.

@@ -35,8 +35,9 @@ class WeightAverage:
         """
         count = (self.count + 1) * tf.cast(begun, tf.int64)
         share = tf.maximum(1 / tf.cast(tf.maximum(count, 1), tf.float32), self._least_share)
+        kept = 1 - share
         for name, mean in self.means.items():
-            mean.assign((1 - share) * mean + share * self._weights[name])
+            mean.assign(kept * mean + share * self._weights[name])
         self.count.assign(count)
 
     @contextlib.contextmanager

@@ -87,8 +87,7 @@ class Group:
         for variable, mean in zip(statistics, averaged, strict=True):
             variable.assign(mean)
         gradients_finite = _all_finite(gradients)
-        clipped = [self._clip(gradient) for gradient in gradients]
-        self._apply(clipped, when=gradients_finite & _all_finite(values))
+        self._apply(self._clipped(gradients), when=gradients_finite & _all_finite(values))
         for layer in self._followers:
             layer.follow_update()
         return Update(dict(zip(losses, values, strict=True)), stats, outputs, gradients_finite)
@@ -112,10 +111,14 @@ class Group:
             self.optimizer.enabled, when = when, None
         self._cluster.apply(self.optimizer, gradients, self._variables, when)
 
-    def _clip(self, gradient: tf.Tensor) -> tf.Tensor:
+    def _clipped(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         if limit := self.settings.clipvalue:
-            gradient = tf.clip_by_value(gradient, -limit, limit)
-        return tf.clip_by_norm(gradient, self.settings.clipnorm) if self.settings.clipnorm else gradient
+            gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
+        if not (limit := self.settings.clipnorm):
+            return gradients
+        # `tf.clip_by_norm` would take nine ops for each gradient.
+        norms = tf.sqrt(2 * tf.stack([tf.nn.l2_loss(gradient) for gradient in gradients]))
+        return list(map(tf.multiply, gradients, tf.unstack(limit / tf.maximum(norms, limit))))
 
 
 def _without_aggregation(create: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:

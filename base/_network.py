@@ -11,11 +11,12 @@ import keras
 import tensorflow as tf
 
 from cyclegan_runner._internal.ground.log.console import log
+from cyclegan_runner._internal.services.cluster.cores import batch_shares
 from cyclegan_runner._internal.services.rewrites.patterns import is_per_sample, runs_keras_call, takes_any_batch
 from cyclegan_runner._internal.services.rewrites.recompute import run_recomputed, stretches
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rewritten, Step, Swap, Values, run_steps
-from cyclegan_runner._internal.services.step.update import recall, training, update
-from cyclegan_runner.base._numerics import batches_passes, rewrite_rules
+from cyclegan_runner._internal.services.step.update import recall, remember, training, update
+from cyclegan_runner.base._numerics import batches_passes, rewrite_rules, uses_fast_kernels
 from cyclegan_runner.utils.schema import TrainerConfig
 
 
@@ -25,19 +26,29 @@ class Network:
     def __init__(self, model: keras.Model, settings: TrainerConfig) -> None:
         self.model = model
         self._settings = settings
+        self._shares = batch_shares() if uses_fast_kernels(settings) else 1
 
     def __call__(self, inputs: Any) -> Any:
         output = recall(self, inputs)  # No `:=` here: AutoGraph warns of it in a plugin's losses.
         if output is not None:
             return output
-        in_update = update.rng is not None
-        return self._rewritten(inputs, in_update, _recomputing if in_update and self._settings.recompute else None)
+        if update.rng is None:
+            return self._rewritten(inputs)
+        run = functools.partial(self._rewritten, training=True, run=_recomputing if self._settings.recompute else None)
+        tensors = keras.tree.flatten(inputs)
+        if self._shares == 1 or any((x.shape[0] or 1) % self._shares for x in tensors) or not self._takes_any_batch:
+            return run(inputs)
+        shares = zip(*(recall(_joined, x) or tf.split(x, self._shares) for x in tensors), strict=True)
+        return keras.tree.map_structure(_joined, *(run(list(share)) for share in shares))
 
     @functools.cached_property
     def joins_passes(self) -> bool:
         """Whether `run_together` should send several inputs through this network as one batch."""
-        is_wanted = batches_passes(self._settings) and takes_any_batch(self.model, training=True)
-        return is_wanted and len(self.model.inputs) == 1
+        return batches_passes(self._settings) and self._takes_any_batch and len(self.model.inputs) == 1
+
+    @functools.cached_property
+    def _takes_any_batch(self) -> bool:
+        return takes_any_batch(self.model, training=True)
 
     @functools.cached_property
     def _rewritten(self) -> Rewritten:
@@ -45,6 +56,12 @@ class Network:
         if self._settings.recompute and not rewritten.has_graph:
             log.warning("trainer.recompute has no effect on %s, which is not a Functional model.", self.model.name)
         return rewritten
+
+
+def _joined(*shares: tf.Tensor) -> tf.Tensor:
+    """Joins a batch's shares. A network that gets the result takes them as they were, and so waits for no other."""
+    remember(_joined, whole := tf.concat(shares, axis=0), list(shares))
+    return whole
 
 
 def _recomputing(steps: Sequence[Step], values: Values, training: bool) -> None:

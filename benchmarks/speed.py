@@ -34,12 +34,19 @@ REGRESSION = [
     "model={structure: regression, align: false, generator: {filters: 16, blocks: 2}}",
     "dataset.data_loader={fit_resize: false, random_turn: true}",
 ]
-RECIPES = {  # Small recipes for a CPU, and how many times --steps is timed.
-    "painter": (["model.structure=painter", "dataset.image_size=128"], 8),
+ON_FEATURES = "model: pretrained, optimizer: conv_muon, beta2: 0.99"
+LOOKS = [
+    f"model.generator={{{ON_FEATURES}, clipnorm: 1, jitter: true, noise: 8, calm_weight: 0.6, filters: 16}}",
+    f"model.discriminator={{{ON_FEATURES}, filters: 32}}",
+    "dataset={image_size: 128, data_loader: {window: 96}}",
+    "trainer={batch_size: 2, fake_pool_size: 0, average: ema}",
+]
+RECIPES = {  # `auto`'s recipes for a CPU, and how many times --steps is timed.
+    "looks": (LOOKS, 8),
     "slices": ([*REGRESSION, "dataset={image_size: 32, neighbours: 2}"], 60),
     "volume": ([*REGRESSION, "dataset.image_size=[16,32,32]", "trainer.batch_size=2"], 15),
 }
-PARTS = (*TRAINING, *RECIPES, "translate", "photo", "video", "horovod", "loader", "start-up")
+PARTS = (*TRAINING, *RECIPES, "translate", "one-photo", "photo", "video", "horovod", "loader", "start-up")
 # We keep freed memory in a pool. This is glibc's way to do the same, for the peer.
 POOLED = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
 
@@ -104,21 +111,53 @@ class Bench:
         self.compare(title, lambda: self.exported(case) if self.flags.exported else self.ours(settings), measure)
 
     def recipe(self, name: str) -> None:
-        longer = RECIPES[name][1]
+        """Times ours in both precisions and on one core, and PyTorch's in each mode and precision, channels last."""
+        from cyclegan_runner._internal.services.cluster.devices import cpu_has_bfloat16  # noqa: PLC2701
 
-        def measure(words: list[str]) -> Timing:
-            length = ["--steps", longer * self.steps, "--every", longer * self.every]
-            process = self.peer(name, *length, *words, script="torch_recipes.py")
-            return Timing.of(process, process.output)
-
-        self.compare(f"Training step: {name}", lambda: self.ours(self._of_recipe(name), longer=longer), measure)
+        longer, settings = RECIPES[name][1], self._of_recipe(name)
+        print(f"\nTraining step: {name}\n{'':34}{'seconds':>9}{'first':>8}{'host GB':>9}")
+        ours, theirs = {}, []
+        for precision in ("float32", "mixed_bfloat16"):
+            ours[precision] = self.ours([*settings, f"trainer.precision={precision}"], longer=longer)
+            show(f"cyclegan-runner {precision}", ours[precision])
+            for mode in self.flags.modes:
+                words = [
+                    "--channels-last",
+                    *["--compile"] * (mode == "compile"),
+                    *["--bfloat16"] * (precision != "float32"),
+                ]
+                length = ["--steps", longer * self.steps, "--every", longer * self.every]
+                process = self.peer(name, *length, *words, script="torch_recipes.py")
+                theirs.append(Timing.of(process, process.output))
+                show(f"PyTorch {mode} {precision}", theirs[-1])
+        chosen = "mixed_bfloat16" if name == "looks" and cpu_has_bfloat16() else "float32"
+        one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+        show(
+            "cyclegan-runner, one core",
+            alone := self.ours([*settings, f"trainer.precision={chosen}"], one_core, longer),
+        )
+        seconds, fastest = ours[chosen].seconds, min(each.seconds for each in theirs)
+        print(
+            f"In {chosen}: {fastest / seconds:.2f}× the fastest PyTorch, and {alone.seconds / seconds:.2f}× one core."
+        )
+        print(f"bfloat16 is {ours['float32'].seconds / ours['mixed_bfloat16'].seconds:.2f}× float32.", flush=True)
 
     def _of_recipe(self, name: str) -> list[str]:
-        return RECIPES[name][0] + ([] if name == "painter" else [f"dataset.path={make_volumes(self.work / 'scans')}"])
+        return RECIPES[name][0] + ([] if name == "looks" else [f"dataset.path={make_volumes(self.work / 'scans')}"])
+
+    def one_photo(self) -> None:
+        model, [photo] = self._look(), make_images(self.work / "photo", 1, 768, 4 / 3).iterdir()
+        commands = (
+            [sys.executable, "-c", "import tensorflow"],
+            [*MAIN, "translate", model, photo, "--out", self.work / "one"],
+        )
+        rounds = [[-launch(*words).began + time.time() for words in commands] for _ in range(5)]
+        importing, ours = np.median(rounds, axis=0)
+        print(f"\nOne photo, from the command to the file: {ours:.2f} s, {ours / importing:.2f}× TensorFlow's import")
 
     def photo(self) -> None:
         photos = make_images(self.work / "photos", 27, 3000, 4 / 3)
-        ours = self._by_results(lambda out: launch(*MAIN, "translate", self._painter(), photos, "--out", out)).seconds
+        ours = self._by_results(lambda out: launch(*MAIN, "translate", self._look(), photos, "--out", out)).seconds
         began = time.time()
         for file in photos.iterdir():
             Image.open(file).save(self.work / "copy.jpg", quality=95, subsampling=0)
@@ -139,12 +178,12 @@ class Bench:
         print(f"\nOne more frame of 1080p: {ours:.3f} s, {ours / pyav:.1f}× PyAV's decoding and encoding it")
 
     def _painting(self, video: Path) -> float:
-        process = launch(*MAIN, "translate", self._painter(), video, "--out", tempfile.mkdtemp(dir=self.work))
+        process = launch(*MAIN, "translate", self._look(), video, "--out", tempfile.mkdtemp(dir=self.work))
         return time.time() - process.began
 
-    def _painter(self) -> Path:
-        if not (model := self.work / "painter").exists():
-            settings = [*self._of_recipe("painter"), "exp.name=painter", "trainer.max_steps=1"]
+    def _look(self) -> Path:
+        if not (model := self.work / "look").exists():
+            settings = [*self._of_recipe("looks"), "exp.name=look", "trainer.max_steps=1"]
             launch(*MAIN, "--config", self.work / "paper.yml", *settings)
         return model
 
@@ -187,9 +226,12 @@ class Bench:
     def loader(self) -> None:
         print(f"\nLoader, on one core\n256 px JPEGs: {1 / self._sample_seconds([]):.0f} samples a second")
         resampled = f"dataset.path={make_volumes(self.work / 'large', 384, voxels_differ=True)}"
+        aligned = f"dataset.path={make_volumes(self.work / 'aligned', 256)}"
         for name, batch in (("slices", 8), ("volume", 2)):
             step = self.ours(settings := self._of_recipe(name), longer=RECIPES[name][1]).seconds
-            for scans, chosen in (("as stored", settings), ("resampled", [*settings, resampled])):
+            on_disk = [*settings, aligned, "model.align=true", "dataset.cache_megabytes=1"]
+            kinds = {"as stored": settings, "resampled": [*settings, resampled], "aligned, from the disk": on_disk}
+            for scans, chosen in kinds.items():
                 each = self._sample_seconds(chosen)
                 print(f"{name}, {scans}: {1 / each:.0f} samples a second, {step / batch / each:.1f}× the step's pace")
 

@@ -13,10 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.parametrizations import spectral_norm
 
 Ready = Callable[[nn.Module], nn.Module]
-TAPS = (64, 64, 128, 256, 512)
+TAPS, NOISE = (64, 64, 128, 256), 8
 
 
 def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -27,8 +26,8 @@ def refined(width: int) -> nn.Module:
     return nn.Sequential(nn.LeakyReLU(0.2), conv(width, width, 3), nn.LeakyReLU(0.2, True))
 
 
-def doubled(x: Tensor, factor: int = 2) -> Tensor:
-    return functional.interpolate(x, scale_factor=factor, mode="bilinear")
+def doubled(x: Tensor) -> Tensor:
+    return functional.interpolate(x, scale_factor=2, mode="bilinear")
 
 
 class Unet(nn.Module):
@@ -57,28 +56,38 @@ class Unet(nn.Module):
         return self.last(x) / 4
 
 
-class Regression:
-    def __init__(self, shape: tuple[int, ...], ready: Ready) -> None:
-        self.network = ready(Unet(shape[1], is_3d=len(shape) == 5))
-        weights = list(self.network.parameters())
-        self.momenta = {each: torch.zeros_like(each) for each in weights if each.ndim > 1 and min(each.shape[:2]) >= 16}
-        self.adam = torch.optim.Adam([each for each in weights if each not in self.momenta], 2e-3, fused=True)
+class ConvMuon:
+    """Muon for wide kernels, and Adam for the rest. PyTorch's own Muon takes no convolutions."""
 
-    def step(self, a: Tensor, b: Tensor) -> Tensor:
-        result, raw = self.network(a).chunk(2, 1)
-        error = (result - b).abs()
-        ratio = error.detach().clamp(min=1e-3) / (4 * raw - 4).exp()
-        loss = error.mean() + 0.02 * (ratio - ratio.log() - 1).mean()
-        self.network.zero_grad()
+    def __init__(self, *networks: nn.Module) -> None:
+        self.weights = weights = [each for network in networks for each in network.parameters()]
+        self.momenta = {each: torch.zeros_like(each) for each in weights if each.ndim > 1 and min(each.shape[:2]) >= 16}
+        self.adam = torch.optim.Adam([each for each in weights if each not in self.momenta], 2e-4, fused=True)
+
+    def descend(self, loss: Tensor) -> None:
+        for weight in self.weights:
+            weight.grad = None
         loss.backward()
         self.adam.step()
-        with torch.no_grad():  # PyTorch's own Muon takes no convolutions.
+        with torch.no_grad():
             for kernel, momentum in self.momenta.items():
                 x = functional.normalize(kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.1), 0.9).flatten(1), dim=(0, 1))
                 for _ in range(4):
                     gram = x @ x.T
                     x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-                kernel.sub_(x.view(kernel.shape), alpha=1e-3 * max(x.shape) ** 0.5)
+                kernel.sub_(x.view(kernel.shape), alpha=1e-4 * max(x.shape) ** 0.5)
+
+
+class Regression:
+    def __init__(self, shape: tuple[int, ...], ready: Ready) -> None:
+        self.network = ready(Unet(shape[1], is_3d=len(shape) == 5))
+        self.optimizer = ConvMuon(self.network)
+
+    def step(self, a: Tensor, b: Tensor) -> Tensor:
+        result, raw = self.network(a).float().chunk(2, 1)
+        error = (result - b).abs()
+        ratio = error.detach().clamp(min=1e-3) / (4 * raw - 4).exp()
+        self.optimizer.descend(loss := error.mean() + 0.02 * (ratio - ratio.log() - 1).mean())
         return loss
 
 
@@ -107,85 +116,74 @@ class Frozen(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, widths: tuple[int, ...] = (32, 48, 64, 128, 128)) -> None:
+    def __init__(self, widths: tuple[int, ...] = (32, 48, 64, 64)) -> None:
         super().__init__()
         self.taps = nn.ModuleList(conv(a, b, 1) for a, b in zip(TAPS, widths, strict=True))
-        self.context = nn.Sequential(refined(128), conv(128, 128, 3))
-        self.refine = nn.ModuleList(map(refined, widths[:4]))
-        self.smooth = nn.ModuleList(conv(widths[n + 1], widths[n], 1) for n in range(3))
-        self.detail = nn.ModuleList(nn.ConvTranspose2d(widths[n + 1], widths[n], 2, 2, bias=False) for n in range(3))
+        self.factors = nn.ModuleList(nn.Linear(NOISE, width) for width in widths)
+        self.refine = nn.ModuleList(map(refined, widths))
+        self.narrow = nn.ModuleList(conv(b, a, 1) for a, b in itertools.pairwise(widths))
         self.maps, self.paint = conv(32, 12, 1), conv(32, 12, 3)
 
-    def forward(self, image: Tensor, taps: list[Tensor]) -> Tensor:
-        x = self.taps[3](taps[3]) + doubled(self.taps[4](taps[4]))
-        x = x + self.context(x)
-        for n in (2, 1, 0):
-            x = self.refine[n + 1](x)
-            contrast = x - functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
-            x = doubled(self.smooth[n](x)) + self.detail[n](contrast) + self.taps[n](taps[n])
-        x = self.refine[0](x)
-        terms = functional.pad(image, (0, 0, 0, 0, 0, 1), value=1)[:, None]
-        change = (doubled(self.maps(x)).unflatten(1, (3, 4)) * terms).sum(2)
-        return image + change + functional.pixel_shuffle(self.paint(x), 2)
-
-
-class Gate(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.taps = nn.ModuleList(conv(width, 16, 1) for width in TAPS[1:])
-        self.refine, self.last = nn.ModuleList(refined(16) for _ in range(4)), conv(16, 1, 1)
-
-    def forward(self, taps: list[Tensor]) -> Tensor:
-        x = self.refine[3](self.taps[3](taps[4]))
-        for n in (2, 1, 0):
-            x = self.refine[n](doubled(x) + self.taps[n](taps[n + 1]))
-        return doubled(self.last(x), 4)
+    def forward(self, image: Tensor, taps: list[Tensor], noise: Tensor) -> Tensor:
+        x = self.taps[3](taps[3])
+        for n in (3, 2, 1, 0):
+            x = x * (1 + self.factors[n](noise))[..., None, None]
+            x = self.refine[n](x * (x.square().mean(1, keepdim=True) + 0.1).rsqrt())
+            x = doubled(self.narrow[n - 1](x)) + self.taps[n - 1](taps[n - 1]) if n else x
+        *gains, offset = doubled(self.maps(x)).chunk(4, 1)
+        change = sum((gain * colour for gain, colour in zip(gains, image.split(1, 1), strict=True)), offset)
+        return (image + change + functional.pixel_shuffle(self.paint(x), 2)).clamp(-1, 1)
 
 
 class Heads(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.heads = nn.ModuleList()
-        for tap, (width, stride) in zip(TAPS, [(32, 2), (64, 2), *[(128, 1)] * 3], strict=True):
-            layers = conv(tap, width, 1), conv(width, max(64, width), 3, stride), conv(max(64, width), 1, 1)
-            first, second, last = map(spectral_norm, layers)
+        for tap, (width, stride) in zip(TAPS, [(32, 2), (64, 2), (128, 1), (128, 1)], strict=True):
+            first, second, last = (
+                conv(tap, width, 1),
+                conv(width, max(64, width), 3, stride),
+                conv(max(64, width), 1, 1),
+            )
             self.heads.append(nn.Sequential(first, nn.LeakyReLU(0.2, True), second, nn.LeakyReLU(0.2, True), last))
 
-    def forward(self, taps: list[Tensor], sign: float = 0) -> Tensor:
-        scores = [head(tap) for head, tap in zip(self.heads, taps, strict=True)]
-        return torch.stack([(functional.softplus(sign * each) if sign else each).mean() for each in scores]).mean()
+    def forward(self, taps: list[Tensor], sign: float) -> Tensor:
+        scores = [head(tap).float() for head, tap in zip(self.heads, taps, strict=True)]
+        return torch.stack([functional.softplus(sign * each).mean() for each in scores]).mean()
 
 
-class Painter:
-    """It leaves out the jitter, the price of texture and the averaging, which are small parts of our step."""
+class Looks:
+    """CycleGAN on frozen features. It leaves out the jitter, the calm loss, clipping and averaging, which ours has."""
 
     def __init__(self, _: tuple[int, ...], ready: Ready) -> None:
         self.frozen = ready(Frozen().eval().requires_grad_(False))
-        self.decoder, self.gate, self.heads = ready(Decoder()), ready(Gate()), ready(Heads())
-        groups = [*self.decoder.parameters(), *self.gate.parameters()], self.heads.parameters()
-        self.optimizers = [torch.optim.Adam(group, 2e-3, (0.0, 0.99), fused=True) for group in groups]
+        self.decoders, self.heads = [ready(Decoder()) for _ in "ab"], [ready(Heads()) for _ in "ab"]
+        self.optimizers = ConvMuon(*self.decoders), ConvMuon(*self.heads)
 
-    def step(self, a: Tensor, b: Tensor) -> Tensor:
-        taps, real = self.frozen(a), self.frozen(b)
-        self.heads.requires_grad_(False)
-        opening = self.gate(taps).sigmoid()
-        fake = a + opening * (self.decoder(a, taps).clamp(-1, 1) - a)
-        seen = self.frozen(fake)
-        loss = (fake - a).abs().mean() + opening.mean() + functional.softplus(self.gate(real)).mean() - self.heads(seen)
-        _descend(self.optimizers[0], loss)
-        self.heads.requires_grad_(True)
-        _descend(self.optimizers[1], self.heads(real, -1) + self.heads([tap.detach() for tap in seen], 1))
+    def step(self, *images: Tensor) -> Tensor:
+        def translated(way: int, image: Tensor, taps: list[Tensor]) -> Tensor:
+            return self.decoders[way](image, taps, torch.randn(len(image), NOISE, device=image.device))
+
+        real, fakes, losses = list(map(self.frozen, images)), [], []
+        for way, image in enumerate(images):
+            fake = translated(way, image, real[way])
+            fakes.append(seen := self.frozen(fake))
+            with torch.no_grad():
+                variant = translated(way, image, real[way])
+            back, same = translated(1 - way, fake, seen), translated(1 - way, image, real[way])
+            errors = (back - image).abs().mean() + (same - image).abs().mean() - (fake - variant).abs().mean()
+            losses.append(self.heads[way].requires_grad_(False)(seen, -1) + errors)
+        self.optimizers[0].descend(loss := losses[0] + losses[1])
+        judged = [
+            heads.requires_grad_(True)(real[1 - way], -1) + heads([tap.detach() for tap in fakes[way]], 1)
+            for way, heads in enumerate(self.heads)
+        ]
+        self.optimizers[1].descend(judged[0] + judged[1])
         return loss
 
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-
-
 RECIPES: dict[str, tuple[Any, tuple[int, ...]]] = {
-    "painter": (Painter, (2, 3, 128, 128)),
+    "looks": (Looks, (2, 3, 96, 96)),
     "slices": (Regression, (8, 5, 32, 32)),
     "volume": (Regression, (2, 1, 16, 32, 32)),
 }
@@ -196,7 +194,7 @@ def main() -> None:
     parser.add_argument("recipe", choices=RECIPES)
     for name in ("steps", "every"):
         parser.add_argument(f"--{name}", type=int, default=1)
-    for name in ("compile", "channels-last"):
+    for name in ("compile", "channels-last", "bfloat16"):
         parser.add_argument(f"--{name}", action="store_true")
     flags = parser.parse_args()
     (kind, shape), device = RECIPES[flags.recipe], "cuda" if torch.cuda.is_available() else "cpu"
@@ -213,7 +211,8 @@ def main() -> None:
 
     model, images = kind(shape, ready), [(2 * torch.rand(shape) - 1).to(device, memory_format=layout) for _ in "ab"]
     for step in range(1, flags.steps + 1):
-        loss = model.step(*images)
+        with torch.autocast(device, torch.bfloat16, flags.bfloat16):
+            loss = model.step(*images)
         if step % flags.every == 0:
             print(json.dumps({"step": step, "loss": loss.item(), "time": time.time()}), flush=True)
 

@@ -3,6 +3,7 @@
 from keras import ops
 
 from cyclegan_runner.base.base_model import Tensor
+from cyclegan_runner.models._fields import smooth_field
 
 _PATCH, _FAINT = 4, 0.02  # Texture is what varies within a patch of this side. Below this contrast it hardly counts.
 
@@ -19,5 +20,5 @@ def new_texture(image: Tensor, output: Tensor) -> Tensor:
 
 def _texture(images: Tensor) -> Tensor:
     """Returns the mean square of the fine detail, for each patch."""
-    coarse = ops.image.resize(ops.average_pool(images, _PATCH), images.shape[1:3])
+    coarse = smooth_field(ops.average_pool(images, _PATCH), images.shape)
     return ops.average_pool(ops.square(images - coarse), _PATCH)

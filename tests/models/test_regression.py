@@ -93,7 +93,10 @@ def test_3d_convolutions_get_mixed_precision_and_are_recomputed():
         operations = traced_step(build(VOLUME, *keys, config=CONFIG)).graph.get_operations()
         return [operation.outputs[0].dtype.name for operation in operations if operation.type == "Conv3D"]
 
-    mixed, again = convolutions("trainer.precision=mixed_bfloat16"), "trainer={recompute: true, fast_kernels: false}"
+    mixed, again = (
+        convolutions("trainer={precision: mixed_bfloat16, fast_kernels: false}"),
+        "trainer={recompute: true, fast_kernels: false}",
+    )
     assert mixed[0] == "float32" and mixed.count("bfloat16") == len(mixed) - 2  # All but the first and the last.
     assert len(convolutions(again)) > len(mixed)
 

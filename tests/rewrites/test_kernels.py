@@ -10,7 +10,7 @@ from keras import layers
 from support.launch import TINY, Run, assert_identical, main, train
 from support.seeded import seeded, seeded_weights
 
-from cyclegan_runner._internal.services.rewrites import deep, fast, thin, winograd
+from cyclegan_runner._internal.services.rewrites import deep, enlarging, fast, thin, winograd
 from cyclegan_runner._internal.services.rewrites.rewrite import Rewritten
 from cyclegan_runner._internal.services.rewrites.small_layers import Padding, max_pool_by_slices
 from cyclegan_runner._internal.services.rewrites.windows import Windows
@@ -95,7 +95,7 @@ def test_3d_convolutions(shape, depth, size, step, enlarges):
     volume, strides = keras.Input((None, None, None, shape[3] + 3)), (step, 2, 2)
     layer = layers.Conv3DTranspose(3, strides, strides) if enlarges else layers.Conv3D(3, size, strides, "same")
     network, x = keras.Model(volume, layer(volume)), seeded((shape[0], depth, *shape[1:3], shape[3] + 3), 0)
-    quick = Rewritten(network, fast.RULES)
+    quick = Rewritten(network, fast.rules())
     assert_same(quick, network, x, [weight.value for weight in network.weights])
     kinds = {
         operation.type
@@ -117,7 +117,7 @@ def test_any_padded_convolution(always_fast, shape, size, stride, padding, learn
         x = tf.pad(x, padding.sides, "REFLECT" if padding.reflect else "CONSTANT")
         return tf.nn.conv2d(x, layer.kernel.value, stride, Padding().sides) + layer.bias
 
-    assert_same(Rewritten(network, fast.RULES), plain, x, [weight.value for weight in network.trainable_weights])
+    assert_same(Rewritten(network, fast.rules()), plain, x, [weight.value for weight in network.trainable_weights])
 
 
 def test_winograd_at_the_paper_s_width():
@@ -136,7 +136,7 @@ def test_norms(always_fast, shape, slope):
     x = keras.Input((None, None, shape[3]))
     y = layers.GroupNormalization(groups=-1, epsilon=1e-5, center=False, scale=False)(x)
     network = keras.Model(x, y if slope == 1 else layers.ReLU(negative_slope=slope)(y))
-    assert_same(Rewritten(network, fast.RULES), network, seeded(shape, 0) * 3 + 1, [])
+    assert_same(Rewritten(network, fast.rules()), network, seeded(shape, 0) * 3 + 1, [])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_norms(always_fast, shape, slope):
 def test_whole_networks(always_fast, make, shape):
     network = make()
     network.set_weights(seeded_weights([weight.shape for weight in network.weights], 0))
-    rewritten = Rewritten(network, fast.RULES)
+    rewritten = Rewritten(network, fast.rules())
     assert_same(rewritten, network, seeded(shape, 0), [weight.value for weight in network.weights])
     [(_, steps)] = rewritten._plans.values()
     assert all(swap for node, swap in steps if isinstance(node.op, layers.Conv2D | layers.GroupNormalization))
@@ -160,7 +160,7 @@ def test_nested_models_are_rewritten_too(always_fast):
     x = keras.Input((None, None, 3))
     block = keras.Model(x, layers.Conv2D(3, 3)(layers.ZeroPadding2D()(x)))
     network = keras.Model(x, keras.Sequential([layers.Conv2D(2, 1), layers.Dropout(0.5)])(block(block(x))))
-    assert_same(Rewritten(network, fast.RULES), network, seeded((1, 9, 9, 3), 0), [w.value for w in network.weights])
+    assert_same(Rewritten(network, fast.rules()), network, seeded((1, 9, 9, 3), 0), [w.value for w in network.weights])
 
 
 @pytest.mark.slow
@@ -187,3 +187,29 @@ def test_max_pooling_by_slices(size, stride):
     x = keras.Input((None, None, 3))
     network = keras.Model(x, layers.MaxPooling2D(size, stride)(x))
     assert_same(Rewritten(network, [max_pool_by_slices]), network, seeded((2, 9, 10, 3), 0), [])
+
+
+ENLARGING = {
+    "twice": lambda x: layers.UpSampling2D(interpolation="bilinear")(x),
+    "three times": lambda x: layers.UpSampling2D(3, interpolation="bilinear")(x),
+    "in place": lambda x: layers.AveragePooling2D(2, 1, padding="same")(layers.UpSampling2D()(x)),
+}
+SMALL = {
+    "rms norm": lambda x: layers.RMSNormalization(epsilon=0.1)(x),
+    "stem": lambda x: layers.Conv2D(5, 7, 2)(layers.ZeroPadding2D(3)(x)),
+    "even stem": lambda x: layers.Conv2D(5, 6, 2)(reflect_pad(x, 2)),
+}
+
+
+@pytest.mark.parametrize("name", ENLARGING | SMALL)
+@pytest.mark.parametrize("shape", [(2, 8, 6, 3), pytest.param((1, 9, 6, 1), marks=pytest.mark.slow)])
+def test_enlarging_rms_norm_and_a_strided_stem(name, shape, always_fast):
+    image = keras.Input((None, None, shape[3]))
+    network = keras.Model(image, (ENLARGING | SMALL)[name](image))
+    weights = [weight.value for weight in network.weights]
+    assert_same(Rewritten(network, fast.rules()), network, seeded(shape, 0), weights)
+    if name in ENLARGING:
+        repeatable = Rewritten(network, [enlarging.by_neighbours])
+        assert_same(repeatable, network, seeded(shape, 0), weights)
+        graph = tf.function(repeatable, autograph=False).get_concrete_function(tf.TensorSpec(shape)).graph
+        assert not {"ResizeBilinear", "AvgPool"} & {op.type for op in graph.get_operations()}

@@ -60,6 +60,5 @@ BUILT_IN = {
         takes_slabs=True,
         is_adversarial=False,
         predicts_values=True,
-        parallel_passes=2,
     )
 }

@@ -49,7 +49,7 @@ class Method:
             brightest spots are not clipped, and `mae` or `correlation` picks its best model.
         has_way_back: Whether it trains `b2a` too.
         uses_frozen_features: Whether its losses use `model.features`.
-        parallel_passes: How many parts of its step a CPU should run side by side.
+        parallel_passes: How many passes of its step do not wait for each other, so that cores can share them out.
     """
 
     model: Any

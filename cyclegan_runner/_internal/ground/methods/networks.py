@@ -32,6 +32,8 @@ class NetworkKind:
     only_for: str | None = None
     """The one built-in method that can train it."""
     has_3d_form: bool = False
+    is_narrow: bool = False
+    """Whether a generator's ops are too small to spread over cores, so that each core takes a share of the batch."""
 
 
 def unet_halvings(crop: tuple[int, ...]) -> int:
@@ -58,12 +60,14 @@ GENERATORS = {
         lambda crop: {"blocks": min(3, unet_halvings(crop)), "filters": 32},
         lambda g: 2**g.blocks,
         has_3d_form=True,
+        is_narrow=True,
     ),
     "pretrained_unet": NetworkKind(
         "models._feature_generators:pretrained_unet",
         defaults=lambda _: {"filters": 16},
         multiple=lambda _: 16,
         uses_frozen_features=True,
+        is_narrow=True,
     ),
     "pretrained": NetworkKind(
         "models._feature_generators:pretrained",
@@ -71,15 +75,21 @@ GENERATORS = {
         lambda _: {"filters": 16},
         lambda g: 2 ** (g.stages + 1),
         uses_frozen_features=True,
+        is_narrow=True,
     ),
     "projected": NetworkKind(
-        "models._feature_generators:generator", multiple=lambda _: 16, uses_frozen_features=True, only_for="projected"
+        "models._feature_generators:generator",
+        multiple=lambda _: 16,
+        uses_frozen_features=True,
+        is_narrow=True,
+        only_for="projected",
     ),
     "painter": NetworkKind(
         "models._feature_generators:painter",
         ("brush", "stages"),
         multiple=lambda g: 2 ** (g.stages + 1),
         uses_frozen_features=True,
+        is_narrow=True,
         only_for="painter",
     ),
 }

@@ -84,6 +84,5 @@ BUILT_IN = {
         recipe=_painter_recipe,
         crop=functools.partial(usual_crop, wanted=PIXELS_TO_PAINT),
         uses_frozen_features=True,
-        parallel_passes=2,
     ),
 }

@@ -113,6 +113,5 @@ BUILT_IN = {
         takes_slabs=True,
         is_adversarial=False,
         predicts_values=True,
-        parallel_passes=2,
     )
 }

@@ -81,9 +81,19 @@ def _keep_onednn_to_avx512() -> None:
 
     With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions.
     """
-    with contextlib.suppress(OSError):
-        if "avx2" in (flags := Path("/proc/cpuinfo").read_text(encoding="utf-8").split()) and "avx512f" not in flags:
-            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    if "avx2" in _cpu_flags() and "avx512f" not in _cpu_flags():
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+
+def cpu_has_bfloat16() -> bool:
+    return "avx512_bf16" in _cpu_flags() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+
+
+def _cpu_flags() -> list[str]:
+    try:
+        return Path("/proc/cpuinfo").read_text(encoding="utf-8").split()
+    except OSError:
+        return []
 
 
 @functools.cache
@@ -156,14 +166,6 @@ def claim_devices(wanted: int, cpu: bool, rank: Place | None = None) -> list[int
             "Keep gpus and cpu as they were, or restart Python (in a notebook: the kernel) and train first."
         ) from None
     return chosen
-
-
-def run_passes_side_by_side(count: int) -> None:
-    """Divides the cores among `count` independent passes, which is faster than giving each op all of them in turn."""
-    threading = load_tensorflow().config.threading
-    if count > 1 and not threading.get_intra_op_parallelism_threads() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-        with contextlib.suppress(RuntimeError):  # TensorFlow has started already.
-            threading.set_intra_op_parallelism_threads(max(1, len(os.sched_getaffinity(0)) // count))
 
 
 def describe_gpu(index: int) -> str:

@@ -1,49 +1,48 @@
 """Chooses the fast form of each layer on a CPU, by its shape. docs/performance.md has the measurements."""
 
-import contextlib
 import math
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from keras import activations, layers
 
-from cyclegan_runner._internal.services.rewrites import deep, flattened, thin, upsample, winograd
+from cyclegan_runner._internal.services.rewrites import deep, enlarging, flattened, thin, upsample, winograd
 from cyclegan_runner._internal.services.rewrites.patterns import (
     is_instance_norm,
     is_plain_conv,
     negative_slope,
     only_feeds_norm,
     padding_before,
+    runs_keras_call,
 )
+from cyclegan_runner._internal.services.rewrites.precision import in_type, may_be_halved
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
-from cyclegan_runner._internal.services.rewrites.small_layers import Padding, instance_norm
+from cyclegan_runner._internal.services.rewrites.shared import Transform, kernel_of
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding, instance_norm, rms_norm
 
 # For smaller layers, compiling a kernel or transforming its weights costs more time than it saves.
 MIN_VALUES = 2**14
 MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_PIXELS = 48, 512
+MIN_CHANNELS_TO_BEAT_HALF = 256  # Winograd needs float32, so it has to save more to beat a plain product in 16 bits.
 MAX_THIN_CHANNELS = 4
 MIN_DEEP_CHANNELS, MAX_DEEP_PIXELS = 256, 256
 
 
-class _Shared(threading.local):
-    """This thread's transformed kernels, by layer and transform. None outside `shared_kernels`."""
-
-    kernels: dict[tuple[int, object], tf.Tensor] | None = None
-
-
-_shared = _Shared()
+def rules(half: str | None = None) -> list[Rule]:
+    """Returns the rules for a CPU. With `half`, products are computed in that type where that is faster."""
+    return [_norm_rule, *conv_rules(half), _enlarging_rule, _rms_rule]
 
 
-@contextlib.contextmanager
-def shared_kernels() -> Iterator[None]:
-    """Lets all passes through a layer share one transformed kernel in this block. Weights must not change in it."""
-    before, _shared.kernels = _shared.kernels, {}
-    try:
-        yield
-    finally:
-        _shared.kernels = before
+def conv_rules(half: str | None = None) -> list[Rule]:
+    def with_type(rule: Callable[[Node, str], Swap | None]) -> Rule:
+        def typed(node: Node) -> Swap | None:
+            product = node.source if type(node.op) is layers.Cropping2D and node.source else node
+            return rule(node, half if half and may_be_halved(product) else "float32")
+
+        return typed
+
+    return [with_type(rule) for rule in (_conv_rule, _transposed_rule, _3d_rule)]
 
 
 def _norm_rule(node: Node) -> Swap | None:
@@ -54,7 +53,19 @@ def _norm_rule(node: Node) -> Swap | None:
     return Swap(norm, lambda x: instance_norm(x, norm.op.epsilon, 1 if slope is None else slope))
 
 
-def _conv_rule(node: Node) -> Swap | None:
+def _rms_rule(node: Node) -> Swap | None:
+    layer = node.op
+    if not (runs_keras_call(layer, layers.RMSNormalization) and layer.axis in (-1, [-1], (-1,)) and _is_large(node)):
+        return None
+    return Swap(node, lambda x: rms_norm(x, tf.convert_to_tensor(layer.scale), layer.epsilon))
+
+
+def _enlarging_rule(node: Node) -> Swap | None:
+    swap = enlarging.by_neighbours(node, compiles=True)
+    return swap if swap and _is_large(node) else None
+
+
+def _conv_rule(node: Node, dtype: str) -> Swap | None:
     layer = node.op
     if not (isinstance(layer, layers.Conv2D) and is_plain_conv(layer)):
         return None
@@ -62,41 +73,47 @@ def _conv_rule(node: Node) -> Swap | None:
     size, stride = layer.kernel_size[0], layer.strides[0]
     inputs, outputs = node.inputs[0].shape[-1], layer.filters
     doubling = start.source if start.source and _is_nearest_doubling(start.source.op) else None
+    suits_winograd = size in (3, 4) and _pixels(node) >= MIN_WINOGRAD_PIXELS
+    fewest_channels = MIN_WINOGRAD_CHANNELS if dtype == "float32" else MIN_CHANNELS_TO_BEAT_HALF
+
+    def kernel(x: tf.Tensor, transform: Transform | None = None) -> tf.Tensor:
+        return kernel_of(layer, transform, x.dtype)
 
     def direct(x: tf.Tensor) -> tf.Tensor:
         # Given the widths of a padding, TensorFlow computes gradients without oneDNN, which is mostly slower.
         # But oneDNN is slow for thin inputs, and its gradient of a strided 1×1 kernel can crash the process.
         if size < stride and padding.reflect:
-            return tf.nn.conv2d(padding.apply(x), _kernel(layer), stride, Padding(0).sides)
+            return tf.nn.conv2d(padding.apply(x), kernel(x), stride, Padding(0).sides)
         if (inputs <= MAX_THIN_CHANNELS or size < stride) and not padding.reflect:
-            return tf.nn.conv2d(x, _kernel(layer), stride, padding.sides)
+            return tf.nn.conv2d(x, kernel(x), stride, padding.sides)
         if stride == 1 and size % 2 and padding == Padding(size // 2):
-            return tf.nn.conv2d(x, _kernel(layer), 1, "SAME")
-        return tf.nn.conv2d(padding.apply(x), _kernel(layer), stride, "VALID")
+            return tf.nn.conv2d(x, kernel(x), 1, "SAME")
+        return tf.nn.conv2d(padding.apply(x), kernel(x), stride, "VALID")
 
     def by_winograd(x: tf.Tensor) -> tf.Tensor:
-        return winograd.convolve(x, _kernel(layer), _kernel(layer, winograd.transform_kernel), padding, layer.trainable)
+        return winograd.convolve(x, kernel(x), kernel(x, winograd.transform_kernel), padding, layer.trainable)
 
+    convolve: Transform = direct
     if stride == 1 and doubling and size == 3 and padding == Padding(1, reflect=True):
-        start, convolve = doubling, lambda x: upsample.upsample_and_convolve(x, _kernel(layer, upsample.merge_kernel))
+        start, convolve = doubling, lambda x: upsample.upsample_and_convolve(x, kernel(x, upsample.merge_kernel))
     elif size > stride and outputs >= MIN_DEEP_CHANNELS and _pixels(node) <= MAX_DEEP_PIXELS:
-        convolve = lambda x: deep.convolve(x, _kernel(layer), stride, padding)  # noqa: E731
+        convolve = lambda x: deep.convolve(x, kernel(x), stride, padding)  # noqa: E731
     elif size == stride == 1 and None not in node.output.shape:
-        convolve = lambda x: _pointwise(padding.apply(x), _kernel(layer))  # noqa: E731
-    elif stride > 1 or not _is_large(node):
-        convolve = direct
+        dtype, convolve = "float32", lambda x: _pointwise(padding.apply(x), kernel(x))  # Casts would cost more.
+    elif stride == 2 and inputs <= MAX_THIN_CHANNELS < size and _is_large(node) and _has_even_sides(node):
+        convolve = lambda x: thin.convolve_in_blocks(padding.apply(x), kernel(x, thin.kernel_for_blocks))  # noqa: E731
+    elif stride > 1 or not _is_large(node):  # Of direct convolutions, only oneDNN's are fast in 16 bits.
+        dtype = "float32" if size < stride or inputs <= MAX_THIN_CHANNELS else dtype
     elif outputs <= MAX_THIN_CHANNELS:
-        convolve = lambda x: thin.convolve_to_few(x, _kernel(layer), padding)  # noqa: E731
+        dtype, convolve = "float32", lambda x: thin.convolve_to_few(x, kernel(x), padding)
     elif inputs <= MAX_THIN_CHANNELS:
-        convolve = lambda x: thin.convolve_from_few(x, _kernel(layer), padding)  # noqa: E731
-    elif size in (3, 4) and min(inputs, outputs) >= MIN_WINOGRAD_CHANNELS and _pixels(node) >= MIN_WINOGRAD_PIXELS:
-        convolve = by_winograd
-    else:
-        convolve = direct
-    return Swap(start, _with_bias(convolve, layer, node))
+        dtype, convolve = "float32", lambda x: thin.convolve_from_few(x, kernel(x), padding)
+    elif suits_winograd and min(inputs, outputs) >= fewest_channels:
+        dtype, convolve = "float32", by_winograd
+    return Swap(start, _with_bias(dtype, convolve, layer, node))
 
 
-def _transposed_rule(node: Node) -> Swap | None:
+def _transposed_rule(node: Node, dtype: str) -> Swap | None:
     """Joins a transposed convolution with the crop after it, and computes only what the crop keeps."""
     conv = node.source
     if not (type(node.op) is layers.Cropping2D and conv and type(conv.op) is layers.Conv2DTranspose):
@@ -106,12 +123,12 @@ def _transposed_rule(node: Node) -> Swap | None:
     sides = [[0, 0], *map(list, node.op.cropping), [0, 0]]
 
     def convolve(x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.conv2d_transpose(x, _kernel(conv.op), node.output.shape, conv.op.strides, sides)
+        return tf.nn.conv2d_transpose(x, kernel_of(conv.op), node.output.shape, conv.op.strides, sides)
 
-    return Swap(conv, _with_bias(convolve, conv.op, node))
+    return Swap(conv, _with_bias("float32", convolve, conv.op, node))
 
 
-def _3d_rule(node: Node) -> Swap | None:
+def _3d_rule(node: Node, dtype: str) -> Swap | None:
     layer = node.op
     if type(layer) not in (layers.Conv3D, layers.Conv3DTranspose) or None in node.output.shape:
         return None
@@ -119,14 +136,12 @@ def _3d_rule(node: Node) -> Swap | None:
         return None
     covers = layer.kernel_size[0] >= layer.strides[0]
     if type(layer) is layers.Conv3D and (layer.padding, layer.groups) == ("same", 1) and covers:
-        return Swap(node, _with_bias(lambda x: flattened.convolve(x, _kernel(layer), layer.strides), layer, node))
-    if type(layer) is layers.Conv3DTranspose and layer.kernel_size == layer.strides and not layer.output_padding:
-        return Swap(node, _with_bias(lambda x: flattened.enlarge(x, _kernel(layer)), layer, node))
-    return None
-
-
-CONV_RULES: list[Rule] = [_conv_rule, _transposed_rule, _3d_rule]
-RULES: list[Rule] = [_norm_rule, *CONV_RULES]
+        convolve = lambda x: flattened.convolve(x, kernel_of(layer, dtype=dtype), layer.strides)  # noqa: E731
+    elif type(layer) is layers.Conv3DTranspose and layer.kernel_size == layer.strides and not layer.output_padding:
+        convolve = lambda x: flattened.enlarge(x, kernel_of(layer, dtype=dtype))  # noqa: E731
+    else:
+        return None
+    return Swap(node, _with_bias(dtype, convolve, layer, node))
 
 
 def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -134,18 +149,12 @@ def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return tf.reshape(product, (*x.shape[:-1], -1))
 
 
-def _with_bias(convolve: Callable[[Any], Any], layer: Any, node: Node) -> Callable[[Any], Any]:
-    if not layer.use_bias or only_feeds_norm(node):
-        return convolve
-    return lambda x: tf.nn.bias_add(convolve(x), layer.bias)
+def _with_bias(dtype: str, convolve: Transform, layer: Any, node: Node) -> Transform:
+    return in_type(dtype, convolve, layer, adds_bias=not only_feeds_norm(node))
 
 
-def _kernel(layer: Any, transform: Callable[[tf.Tensor], tf.Tensor] | None = None) -> tf.Tensor:
-    kernels = {} if _shared.kernels is None else _shared.kernels
-    key = (id(layer), transform)
-    if key not in kernels:
-        kernels[key] = transform(_kernel(layer)) if transform else tf.convert_to_tensor(layer.kernel)
-    return kernels[key]
+def _has_even_sides(node: Node) -> bool:
+    return not any(side % 2 for side in node.inputs[0].shape[1:3])
 
 
 def _is_nearest_doubling(op: Any) -> bool:

@@ -1,8 +1,10 @@
 """Optimizers: a faster Adam, and Muon for convolutions."""
 
+import functools
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from cyclegan_runner._internal.services.rewrites.compiling import traced_once
@@ -63,9 +65,19 @@ class ConvMuon(FusedAdam):
 @traced_once
 def _orthogonalised(update: tf.Tensor) -> tf.Tensor:
     """Brings all of the update's singular values near 1 by Newton–Schulz iteration, and scales it to `_STEP_SIZE`."""
-    x, (a, b, c) = tf.reshape(update, (-1, update.shape[-1])), _COEFFICIENTS
-    x /= tf.norm(x) + 1e-12
+    x = tf.reshape(update, (-1, update.shape[-1]))
+    is_tall = x.shape[0] >= x.shape[1]
+    mixing = _inverse_root(tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall))
+    mixing *= _STEP_SIZE * max(x.shape) ** 0.5
+    return tf.reshape(x @ mixing if is_tall else mixing @ x, update.shape)
+
+
+def _inverse_root(gram: tf.Tensor) -> tf.Tensor:
+    """Returns what the iteration multiplies X by, given XᵀX. All its rounds then work on that small matrix."""
+    (a, b, c), eye = _COEFFICIENTS, np.eye(gram.shape[0], dtype=np.float32)
+    scale = 1 / (tf.reduce_sum(gram * eye) + 1e-24)
+    gram, factors = gram * scale, list[tf.Tensor]()
     for _ in range(_ROUNDS):
-        gram = tf.matmul(x, x, transpose_a=True)
-        x = a * x + x @ (b * gram + c * gram @ gram)
-    return tf.reshape(x, update.shape) * (_STEP_SIZE * max(x.shape) ** 0.5)
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append((c * gram + b * eye) @ gram + a * eye)
+    return functools.reduce(tf.matmul, factors) * tf.sqrt(scale)

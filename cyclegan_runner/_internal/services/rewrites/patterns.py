@@ -14,6 +14,7 @@ _PER_SAMPLE_LAYERS = (
     *(layers.GroupNormalization, layers.Activation, layers.ReLU, layers.LeakyReLU, layers.PReLU, layers.Rescaling),
     *(layers.ZeroPadding2D, layers.Cropping2D, layers.UpSampling2D, layers.AveragePooling2D, layers.MaxPooling2D),
     *(layers.Add, layers.Multiply, layers.Concatenate, layers.Conv3D, layers.Conv3DTranspose, layers.Identity),
+    *(layers.Subtract, layers.Reshape, layers.GlobalAveragePooling2D),
 )
 
 
@@ -71,7 +72,7 @@ def is_per_sample(node: Node) -> bool:
         return isinstance(node.op.pad_width, list | tuple) and not any(node.op.pad_width[0])
     if type(node.op).__name__ in ("Stack", "Unstack", "Split"):
         return bool(node.op.axis > 0)
-    if runs_keras_call(node.op, layers.RMSNormalization):
+    if runs_keras_call(node.op, layers.RMSNormalization, layers.UnitNormalization):
         return 0 not in keras.tree.flatten(node.op.axis)
     is_frozen_norm = runs_keras_call(node.op, layers.BatchNormalization) and not node.op.trainable
     return (is_frozen_norm or runs_keras_call(node.op, *_PER_SAMPLE_LAYERS)) and getattr(node.op, "axis", -1) != 0

@@ -1,33 +1,53 @@
-"""Mixed precision as a rewrite: inner convolutions and dense layers compute in 16 bits, and all else in float32."""
+"""Mixed precision as a rewrite: inner convolutions and dense layers compute in 16 bits, and all else in float32.
+
+The layers between them gain nothing from 16 bits. On a GPU, XLA fuses them with the casts. On a CPU, TensorFlow's own
+take five times as long in bfloat16, which is more than the two casts.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import layers, ops
 
 from cyclegan_runner._internal.services.rewrites.patterns import runs_keras_call
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
+from cyclegan_runner._internal.services.rewrites.shared import Transform, cast, kernel_of
+
+_FEATURE_CHANNELS = 64  # An input or output with so many is taken for a feature map, and not for an image.
 
 
 def in_half_precision(dtype: str) -> Rule:
     """Returns the rule that computes convolutions and dense layers in `dtype`, "float16" or "bfloat16".
 
-    The first and the last on an image stay in float32, since 16 bits would round the pixels themselves.
+    Those that read or write an image stay in float32, since 16 bits would round the pixels themselves.
     """
 
     def rule(node: Node) -> Swap | None:
         layer = node.op
-        if not _is_product(node) or _touches_pixels(node):
+        if not may_be_halved(node):
             return None
-
-        def compute(x: Any) -> Any:
-            y = ops.cast(_product(layer, ops.cast(x, dtype), ops.cast(layer.kernel, dtype)), "float32")
-            return layer.activation(y + layer.bias if layer.use_bias else y)
-
-        return Swap(node, compute)
+        return Swap(node, in_type(dtype, lambda x: _product(layer, x, kernel_of(layer, dtype=x.dtype)), layer))
 
     return rule
+
+
+def may_be_halved(node: Node) -> bool:
+    return _is_product(node) and not _touches_pixels(node)
+
+
+def in_type(dtype: str, product: Transform, layer: Any, adds_bias: bool = True) -> Transform:
+    """Returns the layer's function, from float32 to float32, with its `product` and its bias in `dtype`."""
+
+    def compute(x: Any) -> Any:
+        y = product(cast(x, dtype))
+        if layer.use_bias and adds_bias:
+            is_first = getattr(layer, "data_format", None) == "channels_first"
+            y = tf.nn.bias_add(y, cast(layer.bias.value, dtype), "NCHW" if is_first else None)
+        return layer.activation(tf.cast(y, tf.float32))
+
+    return compute
 
 
 def _is_product(node: Node) -> bool:
@@ -36,8 +56,12 @@ def _is_product(node: Node) -> bool:
 
 
 def _touches_pixels(node: Node) -> bool:
-    is_inner = _meets_product(node, lambda each: each.makers) and _meets_product(node, lambda each: each.readers)
-    return len(node.output.shape) >= 4 and not is_inner
+    if len(node.output.shape) < 4:
+        return False
+    inputs, outputs = node.inputs[0].shape[-1], node.output.shape[-1]
+    only_looks = outputs >= _FEATURE_CHANNELS and not node.op.trainable  # The first layer of a frozen network.
+    reads = inputs < _FEATURE_CHANNELS and not only_looks and not _meets_product(node, lambda each: each.makers)
+    return reads or (outputs < _FEATURE_CHANNELS and not _meets_product(node, lambda each: each.readers))
 
 
 def _meets_product(node: Node, neighbours: Callable[[Node], Sequence[Node | None]]) -> bool:

@@ -1,4 +1,4 @@
-"""Faster forms of the layers between convolutions: instance norm with its ReLU, padding and max pooling."""
+"""Faster forms of the layers between convolutions: instance norm with its ReLU, RMS norm, padding and max pooling."""
 
 import functools
 import itertools
@@ -39,6 +39,32 @@ def _backward(dy: tf.Tensor, x: tf.Tensor, mean: tf.Tensor, inverse_deviation: t
     y = (x - mean) * inverse_deviation
     dy = dy if slope == 1 else tf.where(y <= 0, dy * slope, dy)
     return (dy - _mean(dy) - y * _mean(dy * y)) * inverse_deviation
+
+
+def rms_norm(x: tf.Tensor, scale: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """Normalises each pixel's channels by their root mean square, and multiplies them by `scale`."""
+
+    @custom_gradient
+    def operation(x: tf.Tensor, scale: tf.Tensor) -> tuple[tf.Tensor, object]:
+        return _rms_forward(x, scale, epsilon), lambda dy: _rms_backward(dy, x, scale, epsilon)
+
+    return operation(x, scale)
+
+
+def _inverse_rms(x: tf.Tensor, epsilon: float) -> tf.Tensor:
+    return tf.math.rsqrt(tf.reduce_mean(tf.square(x), axis=3, keepdims=True) + epsilon)
+
+
+@fused
+def _rms_forward(x: tf.Tensor, scale: tf.Tensor, epsilon: float) -> tf.Tensor:
+    return x * _inverse_rms(x, epsilon) * scale
+
+
+@fused
+def _rms_backward(dy: tf.Tensor, x: tf.Tensor, scale: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, tf.Tensor]:
+    inverse = _inverse_rms(x, epsilon)
+    y, scaled = x * inverse, dy * scale
+    return (scaled - y * tf.reduce_mean(scaled * y, axis=3, keepdims=True)) * inverse, tf.reduce_sum(dy * y, (0, 1, 2))
 
 
 class Padding(NamedTuple):

@@ -1,4 +1,4 @@
-"""Stride-1 convolutions with few channels on one side, such as a network's first and last.
+"""Convolutions with few channels on one side, such as a network's first and last.
 
 Computed directly, their matrix products are too narrow to be fast. So some of the kernel's positions are treated as
 further channels of the thin side.
@@ -39,6 +39,21 @@ def convolve_from_few(x: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.T
         return _widen(x, kernel, padding), gradient
 
     return operation(x, kernel)
+
+
+def convolve_in_blocks(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Convolves a few channels with a stride of 2, by taking each 2 × 2 block as one pixel. Its gradient is faster so.
+
+    The sides of `x` are even, and `kernel` comes from `kernel_for_blocks`.
+    """
+    return tf.nn.conv2d(tf.nn.space_to_depth(x, 2), kernel, 1, "VALID")
+
+
+def kernel_for_blocks(kernel: tf.Tensor) -> tf.Tensor:
+    size, _, inputs, outputs = kernel.shape
+    half, even = -(-size // 2), tf.pad(kernel, [[0, size % 2], [0, size % 2], [0, 0], [0, 0]])
+    by_block = tf.transpose(tf.reshape(even, (half, 2, half, 2 * inputs * outputs)), (0, 2, 1, 3))
+    return tf.reshape(by_block, (half, half, 4 * inputs, outputs))
 
 
 def _transposed(kernel: tf.Tensor) -> tf.Tensor:

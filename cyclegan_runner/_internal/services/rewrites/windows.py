@@ -59,7 +59,7 @@ class Windows:
 
     def _rows(self, x: tf.Tensor) -> tf.Tensor:
         pixels = tf.reshape(x, (-1, x.shape[-1]))
-        return tf.concat([pixels, tf.zeros((1, x.shape[-1]))], axis=0) if self._has_zeros else pixels
+        return tf.concat([pixels, tf.zeros((1, x.shape[-1]), x.dtype)], axis=0) if self._has_zeros else pixels
 
 
 windows_of = functools.lru_cache(maxsize=32)(Windows)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from cyclegan_runner._internal.services.rewrites.fast import shared_kernels
+from cyclegan_runner._internal.services.rewrites.shared import shared_tensors
 
 if TYPE_CHECKING:
     from cyclegan_runner.base.rng import Rng
@@ -30,7 +30,7 @@ def training(rng: "Rng") -> Iterator[None]:
     """Puts the networks that are called in this block in training mode. Their weights must not change meanwhile."""
     before, update.rng, update.ready = (update.rng, update.ready), rng, ()
     try:
-        with shared_kernels():
+        with shared_tensors():
             yield
     finally:
         update.rng, update.ready = before

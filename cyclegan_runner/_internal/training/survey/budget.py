@@ -4,6 +4,7 @@ import math
 
 from cyclegan_runner._internal.ground.methods.recipe import CPU, GPU, QUICK_CPU, SMALL_GPU, Budget
 from cyclegan_runner._internal.services.cluster.connect import training_gpus
+from cyclegan_runner._internal.services.cluster.devices import cpu_has_bfloat16
 from cyclegan_runner._internal.training.survey.choices import Choices
 
 _SHORT_MINUTES, _SMALL_GIGABYTES = 20, 8
@@ -15,6 +16,9 @@ def choose_budget(choices: Choices, cpu: bool) -> Budget:
     gpus = training_gpus(choices.config, cpu)
     is_short = (choices.config.trainer.minutes or math.inf) < _SHORT_MINUTES
     if not gpus:
+        # The other recipes gain under a tenth, and measurements would be rounded for it.
+        if choices.config.model.generator.model == "pretrained" and cpu_has_bfloat16():
+            choices.choose("The processor has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
         return QUICK_CPU if is_short else CPU
     if all(gpu.generation >= _BFLOAT16_GENERATION for gpu in gpus):
         choices.choose("The GPU has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
