@@ -21,6 +21,7 @@ for name in (
     "TELEGRAM_PROXY",
 ):
     os.environ[name] = ""  # Empty wins over a developer's own .env, so no test reaches a real service.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 os.environ.setdefault("TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))  # Workers inherit both names.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 connect(False, 1, True)

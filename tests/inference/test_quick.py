@@ -1,5 +1,6 @@
 """On a CPU, a saved generator runs in ONNX Runtime, and gives what Keras gives."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -103,3 +104,12 @@ def test_the_command_needs_no_tensorflow_and_is_within_a_grey_level():
         assert "onnxruntime" in said.stderr and "tensorflow" not in said.stderr
         expected = keras.saving.load_model(run.path / "models/final/a2b.keras")(pixels[None] / 127.5 - 1)[0]
         np.testing.assert_allclose(Image.open(f"{path.name}/photo.png"), (expected + 1) * 127.5, atol=0.51)
+
+
+def test_onnx_runtime_s_telemetry_is_off_before_it_loads():
+    """The library here is a stand-in that reports what it finds, so that nothing can be sent."""
+    Path("onnxruntime.py").write_text("import os; raise SystemExit(os.environ.get('ORT_DISABLE_TELEMETRY'))")
+    save_model(NETWORKS["unet"](), CARD, Path("model.keras"))
+    program = "import cyclegan_runner as cr; cr.load('model.keras')"
+    settings = os.environ | {"PYTHONPATH": f".:{ROOT}", "ORT_DISABLE_TELEMETRY": "0"}
+    assert subprocess.run([sys.executable, "-c", program], env=settings, capture_output=True).stderr.strip() == b"1"

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from cyclegan_runner._internal.ground.system.stored import Document, stamped
+from cyclegan_runner._internal.results.inference.onnx_session import session_of
 from cyclegan_runner._internal.results.inference.saved import Saved, save_model
 from cyclegan_runner._internal.results.inference.tiling import Geometry
 from cyclegan_runner._internal.services.runs.model_card import Card
@@ -104,7 +105,5 @@ def to_onnx(network: keras.Model, input_name: str, output_name: str) -> "onnx.Mo
 
 
 def onnx_runner(model: bytes) -> Runner:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    session = session_of(model)
     return lambda x: np.asarray(session.run(None, {"image": x})[0])

@@ -3,17 +3,16 @@
 import functools
 import io
 import json
-import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
-import onnxruntime
 
 from cyclegan_runner._internal.ground.system.stored import Document
 from cyclegan_runner._internal.results.inference.onnx_graph import IMAGE, SECOND, Graph
+from cyclegan_runner._internal.results.inference.onnx_session import session_of
 from cyclegan_runner._internal.results.inference.saved import Parts, Saved, load_model, with_newest_verdict
 from cyclegan_runner._internal.services.cluster.connect import connect_if_free
 from cyclegan_runner._internal.services.cluster.driver import may_have_gpu
@@ -23,22 +22,17 @@ from cyclegan_runner._internal.services.runs.model_card import Card
 if TYPE_CHECKING:
     import keras
 
-_ERRORS_ONLY = 3
-
 
 class Quick(Saved):
     """A saved generator that runs in ONNX Runtime. Its `network` loads TensorFlow, for tiles, variants and the like."""
 
     _parts: Parts
     _graph: Graph
-    _session: onnxruntime.InferenceSession
+    _session: Any
 
     def __init__(self, parts: Parts) -> None:
-        graph, options = Graph(json.loads(parts.layers), parts.weights), onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = len(os.sched_getaffinity(0)), _ERRORS_ONLY
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Reading and writing need cores too.
-        options.enable_mem_pattern = False  # It would keep a block of memory for each size of picture.
-        session = onnxruntime.InferenceSession(graph.model.SerializeToString(), options, ["CPUExecutionProvider"])
+        graph = Graph(json.loads(parts.layers), parts.weights)
+        session = session_of(graph.model.SerializeToString())
         del graph.model
         vars(self).update(card=Card.parse(parts.card), _parts=parts, _graph=graph, _session=session)  # It is frozen.
 

@@ -9,9 +9,7 @@ from keras import activations, layers
 
 from cyclegan_runner._internal.services.rewrites import deep, enlarging, flattened, thin, upsample, winograd
 from cyclegan_runner._internal.services.rewrites.patterns import (
-    is_instance_norm,
     is_plain_conv,
-    negative_slope,
     only_feeds_norm,
     padding_before,
     runs_keras_call,
@@ -19,7 +17,7 @@ from cyclegan_runner._internal.services.rewrites.patterns import (
 from cyclegan_runner._internal.services.rewrites.precision import in_type, may_be_halved
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 from cyclegan_runner._internal.services.rewrites.shared import Transform, kernel_of
-from cyclegan_runner._internal.services.rewrites.small_layers import Padding, instance_norm, rms_norm
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding, rms_norm
 
 # For smaller layers, compiling a kernel or transforming its weights costs more time than it saves.
 MIN_VALUES = 2**14
@@ -35,22 +33,10 @@ def rules(half: str | None = None) -> list[Rule]:
 
 
 def conv_rules(half: str | None = None) -> list[Rule]:
-    def with_type(rule: Callable[[Node, str], Swap | None]) -> Rule:
-        def typed(node: Node) -> Swap | None:
-            product = node.source if type(node.op) is layers.Cropping2D and node.source else node
-            return rule(node, half if half and may_be_halved(product) else "float32")
+    def typed(rule: Callable[[Node, str], Swap | None]) -> Rule:
+        return lambda node: rule(node, half if half and may_be_halved(node) else "float32")
 
-        return typed
-
-    return [with_type(rule) for rule in (_conv_rule, _transposed_rule, _3d_rule)]
-
-
-def _norm_rule(node: Node) -> Swap | None:
-    slope = negative_slope(node.op)
-    norm = node.source if slope is not None else node
-    if not (norm and is_instance_norm(norm.op) and _is_large(norm)) or norm.op.weights:
-        return None
-    return Swap(norm, lambda x: instance_norm(x, norm.op.epsilon, 1 if slope is None else slope))
+    return [typed(_conv_rule), _transposed_rule, typed(_3d_rule)]
 
 
 def _rms_rule(node: Node) -> Swap | None:
@@ -113,7 +99,7 @@ def _conv_rule(node: Node, dtype: str) -> Swap | None:
     return Swap(start, _with_bias(dtype, convolve, layer, node))
 
 
-def _transposed_rule(node: Node, dtype: str) -> Swap | None:
+def _transposed_rule(node: Node) -> Swap | None:
     """Joins a transposed convolution with the crop after it, and computes only what the crop keeps."""
     conv = node.source
     if not (type(node.op) is layers.Cropping2D and conv and type(conv.op) is layers.Conv2DTranspose):

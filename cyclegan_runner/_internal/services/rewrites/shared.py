@@ -13,7 +13,7 @@ Transform = Callable[[tf.Tensor], tf.Tensor]
 class _Shared(threading.local):
     """This thread's results, each with what it was made from, by that one's id. None outside `shared_tensors`."""
 
-    made: dict[tuple[int, Hashable], tuple[object, tf.Tensor]] | None = None
+    made: dict[Hashable, tuple[object, tf.Tensor]] | None = None
 
 
 _shared = _Shared()
@@ -41,6 +41,7 @@ def cast(x: tf.Tensor, dtype: Any) -> tf.Tensor:
 
 def _once(source: object, way: Hashable, make: Callable[[], tf.Tensor]) -> tf.Tensor:
     made = {} if _shared.made is None else _shared.made
-    if (key := (id(source), way)) not in made:
+    # A tensor cannot leave the branch or loop of the graph that it was made in.
+    if (key := (id(source), way, tf.compat.v1.get_default_graph())) not in made:
         made[key] = source, make()
     return made[key][1]
