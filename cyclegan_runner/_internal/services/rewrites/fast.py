@@ -9,7 +9,9 @@ from keras import activations, layers
 
 from cyclegan_runner._internal.services.rewrites import deep, enlarging, flattened, thin, upsample, winograd
 from cyclegan_runner._internal.services.rewrites.patterns import (
+    is_instance_norm,
     is_plain_conv,
+    negative_slope,
     only_feeds_norm,
     padding_before,
     runs_keras_call,
@@ -17,7 +19,7 @@ from cyclegan_runner._internal.services.rewrites.patterns import (
 from cyclegan_runner._internal.services.rewrites.precision import in_type, may_be_halved
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 from cyclegan_runner._internal.services.rewrites.shared import Transform, kernel_of
-from cyclegan_runner._internal.services.rewrites.small_layers import Padding, rms_norm
+from cyclegan_runner._internal.services.rewrites.small_layers import Padding, instance_norm, rms_norm
 
 # For smaller layers, compiling a kernel or transforming its weights costs more time than it saves.
 MIN_VALUES = 2**14
@@ -37,6 +39,14 @@ def conv_rules(half: str | None = None) -> list[Rule]:
         return lambda node: rule(node, half if half and may_be_halved(node) else "float32")
 
     return [typed(_conv_rule), _transposed_rule, typed(_3d_rule)]
+
+
+def _norm_rule(node: Node) -> Swap | None:
+    slope = negative_slope(node.op)
+    norm = node.source if slope is not None else node
+    if not (norm and is_instance_norm(norm.op) and _is_large(norm)) or norm.op.weights:
+        return None
+    return Swap(norm, lambda x: instance_norm(x, norm.op.epsilon, 1 if slope is None else slope))
 
 
 def _rms_rule(node: Node) -> Swap | None:
