@@ -53,7 +53,7 @@ def saved_as_file(network):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=slow if name in ("pretrained_unet", "projected") else ()) for name in GENERATORS]
+    "name", [pytest.param(name, marks=slow if name in ("pretrained_unet", "projected", "painter") else ()) for name in GENERATORS]
 )
 def test_every_built_in_generator_gives_what_keras_gives_and_has_the_same_digest(name):
     network, rng = NETWORKS[name](), np.random.default_rng(0)

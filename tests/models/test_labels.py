@@ -65,6 +65,7 @@ def test_the_loss_is_for_changing_the_answer_and_not_for_changing_the_look():
     assert loss(-a, 0) > 1.5 * loss(erased, 0) > 4 * loss(a, 0)
 
 
+@pytest.mark.slow
 def test_with_class_folders_the_network_learns_from_b_too_and_a_resume_is_exact(monkeypatch):
     monkeypatch.setattr("cyclegan_runner.models._labeller._OFF_UNTIL", 0)
     monkeypatch.setattr("cyclegan_runner.models._labeller._SURE", 0)

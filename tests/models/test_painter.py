@@ -98,7 +98,8 @@ def test_a_jitter_is_any_small_shift_or_its_mirror_and_no_pixel_counts_twice():
 def test_the_losses_are_those_of_the_saved_network_and_each_batch_is_seen_once(run):
     checkpoint = run.path / "checkpoints/epoch-0002"
     trainer = build(PAINTER, config=CONFIG, checkpoint=checkpoint)
-    assert [op.type for op in traced_step(trainer).graph.get_operations()].count("MaxPool") == 3
+    pools = [op for op in traced_step(trainer).graph.get_operations() if op.type == "MaxPool"]
+    assert sum(op.inputs[0].shape[0] for op in pools) == 3 * trainer.global_batch
     model = build(PAINTER, "model.generator.feature_weight=2", config=CONFIG, checkpoint=checkpoint).model
     network, frozen = model.networks["a2b"], frozen_in(model.networks.values())
     a, b = (np.stack([trainer.data_loader.sample(index)[domain] for index in range(2)]) for domain in "ab")

@@ -74,7 +74,8 @@ def test_the_losses_match_numpy_and_each_batch_goes_through_the_frozen_network_o
     losses |= model.discriminator_losses(batch | fakes, rng)[0]
     assert {name: float(losses[name]) for name in expected} == pytest.approx(expected, rel=1e-3)
     assert expected["pixels"] > 1e-6
-    assert [op.type for op in traced_step(trainer).graph.get_operations()].count("MaxPool") == 3
+    pools = [op for op in traced_step(trainer).graph.get_operations() if op.type == "MaxPool"]
+    assert sum(op.inputs[0].shape[0] for op in pools) == 3 * trainer.global_batch
 
 
 def test_a_checkpoint_alone_resumes_exactly_and_translates_without_the_hub(run, network):
