@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import keras
@@ -13,6 +14,8 @@ from PIL import Image
 from support.launch import ROOT, train
 from support.seeded import seeded
 
+import cyclegan_runner as cr
+from cyclegan_runner._internal.ground.log import console
 from cyclegan_runner._internal.ground.methods.networks import GENERATORS
 from cyclegan_runner._internal.results.inference.quick import Quick, open_model
 from cyclegan_runner._internal.results.inference.saved import load_model, save_model
@@ -53,7 +56,11 @@ def saved_as_file(network):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=slow if name in ("pretrained_unet", "projected", "painter") else ()) for name in GENERATORS]
+    "name",
+    [
+        pytest.param(name, marks=slow if name in ("pretrained_unet", "projected", "painter") else ())
+        for name in GENERATORS
+    ],
 )
 def test_every_built_in_generator_gives_what_keras_gives_and_has_the_same_digest(name):
     network, rng = NETWORKS[name](), np.random.default_rng(0)
@@ -113,3 +120,23 @@ def test_onnx_runtime_s_telemetry_is_off_before_it_loads():
     program = "import cyclegan_runner as cr; cr.load('model.keras')"
     settings = os.environ | {"PYTHONPATH": f".:{ROOT}", "ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.run([sys.executable, "-c", program], env=settings, capture_output=True).stderr.strip() == b"1"
+
+
+@pytest.mark.parametrize(("filters", "passes_in_onnx"), [(32, 2), (16, 4)])
+def test_much_work_with_a_wide_network_goes_on_in_tensorflow(filters, passes_in_onnx, monkeypatch):
+    save_model(built(networks.resnet, filters=filters, blocks=1), CARD, Path("model.keras"))
+    monkeypatch.setattr("cyclegan_runner._internal.results.inference.quick._PIXELS_WORTH_TENSORFLOW", 2 * 16 * 16)
+    passes, run = [], Quick.run
+    monkeypatch.setattr(Quick, "run", lambda *arguments: passes.append(1) or run(*arguments))
+    translate, image = cr.load("model.keras"), np.uint8(127 + 100 * seeded((16, 16, 3), 0))
+    first, *_, last = (translate(image, "native").astype(int) for _ in range(4))
+    assert len(passes) == passes_in_onnx and np.abs(first - last).max() <= 1
+
+
+def test_a_warning_from_another_thread_survives_the_loading_of_tensorflow(capfd):
+    with console.native_stderr_hidden():
+        (thread := threading.Thread(target=console.log.warning, args=["a.png is damaged"])).start()
+        thread.join(0.2)
+        assert thread.is_alive()
+    thread.join()
+    assert "a.png is damaged" in "".join(capfd.readouterr())

@@ -114,6 +114,8 @@ def print_error(text: str) -> None:
 @contextlib.contextmanager
 def native_stderr_hidden() -> Iterator[None]:
     """Discards what C++ libraries write to standard error, as they do before their log level can be set."""
+    for handler in (handlers := list(log.handlers)):
+        handler.acquire()  # Other threads' warnings wait, or they would be discarded too.
     with contextlib.suppress(OSError):
         sys.stderr.flush()
     saved = os.dup(2)
@@ -124,6 +126,8 @@ def native_stderr_hidden() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+        for handler in handlers:
+            handler.release()
 
 
 def is_interactive() -> bool:

@@ -237,14 +237,16 @@ class Engine:
     def _run(self, alike: Images) -> list[np.ndarray]:
         """Runs the network on inputs of one shape."""
         size = alike[0].shape[:2]
-        network, is_batched = (self._quick.run, False) if self._quick else self._keras().for_more(size, len(alike))
+        with self._lock:
+            quick = self._quick if self._quick and self._quick.is_best_for(math.prod(size) * len(alike)) else None
+            network, is_batched = (quick.run, False) if quick else self._keras().for_more(size, len(alike))
         # Large images run one at a time, for memory.
         with self._lock if math.prod(size) > _MAX_UNTILED_PIXELS / 4 else contextlib.nullcontext():
             return in_batches(self._passes_through(network), alike, is_batched)
 
 
 def _keras_runner(saved: Saved, half: bool, repeatable: bool) -> "KerasRunner":
-    """Loads TensorFlow. A `Quick` model needs it only for tiles."""
+    """Loads TensorFlow. A `Quick` model needs it only for tiles, or for much work with a wide network."""
     _ = saved.network  # It chooses the devices, before the import does.
     from cyclegan_runner._internal.results.inference.keras_runner import KerasRunner
 

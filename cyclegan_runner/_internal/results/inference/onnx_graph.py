@@ -15,6 +15,7 @@ from cyclegan_runner._internal.services.runs.model_file import HOLDER
 
 IMAGE, SECOND = "image", "second"
 _OPSET, _IR_VERSION = 17, 8
+_WIDE = 32  # Filters, for each pixel of spacing. The paper's generator has 64.
 _ACTIVATIONS = {"linear": "Identity", "relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 # A layer that has one of these settings must have it at one of these values.
 _USUAL: dict[str, tuple[Any, ...]] = {
@@ -50,6 +51,8 @@ class Graph:
         """What an image's sides must be multiples of."""
         self.second: tuple[np.ndarray, ...] = ()
         """The value that the network holds for its second input, if it has one."""
+        self.is_wide = False
+        """Whether it has wide convolutions on large feature maps, for which TensorFlow has our faster kernels."""
         self._weights = iter(weights)
         self._nodes: list[Any] = []
         self._constants: list[TensorProto] = []
@@ -95,6 +98,7 @@ class Graph:
         stride = max(config.get("strides", [1]))
         spacing *= 1 / stride if kind == "Conv2DTranspose" else stride / max(config.get("size", [1]))
         self.multiple = max(self.multiple, spacing)
+        self.is_wide |= config.get("kernel_size") == [3, 3] and config.get("filters", 0) >= _WIDE * max(4, spacing)
         convert: Callable[..., str | list[str]] | None = getattr(self, f"_{kind}", None)
         if convert is None:
             raise UnknownLayerError(kind)

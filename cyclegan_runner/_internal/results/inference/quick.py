@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ from cyclegan_runner._internal.services.runs.model_card import Card
 if TYPE_CHECKING:
     import keras
 
+_PIXELS_WORTH_TENSORFLOW = 2e6
+
 
 class Quick(Saved):
     """A saved generator that runs in ONNX Runtime. Its `network` loads TensorFlow, for tiles, variants and the like."""
@@ -29,12 +32,14 @@ class Quick(Saved):
     _parts: Parts
     _graph: Graph
     _session: Any
+    _done: Counter[str]
 
     def __init__(self, parts: Parts) -> None:
         graph = Graph(json.loads(parts.layers), parts.weights)
         session = session_of(graph.model.SerializeToString())
         del graph.model
-        vars(self).update(card=Card.parse(parts.card), _parts=parts, _graph=graph, _session=session)  # It is frozen.
+        # `Saved` is frozen.
+        vars(self).update(card=Card.parse(parts.card), _parts=parts, _graph=graph, _session=session, _done=Counter())
 
     @functools.cached_property
     def network(self) -> "keras.Model":
@@ -48,6 +53,11 @@ class Quick(Saved):
     @property
     def second(self) -> tuple[np.ndarray, ...]:
         return self._graph.second
+
+    def is_best_for(self, pixels: int) -> bool:
+        """Counts these further pixels. A wide network is twice as fast in TensorFlow, which in time repays its load."""
+        self._done.update(pixels=pixels)
+        return not self._graph.is_wide or self._done["pixels"] <= _PIXELS_WORTH_TENSORFLOW
 
     def parts(self) -> Parts:
         return self._parts
