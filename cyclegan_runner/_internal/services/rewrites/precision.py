@@ -15,7 +15,7 @@ from cyclegan_runner._internal.services.rewrites.patterns import runs_keras_call
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap
 from cyclegan_runner._internal.services.rewrites.shared import Transform, cast, kernel_of
 
-_FEATURE_CHANNELS = 64  # An input or output with so many is taken for a feature map, and not for an image.
+_FEATURE_CHANNELS = 64
 
 
 def in_half_precision(dtype: str) -> Rule:
@@ -56,12 +56,13 @@ def _is_product(node: Node) -> bool:
 
 
 def _touches_pixels(node: Node) -> bool:
-    if len(node.output.shape) < 4:
-        return False
-    inputs, outputs = node.inputs[0].shape[-1], node.output.shape[-1]
-    only_looks = outputs >= _FEATURE_CHANNELS and not node.op.trainable  # The first layer of a frozen network.
-    reads = inputs < _FEATURE_CHANNELS and not only_looks and not _meets_product(node, lambda each: each.makers)
-    return reads or (outputs < _FEATURE_CHANNELS and not _meets_product(node, lambda each: each.readers))
+    is_inner = _meets_product(node, lambda each: each.makers) and _meets_product(node, lambda each: each.readers)
+    return len(node.output.shape) >= 4 and not is_inner and not _finds_frozen_features(node.op)
+
+
+def _finds_frozen_features(layer: Any) -> bool:
+    """Whether it is a wide, frozen filter, as in a pretrained network. A frozen mix of channels passes pixels on."""
+    return not layer.trainable and max(getattr(layer, "kernel_size", [1])) >= 3 and layer.filters >= _FEATURE_CHANNELS
 
 
 def _meets_product(node: Node, neighbours: Callable[[Node], Sequence[Node | None]]) -> bool:
