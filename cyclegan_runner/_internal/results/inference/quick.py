@@ -76,7 +76,8 @@ def open_model(source: Source, name: str) -> Saved:
     if not (source.members or may_have_gpu()) and document.keys() >= {"source", "target", "keeps_detail"}:
         try:
             card = with_newest_verdict(Card.parse(document), source, name).document()
-            return Quick(Parts(*(_in_checkpoint(source, name) if source.exports else _in_file(source)), card))
+            layers, weights = source.exported(name) if source.exports else _in_file(source)
+            return Quick(Parts(layers, weights, card))
         except Exception:  # Keras knows more layers, and has the better words for a damaged file.
             pass
     connect_if_free()
@@ -89,10 +90,6 @@ def reopened(parts: Parts, is_quick: bool) -> Saved:
         return Quick(parts)
     connect_if_free()
     return parts.built()
-
-
-def _in_checkpoint(source: Source, name: str) -> tuple[str, list[np.ndarray]]:
-    return json.dumps(source.exports[name]["network"]), source.weights_of(name)
 
 
 def _in_file(source: Source) -> tuple[str, list[np.ndarray]]:

@@ -152,9 +152,7 @@ def _from_file(path: Path) -> Saved:
 
 
 def _from_checkpoint(source: Source, name: str) -> Saved:
-    return Parts(
-        json.dumps(source.exports[name]["network"]), source.weights_of(name), source.card_document(name)
-    ).built()
+    return Parts(*source.exported(name), source.card_document(name)).built()
 
 
 def _copy_for_older_keras(source: Path, target: Path) -> None:

@@ -81,7 +81,7 @@ def _keep_onednn_to_avx512() -> None:
 
     With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions.
     """
-    if "avx2" in _cpu_flags() and "avx512f" not in _cpu_flags():
+    if "avx2" in (flags := _cpu_flags()) and "avx512f" not in flags:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 

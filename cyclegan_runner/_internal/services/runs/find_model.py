@@ -1,6 +1,7 @@
 """Resolves MODEL on the command line: a run folder, a folder of folds, a checkpoint folder, or a `.keras` file."""
 
 import contextlib
+import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,11 +47,12 @@ class Source:
             return self.members[0].card_document(name)
         return dict(self.exports[name]["card"]) if self.exports else card_document(self.path)
 
-    def weights_of(self, name: str) -> list[Any]:
-        """Returns the weights of a checkpoint's generator, in Keras's order: the averaged ones, where there are any."""
+    def exported(self, name: str) -> tuple[str, list[Any]]:
+        """Returns a checkpoint's generator: Keras's JSON, and its weights in order, averaged where there are such."""
         count = sum(key.rpartition("/")[0] == f"weights/{name}" for key in self.arrays)
         keys = (f"{name}/{index:03d}" for index in range(count))
-        return [self.arrays.get(f"average/{key}", self.arrays[f"weights/{key}"]) for key in keys]
+        weights = [self.arrays.get(f"average/{key}", self.arrays[f"weights/{key}"]) for key in keys]
+        return json.dumps(self.exports[name]["network"]), weights
 
     def steps(self, name: str) -> list[int | None]:
         """Returns the step at which the generator, or each member of an ensemble, was saved."""
