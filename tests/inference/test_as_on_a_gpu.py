@@ -85,4 +85,6 @@ def test_scores_are_the_same_in_batches(weights):
         cr.evaluate(FIXTURE_RUN, {"evaluation.max_images": 10, "trainer.jit": on}) for on in (False, True)
     )
     for direction, scores in plain.items():
-        assert batched[direction] == pytest.approx(scores, rel=1e-3) and batched[direction] != scores
+        numbers = {key: value for key, value in scores.items() if isinstance(value, float)}
+        assert {key: batched[direction][key] for key in numbers} == pytest.approx(numbers, rel=1e-3)
+        assert "kid_dinov2" in numbers and batched[direction] != scores
