@@ -6,6 +6,8 @@
 `speed.py --export` and `--exported` call these. Weights are made from a seed on both sides, so the folder is small.
 """
 
+import gzip
+import itertools
 import json
 import sys
 import time
@@ -15,14 +17,22 @@ from typing import Any
 import numpy as np
 
 CHECKED_STEPS = 2  # The second depends on the first one's update.
+MOST_STORED, PROGRAM = 1024, "step.mlir.gz"
 TOLERANCE = {"float32": 0.02, "mixed_bfloat16": 0.1}
 
 
-def array_for(number: int, spec: dict[str, Any]) -> np.ndarray:
-    """One of the program's arguments: with the spread that the real one has, or else with its one value."""
-    if not spec["spread"]:
-        return np.full(spec["shape"], spec["value"], spec["dtype"])
-    return np.random.default_rng(number).normal(0, spec["spread"], spec["shape"]).astype(spec["dtype"])
+def stand_in(number: int, array: np.ndarray) -> dict[str, Any]:
+    """Describes one of the program's arguments: a small one by its values, and a large one by their statistics."""
+    about = {"shape": array.shape, "dtype": array.dtype.name}
+    if array.size <= MOST_STORED:
+        return about | {"values": array.tolist()}
+    return about | {"seed": number, "mean": float(array.mean()), "spread": float(array.std())}
+
+
+def array_for(spec: dict[str, Any]) -> np.ndarray:
+    if "values" in spec:
+        return np.array(spec["values"], spec["dtype"])
+    return np.random.default_rng(spec["seed"]).normal(spec["mean"], spec["spread"], spec["shape"]).astype(spec["dtype"])
 
 
 def export(folder: Path, config_file: str, *overrides: str) -> None:
@@ -57,23 +67,18 @@ def export(folder: Path, config_file: str, *overrides: str) -> None:
             variable.assign(variable.read_value())
         return traced(dict(zip(batch, arrays, strict=True)))
 
-    specs = [_spec_of(variable.numpy()) for variable in variables]
-    for number, (variable, spec) in enumerate(zip(variables, specs, strict=True)):
-        variable.assign(array_for(number, spec))
-    arrays = list(map(tf.constant, batch.values()))
+    specs = list(itertools.starmap(stand_in, enumerate([*batch.values(), *(each.numpy() for each in variables)])))
+    arrays = [tf.constant(array_for(spec)) for spec in specs[: len(batch)]]
+    for variable, spec in zip(variables, specs[len(batch) :], strict=True):
+        variable.assign(array_for(spec))
     folder.mkdir(parents=True, exist_ok=True)
     program = whole.experimental_get_compiler_ir(*arrays)(stage="stablehlo")
     # TensorFlow leaves this one op of another dialect, which JAX's GPU plug-in refuses. Both ops change nothing.
-    (folder / "step.mlir").write_text(program.replace("mhlo.copy", "stablehlo.convert"), encoding="utf-8")
-    np.savez_compressed(folder / "batch.npz", *batch.values())
+    (folder / PROGRAM).write_bytes(gzip.compress(program.replace("mhlo.copy", "stablehlo.convert").encode(), 1))
     losses = [whole(*arrays).numpy().tolist() for _ in range(CHECKED_STEPS)]
-    about = {"variables": specs, "losses": losses, "tolerance": TOLERANCE[trainer.config.trainer.precision]}
+    about: dict[str, Any] = {"batch": specs[: len(batch)], "variables": specs[len(batch) :], "losses": losses}
+    about["tolerance"] = TOLERANCE[trainer.config.trainer.precision]
     (folder / "about.json").write_text(json.dumps(about))
-
-
-def _spec_of(array: np.ndarray) -> dict[str, Any]:
-    spread = float(array.std()) if array.dtype.kind == "f" else 0
-    return {"shape": array.shape, "dtype": array.dtype.name, "spread": spread, "value": array.flat[0].item()}
 
 
 def time_steps(folder: Path, steps: int, report_every: int) -> None:
@@ -83,11 +88,9 @@ def time_steps(folder: Path, steps: int, report_every: int) -> None:
 
     jax.config.update("jax_enable_x64", True)
     about = json.loads((folder / "about.json").read_text())
-    program = get_backend().compile_and_load(
-        (folder / "step.mlir").read_text(), jax.devices()[:1], get_compile_options(num_replicas=1, num_partitions=1)
-    )
-    batch = list(map(jax.device_put, np.load(folder / "batch.npz").values()))
-    variables = [jax.device_put(array_for(*numbered)) for numbered in enumerate(about["variables"])]
+    text, options = gzip.decompress((folder / PROGRAM).read_bytes()).decode(), get_compile_options(1, 1)
+    program = get_backend().compile_and_load(text, jax.devices()[:1], options)
+    batch, variables = ([jax.device_put(array_for(spec)) for spec in about[part]] for part in ("batch", "variables"))
     for step in range(1, steps + 1):
         losses, *variables = program.execute([*batch, *variables])
         if step <= CHECKED_STEPS:

@@ -90,4 +90,4 @@ def frames_of(file: Path) -> Iterator[np.ndarray]:
 
 
 def show(name: str, timing: Timing) -> None:
-    print(f"{name:34}{timing.seconds:9.3f}{timing.first:8.1f}{timing.gigabytes:9.2f}", flush=True)
+    print(f"{name:38}{timing.seconds:9.4f}{timing.first:8.1f}{timing.gigabytes:9.2f}", flush=True)

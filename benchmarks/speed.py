@@ -22,31 +22,18 @@ from pathlib import Path
 import numpy as np
 from measuring import Process, Timing, frames_of, launch, make_images, make_volumes, show, write_video
 from PIL import Image
+from recipe_table import RECIPES
 
 ROOT = Path(__file__).resolve().parent.parent
 MAIN = [sys.executable, ROOT / "main.py"]
 EXPORTED = ROOT / "benchmarks/exported_step.py"
-CASES = {"256": (256, 1, 9), "128": (128, 4, 6)}  # Size, batch and blocks.
-TRAINING = tuple(f"train-{case}" for case in CASES)
+CASES = {"train-256": (256, 1, 9), "train-128": (128, 4, 6)}  # The paper's CycleGAN: size, batch and blocks.
+TRAINING = (*CASES, *RECIPES)
 MODES = ("eager", "compile", "graph", "compile+graph")
+USUAL = ("", "eager", "float32")  # What the peers do without a flag.
+HEADER = f"{'':38}{'seconds':>9}{'first':>8}{'host GB':>9}"
 AS_THE_PEER = ("--scale", "native", "--format", "png")
-REGRESSION = [
-    "model={structure: regression, align: false, generator: {filters: 16, blocks: 2}}",
-    "dataset.data_loader={fit_resize: false, random_turn: true}",
-]
-ON_FEATURES = "model: pretrained, optimizer: conv_muon, beta2: 0.99"
-LOOKS = [
-    f"model.generator={{{ON_FEATURES}, clipnorm: 1, jitter: true, noise: 8, calm_weight: 0.6, filters: 16}}",
-    f"model.discriminator={{{ON_FEATURES}, filters: 32}}",
-    "dataset={image_size: 128, data_loader: {window: 96}}",
-    "trainer={batch_size: 2, fake_pool_size: 0, average: ema}",
-]
-RECIPES = {  # `auto`'s recipes for a CPU, and how many times --steps is timed.
-    "looks": (LOOKS, 8),
-    "slices": ([*REGRESSION, "dataset={image_size: 32, neighbours: 2}"], 60),
-    "volume": ([*REGRESSION, "dataset.image_size=[16,32,32]", "trainer.batch_size=2"], 15),
-}
-PARTS = (*TRAINING, *RECIPES, "translate", "one-photo", "photo", "video", "horovod", "loader", "start-up")
+PARTS = (*TRAINING, "translate", "one-photo", "photo", "video", "horovod", "loader", "start-up")
 # We keep freed memory in a pool. This is glibc's way to do the same, for the peer.
 POOLED = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
 
@@ -74,26 +61,32 @@ class Bench:
         shape = [f"dataset.image_size={size}", f"trainer.batch_size={batch}", f"model.generator.blocks={blocks}"]
         return [*shape, f"trainer.precision={precision}"]
 
-    def export(self, case: str) -> None:
-        folder = self.flags.export / f"{case}{'-bfloat16' * self.flags.bfloat16}"
-        launch(sys.executable, EXPORTED, "export", folder, self.work / "paper.yml", *self.settings(*CASES[case]))
-        print(f"Wrote {folder}")
+    def export(self, part: str) -> None:
+        if part in RECIPES:  # A GPU from the A100 on trains these in bfloat16.
+            settings = [*self._of_recipe(part, on_gpu=True), "trainer.precision=mixed_bfloat16"]
+        else:
+            settings = self.settings(*CASES[part])
+        launch(sys.executable, EXPORTED, "export", self._step_of(part), self.work / "paper.yml", *settings)
+        print(f"Wrote {self._step_of(part)}", flush=True)
 
-    def exported(self, case: str) -> Timing:
-        folder = self.flags.exported / f"{case}{'-bfloat16' * self.flags.bfloat16}"
-        process = launch(sys.executable, EXPORTED, "time", folder, self.steps, self.every)
+    def exported(self, part: str) -> Timing:
+        process = launch(sys.executable, EXPORTED, "time", self._step_of(part), self.steps, self.every)
         return Timing.of(process, process.output)
+
+    def _step_of(self, part: str) -> Path:
+        is_mixed = self.flags.bfloat16 and part in CASES
+        return Path(self.flags.export or self.flags.exported, part + "-bfloat16" * is_mixed)
 
     def peer(self, *arguments: object, script: str = "torch_peer.py") -> Process:
         return launch(self.flags.torch_python, ROOT / "benchmarks" / script, *arguments, env=POOLED)
 
     def compare(self, title: str, ours: Callable[[], Timing], peer: Callable[[list[str]], Timing]) -> None:
         """Each of the peer's modes and memory formats runs right after a run of ours: a machine's speed drifts."""
-        print(f"\n{title}\n{'':34}{'seconds':>9}{'first':>8}{'host GB':>9}")
+        print(f"\n{title}\n{HEADER}")
         ratios = []
         for mode, layout in itertools.product(self.flags.modes, ("", "channels-last")):
             show("cyclegan-runner", our := ours())
-            words = [f"--{word}" for word in (*mode.split("+"), layout) if word not in ("", "eager")]
+            words = [f"--{word}" for word in (*mode.split("+"), layout) if word not in USUAL]
             show(f"PyTorch {mode} {layout}", their := peer(words))
             ratios.append(their.seconds / our.seconds)
         print(f"At least {min(ratios):.2f}× as fast as PyTorch ({', '.join(f'{r:.2f}' for r in ratios)})", flush=True)
@@ -110,40 +103,50 @@ class Bench:
         settings = self.settings(size, batch, blocks)
         self.compare(title, lambda: self.exported(case) if self.flags.exported else self.ours(settings), measure)
 
-    def recipe(self, name: str) -> None:
-        """Times ours in both precisions and on one core, and PyTorch's in each mode and precision, channels last."""
+    def recipe_on_gpu(self, name: str) -> None:
+        """Times both sides in bfloat16, at the size that `auto` gives a GPU."""
+        print(f"\nTraining step: {name}\n{HEADER}")
+        if self.flags.exported:
+            ours = self.exported(name)
+        else:
+            ours = self.ours([*self._of_recipe(name, on_gpu=True), "trainer.precision=mixed_bfloat16"])
+        show("cyclegan-runner", ours)
+        print(f"{self._fastest_peer(name, 'mixed_bfloat16') / ours.seconds:.2f}× the fastest PyTorch.", flush=True)
+
+    def recipe_on_cpu(self, name: str) -> None:
+        """Times both sides in both precisions, and ours on one core."""
         from cyclegan_runner._internal.services.cluster.devices import cpu_has_bfloat16  # noqa: PLC2701
 
-        longer, settings = RECIPES[name][1], self._of_recipe(name)
-        print(f"\nTraining step: {name}\n{'':34}{'seconds':>9}{'first':>8}{'host GB':>9}")
+        longer, settings = RECIPES[name].longer, self._of_recipe(name)
+        print(f"\nTraining step: {name}\n{HEADER}")
         ours, theirs = {}, []
         for precision in ("float32", "mixed_bfloat16"):
             ours[precision] = self.ours([*settings, f"trainer.precision={precision}"], longer=longer)
             show(f"cyclegan-runner {precision}", ours[precision])
-            for mode in self.flags.modes:
-                words = [
-                    "--channels-last",
-                    *["--compile"] * (mode == "compile"),
-                    *["--bfloat16"] * (precision != "float32"),
-                ]
-                length = ["--steps", longer * self.steps, "--every", longer * self.every]
-                process = self.peer(name, *length, *words, script="torch_recipes.py")
-                theirs.append(Timing.of(process, process.output))
-                show(f"PyTorch {mode} {precision}", theirs[-1])
-        chosen = "mixed_bfloat16" if name == "looks" and cpu_has_bfloat16() else "float32"
+            theirs.append(self._fastest_peer(name, precision, longer))
+        chosen = "mixed_bfloat16" if name in ("looks", "pix2pix") and cpu_has_bfloat16() else "float32"
         one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
-        show(
-            "cyclegan-runner, one core",
-            alone := self.ours([*settings, f"trainer.precision={chosen}"], one_core, longer),
-        )
-        seconds, fastest = ours[chosen].seconds, min(each.seconds for each in theirs)
-        print(
-            f"In {chosen}: {fastest / seconds:.2f}× the fastest PyTorch, and {alone.seconds / seconds:.2f}× one core."
-        )
+        alone = self.ours([*settings, f"trainer.precision={chosen}"], one_core, longer)
+        show("cyclegan-runner, one core", alone)
+        gain, of_cores = min(theirs) / ours[chosen].seconds, alone.seconds / ours[chosen].seconds
+        print(f"In {chosen}: {gain:.2f}× the fastest PyTorch, and {of_cores:.2f}× one core.")
         print(f"bfloat16 is {ours['float32'].seconds / ours['mixed_bfloat16'].seconds:.2f}× float32.", flush=True)
 
-    def _of_recipe(self, name: str) -> list[str]:
-        return RECIPES[name][0] + ([] if name == "looks" else [f"dataset.path={make_volumes(self.work / 'scans')}"])
+    def _fastest_peer(self, name: str, precision: str, longer: int = 1) -> float:
+        seconds, length = [], ["--steps", longer * self.steps, "--every", longer * self.every]
+        for mode in self.flags.modes:
+            words = [f"--{word}" for word in (*mode.split("+"), precision.removeprefix("mixed_")) if word not in USUAL]
+            process = self.peer(name, *length, *words, script="torch_recipes.py")
+            show(f"PyTorch {mode} {precision}", timing := Timing.of(process, process.output))
+            seconds.append(timing.seconds)
+        return min(seconds)
+
+    def _of_recipe(self, name: str, on_gpu: bool = False) -> list[str]:
+        recipe = RECIPES[name]
+        size = recipe.on_gpu if on_gpu else recipe.on_cpu
+        if not recipe.is_scans:
+            return recipe.settings(size)
+        return [*recipe.settings(size), f"dataset.path={make_volumes(self.work / 'scans', max(64, *size.patch))}"]
 
     def one_photo(self) -> None:
         model, [photo] = self._look(), make_images(self.work / "photo", 1, 768, 4 / 3).iterdir()
@@ -228,7 +231,7 @@ class Bench:
         resampled = f"dataset.path={make_volumes(self.work / 'large', 384, voxels_differ=True)}"
         aligned = f"dataset.path={make_volumes(self.work / 'aligned', 256)}"
         for name, batch in (("slices", 8), ("volume", 2)):
-            step = self.ours(settings := self._of_recipe(name), longer=RECIPES[name][1]).seconds
+            step = self.ours(settings := self._of_recipe(name), longer=RECIPES[name].longer).seconds
             on_disk = [*settings, aligned, "model.align=true", "dataset.cache_megabytes=1"]
             kinds = {"as stored": settings, "resampled": [*settings, resampled], "aligned, from the disk": on_disk}
             for scans, chosen in kinds.items():
@@ -267,17 +270,19 @@ def main() -> None:
     only_training = flags.export or flags.exported or flags.bfloat16 or any("graph" in mode for mode in flags.modes)
     parts = flags.only or (TRAINING if only_training else PARTS)
     if only_training and not set(parts) <= set(TRAINING):
-        parser.error(f"--export, --exported, --bfloat16 and graphs are for {' and '.join(TRAINING)}")
+        parser.error(f"--export, --exported, --bfloat16 and graphs are for {', '.join(TRAINING)}")
     sys.path.insert(0, str(ROOT))
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(flags, Path(folder))
-        if not flags.export:
-            print(bench.peer("limit", folder).output.strip())
+        device = "" if flags.export else bench.peer("limit", folder).output
+        print(device.strip())
         for part in parts:
-            if part in TRAINING:
-                (bench.export if flags.export else bench.train)(part.removeprefix("train-"))
+            if flags.export:
+                bench.export(part)
+            elif part in CASES:
+                bench.train(part)
             elif part in RECIPES:
-                bench.recipe(part)
+                (bench.recipe_on_cpu if "CPU threads" in device else bench.recipe_on_gpu)(part)
             elif part == "translate":
                 bench.translate(256, count=27 * bench.every)
                 bench.translate(1024, count=6 * bench.every)
