@@ -11,7 +11,8 @@ from keras import ops
 
 from cyclegan_runner._internal.ground.methods.networks import GENERATORS
 from cyclegan_runner._internal.services.step.update import note_stat, remember, run_together
-from cyclegan_runner._internal.training.second_input import SecondInput, closed_at_first, opened
+from cyclegan_runner._internal.training.closing import closed_at_first
+from cyclegan_runner._internal.training.second_input import SecondInput, opened
 from cyclegan_runner.base.base_model import BaseModel, Batch, Losses, Tensor
 from cyclegan_runner.base.rng import Rng
 from cyclegan_runner.models._augment import diffaugment, jittered_alike

@@ -22,8 +22,9 @@ from cyclegan_runner._internal.results.inference.saved import load_model, save_m
 from cyclegan_runner._internal.results.inference.tiling import Geometry
 from cyclegan_runner._internal.services.runs.find_model import find_model
 from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner._internal.training.closing import closed_at_first
 from cyclegan_runner._internal.training.expected_error import hiding_second_half
-from cyclegan_runner._internal.training.second_input import closed_at_first, opened
+from cyclegan_runner._internal.training.second_input import opened
 from cyclegan_runner.models import _feature_generators as on_features
 from cyclegan_runner.models import networks
 from cyclegan_runner.models.faithful import _correcting
@@ -111,6 +112,31 @@ def test_the_command_needs_no_tensorflow_and_is_within_a_grey_level():
         assert "onnxruntime" in said.stderr and "tensorflow" not in said.stderr
         expected = keras.saving.load_model(run.path / "models/final/a2b.keras")(pixels[None] / 127.5 - 1)[0]
         np.testing.assert_allclose(Image.open(f"{path.name}/photo.png"), (expected + 1) * 127.5, atol=0.51)
+
+
+def test_a_variant_needs_no_tensorflow_either():
+    image, noise = keras.Input((None, None, 3)), keras.Input((3,))
+    tinted = keras.Model(
+        [image, noise], layers.Activation("tanh")(layers.Add()([image, layers.Reshape((1, 1, 3))(noise)]))
+    )
+    save_model(closed_at_first(tinted, (16, 16)), CARD, Path("model.keras"))
+    Image.fromarray(pixels := np.uint8(127 + 100 * seeded((16, 16, 3), 0))).save("photo.png")
+    words = [
+        ROOT / "main.py",
+        "translate",
+        "model.keras",
+        "photo.png",
+        "--out",
+        "out",
+        "--seed",
+        "7",
+        "--scale",
+        "native",
+    ]
+    said = subprocess.run([sys.executable, "-X", "importtime", *words], capture_output=True, text=True, check=True)
+    assert "tensorflow" not in said.stderr
+    expected = np.tanh(pixels / 127.5 - 1 + np.random.RandomState(7).standard_normal(3))
+    np.testing.assert_allclose(Image.open("out/photo.png"), (expected + 1) * 127.5, atol=0.51)
 
 
 def test_onnx_runtime_s_telemetry_is_off_before_it_loads():

@@ -65,7 +65,6 @@ def _serve(flags: argparse.Namespace, listener: socket.socket, scratch: Path) ->
     from cyclegan_runner._internal.entry.serve.examples import find_examples
     from cyclegan_runner._internal.entry.serve.models import Models
     from cyclegan_runner._internal.results.inference.translator import ImageTranslator
-    from cyclegan_runner._internal.training.second_input import SecondInput
 
     models, port, is_local = Models(flags.model), listener.getsockname()[1], is_loopback(flags.host)
     translators = {name: ImageTranslator.of(source, name) for name, source in models.sources.items()}
@@ -77,7 +76,7 @@ def _serve(flags: argparse.Namespace, listener: socket.socket, scratch: Path) ->
             for name, translator in translators.items()
             if name in ("a2b", "b2a")
         }
-    takes = {name: second.kind for name, each in translators.items() if (second := SecondInput.of(each.saved.network))}
+    takes = {name: second.kind for name, each in translators.items() if (second := each.saved.second_input)}
     made_up = "" if is_local or setting("SERVE_PASSWORD") else secrets.token_urlsafe(9)
     access = Access(Page(models, examples, takes, scratch).app, made_up or setting("SERVE_PASSWORD"), port, login_page)
 

@@ -2,8 +2,9 @@
 
 import keras
 
+from cyclegan_runner._internal.training.closing import closed
 from cyclegan_runner._internal.training.expected_error import hiding_second_half, predicts_its_error, with_both_halves
-from cyclegan_runner._internal.training.second_input import SecondInput, closed, held, opened
+from cyclegan_runner._internal.training.second_input import SecondInput, held, opened
 
 
 def ensemble_of(networks: list[keras.Model], are_labels: bool) -> keras.Model:

@@ -15,7 +15,8 @@ from cyclegan_runner._internal.services.pictures.grid import Shape
 from cyclegan_runner._internal.services.rewrites import fast
 from cyclegan_runner._internal.services.rewrites.patterns import takes_any_batch
 from cyclegan_runner._internal.services.rewrites.precision import in_half_precision
-from cyclegan_runner._internal.training.second_input import OpenNetwork, held, opened
+from cyclegan_runner._internal.training.closing import OpenNetwork
+from cyclegan_runner._internal.training.second_input import held, opened
 from cyclegan_runner.utils.errors import UsageError
 
 # Fast kernels and XLA compile for one size, which pays once enough pixels of that size have been translated.

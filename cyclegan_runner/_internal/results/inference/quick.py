@@ -19,6 +19,7 @@ from cyclegan_runner._internal.services.cluster.connect import connect_if_free
 from cyclegan_runner._internal.services.cluster.driver import may_have_gpu
 from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card
+from cyclegan_runner._internal.training.second_input import SecondInput, kind_named
 
 if TYPE_CHECKING:
     import keras
@@ -27,7 +28,7 @@ _PIXELS_WORTH_TENSORFLOW = 2e6
 
 
 class Quick(Saved):
-    """A saved generator that runs in ONNX Runtime. Its `network` loads TensorFlow, for tiles, variants and the like."""
+    """A saved generator that runs in ONNX Runtime. Its `network` loads TensorFlow, for tiles and the like."""
 
     _parts: Parts
     _graph: Graph
@@ -53,6 +54,13 @@ class Quick(Saved):
     @property
     def second(self) -> tuple[np.ndarray, ...]:
         return self._graph.second
+
+    @property
+    def second_input(self) -> SecondInput | None:
+        if not self.second:
+            return None
+        generator = json.loads(self._parts.layers)["config"]["layers"][-1]["config"]
+        return SecondInput(kind_named(generator["input_layers"][1][0]), self.second[0].shape)
 
     def is_best_for(self, pixels: int) -> bool:
         """Counts these further pixels. A wide network is twice as fast in TensorFlow, which in time repays its load."""

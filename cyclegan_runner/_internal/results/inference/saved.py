@@ -24,6 +24,7 @@ from cyclegan_runner._internal.services.runs.find_model import Source
 from cyclegan_runner._internal.services.runs.model_card import Card, read_card
 from cyclegan_runner._internal.services.runs.model_file import add_card
 from cyclegan_runner._internal.services.runs.verdict import Verdict
+from cyclegan_runner._internal.training.second_input import SecondInput
 from cyclegan_runner.utils.errors import UsageError
 
 if TYPE_CHECKING:
@@ -48,6 +49,10 @@ class Saved:
 
     network: "keras.Model"
     card: Card
+
+    @property
+    def second_input(self) -> SecondInput | None:
+        return SecondInput.of(self.network)
 
     def sha256(self) -> str:
         """Returns a digest of all that decides the generator's results.

@@ -21,7 +21,8 @@ from cyclegan_runner._internal.results.inference.tiles import padded, round_up
 from cyclegan_runner._internal.services.pictures.grid import Region, Shape
 from cyclegan_runner._internal.services.rewrites.patterns import is_instance_norm
 from cyclegan_runner._internal.services.rewrites.rewrite import Node, Rule, Swap, all_layers, trace
-from cyclegan_runner._internal.training.second_input import OpenNetwork, held
+from cyclegan_runner._internal.training.closing import OpenNetwork
+from cyclegan_runner._internal.training.second_input import held
 from cyclegan_runner.utils.errors import UsageError
 
 _ATTENTION = (keras.layers.Attention, keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,8 @@ from cyclegan_runner._internal.services.pictures.reader import Reading
 from cyclegan_runner._internal.services.pictures.single import one_picture
 from cyclegan_runner._internal.services.pictures.view import cover_factor, network_input
 from cyclegan_runner._internal.services.runs.model_file import DEFAULT_SEED
+from cyclegan_runner._internal.training.second_input import opened, refuse_unless_it_is
 from cyclegan_runner.utils.errors import UsageError
-
-if TYPE_CHECKING:
-    from cyclegan_runner._internal.training.second_input import SecondInput
 
 MAX_VARIANTS = 1000
 
@@ -38,18 +36,18 @@ class Variant:
         """Returns the second input, or None for the model's own. Raises a UsageError if the model takes another."""
         value = None
         if self.seed is not None:
-            value = _second_input(saved, "noise").numbered(self.seed)
+            value = refuse_unless_it_is(saved.second_input, "noise").numbered(self.seed)
         if self.domain is not None:
-            value = _second_input(saved, "domain").numbered(self.domain)
+            value = refuse_unless_it_is(saved.second_input, "domain").numbered(self.domain)
         if self.reference is not None:
-            value = _reference(self.reference, saved, _second_input(saved, "reference").shape)
+            value = _reference(self.reference, saved, refuse_unless_it_is(saved.second_input, "reference").shape)
         return value
 
     def to_hand_on(self, saved: Saved) -> Saved:
         """Returns the model with this variant as its own. It never keeps the training picture that a run's holds."""
-        from cyclegan_runner._internal.training.second_input import SecondInput, closed, opened
+        from cyclegan_runner._internal.training.closing import closed
 
-        value, second = self.value_for(saved), SecondInput.of(saved.network)
+        value, second = self.value_for(saved), saved.second_input
         if value is None and second and second.kind == "reference":
             raise UsageError(
                 "this generator takes a reference picture, and an export holds one, for anyone to see. "
@@ -61,19 +59,12 @@ class Variant:
         """Returns `count` variants with consecutive seeds, by the tags that their names get. None is this one alone."""
         if count is None:
             return {"": self}
-        _second_input(saved, "noise", "variants")
+        refuse_unless_it_is(saved.second_input, "noise", "variants")
         if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_VARIANTS:
             raise UsageError(f"{flag('variants', count)} should be a whole number from 1 to {MAX_VARIANTS}.")
         self.value_for(saved)
         first = DEFAULT_SEED if self.seed is None else self.seed
         return {f"_{number + 1}": Variant(first + number) for number in range(count)}
-
-
-def _second_input(saved: Saved, kind: str, option: str | None = None) -> "SecondInput":
-    network = saved.network  # It loads TensorFlow quietly, before the import would.
-    from cyclegan_runner._internal.training.second_input import refuse_unless_it_takes
-
-    return refuse_unless_it_takes(network, kind, option)
 
 
 def _reference(given: Any, saved: Saved, shape: tuple[int, ...]) -> np.ndarray:

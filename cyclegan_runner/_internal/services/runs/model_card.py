@@ -1,6 +1,6 @@
 """The model card: what a saved model needs of its inputs, and what its results mean.
 
-This is the one module that knows the names of the card's entries. docs/using-a-model.md shows users some of them.
+This is the one module that knows the names of the card's entries. docs/exporting.md shows users some of them.
 """
 
 from collections.abc import Sequence
