@@ -82,7 +82,8 @@ def neighbours(size: Size, ready: Ready, channels: int) -> Step:
     def step(a: Tensor, _: Tensor) -> Tensor:
         features = frozen(a)
         described = torch.cat([features[2], doubled(features[3])], 1).permute(0, 2, 3, 1)
-        nearest = (functional.normalize(described @ mixtures, dim=-1) @ keys).topk(30).indices
+        nearness = functional.normalize(described @ mixtures, dim=-1) @ keys
+        nearest = nearness.unflatten(-1, (32, 512)).max(-1).indices + torch.arange(0, 16384, 512, device=DEVICE)
         likely = values[nearest].median(-2).values.permute(0, 3, 1, 2)
         target = functional.interpolate(likely, scale_factor=8, mode="bilinear")
         return optimizer.descend(l1(decoder(a, features), target))

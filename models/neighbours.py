@@ -18,7 +18,7 @@ from cyclegan_runner.utils.schema import Config
 __all__ = ["Neighbours"]
 
 _CELL = 8  # A place's side in pixels, which is the second stage's stride.
-_PLACES, _NEIGHBOURS = 16384, 30
+_PLACES, _NEIGHBOURS = 16384, 32
 _FEATURES, _KEY_WIDTH = 128 + 256, 127  # The second and third stages' channels, and how many mixtures of them are kept.
 _HEIGHT_WEIGHT = 0.5  # Among places that look alike, those at the same height in the picture come first.
 _MIXTURES = np.linalg.qr(np.random.default_rng(0).standard_normal((_FEATURES, _KEY_WIDTH)))[0].astype(np.float32)
@@ -68,8 +68,13 @@ class Neighbours(Translator):
 
     def _likely_b(self, a: Tensor) -> Tensor:
         described, known = self._described(a), self._places.keys
-        nearness = _keys(described, self._places.scale_a) @ ops.transpose(known) - ops.sum(known * known, axis=1) / 2
-        found = ops.take(self._places.values, ops.top_k(nearness, _NEIGHBOURS)[1], axis=0)
+        # The nearest has the largest q·k − ‖k‖² / 2. One more column puts the second term into the same product.
+        wanted = ops.pad(_keys(described, self._places.scale_a), [(0, 0), (0, 1)], constant_values=-0.5)
+        nearness = wanted @ ops.transpose(ops.append(known, ops.sum(known * known, axis=1, keepdims=True), axis=1))
+        # The places are in random order, so the nearest of each equal part does as well as a sort, and is quicker.
+        part = _PLACES // _NEIGHBOURS
+        nearest = ops.argmax(ops.reshape(nearness, (-1, _NEIGHBOURS, part)), axis=2) + ops.arange(0, _PLACES, part)
+        found = ops.take(self._places.values, nearest, axis=0)
         median = ops.top_k(ops.transpose(found, (0, 2, 1)), _NEIGHBOURS // 2)[0][..., -1]
         return ops.stop_gradient(smooth_field(ops.reshape(median, (*described.shape[:3], -1)), a.shape))
 
