@@ -1,5 +1,6 @@
 """Prepares the next steps' inputs in threads: reads the samples and, on a GPU, copies them to the device."""
 
+import math
 import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,11 +18,14 @@ Inputs = Any  # A step's arrays, already split among the devices by `Cluster.dis
 
 # A copy to a GPU waits for all earlier work there, so this also limits how many steps the host can queue.
 _STEPS_AHEAD_ON_GPU = 4
+# Threads that read small samples side by side mostly wait for each other. With several samples in each task, a second
+# thread starts only when the first one falls behind.
+_SAMPLES_PER_TASK = 8
 
 
 class _Upcoming(NamedTuple):
     progress: Progress  # Before the step.
-    samples: list[Future[Sample]]
+    tasks: list[Future[list[Sample]]]
     inputs: Future[Inputs]
 
 
@@ -34,7 +38,8 @@ class Feed:
         threads = loader.config.dataset.data_loader.num_proc
         if threads == "auto":
             threads = min(8, len(os.sched_getaffinity(0)), 2 * self._share)
-        self._depth = max(_STEPS_AHEAD_ON_GPU if cluster.on_gpu else 2, 2 * threads // self._share)
+        tasks_per_step = math.ceil(self._share / _SAMPLES_PER_TASK)
+        self._depth = max(_STEPS_AHEAD_ON_GPU if cluster.on_gpu else 2, math.ceil(threads / tasks_per_step))
         self._readers = ThreadPoolExecutor(threads, thread_name_prefix="loader")  # Decoders release the GIL.
         self._copiers = ThreadPoolExecutor(_STEPS_AHEAD_ON_GPU, thread_name_prefix="copier")
         self._upcoming: deque[_Upcoming] = deque()
@@ -43,15 +48,15 @@ class Feed:
         """Returns the inputs of the step that follows `progress`. Waits for its samples, but not for the device."""
         self._read_ahead(progress)
         step = self._upcoming.popleft()
-        for sample in step.samples:
-            sample.result()
+        for task in step.tasks:
+            task.result()
         return step.inputs
 
     def problem_with(self, progress: Progress) -> BaseException | None:
         """Waits for the samples of the step that follows `progress`, and returns their error if they have one."""
         for _ in range(2):  # An error from reading ahead may be old: the disk may be back, so read once more.
             self._read_ahead(progress)
-            error = next(filter(None, (sample.exception() for sample in self._upcoming[0].samples)), None)
+            error = next(filter(None, (task.exception() for task in self._upcoming[0].tasks)), None)
             if error is None or not is_outage(error):
                 break
             self._upcoming.clear()
@@ -70,11 +75,16 @@ class Feed:
 
     def _start(self, progress: Progress) -> None:
         first = progress.images_seen + self._cluster.rank * self._share
-        samples = [self._readers.submit(keyed_sample, self._loader, first + row) for row in range(self._share)]
+        indices, starts = range(first, first + self._share), range(0, self._share, _SAMPLES_PER_TASK)
+        tasks = [self._readers.submit(self._samples, indices[start : start + _SAMPLES_PER_TASK]) for start in starts]
         factor = lr_factor(self._settings, progress, self._share * self._cluster.size)
         averaging = progress.epochs_done >= self._settings.average_start_epoch
 
         def copy() -> Inputs:
-            return self._cluster.distribute(packed([sample.result() for sample in samples], factor, averaging))
+            samples = [sample for task in tasks for sample in task.result()]
+            return self._cluster.distribute(packed(samples, factor, averaging))
 
-        self._upcoming.append(_Upcoming(progress, samples, self._copiers.submit(copy)))
+        self._upcoming.append(_Upcoming(progress, tasks, self._copiers.submit(copy)))
+
+    def _samples(self, indices: range) -> list[Sample]:
+        return [keyed_sample(self._loader, index) for index in indices]

@@ -51,7 +51,7 @@ class Case:
         """The name by which its files were matched."""
         return self._cases.lead.stem(self.file_name)
 
-    @property
+    @functools.cached_property
     def key(self) -> tuple[str, ...]:
         """Tells it from every other case, also from one that shares its input or its target."""
         return tuple(files.path(self._number) for files in self._cases.domains.values())
