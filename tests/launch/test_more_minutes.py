@@ -82,5 +82,5 @@ def test_a_restart_before_the_first_checkpoint_keeps_the_steps(is_extension):
     Path("segfault-0").touch()
     wait_until(lambda: "It goes on from" in job.output)
     Path("segfault-0").unlink()
-    job.wait(0)
-    assert (run.status["restarts"], run.status["step"]) == (1, done + 2 * steps) and steps > 10
+    assert job.wait(0).count("Timing the steps") == 1 and steps_of(run) == steps > 10
+    assert (run.status["restarts"], run.status["epoch"]) == (1, 4 if is_extension else 2)
