@@ -1,4 +1,4 @@
-# For `extends`: one MRI contrast to another, from unpaired scans and a few pairs in pairsA and pairsB (docs/recipes.md).
+# For `extends`: one MRI contrast to another, from unpaired scans and a few pairs in pairsA and pairsB (docs/faithful.md).
 extends: auto
 model:
   structure: cyclegan

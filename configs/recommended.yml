@@ -1,4 +1,4 @@
-# For `extends`: the best CycleGAN recipe for photos in the study of short runs (docs/methods.md).
+# For `extends`: a light CycleGAN for photos, which learns sooner than the paper's and needs no download.
 # It was tried at 64 px only. For larger crops, raise filters and blocks too.
 dataset:
   image_size: 64

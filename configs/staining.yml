@@ -1,4 +1,4 @@
-# For `extends`: one lab's stain to another's, unpaired, from whole slides (docs/recipes.md).
+# For `extends`: one lab's stain to another's, unpaired, from whole slides (docs/faithful.md).
 extends: auto
 dataset:
   pixel_size: 0.5

@@ -1,4 +1,7 @@
-"""Moves training targets onto their inputs as they are read, for `model.align`."""
+"""Moves training targets onto their inputs as they are read, for `model.align`.
+
+Inputs never move, so results stay in their geometry. A registration network could drift together with the generator.
+"""
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence

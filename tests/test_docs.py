@@ -21,6 +21,12 @@ def blocks(language):
     return [block for page in found for block in page]
 
 
+def anchors(page):
+    """The headings' ids, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def commands():
     """The words after main.py, wherever it is started."""
     lines = (line for block in blocks("bash") for line in block.splitlines() if "python main.py" in line)
@@ -83,5 +89,7 @@ def test_keys_and_links_exist(page):
             "trainer.cluster",
             *(["dataset.reading_rules"] if page.name == "CHANGELOG.md" else []),
         )
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), (name, anchor)

@@ -358,7 +358,7 @@ class ModelConfig(Section):
     """The `model` keys: the method and its networks."""
 
     structure: str = "cyclegan"
-    """The [method](methods.md): a built-in one's name, or your own as `file.py:NAME`."""
+    """The [method](papers.md): a built-in one's name, or your own as `file.py:NAME`."""
     align: bool = False
     """Pairs are out of line: register each training target to its input, and learn from that."""
     pretrained: FilePath | dict[str, FilePath] | None = None

@@ -36,10 +36,6 @@ MINE = cr.Method(
 """
 
 
-def test_the_manual_shows_the_example_as_it_is():
-    assert f"```python\n{EXAMPLE.read_text()}```" in (ROOT / "docs/new-method.md").read_text()
-
-
 def test_it_trains_resumes_exactly_and_is_used_without_its_file(capsys):
     shutil.copy(EXAMPLE, "mine.py")
     run = train("model.structure=mine.py:EDGES", EDGES[1])

@@ -50,7 +50,7 @@ def test_nothing_is_suggested_for_a_key_that_resembles_none():
 
 def test_the_official_flags_lead_to_the_keys_in_the_manual(capsys):
     assert _OTHER_NAMES.keys() <= dict(all_keys()).keys()
-    rows = re.findall(r"^\| (`--.*?) \| (.*) \|$", (ROOT / "docs/from-pytorch.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`--.*?) \| (.*) \|$", (ROOT / "docs/papers.md").read_text(), re.MULTILINE)
     flags = [(flag, ours) for theirs, ours in rows if "`--" not in ours for flag in re.findall(r"--\w+", theirs)]
     assert len(flags) > 25
     for flag, ours in flags:

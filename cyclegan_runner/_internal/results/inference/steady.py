@@ -5,6 +5,8 @@ translation everywhere. Each pixel therefore remembers an input and its translat
 its input looks the same again. Nothing is averaged over time, so what moves leaves no trail.
 
 Values are in −1…1, and lengths in the network's pixels.
+
+Moving parts are not blended along the optical flow: that halves their flicker, but turns painted stripes grey.
 """
 
 import numpy as np

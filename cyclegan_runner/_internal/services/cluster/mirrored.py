@@ -20,6 +20,7 @@ class Mirrored(Cluster):
         super().__init__(on_gpu, description)
         self.local_replicas = count
         self._devices = [device.name for device in tf.config.list_logical_devices("GPU" if on_gpu else "CPU")]
+        # The host waits for this op. XLA's all-reduce would not help: a step across devices ends in a copy that waits.
         nccl = tf.distribute.NcclAllReduce(num_packs=0) if on_gpu else None  # The buffer is packed already.
         self._strategy = tf.distribute.MirroredStrategy(self._devices, nccl)
 
