@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
+from cyclegan_runner._internal.services.rewrites.compiling import custom_gradient, fused
 from cyclegan_runner.base.base_model import Tensor
 
 
@@ -24,8 +25,14 @@ def stretching(cells: int, pixels: int) -> np.ndarray:
     return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(cells))).astype(np.float32)
 
 
-def blurred(x: Tensor, axes: Sequence[int] = (-3, -2)) -> Tensor:
+def blurred(x: Tensor, axes: tuple[int, ...] = (-3, -2)) -> Tensor:
     """Averages each pixel with its two neighbours along each axis. The edge is repeated."""
+    # Its matrix is symmetric, so its gradient is the same blur. That is much quicker than the slices' gradients.
+    return custom_gradient(lambda x: (_blurred(x, axes), lambda gradient: _blurred(gradient, axes)))(x)
+
+
+@fused
+def _blurred(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     for axis in axes:
         rest = (slice(None),) * (-1 - axis)
         before = ops.concatenate([x[..., :1, *rest], x[..., :-1, *rest]], axis)

@@ -118,8 +118,8 @@ class Imitator(keras.Model):
     def _noise(self, shape: tuple[int, ...], rng: Rng) -> Tensor:
         """Returns a learnt blend of white noise and smoothed copies of it, of about unit variance."""
         white = rng.normal(shape)
-        across, down = blurred(white, [-2]), blurred(white, [-3])
-        both = blurred(across, [-3])
+        across, down = blurred(white, (-2,)), blurred(white, (-3,))
+        both = blurred(across, (-3,))
         shapes = ops.concatenate([white, across, down, both, blurred(blurred(both))], axis=-1)
         return mixed(shapes, self.noise_shape)
 

@@ -6,6 +6,7 @@ The generator learns those values by plain regression. It finds each region's le
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from cyclegan_runner.base.base_model import Batch, Losses, Tensor
@@ -70,11 +71,11 @@ class Neighbours(Translator):
         described, known = self._described(a), self._places.keys
         # The nearest has the largest q·k − ‖k‖² / 2. One more column puts the second term into the same product.
         wanted = ops.pad(_keys(described, self._places.scale_a), [(0, 0), (0, 1)], constant_values=-0.5)
-        nearness = wanted @ ops.transpose(ops.append(known, ops.sum(known * known, axis=1, keepdims=True), axis=1))
-        # The places are in random order, so the nearest of each equal part does as well as a sort, and is quicker.
-        part = _PLACES // _NEIGHBOURS
-        nearest = ops.argmax(ops.reshape(nearness, (-1, _NEIGHBOURS, part)), axis=2) + ops.arange(0, _PLACES, part)
-        found = ops.take(self._places.values, nearest, axis=0)
+        parts = ops.split(ops.append(known, ops.sum(known * known, axis=1, keepdims=True), axis=1), _NEIGHBOURS)
+        # The places are in random order, so the nearest of each part does as well as a sort. Parts run side by side.
+        # Keras's own argmax makes three more passes.
+        nearest = ops.stack([tf.argmax(tf.matmul(wanted, part, transpose_b=True), axis=1) for part in parts], axis=1)
+        found = ops.take(self._places.values, nearest + np.arange(0, _PLACES, _PLACES // _NEIGHBOURS), axis=0)
         median = ops.top_k(ops.transpose(found, (0, 2, 1)), _NEIGHBOURS // 2)[0][..., -1]
         return ops.stop_gradient(smooth_field(ops.reshape(median, (*described.shape[:3], -1)), a.shape))
 

@@ -16,7 +16,7 @@ def choose_budget(choices: Choices, cpu: bool) -> Budget:
     gpus = training_gpus(choices.config, cpu)
     is_short = (choices.config.trainer.minutes or math.inf) < _SHORT_MINUTES
     if not gpus:
-        # Measurements keep float32: what the rounding would do to their results has not been measured.
+        # The other recipes' layers are too narrow to gain from it on a CPU.
         if choices.config.model.generator.model == "pretrained" and cpu_has_bfloat16():
             choices.choose("The processor has fast 16-bit arithmetic", {"trainer.precision": "mixed_bfloat16"})
         return QUICK_CPU if is_short else CPU
