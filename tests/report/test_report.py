@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support.launch import FIXTURE_RUN, ROOT, TOY, Run, command
+from support.launch import FIXTURE_RUN, ROOT, TOY, Run, command, train
 from support.made_up_runs import made_up_run
 from support.reports import assert_report_is_true, browser_page, embedded
 
 import cyclegan_runner as cr
+from cyclegan_runner._internal.services.runs.checkpoint import Checkpoint
 from cyclegan_runner._internal.services.runs.folder import RunFolder
 from cyclegan_runner._internal.services.runs.records import Scoring
 
@@ -163,3 +164,13 @@ def test_long_names_keep_the_keys_in_which_they_differ():
         "lr=0.001",
         "lr=0.002",
     ]
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_checkpoint_is_not_verified_anew_for_each_image(monkeypatch):
+    run = train("trainer.num_epochs=1")
+    twin = shutil.copytree(run.path, "experiments/twin")
+    verified, verify = [], Checkpoint.verify
+    monkeypatch.setattr(Checkpoint, "verify", lambda self: verified.append(self.path) or verify(self))
+    assert command("report", run.path, twin) == 0
+    assert Path("comparison.html").read_text().count("<img") > 4 and len(verified) <= 8

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -116,6 +117,7 @@ class PlateMaker:
         self.problems: list[str] = []
         """Why some models have no pictures."""
         self._by_data: dict[str, _Known | None] = {}
+        self._data_of: dict[Path, str] = {}  # Finding it out verifies a whole checkpoint.
 
     def plate(self, count: int, scale: "Scale") -> Plate | None:
         """Takes the examples from the first model whose data can be read. Returns None if there are none."""
@@ -142,8 +144,10 @@ class PlateMaker:
 
     def _known(self, model: Source) -> _Known | None:
         """Opens a run's data, once for all the runs that share it. Returns None if it cannot be read."""
-        key = json.dumps([settings_of_run(model).get("dataset"), split_record_of(model)], default=str)
-        if key not in self._by_data:
+        if model.path not in self._data_of:
+            data = settings_of_run(model).get("dataset"), split_record_of(model)
+            self._data_of[model.path] = json.dumps(data, default=str)
+        if (key := self._data_of[model.path]) not in self._by_data:
             try:
                 scored = ScoredSet(model, self._direction, {}, str(model))
                 split, columns = scored.columns(self._connect, ("test", "val", "train"))
