@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from interfaces import seconds_in_python, seconds_on_the_page
 from measuring import Process, Timing, frames_of, launch, make_images, make_volumes, show, write_video
 from PIL import Image
 from recipe_table import RECIPES
@@ -166,6 +167,9 @@ class Bench:
             Image.open(file).save(self.work / "copy.jpg", quality=95, subsampling=0)
         pillow = (time.time() - began) / 27
         print(f"\nOne more 12-megapixel JPEG: {ours:.2f} s, {ours / pillow:.1f}× Pillow's reading and writing it")
+        for name, each in (("Python", seconds_in_python), ("the page", seconds_on_the_page)):
+            ours = each(self._look(), sorted(photos.iterdir())[:5])
+            print(f"In {name}: {ours:.2f} s, {ours / pillow:.1f}× Pillow's", flush=True)
 
     def video(self) -> None:
         [file] = make_images(self.work / "scene", 1, 1080, 16 / 9).iterdir()

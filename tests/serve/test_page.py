@@ -312,6 +312,19 @@ def test_a_taken_port_and_a_missing_model_are_named(capsys):
     assert "another --host or --port" in errors and "nothing is not a run folder" in errors
 
 
+def test_the_page_translates_without_tensorflow():
+    shutil.unpack_archive(ROOT / "tests/fixtures/written-by-9da1f78/faithful.tar.xz")
+    launch, link = serve("experiments/stored")
+    with browser_page(1280) as page:
+        page.goto(link)
+        upload(page, file := min(Path("data/testA").iterdir()), "A → B")
+        now, then = (
+            np.asarray(Image.open(each), int) for each in (io.BytesIO(downloaded(page)[1]), f"out/{file.name}")
+        )
+    np.testing.assert_allclose(now, then, atol=1)
+    assert "libtensorflow" not in Path(f"/proc/{launch.process.pid}/maps").read_text()
+
+
 def test_a_case_s_channel_files_are_dropped_together():
     shutil.unpack_archive(ROOT / "tests/fixtures/written-by-8218dd7/regression.tar.xz")
     _, link = serve("experiments/stored")

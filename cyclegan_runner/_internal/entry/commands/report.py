@@ -4,7 +4,7 @@ import argparse
 
 from cyclegan_runner._internal.entry.api.comparing import write_report
 from cyclegan_runner._internal.entry.commands.arguments import RUNS_HELP, path
-from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.cluster.connect import connect_if_free, connect_if_gpu
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,4 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    write_report(flags.runs, flags.out, lambda: connect(False, 1, True))
+    connect_if_gpu(cpu=True)  # A run may be training on the GPU.
+    write_report(flags.runs, flags.out, connect_if_free)

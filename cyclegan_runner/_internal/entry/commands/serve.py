@@ -15,7 +15,7 @@ from cyclegan_runner._internal.ground.config.defaults import resolve
 from cyclegan_runner._internal.ground.log.secrets import setting
 from cyclegan_runner._internal.ground.system.extras import require
 from cyclegan_runner._internal.ground.system.processes import handle_signals
-from cyclegan_runner._internal.services.cluster.connect import connect
+from cyclegan_runner._internal.services.cluster.connect import connect_if_gpu
 from cyclegan_runner._internal.services.dataset.dataset import Dataset
 from cyclegan_runner._internal.services.dataset.of_run import settings_of_run
 from cyclegan_runner._internal.services.notify.privacy import is_private
@@ -53,7 +53,7 @@ def run(flags: argparse.Namespace) -> None:
             os._exit(128 + number)
 
         handle_signals(leave, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT))
-        connect(False, 1, flags.cpu)
+        connect_if_gpu(flags.cpu)
         _serve(flags, listener, Path(scratch))
 
 

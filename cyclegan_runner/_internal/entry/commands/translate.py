@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import math
-import os
 
 from cyclegan_runner._internal.entry.commands.arguments import (
     add_model_arguments,
@@ -13,9 +12,7 @@ from cyclegan_runner._internal.entry.commands.arguments import (
     positive,
 )
 from cyclegan_runner._internal.results.inference.record import Record
-from cyclegan_runner._internal.services.cluster.connect import connect
-from cyclegan_runner._internal.services.cluster.driver import may_have_gpu
-from cyclegan_runner._internal.services.cluster.launcher import check_launch, find_place
+from cyclegan_runner._internal.services.cluster.connect import connect_if_gpu
 from cyclegan_runner._internal.services.pictures.formats.table import PHOTO_SUFFIXES, suffix_of, suffixes_of
 from cyclegan_runner._internal.services.runs.find_model import find_model, find_way_back
 from cyclegan_runner.utils.errors import UsageError
@@ -90,11 +87,7 @@ def run(flags: argparse.Namespace) -> int:
     if seconds and not any(suffix_of(file.name) in suffixes_of(lambda row: row.is_video) for file in inputs):
         raise UsageError("--seconds is for videos, and there is none among the inputs.")
 
-    check_launch(find_place(), False)
-    if flags.cpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if may_have_gpu():  # Otherwise TensorFlow is loaded only if it is needed.
-        connect(False, 1, False)
+    connect_if_gpu(flags.cpu)
     from cyclegan_runner._internal.results.inference.many import translate_files
     from cyclegan_runner._internal.results.inference.order import Order
     from cyclegan_runner._internal.results.inference.restraint import Restraint

@@ -109,7 +109,7 @@ class PlateMaker:
     Args:
         models: By label: one generator, or each fold's. A case is translated by the fold that has held it out.
         direction: Which way the generators translate.
-        connect: Sets up the device.
+        connect: Sets up the device, for a plugin's loader.
     """
 
     def __init__(self, models: Mapping[str, Sequence[Source]], direction: str, connect: Callable[[], object]) -> None:
@@ -124,7 +124,6 @@ class PlateMaker:
         first = next((members for members in self._models.values() if all(map(self._known, members))), None)
         if not (first and (examples := self._examples(first, count))):
             return None
-        self._connect()
         from cyclegan_runner._internal.results.inference.translator import ImageTranslator
 
         results, meanings = {}, []

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import subprocess
 from typing import TYPE_CHECKING, cast
 
@@ -70,6 +71,15 @@ def connect_if_free(config: Config | None = None, cpu: bool = False) -> None:
             log.warning("there is a GPU here, but TensorFlow cannot use it, so this runs on the CPU.")
         except UsageError:  # The program has started TensorFlow itself.
             pass
+
+
+def connect_if_gpu(cpu: bool) -> None:
+    """Sets up one GPU for translating, if there may be one. On a CPU, TensorFlow is loaded only when it is needed."""
+    check_launch(find_place(), False)
+    if cpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if may_have_gpu():
+        connect(False, 1, False)
 
 
 def training_gpus(config: Config, cpu: bool) -> list[Gpu]:
