@@ -313,7 +313,7 @@ def test_a_taken_port_and_a_missing_model_are_named(capsys):
 
 
 def test_the_page_translates_without_tensorflow():
-    shutil.unpack_archive(ROOT / "tests/fixtures/written-by-9da1f78/faithful.tar.xz")
+    shutil.unpack_archive(ROOT / "tests/fixtures/written-by-9da1f78/neighbours.tar.xz")
     launch, link = serve("experiments/stored")
     with browser_page(1280) as page:
         page.goto(link)

@@ -182,7 +182,9 @@ def test_all_ranks_get_the_master_s_choices_and_finish_in_time():
     said = main("--data", "scans", "--minutes", 2, ranks=2)
     assert 0.8 * 120 < time.monotonic() - began < 1.2 * 120
     epochs, steps = map(int, re.search(r"time for (\d+) epochs of (\d+) steps", said).groups())
-    assert said.count("Hounsfield") == 1 and Run("experiments/scans").status["step"] == epochs * steps
+    status = Run("experiments/scans").status
+    assert said.count("Hounsfield") == 1 and (status["state"], status["epoch"]) == ("finished", epochs)
+    assert 0.5 < status["step"] / (epochs * steps) < 2  # The later epochs' lengths follow the clock.
 
 
 @pytest.mark.slow
