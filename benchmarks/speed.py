@@ -115,13 +115,13 @@ class Bench:
         print(f"{self._fastest_peer(name, 'mixed_bfloat16') / ours.seconds:.2f}× the fastest PyTorch.", flush=True)
 
     def recipe_on_cpu(self, name: str) -> None:
-        """Times both sides in both precisions, and ours on one core."""
+        """Times both sides in each precision that the processor has units for, and ours on one core."""
         from cyclegan_runner._internal.services.cluster.devices import cpu_has_bfloat16  # noqa: PLC2701
 
         longer, settings = RECIPES[name].longer, self._of_recipe(name)
         print(f"\nTraining step: {name}\n{HEADER}")
         ours, theirs = {}, []
-        for precision in ("float32", "mixed_bfloat16"):
+        for precision in ("float32", "mixed_bfloat16") if cpu_has_bfloat16() else ("float32",):
             ours[precision] = self.ours([*settings, f"trainer.precision={precision}"], longer=longer)
             show(f"cyclegan-runner {precision}", ours[precision])
             theirs.append(self._fastest_peer(name, precision, longer))
@@ -130,8 +130,9 @@ class Bench:
         alone = self.ours([*settings, f"trainer.precision={chosen}"], one_core, longer)
         show("cyclegan-runner, one core", alone)
         gain, of_cores = min(theirs) / ours[chosen].seconds, alone.seconds / ours[chosen].seconds
-        print(f"In {chosen}: {gain:.2f}× the fastest PyTorch, and {of_cores:.2f}× one core.")
-        print(f"bfloat16 is {ours['float32'].seconds / ours['mixed_bfloat16'].seconds:.2f}× float32.", flush=True)
+        print(f"In {chosen}: {gain:.2f}× the fastest PyTorch, and {of_cores:.2f}× one core.", flush=True)
+        if cpu_has_bfloat16():
+            print(f"bfloat16 is {ours['float32'].seconds / ours['mixed_bfloat16'].seconds:.2f}× float32.", flush=True)
 
     def _fastest_peer(self, name: str, precision: str, longer: int = 1) -> float:
         seconds, length = [], ["--steps", longer * self.steps, "--every", longer * self.every]
