@@ -79,7 +79,8 @@ def _never_collected() -> Iterator[None]:
 def _keep_onednn_to_avx512() -> None:
     """Turns oneDNN off on a CPU that has AVX2 but not AVX-512.
 
-    With AVX2 alone, as on most desktops, oneDNN takes a thousand times as long for some strided convolutions.
+    With AVX2 alone, as on most desktops, oneDNN takes up to a thousand times as long for some convolutions with a
+    stride or a batch of one.
     """
     if "avx2" in (flags := _cpu_flags()) and "avx512f" not in flags:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
