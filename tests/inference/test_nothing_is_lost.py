@@ -72,7 +72,7 @@ def test_a_checkpoint_may_be_pruned_while_tensorflow_loads(unfinished, monkeypat
     picture("a.png", 10)
     expected = cr.load(unfinished)("a.png")
     prune = lambda *_: shutil.rmtree(unfinished / "checkpoints")  # noqa: E731
-    monkeypatch.setattr("cyclegan_runner._internal.entry.commands.translate.connect", prune)
+    monkeypatch.setattr("cyclegan_runner._internal.entry.commands.translate.connect_if_gpu", prune)
     assert command("translate", unfinished, "a.png", "--out", "out", "--cycle") == 0
     np.testing.assert_array_equal(Image.open("out/a.png"), expected)
 
