@@ -120,18 +120,18 @@ class Bench:
 
         longer, settings = RECIPES[name].longer, self._of_recipe(name)
         print(f"\nTraining step: {name}\n{HEADER}")
-        ours, theirs = {}, []
-        for precision in ("float32", "mixed_bfloat16") if cpu_has_bfloat16() else ("float32",):
+        ours, theirs, has_bfloat16 = {}, [], cpu_has_bfloat16()
+        for precision in ("float32", "mixed_bfloat16") if has_bfloat16 else ("float32",):
             ours[precision] = self.ours([*settings, f"trainer.precision={precision}"], longer=longer)
             show(f"cyclegan-runner {precision}", ours[precision])
             theirs.append(self._fastest_peer(name, precision, longer))
-        chosen = "mixed_bfloat16" if name in ("looks", "pix2pix") and cpu_has_bfloat16() else "float32"
+        chosen = "mixed_bfloat16" if name in ("looks", "pix2pix") and has_bfloat16 else "float32"
         one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
         alone = self.ours([*settings, f"trainer.precision={chosen}"], one_core, longer)
         show("cyclegan-runner, one core", alone)
         gain, of_cores = min(theirs) / ours[chosen].seconds, alone.seconds / ours[chosen].seconds
         print(f"In {chosen}: {gain:.2f}× the fastest PyTorch, and {of_cores:.2f}× one core.", flush=True)
-        if cpu_has_bfloat16():
+        if has_bfloat16:
             print(f"bfloat16 is {ours['float32'].seconds / ours['mixed_bfloat16'].seconds:.2f}× float32.", flush=True)
 
     def _fastest_peer(self, name: str, precision: str, longer: int = 1) -> float:
